@@ -1,0 +1,83 @@
+"""The one door between models and samplers.
+
+A sampler sees *points*: flat float64 vectors of `size` unbounded coordinates followed by `discrete` whole
+numbers. What a point means depends on the chain's *settings*: the temperature, then any centring weights.
+"""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Values = dict[str, NDArray[Any]]
+
+#: status = density(data, scratch, settings, point, value, gradient)
+#:
+#: `value` receives the log prior (with the Jacobian) and the log likelihood. `gradient` receives the `size`
+#: derivatives of `prior + temperature * likelihood`. A value that is not finite is a rejection. After a
+#: status other than 0, the sampler drops its transition, stops, and calls `Target.raise_failure`.
+DENSITY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 6)
+
+
+class Entry(NamedTuple):
+    """A C entry point of type `DENSITY`, valid for as long as its target lives."""
+
+    address: int
+    data: int
+    scratch: int  # float64 words of zeroed memory that each thread brings
+
+
+class Target(ABC):
+    """A log density over points, and the way between points and the user's variables."""
+
+    size: int
+    discrete: int = 0
+    settings: Floats  # those that a chain starts with
+    shapes: Mapping[str, tuple[int, ...]]  # of the variables that points stand for
+    has_gradient: bool
+    compiled: bool  # if not, the entry calls back into Python, and threads do not help
+
+    @abstractmethod
+    def entry(self, gradient: bool) -> Entry:
+        """The density as machine code. Without `gradient`, it leaves that argument alone."""
+
+    @abstractmethod
+    def constrain(self, points: Floats, settings: Floats) -> Values:
+        """The variables at each row of `points`, in their own space."""
+
+    @abstractmethod
+    def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:
+        """A copy of `points` moved so that the variables named take `values`, given with one row per point.
+
+        A value outside its variable's support gives coordinates that are not finite.
+        """
+
+    @abstractmethod
+    def log_jacobian(self, points: Floats, settings: Floats) -> Floats:
+        """The part of the log prior at each point that is due to the change of variables."""
+
+    @abstractmethod
+    def support(self, name: str) -> tuple[Any, Any]:
+        """Bounds that hold for a variable whatever the other variables are."""
+
+    @abstractmethod
+    def guess(self, count: int, rng: np.random.Generator) -> Floats:
+        """Points under the starting settings that are worth trying as starts: prior draws, where possible."""
+
+    @abstractmethod
+    def explain(self, point: Floats, settings: Floats) -> str:
+        """A phrase that says which term of the density, or of its gradient, is not finite at `point`."""
+
+    def recentre(
+        self, points: Floats, gradients: Floats, settings: Floats
+    ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
+        """Settings that suit these warm-up draws better and the map from old points to new, if any do."""
+        return None
+
+    def raise_failure(self) -> None:
+        """Raise the exception behind a status other than 0."""
+        raise RuntimeError("the log density failed without saying why")
