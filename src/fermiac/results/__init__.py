@@ -1,0 +1,5 @@
+"""The record of a run, and summaries and plots as functions of it."""
+
+from fermiac.results.draws import Draws
+
+__all__ = ["Draws"]
