@@ -1,0 +1,198 @@
+"""Matrix primitives. The last two axes are the matrix, and any before them broadcast."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.graph.elementwise import as_number, where
+from fermiac.graph.indexing import stack
+from fermiac.graph.node import Array, Node, Op, as_node, asarray, holds_node, make
+from fermiac.graph.views import aligned, broadcast_shapes, broadcast_to, view
+
+#: An axis up to this long is written out as straight code, which also vectorises over a batch of matrices.
+SHORT = 4
+
+
+def matmul(left: Any, right: Any) -> Any:
+    a, b = as_number(as_node(left)), as_number(as_node(right))
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ModelError(
+            f"shapes {a.shape} and {b.shape} do not match in `@`: the columns of the first must be as many "
+            "as the rows of the second; use `*` for a scalar"
+        )
+    if b.ndim == 1:
+        return matmul(a, b[:, None])[..., 0]
+    if a.ndim == 1:
+        return matmul(a[None], b)[..., 0, :]
+    # A batch of vectors against one matrix is a single product.
+    if a.ndim > 2 == b.ndim and a.shape[-2] == 1:
+        return matmul(a[..., 0, :], b)[..., None, :]
+    if b.ndim > 2 == a.ndim and b.shape[-1] == 1:
+        return matmul(b[..., 0], a.T)[..., None]
+    if a.shape[-1] == 1:
+        return a * b
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return make(MATMUL, [a, b], None, shape)
+
+
+def _batch_with(build: Callable[..., Any]) -> Callable[..., Node]:
+    def batch(node: Node, size: int, *args: Node) -> Any:
+        rank = max(arg.ndim for arg in node.args)
+        args = tuple(aligned(new, old, rank) for new, old in zip(args, node.args, strict=True))
+        return build(*args) if node.param is None else build(*args, node.param)
+
+    return batch
+
+
+def _square(value: Any, caller: str) -> Node:
+    a = as_number(as_node(value))
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ModelError(f"{caller} needs a square matrix, but got shape {a.shape}")
+    return a
+
+
+def _system(a: Node, b: Node, caller: str) -> list[Node]:
+    if b.ndim < 2 or b.shape[-2] != a.shape[-1]:
+        raise ModelError(f"shapes {a.shape} and {b.shape} do not match in {caller}")
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return [broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)]
+
+
+def _or_nan(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An evaluation rule that gives NaN for just those matrices of a batch that NumPy refuses."""
+
+    def evaluate(node: Node, *args: Any) -> Any:
+        try:
+            return function(*args)
+        except np.linalg.LinAlgError:
+            if args[0].ndim == 2:
+                return np.full(args[-1].shape, np.nan)
+            return np.stack([evaluate(node, *case) for case in zip(*args, strict=True)])
+
+    return evaluate
+
+
+def tril(x: Any, k: int = 0) -> Any:
+    return where(np.tri(*x.shape[-2:], k=k, dtype=bool), x, 0)
+
+
+def cholesky(value: Any) -> Any:
+    """The lower factor, from the lower triangle. It holds NaN if the matrix is not positive definite."""
+    a = _square(value, "np.linalg.cholesky")
+    n = a.shape[-1]
+    if n > SHORT:
+        return tril(make(CHOLESKY, [a], None, a.shape))
+    rows: list[list[Any]] = []
+    for i in range(n):
+        rows.append([])
+        for j in range(i + 1):
+            rest = a[..., i, j] - sum(rows[i][k] * rows[j][k] for k in range(j))
+            rows[i].append(np.sqrt(rest) if i == j else rest / rows[j][j])
+    zero = broadcast_to(as_node(0), a.shape[:-2])
+    return stack([stack(row + [zero] * (n - len(row)), -1) for row in rows], -2)
+
+
+def _cholesky_derivative(node: Node, g: Node, position: int) -> Any:
+    """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
+    n = node.shape[-1]
+    halved = np.tri(n) - 0.5 * np.eye(n)
+    inner = matmul(tril(node).mT, g) * halved
+    whole = solve_triangular(node, solve_triangular(node, inner, True).mT, True)
+    return (whole + whole.mT) * halved
+
+
+def solve_triangular(lower: Array, b: Array, transpose: bool = False) -> Array:
+    """Solve `lower @ x = b`, or `lower.mT @ x = b`, for a matrix b. Only the lower triangle is read."""
+    if not holds_node([lower, b]):
+        return _substitute(asarray(lower), asarray(b), transpose)
+    a, rhs = _square(lower, "solve_triangular"), as_node(b)
+    n, system = a.shape[-1], _system(a, rhs, "solve_triangular")
+    if n <= SHORT:
+        return _substitute(a, rhs, transpose)
+    if rhs.ndim > 2 == a.ndim and rhs.shape[-1] == 1:
+        return solve_triangular(a, rhs[..., 0].mT, transpose).mT[..., None]
+    return make(SOLVE_TRIANGULAR, system, transpose, system[1].shape)
+
+
+def _substitute(lower: Array, b: Array, transpose: bool) -> Array:
+    n = lower.shape[-1]
+    if n > SHORT:
+        return _substitute_by_blas(lower, b, transpose)
+    matrix, rows = lower.mT if transpose else lower, dict[int, Any]()
+    with np.errstate(all="ignore"):
+        for i in range(n)[:: -1 if transpose else 1]:
+            rest = b[..., i, :] - sum(matrix[..., i, j, None] * row for j, row in rows.items())
+            rows[i] = rest / matrix[..., i, i, None]
+    return np.stack([rows[i] for i in range(n)], -2)
+
+
+def _substitute_by_blas(lower: Any, b: Any, transpose: bool) -> Any:
+    from scipy.linalg.blas import dtrsm
+
+    solve = np.vectorize(
+        lambda a, b: dtrsm(1.0, a, b, lower=True, trans_a=transpose), [float], signature="(n,n),(n,k)->(n,k)"
+    )
+    with np.errstate(all="ignore"):
+        return solve(lower, b)
+
+
+def _triangular_derivative(node: Node, g: Node, position: int) -> Any:
+    back = solve_triangular(node.args[0], g, not node.param)
+    if position:
+        return back
+    return -tril(matmul(node, back.mT) if node.param else matmul(back, node.mT))
+
+
+def solve(left: Any, right: Any) -> Any:
+    a, b = _square(left, "np.linalg.solve"), as_number(as_node(right))
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    system = _system(a, b, "np.linalg.solve")
+    return make(SOLVE, system, None, system[1].shape)
+
+
+def _solve_derivative(node: Node, g: Node, position: int) -> Any:
+    back = solve(node.args[0].mT, g)
+    return back if position else -matmul(back, node.mT)
+
+
+def inv(value: Any) -> Any:
+    a = _square(value, "np.linalg.inv")
+    return solve(a, np.eye(a.shape[-1]))
+
+
+def _signed_logdet(a: Node) -> Node:
+    return make(SLOGDET, [a], None, (*a.shape[:-2], 2))
+
+
+def slogdet(value: Any) -> Any:
+    both = _signed_logdet(_square(value, "np.linalg.slogdet"))
+    return type(np.linalg.slogdet([[1.0]]))(both[..., 0], both[..., 1])
+
+
+def _slogdet_derivative(node: Node, g: Node, position: int) -> Any:
+    return view(g[..., 1], [*range(g.ndim - 1), None, None]) * inv(node.args[0]).mT
+
+
+MATMUL = Op(
+    "matmul",
+    lambda node, a, b: a @ b,
+    lambda node, g, i: matmul(node.args[0].mT, g) if i else matmul(g, node.args[1].mT),
+    _batch_with(matmul),
+)
+CHOLESKY = Op("cholesky", _or_nan(np.linalg.cholesky), _cholesky_derivative, _batch_with(cholesky))
+SOLVE_TRIANGULAR = Op(
+    "solve_triangular",
+    lambda node, a, b: _substitute(a, b, node.param),
+    _triangular_derivative,
+    _batch_with(solve_triangular),
+)
+SOLVE = Op("solve", _or_nan(np.linalg.solve), _solve_derivative, _batch_with(solve))
+SLOGDET = Op(
+    "slogdet",
+    lambda node, a: np.stack(np.linalg.slogdet(a), -1),
+    _slogdet_derivative,
+    _batch_with(_signed_logdet),
+)

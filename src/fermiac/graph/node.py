@@ -1,0 +1,255 @@
+"""Immutable, interned array expressions that pass for NumPy arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from fermiac.errors import ModelError, TraceError
+
+Shape = tuple[int, ...]
+Array = Any  # a NumPy value or a Node: most code serves both
+
+# Reals and ints are both held as float64; "int" only says that the value may be used as an index.
+Kind = Literal["real", "int", "bool", "index"]
+DTYPES: dict[Kind, type] = {"real": np.float64, "int": np.float64, "bool": np.bool_, "index": np.int64}
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """A primitive. Its shape rule is the function that builds its nodes."""
+
+    name: str
+    #: (node, *argument values) -> value
+    evaluate: Callable[..., Any] | None = None
+    #: (node, cotangent, position) -> that argument's cotangent; None for an op that is locally constant
+    derivative: Callable[..., Any] | None = None
+    #: (node, size, *arguments) -> the node with a leading axis; arguments that have one are of higher rank
+    batch: Callable[..., Node] | None = None
+    elementwise: bool = False
+    #: Its derivative can give exact zeros that must survive a NaN further back.
+    masks: bool = False
+
+
+VARIABLE, DATA, LITERAL = Op("variable"), Op("data"), Op("literal")
+
+# Any other number is data, so that a model's machine code does not depend on it.
+LITERALS = frozenset({0, 1, -1, 2, 0.5, -0.5, math.inf, -math.inf})
+
+#: NumPy's functions and ufuncs, by name, as they apply to nodes.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **options: FUNCTIONS[name](self, *args, **options)
+
+
+def _refusal(message: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **options: Any) -> NoReturn:
+        raise TraceError(message)
+
+    return refuse
+
+
+class Node(NDArrayOperatorsMixin):
+    """An array that depends on latents, and so has no value yet. Use it as you would a NumPy array."""
+
+    __slots__ = ("__weakref__", "args", "kind", "op", "param", "shape")
+    __array_priority__ = __pandas_priority__ = 10_000
+    __hash__ = object.__hash__
+
+    def __init__(self, op: Op, args: tuple[Node, ...], param: Any, shape: Shape, kind: Kind) -> None:
+        self.op, self.args, self.param, self.shape, self.kind = op, args, param, shape, kind
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(DTYPES[self.kind])
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
+
+    sum, mean, prod, var, std = map(_method, ("sum", "mean", "prod", "var", "std"))
+    max, min, all, any, cumsum = map(_method, ("max", "min", "all", "any", "cumsum"))
+    dot, clip, take, repeat, astype = map(_method, ("dot", "clip", "take", "repeat", "astype"))
+    squeeze, swapaxes, diagonal, trace = map(_method, ("squeeze", "swapaxes", "diagonal", "trace"))
+    ravel, flatten, copy, cumprod = map(_method, ("ravel", "ravel", "copy", "cumprod"))
+
+    def reshape(self, *shape: Any) -> Any:
+        return FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        return FUNCTIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __getitem__(self, key: Any) -> Any:
+        return FUNCTIONS["getitem"](self, key)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<traced {self.op.name} of shape {self.shape}>"
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if options.get("out", (None,))[0] is inputs[0]:  # `a += b` rebinds a
+            del options["out"]
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return FUNCTIONS["dispatch"](name, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return FUNCTIONS["dispatch"](function.__name__, args, options)
+
+    __bool__ = _refusal(
+        "`if`, `while`, `and`, `or`, `min` and `max` need the value of a latent, which has none yet: "
+        "use np.where(condition, a, b), `&`, `|`, np.minimum or np.maximum"
+    )
+    __float__ = __int__ = __complex__ = __round__ = _refusal(
+        "a latent has no value yet, so float(), the math module and `out[i] = latent` cannot take it: "
+        "use NumPy (np.exp for math.exp), and np.stack to collect values"
+    )
+    __index__ = _refusal(
+        "a latent has no value yet, so it cannot be a length, a slice bound or an index into plain data: "
+        "use fm.math.take(data, latent), or np.where(np.arange(n) < latent, a, b)"
+    )
+    __array__ = _refusal(
+        "a latent has no value yet, so it cannot become a plain array: use np.stack([a, b]) for "
+        "np.array([a, b]) or `out[i] = a`, X @ beta for X.dot(beta), df.to_numpy() @ beta for df @ beta, "
+        "fm.math.take(data, z) for data[z], and Fermiac's distributions and fm.math for scipy.stats "
+        "and logsumexp"
+    )
+    __setitem__ = _refusal(
+        "a value that depends on latents cannot be changed in place: "
+        "build a new one with np.where, np.stack or np.concatenate"
+    )
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+
+
+def make(op: Op, args: Sequence[Node], param: Any, shape: Shape, kind: Kind = "real") -> Node:
+    """The one node with these parts. What depends on data alone is computed now."""
+    if 0 in shape:  # so that no later stage meets an empty loop
+        return data(np.zeros(shape), kind)
+    key = (op, param, shape, kind, *map(id, args))  # a node keeps its arguments, and so their ids, alive
+    node = _interned.get(key)
+    if node is not None:
+        return node
+    node = Node(op, tuple(args), param, shape, kind)
+    if args and op.evaluate and _foldable(node):
+        with np.errstate(all="ignore"):
+            value = op.evaluate(node, *(arg.param for arg in args))
+        if not shape and kind == "real" and all(arg.op is LITERAL for arg in args) and not np.isnan(value):
+            return literal(value)
+        return data(value, kind)
+    _interned[key] = node
+    return node
+
+
+def _foldable(node: Node) -> bool:
+    if not all(map(is_constant, node.args)) or node.op.name == "recur":
+        return False
+    return node.op.name != "view" or node.size == node.args[0].size  # a broadcast stays small
+
+
+def is_constant(node: Node) -> bool:
+    return node.op is DATA or node.op is LITERAL
+
+
+def variable(shape: Shape = (), kind: Kind = "real") -> Node:
+    """A new input, equal to no other node."""
+    return Node(VARIABLE, (), None, tuple(shape), kind)
+
+
+def literal(value: float) -> Node:
+    return make(LITERAL, (), float(value), ())
+
+
+def data(value: Any, kind: Kind = "real") -> Node:
+    """A leaf that takes `value` over. Compiled code sees only its slot."""
+    array = np.asarray(value, DTYPES[kind])
+    return Node(DATA, (), array, array.shape, kind)
+
+
+def is_whole(node: Node) -> bool:
+    return node.kind != "real" or (node.op is LITERAL and node.param.is_integer())
+
+
+def as_node(value: Any) -> Node:
+    if type(value) is Node:
+        return value
+    if type(value) in (int, float) and value in LITERALS:
+        return literal(value)
+    array = asarray(value)
+    if type(array) is Node:
+        return array
+    code = "i" if type(value) is int else getattr(getattr(value, "dtype", None), "kind", "f")
+    kind: Kind = "int" if code in "iu" else "bool" if code == "b" and not np.isnan(array).any() else "real"
+    return data(array if is_frozen(array) else array.copy(), kind)
+
+
+def is_frozen(array: Any) -> bool:
+    """Whether nobody can change this array, so that it needs no copy."""
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = array.base
+    return array is None
+
+
+def holds_node(value: Any) -> bool:
+    return type(value) is Node or (isinstance(value, list | tuple) and any(map(holds_node, value)))
+
+
+def asarray(value: Any) -> Array:
+    """A node as it is, a list that holds nodes stacked, and anything else as float64 with NaN for gaps."""
+    if type(value) is Node:
+        return value
+    if holds_node(value):
+        return FUNCTIONS["stack"](value)
+    try:
+        if hasattr(value, "to_numpy") and hasattr(value, "isna"):
+            value = value.to_numpy()
+        if type(value) is not np.ndarray and hasattr(value, "filled"):
+            value = value.astype(float).filled(np.nan)
+        array = np.asarray(value)
+        if array.dtype == object:
+            return _from_objects(array)
+        if array.dtype.kind not in "fiub":
+            raise TypeError(f"its type is {array.dtype}")
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ModelError(
+            f"expected real numbers, but got {value!r:.60} ({error}): "
+            "convert it, or turn labels into codes with fm.groups"
+        ) from None
+
+
+def _from_objects(array: Any) -> Array:
+    import pandas as pd
+
+    if holds_node(array.tolist()):
+        return asarray(array.tolist())
+    if any(isinstance(item, str | bytes) for item in array.flat):
+        raise TypeError("it holds text")
+    return np.where(pd.isna(array), np.nan, array).astype(np.float64)

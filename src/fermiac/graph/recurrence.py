@@ -1,0 +1,178 @@
+"""Loops. The primitive is a bare recurrence; all else in a `scan` is computed for every step at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.graph.autodiff import pull_back, total
+from fermiac.graph.elementwise import as_number, zeros
+from fermiac.graph.node import LITERAL, Node, Op, as_node, is_whole, make, variable
+from fermiac.graph.traverse import dependents, evaluate, run, substitute, toposort, variables, vmap
+from fermiac.graph.views import batched, broadcast_shapes, broadcast_to, expand, move_axes
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """One step, as a closed graph. A recurrence's arguments match `carries + rows + constants`."""
+
+    carries: list[Node]
+    rows: list[Node]
+    constants: list[Node]
+    results: list[Node]
+    length: int
+    reverse: bool
+
+    @property
+    def inputs(self) -> list[Node]:
+        return self.carries + self.rows + self.constants
+
+    def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        a, b = len(self.carries), len(self.carries) + len(self.rows)
+        return list(args[:a]), list(args[a:b]), list(args[b:])
+
+
+def recur(
+    steps: Sequence[tuple[Node, Node, Node]], rows: dict[Node, Node], length: int, reverse: bool = False
+) -> list[Node]:
+    """The history of each carry, `length + 1` rows long, from its (variable, start, next value).
+
+    `rows` maps variables to arrays that they run along. In reverse, the start is the last row.
+    """
+    carries, starts, results = map(list, zip(*steps, strict=True))
+    order = toposort(results)
+    looped, varying = dependents(order, carries), dependents(order, rows)
+    edge = [arg for node in order if node in looped for arg in node.args] + results
+    outside = [node for node in dict.fromkeys(edge) if node not in looped and node.op is not LITERAL]
+    moving = [node for node in outside if node in varying]
+    still = [node for node in outside if node not in varying]
+    inner = {node: variable(node.shape, node.kind) for node in carries + moving + still}
+    groups = [[inner[node] for node in group] for group in (carries, moving, still)]
+    body = Body(groups[0], groups[1], groups[2], substitute(results, inner), length, reverse)
+    loop = make(RECUR, starts + vmap(moving, rows, length) + still, body, ())
+    return [make(ITEM, [loop], i, (length + 1, *c.shape), c.kind) for i, c in enumerate(carries)]
+
+
+def _evaluate(node: Node, *args: Any) -> list[Any]:
+    body: Body = node.param
+    state, rows, constants = body.split(args)
+    order, history = toposort(body.results), [state]
+    for t in range(body.length)[:: -1 if body.reverse else 1]:
+        values = [*history[-1], *(row[t] for row in rows), *constants]
+        history.append(run(order, body.results, dict(zip(body.inputs, values, strict=True))))
+    return [np.array(column) for column in zip(*history[:: -1 if body.reverse else 1], strict=True)]
+
+
+def _derivative(node: Node, parts: list[tuple[int, Node]], wanted: list[int], masked: bool) -> list[Node]:
+    """The carries' cotangents follow a recurrence the other way; the rest then need no loop."""
+    body: Body = node.param
+    _, rows, constants = body.split(node.args)
+    before, after, first, last = (
+        (slice(1, None), slice(-1), -1, 0) if body.reverse else (slice(-1), slice(1, None), 0, -1)
+    )
+    shapes = [(body.length + 1, *carry.shape) for carry in body.carries]
+    past = [make(ITEM, [node], i, shapes[i], c.kind)[before] for i, c in enumerate(body.carries)]
+    direct = [total([g for j, g in parts if j == i] or [zeros(shape)]) for i, shape in enumerate(shapes)]
+
+    later, own = ([variable(carry.shape) for carry in body.carries] for _ in range(2))
+    passed = pull_back(zip(body.results, later, strict=True), body.carries, masked)
+    passed = substitute(passed, dict(zip(body.constants, constants, strict=True)))
+    steps = [(v, g[last], a + b) for v, g, a, b in zip(later, direct, own, passed, strict=True)]
+    along = zip(body.carries + body.rows + own, past + rows + [g[before] for g in direct], strict=True)
+    adjoints = recur(steps, dict(along), body.length, not body.reverse)
+
+    # Stand-ins keep the arguments apart, even where one is computed from another.
+    stand_ins = [variable(x.shape, x.kind) for x in past + rows] + body.constants
+    stepped = vmap(body.results, dict(zip(body.carries + body.rows, stand_ins, strict=False)), body.length)
+    rest = pull_back(zip(stepped, (a[after] for a in adjoints), strict=True), stand_ins[len(past) :], masked)
+    every = [adjoint[first] for adjoint in adjoints] + rest
+    return substitute([every[i] for i in wanted], dict(zip(stand_ins, past + rows + constants, strict=True)))
+
+
+def _batch(node: Node, size: int, *args: Node) -> Node:
+    """Batch the body. The items then swap the axes of time and batch."""
+    body: Body = node.param
+    new = dict(zip(body.inputs, args, strict=True))
+    old = dict(zip(body.inputs, node.args, strict=True))
+    moved = [v for v in body.inputs if new[v] is not old[v]]
+    wide = {v: variable((size, *v.shape), v.kind) for v in body.carries + moved}
+    for v in set(body.rows).intersection(moved):
+        new[v] = move_axes(new[v], [1], 0)
+    starts = [batched(new[v], v, size) for v in body.carries]
+    groups = [[wide.get(v, v) for v in group] for group in (body.carries, body.rows, body.constants)]
+    wider = Body(groups[0], groups[1], groups[2], vmap(body.results, wide, size), body.length, body.reverse)
+    return make(RECUR, starts + [new[v] for v in body.rows + body.constants], wider, ())
+
+
+def _batch_item(node: Node, size: int, loop: Node) -> Node:
+    return move_axes(make(ITEM, [loop], node.param, (len(node), size, *node.shape[1:]), node.kind), [1], 0)
+
+
+RECUR = Op("recur", _evaluate, _derivative, _batch)
+ITEM = Op("item", lambda node, results: results[node.param], lambda node, g, _: (node.param, g), _batch_item)
+
+
+def _leaves(tree: Any) -> list[Any]:
+    if isinstance(tree, tuple):
+        return [leaf for branch in tree for leaf in _leaves(branch)]
+    return [] if tree is None else [tree]
+
+
+def _like(tree: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(tree, tuple):
+        return tuple(_like(branch, leaves) for branch in tree)
+    return None if tree is None else next(leaves)
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
+    """A compiled loop. Returns the last carry and the stacked outs.
+
+    `step(carry, x) -> (carry, out)` is applied along the first axis of `xs`. The carry, `xs` and `out` may
+    each be a tuple. `step` is traced, so it may not branch on its arguments or declare variables.
+    """
+    arrays = [as_node(x) for x in _leaves(xs)]
+    lengths = {x.shape[:1] for x in arrays}
+    if len(lengths) != 1 or () in lengths:
+        shapes = ", ".join(str(x.shape) for x in arrays) or "nothing"
+        raise ModelError(f"fm.scan needs xs of one length, but got {shapes}: np.arange(n) gives n steps")
+    length = len(arrays[0])
+    rows = {variable(x.shape[1:], x.kind): x for x in arrays}
+    steps, out = _trace_step(step, carry, _like(xs, iter(rows)))
+    outs = [as_node(leaf) for leaf in _leaves(out)]
+    finals = [start for _, start, _ in steps]
+    if steps and length:
+        histories = recur(steps, rows, length)
+        finals = [history[-1] for history in histories]
+        pairs = list(zip(steps, histories, strict=True))
+        rows |= {result: history[1:] for (*_, result), history in pairs if result.args}
+        rows |= {current: history[:-1] for (current, *_), history in pairs}
+    stacked = vmap(outs, rows, length) if length else [expand(leaf, 0) for leaf in outs]
+    results = finals + stacked
+    if not variables(results):
+        results = [np.array(value)[()] for value in evaluate(results, {})]
+    flat = iter(results)
+    return _like(carry, flat), _like(out, flat)
+
+
+def _trace_step(step: Callable[..., Any], carry: Any, x: Any) -> tuple[list[tuple[Node, Node, Node]], Any]:
+    """Trace until the carries' shapes and kinds settle: a start of 0 may stand for a vector of reals."""
+    starts = [as_number(as_node(leaf)) for leaf in _leaves(carry)]
+    current = [variable(start.shape, "int" if is_whole(start) else "real") for start in starts]
+    for _ in range(2 * len(starts) + 1):
+        returned = step(_like(carry, iter(current)), x)
+        if not isinstance(returned, tuple) or len(returned) != 2 or len(_leaves(returned[0])) != len(starts):
+            raise ModelError("the step of fm.scan must return (carry, out), with a carry like the first one")
+        results = [as_number(as_node(leaf)) for leaf in _leaves(returned[0])]
+        wider = [
+            variable(broadcast_shapes(v.shape, new.shape), v.kind if is_whole(new) else "real")
+            for v, new in zip(current, results, strict=True)
+        ]
+        if all((a.shape, a.kind) == (b.shape, b.kind) for a, b in zip(current, wider, strict=True)):
+            triples = zip(current, starts, results, strict=True)
+            return [(v, broadcast_to(a, v.shape), broadcast_to(b, v.shape)) for v, a, b in triples], returned[
+                1
+            ]
+        current = wider
+    raise ModelError("the carry of fm.scan grows at every step: it must keep its shape")

@@ -1,0 +1,89 @@
+"""Walks over a graph. None of them recurses, so a graph may be any depth."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fermiac.graph.node import DTYPES, VARIABLE, Node, is_constant, make
+from fermiac.graph.views import expand
+
+
+def toposort(outputs: Iterable[Node], leaves: Collection[Node] = frozenset()) -> list[Node]:
+    """Every node that the outputs need, each after its arguments, without looking behind `leaves`."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(node, False) for node in outputs][::-1]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if node.args and node not in leaves:
+                stack += [(arg, False) for arg in node.args[::-1]]
+    return order
+
+
+def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and the nodes of a sorted graph that depend on one."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def depends(node: Any, on: Node | Iterable[Node]) -> bool:
+    sources = {on} if isinstance(on, Node) else set(on)
+    return isinstance(node, Node) and not sources.isdisjoint(toposort([node], sources))
+
+
+def variables(outputs: Iterable[Node]) -> list[Node]:
+    return [node for node in toposort(outputs) if node.op is VARIABLE]
+
+
+def evaluate(outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
+    """The interpreter: the outputs by NumPy, given values for their variables or for any other nodes."""
+    with np.errstate(all="ignore"):
+        return run(toposort(outputs, given), outputs, given)
+
+
+def run(order: Sequence[Node], outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
+    values: dict[Node, Any] = {}
+    uses = Counter([arg for node in order if node not in given for arg in node.args] + list(outputs))
+    for node in order:
+        if node in given:
+            values[node] = np.asarray(given[node], DTYPES[node.kind])
+        elif is_constant(node):
+            values[node] = np.asarray(node.param)
+        else:
+            assert node.op.evaluate, f"{node} was given no value"
+            values[node] = node.op.evaluate(node, *[values[arg] for arg in node.args])
+            for arg in node.args:
+                uses[arg] -= 1
+                if not uses[arg]:
+                    del values[arg]
+    return [values[node] for node in outputs]
+
+
+def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """The outputs with some nodes replaced by others of the same shape."""
+    new = dict(replacements)
+    for node in toposort(outputs, replacements):
+        if node not in new and any(arg in new for arg in node.args):
+            args = [new.get(arg, arg) for arg in node.args]
+            new[node] = make(node.op, args, node.param, node.shape, node.kind)
+    return [new.get(node, node) for node in outputs]
+
+
+def vmap(outputs: Sequence[Node], batches: Mapping[Node, Node], size: int) -> list[Node]:
+    """The outputs for `size` cases at once, along a new first axis that the values of `batches` have."""
+    new = dict(batches)
+    for node in toposort(outputs, batches):
+        if node not in new and any(arg in new for arg in node.args):
+            assert node.op.batch
+            new[node] = node.op.batch(node, size, *[new.get(arg, arg) for arg in node.args])
+    return [new[node] if node in new else expand(node, size) for node in outputs]
