@@ -10,7 +10,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import cgutils, codegen, compiler, cpu, registry, types, typing
+from numba.core import codegen, compiler, cpu, registry, typing
+from numba.core import types as numba_types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_builtin
 from numba.core.typing.templates import AbstractTemplate
@@ -19,6 +20,7 @@ from numba.np.arrayobj import populate_array
 from fermiac.native import arguments, machine
 from fermiac.native.arguments import Kind
 
+types: Any = numba_types  # its stubs are incomplete
 _TYPING, _TARGET = registry.cpu_target.typing_context, registry.cpu_target.target_context
 _WORD = ir.IntType(64)
 _WORDS = _WORD.as_pointer()

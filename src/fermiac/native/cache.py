@@ -44,7 +44,7 @@ def _toolchain() -> bytes:
 
 
 def cached(name: str, key: bytes, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, read from disk where an earlier call with this key and toolchain left it whole."""
+    """What `build` returns, read from disk if a call with this key and toolchain left it there whole."""
     key = hashlib.sha256(key + _toolchain()).digest()
     folder = os.environ.get("FERMIAC_CACHE") or platformdirs.user_cache_dir("fermiac")
     path = Path(folder, f"{name}-{key.hex()[:32]}.bin")

@@ -1,7 +1,7 @@
 """Python functions that run as machine code.
 
-Numba compiles each one ahead of time, and is not imported by a process that finds it in the cache. There is no
-Numba runtime, so jitted code cannot allocate: views, slices and `a[:] = 0.0` work, but `np.empty`, `a + b` on
+Numba compiles each one ahead of time, and is not imported by a process that finds it in the cache. Without
+Numba's runtime, jitted code cannot allocate: views, slices and `a[:] = 0.0` work, but `np.empty`, `a + b` on
 arrays and `a[:] = b` do not. Nothing checks bounds or the read-only flag, and division follows NumPy's rules.
 """
 
@@ -46,8 +46,8 @@ class _Entry:
 class Jitted(Generic[P, R]):
     """A function that is compiled on first use, once for each kind of arguments.
 
-    From Python it takes numbers, C-contiguous arrays and nested (named) tuples of them, by position. It returns
-    None, a number or a flat tuple of numbers, and runs without the GIL.
+    From Python it takes numbers, C-contiguous arrays and nested (named) tuples of them, by position. It
+    returns None, a number or a flat tuple of numbers, and runs without the GIL.
     """
 
     def __init__(self, function: Callable[P, R], inline: bool, fastmath: bool) -> None:
@@ -77,7 +77,7 @@ class Jitted(Generic[P, R]):
         return functools.partial(entry.run, entry.pack(*words), args)
 
     def address(self) -> int:
-        """The function as `void f(double, ..., double *out)`. It writes its results to `out[0]`, `out[1]`..."""
+        """The C address of the function as `void f(double, ..., double *out)`, with results in `out[i]`."""
         with self._lock:
             if self._scalar_library is None:
                 obj = self._compiled("scalar", lambda: _aot().compile_scalar(self))

@@ -36,7 +36,7 @@ def imports(module: Any) -> list[str]:
 
 
 def assemble(ir: str, *, level: int = 2) -> bytes:
-    """An object file for the host from textual IR, at a code generation level of 0 to 3, with no IR passes."""
+    """A host object file from textual IR, at a code generation level of 0 to 3, with no IR passes."""
     machine = target_machine(level)
     # A context keeps every type and constant that it has seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:

@@ -1,0 +1,83 @@
+"""What lies behind a problem. Each function looks at a bounded part of the draws."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fermiac.diagnostics.columns import Columns, Floats, Indices
+from fermiac.diagnostics.statistics import summarize
+
+_SAMPLE = 200  # draws on each side of a comparison
+_STEPS = 4000  # steps from which correlations are estimated
+_TIED = 50  # the inflation of a step's variance, 1 / (1 - R^2), that counts as a trade-off
+
+
+def _evenly(items: NDArray[Any], most: int) -> NDArray[Any]:
+    return items[:: max(1, math.ceil(len(items) / most))]
+
+
+def gathering(columns: Columns, latents: tuple[str, ...], diverging: NDArray[np.bool]) -> Floats:
+    """For each latent column, the chance that a divergent draw lies above another draw, less a half.
+
+    It is 0 where the shift is small or within the noise of the Mann-Whitney statistic.
+    """
+    bad, good = (_evenly(np.argwhere(mask), _SAMPLE).T for mask in (diverging, ~diverging))
+    shifts = np.zeros(len(columns.of(latents)))
+    if not good.size or not shifts.size:
+        return shifts
+    inside, outside = (
+        np.hstack([columns.values[name][*where].reshape(where.shape[1], -1) for name in latents])
+        for where in (bad, good)
+    )
+    for i, (divergent, others) in enumerate(zip(inside.T, np.sort(outside.T), strict=True)):
+        below = np.searchsorted(others, divergent, "left") + np.searchsorted(others, divergent, "right")
+        shifts[i] = below.mean() / (2 * others.size) - 0.5
+    noise = math.sqrt((1 / len(inside) + 1 / len(outside)) / 12)
+    return np.where(np.abs(shifts) > max(0.15, noise * math.sqrt(2 * math.log(20 * shifts.size))), shifts, 0)
+
+
+def alone(draws: Floats) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
+    """Judging each chain on its own: the columns in which all have settled, and those in which most drift."""
+    chains = [summarize(chain[None]) for chain in draws]
+    ess, r_hat = np.array([c.ess_bulk for c in chains]), np.array([c.r_hat for c in chains])
+    # A random walk has an effective sample size of about 5, however long it is.
+    return ((ess > 20) & (r_hat < 1.1)).all(axis=0), np.median(ess, axis=0) < min(10, draws.shape[1] / 20)
+
+
+def trading_off(columns: Columns, suspects: Indices) -> Indices:
+    """Those of the suspects whose steps the others' steps all but fix, as a sum or as a product."""
+    draws = columns.take(suspects)
+    tied = np.zeros(len(suspects), bool)
+    with np.errstate(all="ignore"):
+        for values in (draws, np.log(np.abs(draws))):
+            # Steps, since the paths of unrelated slow chains are correlated by chance.
+            steps = np.diff(values, axis=1).reshape(-1, len(suspects))
+            steps = _evenly(steps[(steps != 0).any(axis=1)], _STEPS)
+            if len(steps) >= 5 * len(suspects) + 20:
+                tied |= _inflation(steps / np.abs(steps).max(axis=0)) > _TIED
+    found = suspects[tied]
+    # The elements of a simplex or of a correlation matrix are tied by their definition.
+    if len(variables := {columns.variable(i) for i in found}) == 1 and _constrained(
+        columns.values[variables.pop()]
+    ):
+        return found[:0]
+    return found
+
+
+def _inflation(steps: Floats) -> Floats:
+    steps = np.where(np.isfinite(steps).all(axis=0), steps, 0)
+    unit = steps / np.maximum(np.linalg.norm(steps, axis=0), 1)
+    inflation = np.diag(np.linalg.inv(unit.T @ unit + 1e-10 * np.eye(unit.shape[1])))
+    return np.where(unit.any(axis=0), inflation, 0)
+
+
+def _constrained(values: NDArray[Any]) -> bool:
+    """Whether the rows of a variable are simplexes or unit vectors, or it is a symmetric matrix."""
+    draw = values[0, -1]
+    with np.errstate(all="ignore"):
+        unit = any(
+            np.allclose((np.abs(draw) ** power).sum(axis=-1), 1, atol=0, rtol=1e-12) for power in (1, 2)
+        )
+    return unit or (draw.ndim == 2 and np.array_equal(draw, draw.T))

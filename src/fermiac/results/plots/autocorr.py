@@ -1,0 +1,32 @@
+"""The autocorrelation of each chain, by lag."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fermiac.diagnostics.columns import Floats
+from fermiac.results.plots import canvas
+from fermiac.results.plots.selection import Selection
+
+_FEWEST_LAGS = 20
+
+
+def draw(selection: Selection) -> Figure:
+    """Lags run to twice that at which the mean autocorrelation dies out."""
+    return canvas.panels(selection, _panel, "lag", "autocorrelation")
+
+
+def _panel(ax: Axes, values: Floats) -> None:
+    length = values.shape[1]
+    size = 2 ** (2 * length - 1).bit_length()
+    with np.errstate(all="ignore"):
+        centred = values - values.mean(axis=1, keepdims=True)
+        power = np.abs(np.fft.rfft(centred / np.abs(centred).max(), size)) ** 2
+        covariance = np.fft.irfft(power)[:, :length]
+        correlation = covariance / covariance[:, :1]
+    lags = max(_FEWEST_LAGS, 2 * int(np.argmax(np.nan_to_num(correlation).mean(axis=0) < 0.05)))
+    ax.axhline(0, color="0.7", linewidth=0.7)
+    for chain, curve in enumerate(correlation):
+        ax.plot(curve[: lags + 1], color=canvas.colour(chain), linewidth=1)
+    ax.margins(x=0)
+    ax.locator_params(axis="x", integer=True)

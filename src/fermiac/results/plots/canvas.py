@@ -1,0 +1,105 @@
+"""What the plots share: the figure, its panels and the histogram."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fermiac.diagnostics.columns import Floats
+from fermiac.results.plots.selection import Selection
+
+_MOST_PANELS = 16
+_MOST_BINS = 60
+
+
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value, and then every open figure. So being shown closes this one."""
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        if "inline" in plt.get_backend():
+            plt.close(self)
+        return {}
+
+
+def new_figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, Any]:
+    """A figure of this size in inches, known to pyplot, and its table of axes."""
+    figure = plt.figure(figsize=size, layout="constrained", FigureClass=_ShownOnce)
+    axes = figure.subplots(rows, columns, squeeze=False, **options)
+    for ax in axes.flat:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize="small")
+    return figure, axes
+
+
+def colour(chain: int) -> str:
+    """The colour of a chain in every plot."""
+    return f"C{chain}"
+
+
+def chain_legend(figure: Figure, chains: int) -> None:
+    """Name the colours, while each chain has its own."""
+    if 1 < chains <= 10:
+        lines = [plt.Line2D([], [], color=colour(chain), label=f"chain {chain}") for chain in range(chains)]
+        figure.legend(handles=lines, loc="outside lower center", ncols=5, frameon=False, fontsize="small")
+
+
+def note_omissions(figure: Figure, shown: int, selection: Selection) -> None:
+    """Say so when elements were left out."""
+    if shown < len(selection):
+        figure.suptitle(
+            f"{shown} of {len(selection):,} elements; choose others with variables=", size="small"
+        )
+
+
+def panels(selection: Selection, draw: Callable[[Axes, Floats], None], xlabel: str, ylabel: str) -> Figure:
+    """A grid with a panel for each element, in which each chain has a colour."""
+    shown = selection.first(_MOST_PANELS)
+    across = math.ceil(math.sqrt(len(shown)))
+    down = math.ceil(len(shown) / across)
+    figure, axes = new_figure(down, across, (max(5.5, 3 * across), 2.1 * down + 0.9))
+    for i, (ax, column) in enumerate(zip(axes.flat, shown, strict=False)):
+        draw(ax, selection.values(column))
+        ax.set_title(selection.name(column), size="medium", parse_math=False)
+        ax.set(xlabel=xlabel if i + across >= len(shown) else "", ylabel="" if i % across else ylabel)
+    for ax in axes.flat[len(shown) :]:
+        ax.remove()
+    chain_legend(figure, selection.columns.chains)
+    note_omissions(figure, len(shown), selection)
+    return figure
+
+
+def bin_edges(values: Floats) -> Floats:
+    """Edges that give each whole number a bin, and leave out the far ends of heavy tails."""
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return np.array([0.0, 1.0])
+    least, low, high, most = np.quantile(values, [0, 0.025, 0.975, 1], method="nearest")
+    if high > low:
+        least, most = max(least, low - (high - low)), min(most, high + (high - low))
+    if max(-least, most) < 1e12 and (values == np.round(values)).all():
+        step = math.ceil((most - least + 1) / _MOST_BINS)
+        return np.arange(least - 0.5, most + step, step, dtype=float)
+    margin = 0.0 if most - least > 1e-12 * abs(most) else 1e-3 * (abs(most) or 1)
+    return np.linspace(
+        least - margin, most + margin, min(_MOST_BINS, math.ceil(2 * values.size ** (1 / 3))) + 1
+    )
+
+
+def density(values: Floats, edges: Floats) -> Floats:
+    """The height of each bin, as a share of all the values."""
+    counts, _ = np.histogram(values, len(edges) - 1, (edges[0], edges[-1]))
+    return np.asarray(counts / values.size / np.diff(edges), dtype=float)
+
+
+def histogram(ax: Axes, values: Floats, by_chain: bool) -> None:
+    """The histogram of draws shaped (chain, draw), with an outline for each chain if asked."""
+    edges = bin_edges(values)
+    ax.stairs(density(values, edges), edges, fill=True, color="0.8" if by_chain else "C0")
+    for chain, draws in enumerate(values if by_chain else ()):
+        ax.stairs(density(draws, edges), edges, color=colour(chain), linewidth=0.7)
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)

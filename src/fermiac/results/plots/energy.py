@@ -1,0 +1,26 @@
+"""The spread of the energy against that of its changes (Betancourt 2016, arXiv 1604.00695)."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fermiac.errors import ModelError
+from fermiac.results.plots import canvas
+from fermiac.results.plots.selection import Selection
+
+
+def draw(selection: Selection) -> Figure:
+    """Changes much narrower than the energy itself, a BFMI under about 0.3, mean slowly explored tails."""
+    energy = selection.draws.stats.get("energy")
+    if energy is None or energy.shape[1] < 2:
+        raise ModelError("an energy plot needs two or more draws from NUTS: try kind='trace' or kind='rank'")
+    with np.errstate(all="ignore"):
+        levels, changes = energy - energy.mean(axis=1, keepdims=True), np.diff(energy)
+        bfmi = np.mean(changes**2, axis=1) / np.var(energy, axis=1, ddof=1)
+    figure, axes = canvas.new_figure(1, 1, (6.5, 4))
+    ax, edges = axes[0, 0], canvas.bin_edges(np.hstack([levels, changes]))
+    for values, label in ((levels, "energy about its chain's mean"), (changes, "change between draws")):
+        ax.stairs(canvas.density(values, edges), edges, fill=True, alpha=0.5, label=label)
+    ax.set(xlabel="energy", ylabel="density")
+    ax.set_title(f"BFMI of the chains: {bfmi.min():.2f} to {bfmi.max():.2f}", size="medium")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure

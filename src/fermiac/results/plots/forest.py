@@ -1,0 +1,43 @@
+"""The median and the central 50% and 90% intervals of each element."""
+
+import math
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fermiac.results.plots import canvas
+from fermiac.results.plots.selection import Selection
+
+_MOST_ROWS = 2000
+_MOST_LABELS = 60
+
+
+def draw(selection: Selection) -> Figure:
+    """With many elements the rows close up, and only some are named, starting with each variable's first."""
+    shown = selection.first(_MOST_ROWS)
+    crowding = math.ceil(len(shown) / _MOST_LABELS)
+    variables = [selection.columns.variable(column) for column in shown]
+    # A new variable starts a label's height further down, so that it always has a name.
+    rows = np.cumsum([crowding if a != b else 1 for a, b in zip([None, *variables], variables, strict=False)])
+    figure, axes = canvas.new_figure(1, 1, (7, 1.2 + 0.2 * min(rows[-1] / crowding, 2 * _MOST_LABELS)))
+    ax = axes[0, 0]
+    levels = [0.05, 0.25, 0.5, 0.75, 0.95]
+    q5, q25, q50, q75, q95 = np.transpose([np.quantile(selection.values(column), levels) for column in shown])
+    ax.hlines(rows, q5, q95, linewidth=max(1 / crowding, 0.3))
+    ax.hlines(rows, q25, q75, linewidth=max(3.5 / crowding, 0.8))
+    ax.plot(q50, rows, "o", color="black", markersize=max(4 / crowding, 0.7))
+    named = _spaced(rows.tolist(), max(crowding, rows[-1] // (2 * _MOST_LABELS)))
+    ax.set_yticks(rows[named], [selection.name(shown[i]) for i in named], parse_math=False)
+    ax.set(ylim=(rows[-1] + crowding, 0), xlabel="median, with 50% and 90% intervals")
+    ax.grid(axis="x", color="0.92")
+    ax.set_axisbelow(True)
+    canvas.note_omissions(figure, len(shown), selection)
+    return figure
+
+
+def _spaced(rows: list[int], gap: int) -> list[int]:
+    named = [0]
+    for i, row in enumerate(rows):
+        if row - rows[named[-1]] >= gap:
+            named.append(i)
+    return named

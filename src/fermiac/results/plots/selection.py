@@ -1,0 +1,90 @@
+"""Which elements a plot shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fermiac.diagnostics import Columns, printable
+from fermiac.diagnostics.columns import Floats
+from fermiac.errors import ModelError
+from fermiac.results.diagnosis import columns_of
+from fermiac.results.draws import Draws
+
+_LONGEST_NAME = 32
+_LARGEST = 1e300  # Matplotlib's axes overflow near the end of the floats
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The elements that were asked for, as columns grouped by the name that asked for them."""
+
+    draws: Draws
+    columns: Columns
+    groups: list[list[int]]
+    warmup: bool
+
+    def __len__(self) -> int:
+        return sum(map(len, self.groups))
+
+    def first(self, most: int) -> list[int]:
+        """At most this many columns, taken from each group in turn so that a long one hides no other."""
+        turns = sorted(
+            (turn, g) for g, group in enumerate(self.groups) for turn in range(min(most, len(group)))
+        )
+        return [self.groups[g][turn] for g, turn in sorted((g, turn) for turn, g in turns[:most])]
+
+    def name(self, column: int) -> str:
+        """A column's name, short enough for a label."""
+        name = printable(self.columns.name(column))
+        return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 11]}…{name[-10:]}"
+
+    def values(self, column: int) -> Floats:
+        """A column's draws, shaped (chain, draw), with NaN for those that cannot be drawn."""
+        return _drawable(self.columns, column)
+
+    def burn_in(self, column: int) -> Floats:
+        """A column's warm-up draws, or none if they were not asked for or not kept."""
+        variable = self.columns.variable(column)
+        if not self.warmup or variable not in self.draws.warmup:
+            return np.empty((self.columns.chains, 0))
+        element = column - self.columns.of([variable])[0]
+        return _drawable(Columns({variable: self.draws.warmup[variable]}), element)
+
+
+def _drawable(columns: Columns, column: int) -> Floats:
+    values = columns.take([column])[:, :, 0]
+    return np.where(np.abs(values) < _LARGEST, values, np.nan)
+
+
+def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool) -> Selection:
+    """The elements named, or else all that vary, latents first."""
+    columns = columns_of(draws)
+    if not columns.draws:
+        raise ModelError("there are no draws to plot: sample with draws=1 or more")
+    if variables is None:
+        names = sorted(draws.values, key=lambda name: name not in draws.latents)
+        groups = [columns.of([name])[_varies(draws.values[name])].tolist() for name in names]
+        groups = groups if any(groups) else [columns.of([name]).tolist() for name in names]
+    else:
+        groups = [_find(columns, name) for name in ([variables] if isinstance(variables, str) else variables)]
+    if not any(groups):
+        raise ModelError(f"there is nothing to plot: name some of {printable(', '.join(draws.values))}")
+    return Selection(draws, columns, groups, warmup)
+
+
+def _varies(values: Floats) -> Floats:
+    varies: Floats = np.ravel(values.min(axis=(0, 1)) != values.max(axis=(0, 1)))
+    return varies
+
+
+def _find(columns: Columns, name: str) -> list[int]:
+    if name in columns.values:
+        return list(columns.of([name]))
+    owners = [variable for variable in columns.values if str(name).startswith(f"{variable}[")]
+    if found := [column for column in columns.of(owners) if columns.name(column) == name]:
+        return found
+    raise ModelError(
+        f"there is no variable {name!r} to plot: choose from {printable(', '.join(columns.values))}, "
+        "or name a row of the summary"
+    )

@@ -1,0 +1,42 @@
+"""The histogram of each element beside the path of each chain."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fermiac.diagnostics.columns import Floats
+from fermiac.results.plots import canvas
+from fermiac.results.plots.selection import Selection
+
+_MOST_ROWS = 12
+_STRETCHES = 1000  # about one per pixel
+
+
+def draw(selection: Selection) -> Figure:
+    """The warm-up is shaded, at negative draws, and stays out of the histogram."""
+    shown = selection.first(_MOST_ROWS)
+    figure, axes = canvas.new_figure(len(shown), 2, (10, 1.45 * len(shown) + 1.2), width_ratios=(1, 2))
+    for (left, right), column in zip(axes, shown, strict=True):
+        values, burn_in = selection.values(column), selection.burn_in(column)
+        canvas.histogram(left, values, by_chain=True)
+        left.set_title(selection.name(column), size="medium", parse_math=False)
+        for chain, path in enumerate(np.hstack([burn_in, values])):
+            steps, heights = _outline(path)
+            right.plot(
+                steps - burn_in.shape[1], heights, color=canvas.colour(chain), linewidth=0.5, alpha=0.7
+            )
+        if burn_in.size:
+            right.axvspan(-burn_in.shape[1], 0, color="0.9", zorder=0)
+        right.margins(x=0)
+        right.set_xlabel("draw (warm-up shaded)" if burn_in.size else "draw", visible=column == shown[-1])
+    canvas.chain_legend(figure, selection.columns.chains)
+    canvas.note_omissions(figure, len(shown), selection)
+    return figure
+
+
+def _outline(path: Floats) -> tuple[Floats, Floats]:
+    """A long path as the extremes of each stretch, which unlike thinning hides no excursion."""
+    if path.size <= 2 * _STRETCHES:
+        return np.arange(path.size, dtype=float), path
+    starts = np.linspace(0, path.size, _STRETCHES, endpoint=False, dtype=int)
+    extremes = np.column_stack([np.fmin.reduceat(path, starts), np.fmax.reduceat(path, starts)])
+    return np.repeat(starts, 2).astype(float), extremes.ravel()
