@@ -1,0 +1,173 @@
+"""The base class: what users call, what models rely on, and defaults that work from `logpdf` alone."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
+
+from fermiac.distributions import fallbacks
+from fermiac.distributions.domains import within
+from fermiac.distributions.numerics import Shape, Value, bisect, spread, traced
+from fermiac.distributions.plotting import plot_density
+from fermiac.distributions.transforms import Transform, interval
+from fermiac.errors import ModelError
+from fermiac.graph import asarray
+from fermiac.graph.special import log1mexp
+
+ParameterMap: TypeAlias = Callable[[Value, int], Value]
+
+if TYPE_CHECKING:
+    from functools import cached_property as derived
+else:
+
+    class derived:
+        """A property that gives way to an instance attribute, so that subclasses may use any name."""
+
+        def __init__(self, function):
+            self.func, self.__doc__ = function, function.__doc__
+
+        def __get__(self, instance, owner=None):
+            return self if instance is None else self.func(instance)
+
+
+__all__ = ["Distribution", "ParameterMap", "derived", "result"]
+
+
+def result(x: Value) -> Value:
+    """A value as users get it: a NumPy scalar in place of an array without axes."""
+    return x if traced(x) else np.array(x)[()]
+
+
+class Distribution:
+    """A probability distribution, or an array of independent ones.
+
+    To write your own, subclass this with `support = (lower, upper)`, `discrete = True` for integers, a
+    `logpdf` in NumPy calls and, for simulation, `sample(size, rng=None)`.
+    """
+
+    support: tuple[Value, Value] = (-np.inf, np.inf)
+    """The least and the greatest value, infinite where there is none."""
+    discrete = False
+    event_ndim = 0
+    """How many trailing axes make up one value: 1 for a vector, 2 for a matrix."""
+    proper = True
+    """Whether the total mass is finite."""
+    normalised = True
+    """Whether the total mass is 1."""
+
+    def __init_subclass__(cls) -> None:
+        if isinstance(support := vars(cls).get("support"), tuple | list):
+            cls.support = fallbacks.bounds(support)
+
+    def logpdf(self, x: Value) -> Value:
+        """The log of the density, or of the probability if discrete; -inf outside the support."""
+        raise ModelError(f"{type(self).__name__} has no density: give it a method logpdf(self, x)")
+
+    def pdf(self, x: Value) -> Value:
+        """The density, or the probability if discrete."""
+        with np.errstate(all="ignore"):
+            return np.exp(self.logpdf(asarray(x)))
+
+    def cdf(self, x: Value) -> Value:
+        """The probability of a value of at most `x`."""
+        return np.exp(self.logcdf(x))
+
+    @np.errstate(all="ignore")
+    def logcdf(self, x: Value) -> Value:
+        """The log of the probability of a value of at most `x`."""
+        if type(self).cdf is not Distribution.cdf:
+            return np.log(self.cdf(x))
+        if type(self).logsf is not Distribution.logsf:
+            return log1mexp(self.logsf(x))
+        return result(np.log(fallbacks.mass(self, -np.inf, asarray(x))))
+
+    @np.errstate(all="ignore")
+    def logsf(self, x: Value) -> Value:
+        """The log of the probability of a value above `x`."""
+        if type(self).cdf is not Distribution.cdf or type(self).logcdf is not Distribution.logcdf:
+            return log1mexp(self.logcdf(x))
+        return result(np.log(fallbacks.mass(self, asarray(x), np.inf)))
+
+    def ppf(self, q: Value) -> Value:
+        """The quantile: the least value whose cdf reaches `q`. NaN unless `q` is between 0 and 1."""
+        q, (lower, upper) = asarray(q), fallbacks.bounds(self.support)
+        if traced(q, *fallbacks.traced_parameters(self)):
+            raise fallbacks.untraceable(self, "ppf")
+        with np.errstate(all="ignore"):
+            inside = np.clip(self._ppf(np.where((q > 0) & (q < 1), q, 0.5)), lower, upper)
+        return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, inside], np.nan))
+
+    def _ppf(self, q: Value) -> Value:
+        # A discrete cdf is reached exactly, so rounding must not push its quantile to the next value.
+        slack = 1e-12 if self.discrete else 0.0
+        log_below, log_above = np.log(q * (1 - slack)), np.log1p(-q * (1 - slack / 1000)) + slack
+
+        def reached(x: Value) -> Value:
+            return np.where(q <= 0.5, self.logcdf(x) >= log_below, self.logsf(x) <= log_above)
+
+        shape = np.broadcast_shapes(q.shape, np.shape(self.logcdf(q)))
+        return bisect(reached, *fallbacks.bounds(self.support), shape)
+
+    def sample(self, size: int | Shape | None = None, rng: Any = None) -> Value:
+        """Independent draws, of shape `(size, *self.shape)`."""
+        leading = () if size is None else tuple(np.atleast_1d(size).tolist())
+        if not all(isinstance(length, int) and length >= 0 for length in leading):
+            raise ModelError(f"size must be a whole number or a tuple of them, not {size!r}")
+        return result(self.draw((*leading, *self.shape), np.random.default_rng(rng)))
+
+    @derived
+    def mean(self) -> Value:
+        """The expected value; NaN where there is none."""
+        return result(fallbacks.moments(self)[0])
+
+    @derived
+    def sd(self) -> Value:
+        """The standard deviation of each element."""
+        return result(fallbacks.moments(self)[1])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the density on Matplotlib axes (new ones by default) and return them."""
+        return plot_density(self, ax)
+
+    # What a model needs.
+
+    @derived
+    def shape(self) -> Shape:
+        """The shape of one draw: the batch axes, then those of a vector or matrix."""
+        return fallbacks.batch_shape(self)
+
+    @derived
+    def transform(self) -> Transform:
+        """The map from unbounded coordinates onto the support."""
+        return interval(*fallbacks.bounds(self.support))
+
+    def log_density(self, x: Value) -> Value:
+        """`logpdf` for valid parameters and `x` in the support. The caller silences NumPy's warnings."""
+        return self.logpdf(x)
+
+    def contains(self, x: Value) -> Value:
+        """Whether `x` is in the support, for each batch element."""
+        return spread(within(x, *fallbacks.bounds(self.support), self.discrete), np.shape(x))
+
+    def conditions(self) -> list[Value]:
+        """Traced booleans that all hold where the traced parameters are valid."""
+        return [c for part in fallbacks.parts(self) for c in part.conditions()]
+
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        """Independent draws that fill `shape`, to which the parameters broadcast."""
+        if type(self).sample is Distribution.sample:
+            name = type(self).__name__
+            raise ModelError(f"{name} cannot be simulated: give it a method sample(self, size, rng=None)")
+        return fallbacks.draw(self, shape, rng)
+
+    def map_parameters(self, f: ParameterMap) -> Self:
+        """A copy with each array parameter `p`, nested ones too, replaced by `f(p, core_ndim)`.
+
+        `core_ndim` counts the trailing axes of `p` that are not batch axes of this distribution.
+        """
+        copy: Self = fallbacks.map_attributes(self, f)
+        return copy
+
+    def standard(self) -> "Distribution | None":
+        """The member of a location-scale family with location 0 and scale 1; None for other families."""
+        return None

@@ -1,0 +1,128 @@
+"""Continuous distributions on an interval."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from fermiac.distributions import tails
+from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL, Domain
+from fermiac.distributions.family import Family
+from fermiac.distributions.numerics import (
+    LOG_2,
+    LOG_SQRT_2PI,
+    Shape,
+    Value,
+    log_gamma_draws,
+    scipy_special,
+    spread,
+    weighted,
+)
+from fermiac.distributions.transforms import Angle
+from fermiac.graph import special
+
+
+class Uniform(Family):
+    """Equal density from `lower` to `upper`."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {"lower": REAL, "upper": REAL}
+    lower: Value
+    upper: Value
+
+    def __init__(self, lower: Value = 0.0, upper: Value = 1.0) -> None:
+        self._bind(lower=lower, upper=upper)
+
+    def _prepare(self) -> None:
+        self._require(self.lower < self.upper, "lower must be below upper", self.lower, self.upper)
+        self.support = (self.lower, self.upper)
+
+    def log_density(self, x: Value) -> Value:
+        return spread(-np.log(self.upper - self.lower), np.shape(x))
+
+    def _logcdf(self, x: Value) -> Value:
+        return np.log((x - self.lower) / (self.upper - self.lower))
+
+    def _logsf(self, x: Value) -> Value:
+        return np.log((self.upper - x) / (self.upper - self.lower))
+
+    def _ppf(self, q: Value) -> Value:
+        return self.lower + q * (self.upper - self.lower)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return (self.lower + self.upper) / 2, (self.upper - self.lower) / math.sqrt(12)
+
+
+class Beta(Family):
+    """A probability with mean `alpha / (alpha + beta)`."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {"alpha": POSITIVE, "beta": POSITIVE}
+    support = (0.0, 1.0)
+    alpha: Value
+    beta: Value
+
+    def __init__(self, alpha: Value, beta: Value) -> None:
+        self._bind(alpha=alpha, beta=beta)
+
+    def log_density(self, x: Value) -> Value:
+        kernel = weighted(self.alpha - 1, np.log(x)) + weighted(self.beta - 1, np.log1p(-x))
+        return kernel - special.betaln(self.alpha, self.beta)
+
+    def _logcdf(self, x: Value) -> Value:
+        return special.log_betainc(self.alpha, self.beta, x)
+
+    def _logsf(self, x: Value) -> Value:
+        return tails.beta_below(self.beta, self.alpha, 1 - x, x)
+
+    def _ppf(self, q: Value) -> Value:
+        return scipy_special().betaincinv(self.alpha, self.beta, q)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return special.expit(log_gamma_draws(self.alpha, shape, rng) - log_gamma_draws(self.beta, shape, rng))
+
+    def _moments(self) -> tuple[Value, Value]:
+        total = self.alpha + self.beta
+        return self.alpha / total, np.sqrt(self.alpha / total * (self.beta / total) / (total + 1))
+
+
+class VonMises(Family):
+    """An angle in [-pi, pi] with mode `mu` and concentration `kappa`.
+
+    `mean` and `sd` are circular: the mean direction, and `sqrt(-2 log R)` for the mean resultant length `R`.
+    """
+
+    domains: ClassVar[Mapping[str, Domain]] = {"mu": REAL, "kappa": NON_NEGATIVE}
+    support = (-np.pi, np.pi)
+    transform = Angle()
+    mu: Value
+    kappa: Value
+
+    def __init__(self, mu: Value, kappa: Value) -> None:
+        self._bind(mu=mu, kappa=kappa)
+
+    def log_density(self, x: Value) -> Value:
+        constant = special.log_i0e(self.kappa) + 2 * LOG_SQRT_2PI
+        return -2 * self.kappa * np.sin(0.5 * (x - self.mu)) ** 2 - constant
+
+    def _arcs(self, x: Value) -> tuple[Value, Value]:
+        below = tails.von_mises_arc(-np.pi - self.mu, np.pi + x, self.kappa)
+        return below, tails.von_mises_arc(self.mu - np.pi, np.pi - x, self.kappa)
+
+    def _logcdf(self, x: Value) -> Value:
+        below, above = self._arcs(x)
+        return np.where(below < -LOG_2, below, special.log1mexp(above))
+
+    def _logsf(self, x: Value) -> Value:
+        below, above = self._arcs(x)
+        return np.where(above < -LOG_2, above, special.log1mexp(below))
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return _wrap(self.mu + rng.vonmises(0.0, self.kappa, shape))
+
+    def _moments(self) -> tuple[Value, Value]:
+        resultant = scipy_special().i1e(self.kappa) / scipy_special().i0e(self.kappa)
+        return _wrap(self.mu), np.sqrt(-2 * np.log(resultant))
+
+
+def _wrap(angle: Value) -> Value:
+    return np.arctan2(np.sin(angle), np.cos(angle))

@@ -1,0 +1,285 @@
+"""Distributions of counts."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from fermiac.distributions import domains, tails
+from fermiac.distributions.base import derived
+from fermiac.distributions.bounded import Beta
+from fermiac.distributions.domains import Domain
+from fermiac.distributions.family import Family
+from fermiac.distributions.numerics import Shape, Value, expand, spread, traced, weighted
+from fermiac.errors import TraceError
+from fermiac.graph import special
+from fermiac.math import logsumexp
+
+
+class Count(Family):
+    """A distribution on the whole numbers from 0."""
+
+    discrete = True
+    support = (0.0, np.inf)
+
+
+def _log_choose(n: Value, k: Value) -> Value:
+    fewer = np.minimum(k, n - k)
+    return special.log_rising(n - fewer + 1, fewer) - special.gammaln(fewer + 1)
+
+
+def _poisson_draws(rate: Value, shape: Shape, rng: np.random.Generator) -> Value:
+    """NumPy refuses the rates that vague priors produce; a rounded normal is exact enough there."""
+    huge = rate > 1e15
+    counts = rng.poisson(np.where(huge, 0.0, rate), shape)
+    if not np.any(huge):
+        return counts
+    rate = np.minimum(rate, 1e30)
+    return np.where(huge, np.round(rng.normal(rate, np.sqrt(rate), shape)), counts)
+
+
+class Binomial(Count):
+    """The number of successes in `n` trials, each with probability `p` or log odds `logit`."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {
+        "n": domains.COUNT,
+        "p": domains.PROBABILITY,
+        "logit": domains.EXTENDED,
+    }
+    n: Value
+
+    def __init__(self, n: Value, p: Value = None, *, logit: Value = None) -> None:
+        self._bind_one_of({"p": p, "logit": logit}, n=n)
+
+    def _prepare(self) -> None:
+        self.support = (0.0, self.n)
+
+    @derived
+    def p(self) -> Value:
+        """The probability of a success."""
+        return special.expit(self.parameters["logit"])
+
+    def _log_odds(self) -> Value | None:
+        return self.parameters.get("logit")
+
+    def _q(self) -> Value:
+        eta = self._log_odds()
+        return 1 - self.p if eta is None else special.expit(-eta)
+
+    def _log_chances(self) -> tuple[Value, Value]:
+        eta = self._log_odds()
+        if eta is None:
+            return np.log(self.p), np.log1p(-self.p)
+        return -special.softplus(-eta), -special.softplus(eta)
+
+    def log_density(self, x: Value) -> Value:
+        eta = self._log_odds()
+        if eta is None:
+            log_p, log_q = self._log_chances()
+            return weighted(x, log_p) + weighted(self.n - x, log_q) + _log_choose(self.n, x)
+        # In terms of the rarer outcome, so that no two large terms cancel.
+        rare_odds, rare_count = np.where(eta > 0, -eta, eta), np.where(eta > 0, self.n - x, x)
+        return weighted(rare_count, rare_odds) - self.n * special.softplus(rare_odds) + _log_choose(self.n, x)
+
+    def _logcdf(self, x: Value) -> Value:
+        tail = tails.beta_below(self.n - x, x + 1, self._q(), self.p)
+        return np.where(self._q() < 1e-100, self.log_density(x), tail)
+
+    def _logsf(self, x: Value) -> Value:
+        tail = tails.beta_below(x + 1, self.n - x, self.p, self._q())
+        return np.where(self.p < 1e-100, self.log_density(x + 1), tail)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return rng.binomial(np.asarray(self.n, dtype=np.int64), self.p, shape)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return self.n * self.p, np.sqrt(self.n * self.p * self._q())
+
+
+class Bernoulli(Binomial):
+    """1 with probability `p` or log odds `logit`, else 0."""
+
+    n = 1.0
+
+    def __init__(self, p: Value = None, *, logit: Value = None) -> None:
+        self._bind_one_of({"p": p, "logit": logit})
+
+    def log_density(self, x: Value) -> Value:
+        eta = self._log_odds()
+        if eta is None:
+            return np.where(x == 1, *self._log_chances())
+        return -special.softplus((1 - 2 * x) * eta)
+
+    def _logcdf(self, x: Value) -> Value:
+        return self._log_chances()[1]
+
+    def _logsf(self, x: Value) -> Value:
+        return self._log_chances()[0]
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return rng.random(shape) < self.p
+
+
+class Poisson(Count):
+    """The number of independent events with mean `rate`, or `exp(log_rate)`."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {"rate": domains.NON_NEGATIVE, "log_rate": domains.LOG_SCALE}
+
+    def __init__(self, rate: Value = None, *, log_rate: Value = None) -> None:
+        self._bind_one_of({"rate": rate, "log_rate": log_rate})
+
+    @derived
+    def rate(self) -> Value:
+        """The mean."""
+        return np.exp(self.log_rate)
+
+    @derived
+    def log_rate(self) -> Value:
+        """The log of the mean."""
+        return np.log(self.rate)
+
+    def log_density(self, x: Value) -> Value:
+        return weighted(x, self.log_rate) - self.rate - special.gammaln(x + 1)
+
+    def _logcdf(self, x: Value) -> Value:
+        return np.where(x == 0, -self.rate, special.log_gammaincc(x + 1, self.rate))
+
+    def _logsf(self, x: Value) -> Value:
+        return np.where(self.rate < 1e-100, self.log_density(x + 1), special.log_gammainc(x + 1, self.rate))
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return _poisson_draws(self.rate, shape, rng)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return self.rate, np.sqrt(self.rate)
+
+
+class NegativeBinomial(Count):
+    """Overdispersed counts with mean `mu` and variance `mu + mu**2 / phi`."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {"mu": domains.NON_NEGATIVE, "phi": domains.POSITIVE}
+    mu: Value
+    phi: Value
+
+    def __init__(self, mu: Value, phi: Value) -> None:
+        self._bind(mu=mu, phi=phi)
+
+    def log_density(self, x: Value) -> Value:
+        mu, phi = self.mu, self.phi
+        constant = special.log_rising(phi, x) - x * np.log(phi) - special.gammaln(x + 1)
+        return weighted(x, np.log(mu)) - (x + phi) * np.log1p(mu / phi) + constant
+
+    def _chances(self) -> tuple[Value, Value]:
+        return self.mu / (self.mu + self.phi), self.phi / (self.mu + self.phi)
+
+    def _logcdf(self, x: Value) -> Value:
+        p, q = self._chances()
+        return np.where(x == 0, self.log_density(x), tails.beta_below(self.phi, x + 1, q, p))
+
+    def _logsf(self, x: Value) -> Value:
+        return tails.beta_below(x + 1, self.phi, *self._chances())
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return _poisson_draws(rng.standard_gamma(self.phi, shape) / self.phi * self.mu, shape, rng)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return self.mu, np.sqrt(self.mu + self.mu**2 / self.phi)
+
+
+class BetaBinomial(Count):
+    """Successes in `n` trials that share a probability drawn from `Beta(alpha, beta)`."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {"n": domains.COUNT, **Beta.domains}
+    n: Value
+    alpha: Value
+    beta: Value
+
+    def __init__(self, n: Value, alpha: Value, beta: Value) -> None:
+        self._bind(n=n, alpha=alpha, beta=beta)
+
+    def _prepare(self) -> None:
+        self.support = (0.0, self.n)
+
+    def log_density(self, x: Value) -> Value:
+        successes, failures = special.log_rising(self.alpha, x), special.log_rising(self.beta, self.n - x)
+        return (
+            successes + failures - special.log_rising(self.alpha + self.beta, self.n) + _log_choose(self.n, x)
+        )
+
+    def _log_mass(self, first: Value, last: Value) -> Value:
+        if traced(self.n):
+            raise TraceError("BetaBinomial: the cdf is a sum up to n, so n cannot depend on latents")
+        k, each = np.arange(np.max(self.n) + 1), self.map_parameters(lambda p, _: expand(p))
+        included = (k >= expand(first)) & (k <= expand(last))
+        return logsumexp(np.where(included, each.log_density(np.minimum(k, each.n)), -np.inf), axis=-1)
+
+    def _logcdf(self, x: Value) -> Value:
+        return self._log_mass(np.zeros(()), x)
+
+    def _logsf(self, x: Value) -> Value:
+        return self._log_mass(x + 1, self.n)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return rng.binomial(self.n.astype(np.int64), Beta(self.alpha, self.beta).draw(shape, rng), shape)
+
+    def _moments(self) -> tuple[Value, Value]:
+        mean, sd = Beta(self.alpha, self.beta)._moments()
+        return self.n * mean, sd * np.sqrt(self.n * (self.alpha + self.beta + self.n))
+
+
+class Geometric(Count):
+    """The number of trials up to and including the first success, which has probability `p`."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {"p": domains.POSITIVE_PROBABILITY}
+    support = (1.0, np.inf)
+    p: Value
+
+    def __init__(self, p: Value) -> None:
+        self._bind(p=p)
+
+    def log_density(self, x: Value) -> Value:
+        return np.log(self.p) + weighted(x - 1, np.log1p(-self.p))
+
+    def _logcdf(self, x: Value) -> Value:
+        return special.log1mexp(self._logsf(x))
+
+    def _logsf(self, x: Value) -> Value:
+        return x * np.log1p(-self.p)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return rng.geometric(self.p, shape)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return 1 / self.p, np.sqrt(1 - self.p) / self.p
+
+
+class DiscreteUniform(Family):
+    """Equal chances for the whole numbers from `lower` to `upper`, both included."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {"lower": domains.INTEGER, "upper": domains.INTEGER}
+    discrete = True
+    lower: Value
+    upper: Value
+
+    def __init__(self, lower: Value, upper: Value) -> None:
+        self._bind(lower=lower, upper=upper)
+
+    def _prepare(self) -> None:
+        self._require(self.lower <= self.upper, "lower must be at most upper", self.lower, self.upper)
+        self.support = (self.lower, self.upper)
+        self._count = self.upper - self.lower + 1
+
+    def log_density(self, x: Value) -> Value:
+        return spread(-np.log(self._count), np.shape(x))
+
+    def _logcdf(self, x: Value) -> Value:
+        return np.log((x - self.lower + 1) / self._count)
+
+    def _logsf(self, x: Value) -> Value:
+        return np.log((self.upper - x) / self._count)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return rng.integers(self.lower.astype(np.int64), self.upper.astype(np.int64), shape, endpoint=True)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return (self.lower + self.upper) / 2, np.sqrt((self._count**2 - 1) / 12)

@@ -1,0 +1,97 @@
+"""The sets that parameters and values live in."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fermiac.distributions.numerics import Value, all_of, always, traced
+
+TOLERANCE = 1e-6
+"""How far a sum or a symmetry may be off: enough for data that passed through single precision."""
+
+
+class Domain(NamedTuple):
+    """A set of scalars (`ndim` 0), vectors or matrices, and the words that complete "must be"."""
+
+    text: str
+    holds: Callable[[Value], Value]
+    ndim: int = 0
+    traced_holds: Callable[[Value], Value] | None = None
+    """A cheaper test for traced values, where a NaN or an infinity spoils the density by itself."""
+
+    def test(self, x: Value) -> Value:
+        """Whether each element of the batch is in the set."""
+        return (self.traced_holds if self.traced_holds and traced(x) else self.holds)(x)
+
+
+def within(x: Value, lower: Value, upper: Value, whole: bool) -> Value:
+    """Whether `x` is finite, between the bounds (both included) and, if asked, a whole number."""
+    return all_of(
+        np.abs(x) < np.inf,
+        always(lower == -np.inf) or x >= lower,
+        always(upper == np.inf) or x <= upper,
+        not whole or np.floor(x) == x,
+    )
+
+
+def _unchecked(x: Value) -> Value:
+    return np.True_
+
+
+def _on_simplex(x: Value) -> Value:
+    return np.all(x >= 0, axis=-1) & (np.abs(np.sum(x, axis=-1) - 1) <= TOLERANCE)
+
+
+def _increasing(x: Value) -> Value:
+    if x.shape[-1] < 2:
+        return np.True_
+    return np.all(x[..., 1:] > x[..., :-1], axis=-1)
+
+
+def _symmetric(x: Value) -> Value:
+    variances = np.diagonal(x, axis1=-2, axis2=-1)
+    gap = x - np.swapaxes(x, -1, -2)
+    return np.all(gap * gap <= TOLERANCE**2 * variances[..., None] * variances[..., None, :], axis=(-2, -1))
+
+
+def _positive_definite(x: Value) -> Value:
+    finite = np.isfinite(x).all(axis=(-2, -1))
+    try:
+        np.linalg.cholesky(x)
+    except np.linalg.LinAlgError:
+        return np.array([_positive_definite(part) for part in x]) if x.ndim > 2 else np.False_
+    return finite & _symmetric(x)
+
+
+def _cholesky_factor(x: Value) -> Value:
+    below = np.tri(x.shape[-1], k=-1, dtype=bool)
+    entries = (below & (np.abs(x) < np.inf)) | (below.T & (x == 0)) | (~(below | below.T) & (x > 0))
+    return np.all(entries, axis=(-2, -1))
+
+
+REAL = Domain("finite", np.isfinite, 0, _unchecked)
+EXTENDED = Domain("a number", lambda x: x == x, 0, _unchecked)
+LOG_SCALE = Domain("a number below infinity", lambda x: x < np.inf, 0, _unchecked)
+POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf), 0, lambda x: x > 0)
+NON_NEGATIVE = Domain("finite and at least 0", lambda x: (x >= 0) & (x < np.inf), 0, lambda x: x >= 0)
+PROBABILITY = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+POSITIVE_PROBABILITY = Domain("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
+INTEGER = Domain("a whole number", lambda x: (np.floor(x) == x) & (np.abs(x) < np.inf))
+COUNT = Domain("a whole number, at least 0", lambda x: (np.floor(x) == x) & (x >= 0) & (x < np.inf))
+
+POSITIVE_VECTOR = Domain("a vector of positive numbers", POSITIVE.holds, 1, POSITIVE.traced_holds)
+REAL_VECTOR = Domain("a vector of finite numbers", np.isfinite, 1, _unchecked)
+LOG_WEIGHTS = Domain(
+    "a vector of numbers below infinity, not all -inf", lambda x: np.isfinite(x.max(axis=-1)), 1, _unchecked
+)
+SIMPLEX = Domain("a vector of probabilities that sum to 1", _on_simplex, 1)
+INCREASING = Domain(
+    "a vector of finite numbers that increase",
+    lambda x: _increasing(x) & np.isfinite(x).all(axis=-1),
+    1,
+    _increasing,
+)
+TRANSITION = Domain("a square matrix of probabilities whose rows sum to 1", _on_simplex, 2)
+COVARIANCE = Domain("a symmetric, positive definite matrix", _positive_definite, 2, _symmetric)
+CHOLESKY = Domain("a lower triangular matrix with a positive diagonal", _cholesky_factor, 2)

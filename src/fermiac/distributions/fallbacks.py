@@ -1,0 +1,166 @@
+"""What can be worked out about a distribution from its attributes, its `logpdf` and its `sample` alone.
+
+Nothing here reads an attribute other than those and `support` and `discrete`: the rest are the user's to name.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.numerics import Shape, Value, traced
+from fermiac.errors import ModelError, TraceError
+from fermiac.graph import asarray
+
+_LAYOUT = "_core_ndims"
+"""The attribute in which a mapped copy remembers the core axes of its parameters."""
+
+
+def bounds(support: Any) -> tuple[Value, Value]:
+    """A support with infinities in place of None."""
+    lower, upper = (
+        default if end is None else end if isinstance(end, float | int) else asarray(end)
+        for end, default in zip(support, (-np.inf, np.inf), strict=True)
+    )
+    return lower, upper
+
+
+def untraceable(d: Any, method: str) -> TraceError:
+    """The error for a method that needs plain numbers."""
+    return TraceError(
+        f"{type(d).__name__}.{method} needs plain numbers, but got values that depend on latents"
+    )
+
+
+def _is_distribution(value: Any) -> bool:
+    return hasattr(type(value), "map_parameters")
+
+
+def _map_leaves(value: Any, f: Callable[[Value, int], Value]) -> Any:
+    """Apply `f` to the arrays in an attribute. Plain scalars stay: they broadcast as they are."""
+    if _is_distribution(value):
+        return type(value).map_parameters(value, f)
+    if isinstance(value, dict):
+        return {key: _map_leaves(item, f) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_map_leaves(item, f) for item in value)
+    if traced(value):
+        return f(value, 0)
+    if hasattr(value, "__array__") and not np.isscalar(value) and np.asarray(value).dtype.kind in "biuf":
+        return f(np.asarray(value), 0)
+    return value
+
+
+def _map(d: Any, f: Callable[[Value, int], Value]) -> Any:
+    mapped = copy.copy(d)
+    vars(mapped).update({name: _map_leaves(value, f) for name, value in vars(d).items()})
+    return mapped
+
+
+def _leaves(d: Any) -> list[tuple[Value, int]]:
+    found: list[tuple[Value, int]] = []
+
+    def record(p: Value, core: int) -> Value:
+        found.append((p, core))
+        return p
+
+    _map(d, record)
+    return found
+
+
+def traced_parameters(d: Any) -> list[Value]:
+    """The traced values among the attributes of a distribution."""
+    return [p for p, _ in _leaves(d) if traced(p)]
+
+
+def parts(d: Any) -> list[Any]:
+    """The distributions among the attributes."""
+    return [value for value in vars(d).values() if _is_distribution(value)]
+
+
+def batch_shape(d: Any) -> Shape:
+    """The shape of the density at one point. An attribute may be a table, so theirs are a last resort."""
+    if not hasattr(d, _LAYOUT):
+        with np.errstate(all="ignore"), suppress(Exception):
+            lower, upper = (
+                np.inf * sign if traced(end) else end for end, sign in zip(bounds(d.support), (-1, 1))
+            )
+            return tuple(np.shape(d.logpdf(np.clip(np.ones(()), lower, upper)))) or _bounds_shape(d)
+    leaves = _leaves(d)
+    cores = getattr(d, _LAYOUT, [core for _, core in leaves])
+    shapes = (p.shape[: p.ndim - core] for (p, _), core in zip(leaves, cores, strict=True))
+    return np.broadcast_shapes(_bounds_shape(d), *shapes)
+
+
+def _bounds_shape(d: Any) -> Shape:
+    return np.broadcast_shapes(*(np.shape(end) for end in bounds(d.support)))
+
+
+def map_attributes(d: Any, f: Callable[[Value, int], Value]) -> Any:
+    """A copy with `f` applied to each array attribute. One that does not fit the batch is all core axes."""
+    cores = getattr(d, _LAYOUT, None)
+    if cores is None:
+        batch = batch_shape(d)
+        cores = [core if _fits(p.shape[: p.ndim - core], batch) else p.ndim for p, core in _leaves(d)]
+    remaining = iter(cores)
+    mapped = _map(d, lambda p, _: f(p, next(remaining)))
+    setattr(mapped, _LAYOUT, cores)
+    return mapped
+
+
+def _fits(shape: Shape, batch: Shape) -> bool:
+    return len(shape) <= len(batch) and all(
+        n in (1, m) for n, m in zip(shape[::-1], batch[::-1], strict=False)
+    )
+
+
+def select(d: Any, shape: Shape, index: Any) -> Any:
+    """The distributions at an index into a batch of this shape, to which that of `d` broadcasts."""
+
+    def take(p: Value, core: int) -> Value:
+        if p.ndim == core:
+            return p
+        return np.broadcast_to(p, (*shape, *p.shape[p.ndim - core :]))[index]
+
+    return type(d).map_parameters(d, take)
+
+
+def elements(d: Any, shape: Shape) -> Iterator[tuple[Shape, Any]]:
+    """Each index of the batch, with the scalar distribution there."""
+    return ((index, select(d, shape, index)) for index in np.ndindex(shape))
+
+
+def draw(d: Any, shape: Shape, rng: np.random.Generator) -> Value:
+    """Draws from a `sample` that may take array parameters in either of two ways, or not at all."""
+    count = int(np.prod(shape))
+    if batch_shape(d) == ():
+        values = np.asarray(d.sample(count, rng=rng))
+        if values.shape != (count,):
+            raise ModelError(
+                f"{type(d).__name__}.sample({count}) must have shape ({count},), not {values.shape}"
+            )
+        return values.reshape(shape)
+    if count > 3 and not any(getattr(map_attributes(d, lambda p, _: p), _LAYOUT)):
+        few, flat = (select(d, shape, np.unravel_index(np.arange(n), shape)) for n in (3, count))
+        if _sample_shape(few, 2) == (2, 3):
+            return np.reshape(flat.sample(1, rng=rng), shape)
+        if _sample_shape(few, 3) == (3,):
+            return np.reshape(flat.sample(count, rng=rng), shape)
+    return np.reshape([draw(element, (), rng) for _, element in elements(d, shape)], shape)
+
+
+def _sample_shape(d: Any, size: int) -> Shape | None:
+    try:
+        return tuple(np.shape(d.sample(size, rng=np.random.default_rng(0))))
+    except (TypeError, ValueError, IndexError):
+        return None
+
+
+def mass(d: Any, lower: Value, upper: Value) -> Value:
+    raise NotImplementedError
+
+
+def moments(d: Any) -> tuple[Value, Value]:
+    raise NotImplementedError

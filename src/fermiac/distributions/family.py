@@ -1,0 +1,204 @@
+"""The base of the built-in distributions: named parameters that are checked, broadcast and replaced."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fermiac.distributions import fallbacks
+from fermiac.distributions.base import Distribution, ParameterMap, derived, result
+from fermiac.distributions.domains import Domain, within
+from fermiac.distributions.numerics import HUGE, TINY, Shape, Value, all_of, always, spread, traced
+from fermiac.errors import ModelError, ParameterError
+from fermiac.graph import asarray
+
+
+class Family(Distribution):
+    """A distribution with named parameters.
+
+    A subclass lists their `domains`, passes them to `_bind`, and writes `log_density`, `_draw` and `_moments`.
+    One of single numbers adds `_logcdf` and `_logsf`, which see only values from the lower end of the support
+    up to but not including the upper, and `_ppf` if there is a closed form.
+    """
+
+    domains: ClassVar[Mapping[str, Domain]] = {}
+    parameters: dict[str, Value]
+
+    def _bind(self, **values: Value) -> None:
+        self._conditions: list[Value] = []
+        self.parameters = {name: self._checked(name, value) for name, value in values.items()}
+        vars(self).update(self.parameters)
+        self.shape = self._broadcast(
+            {name: p.shape[: p.ndim - self.domains[name].ndim] for name, p in self.parameters.items()}
+        )
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Check the parameters against each other, and set whatever follows from them."""
+
+    def _checked(self, name: str, value: Value) -> Value:
+        domain = self.domains[name]
+        if value is None or isinstance(value, str | Distribution):
+            hint = (
+                ": declare it with fm.latent and pass the result" if isinstance(value, Distribution) else ""
+            )
+            raise ModelError(f"{type(self).__name__}: {name} must be {domain.text}, not {value!r}{hint}")
+        try:
+            p = asarray(value)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"{type(self).__name__}: {name} must be {domain.text}: {error}") from error
+        if domain.ndim:
+            core = p.shape[-domain.ndim :]
+            if len(core) < domain.ndim or core[0] != core[-1] or core[0] == 0:
+                raise ModelError(
+                    f"{type(self).__name__}: {name} must be {domain.text}, but has shape {p.shape}"
+                )
+        self._require(domain.test(p), f"{name} must be {domain.text}", p)
+        return p
+
+    def _require(self, holds: Value, rule: str, *values: Value) -> None:
+        """Raise now if the condition is plain and false; keep it for the sampler if it is traced."""
+        if traced(holds):
+            self._conditions.append(holds)
+        elif not (holds.all() if holds.ndim else holds):
+            index = tuple(np.argwhere(~holds)[0].tolist())
+            shown = " and ".join(
+                _brief(p[index] if len(values) == 1 else spread(p, holds.shape)[index]) for p in values
+            )
+            place = f" at index {', '.join(map(str, index))}" if index else ""
+            raise ParameterError(f"{type(self).__name__}: {rule}, but got {shown}{place}")
+
+    def _broadcast(self, shapes: Mapping[str, Shape]) -> Shape:
+        distinct = {shape for shape in shapes.values() if shape}
+        if len(distinct) < 2:
+            return distinct.pop() if distinct else ()
+        try:
+            return np.broadcast_shapes(*distinct)
+        except ValueError:
+            listed = ", ".join(f"{name} has {shape}" for name, shape in shapes.items() if shape)
+            raise ModelError(f"{type(self).__name__}: the shapes do not broadcast: {listed}") from None
+
+    def _bind_one_of(self, choices: Mapping[str, Value], **values: Value) -> None:
+        given = {name: value for name, value in choices.items() if value is not None}
+        if len(given) != 1:
+            raise ModelError(f"{type(self).__name__} takes exactly one of {' and '.join(choices)}")
+        self._bind(**values, **given)
+
+    def map_parameters(self, f: ParameterMap) -> Self:
+        mapped = copy.copy(self)
+        mapped._map_parts(f)
+        mapped._bind(**{name: f(p, self.domains[name].ndim) for name, p in self.parameters.items()})
+        return mapped
+
+    def _map_parts(self, f: ParameterMap) -> None:
+        """Replace the distributions that this one is built from, in place."""
+
+    def conditions(self) -> list[Value]:
+        return [*self._conditions, *super().conditions()]
+
+    @derived
+    def batch_shape(self) -> Shape:
+        """The shape without the axes of one vector or matrix."""
+        return self.shape[: len(self.shape) - self.event_ndim]
+
+    def contains(self, x: Value) -> Value:
+        return spread(within(x, *self.support, self.discrete), np.shape(x))
+
+    def _value(self, x: Value) -> Value:
+        """An argument as an array whose shape suits this distribution."""
+        x = asarray(x)
+        split = x.ndim - self.event_ndim
+        event = self.shape[len(self.batch_shape) :]
+        if split < 0 or any(n not in (m, -1) for n, m in zip(event, x.shape[split:], strict=True)):
+            raise ModelError(
+                f"{type(self).__name__} has shape {self.shape}, but the value has shape {x.shape}"
+            )
+        self._broadcast({"the distribution": self.batch_shape, "the value": x.shape[:split]})
+        return x
+
+    @np.errstate(all="ignore")
+    def logpdf(self, x: Value) -> Value:
+        x = self._value(x)
+        valid = all_of(self.contains(x), *(self._per_element(c) for c in self.conditions()))
+        log_p = self.log_density(x)
+        if not always(valid):
+            log_p = np.where(valid, log_p, -np.inf)
+            if not traced(x):
+                log_p = np.where(np.isnan(x).any(axis=tuple(range(-self.event_ndim, 0))), np.nan, log_p)
+        return result(spread(spread(log_p, self.batch_shape), x.shape[: x.ndim - self.event_ndim]))
+
+    def _per_element(self, condition: Value) -> Value:
+        """A condition that broadcasts against the batch. One with core axes rejects the whole batch."""
+        simple = not any(domain.ndim for domain in self.domains.values()) and not fallbacks.parts(self)
+        return condition if simple else np.all(condition)
+
+    def logcdf(self, x: Value) -> Value:
+        return self._tail(x, self._logcdf, -np.inf, 0.0)
+
+    def logsf(self, x: Value) -> Value:
+        return self._tail(x, self._logsf, 0.0, -np.inf)
+
+    @np.errstate(all="ignore")
+    def _tail(self, x: Value, inside: Any, below: float, above: float) -> Value:
+        x, (lower, upper) = self._value(x), self.support
+        if self.discrete:
+            x = np.floor(x)
+        too_low = (x < lower) | (x == -np.inf) if self._mass_at_ends else x <= lower
+        return result(spread(np.where(too_low, below, np.where(x >= upper, above, inside(x))), self.shape))
+
+    @derived
+    def _mass_at_ends(self) -> bool:
+        return self.discrete
+
+    def _logcdf(self, x: Value) -> Value:
+        raise ModelError(f"{type(self).__name__} has no cdf: only proper distributions of single numbers do")
+
+    def _logsf(self, x: Value) -> Value:
+        return Family._logcdf(self, x)
+
+    @np.errstate(all="ignore")
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        if fallbacks.traced_parameters(self):
+            raise fallbacks.untraceable(self, "sample")
+        values = np.asarray(self._draw(shape, rng))
+        if self.discrete:
+            return np.minimum(values, 2**62).astype(np.int64)
+        if self._mass_at_ends or self.event_ndim:
+            return values
+        # A draw that rounds onto an end of the support could not be transformed, or serve as a scale.
+        lower, upper = self.support
+        inner = np.where(lower == 0, TINY, np.nextafter(lower, HUGE)), np.nextafter(upper, -HUGE)
+        return np.asarray(np.clip(values, *inner))
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return self._ppf(rng.random(shape))
+
+    def _moments(self) -> tuple[Value, Value]:
+        """The mean and the standard deviation."""
+        return fallbacks.moments(self)
+
+    @derived
+    def mean(self) -> Value:
+        with np.errstate(all="ignore"):
+            return result(spread(self._moments()[0], self.shape))
+
+    @derived
+    def sd(self) -> Value:
+        with np.errstate(all="ignore"):
+            return result(spread(self._moments()[1], self.shape))
+
+    def _arguments(self) -> list[str]:
+        return [f"{name}={_brief(p)}" for name, p in self.parameters.items()]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._arguments())})"
+
+
+def _brief(p: Value) -> str:
+    if traced(p):
+        return f"<traced {p.shape}>"
+    text = np.array2string(
+        np.asarray(p), separator=", ", threshold=9, edgeitems=2, formatter={"all": "{:.7g}".format}
+    )
+    return " ".join(text.split())

@@ -1,0 +1,140 @@
+"""Small pieces of arithmetic that densities share. Each serves plain arrays and traced values alike."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fermiac.graph import Node
+from fermiac.graph.special import log1mexp
+
+Value: TypeAlias = Any
+"""A NumPy array or a traced one."""
+Shape: TypeAlias = tuple[int, ...]
+
+LOG_2 = math.log(2)
+LOG_PI = math.log(math.pi)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+TINY = float(np.finfo(float).tiny)
+HUGE = float(np.finfo(float).max)
+
+
+def traced(*values: Value) -> bool:
+    """Whether any of the values depends on a latent."""
+    return any(isinstance(value, Node) for value in values)
+
+
+def always(condition: Value) -> bool:
+    """Whether a condition is known, without the value of any latent, to hold everywhere."""
+    return not isinstance(condition, Node) and bool(np.all(condition))
+
+
+def all_of(*conditions: Value) -> Value:
+    """The elementwise conjunction, leaving out of the graph what is known to hold."""
+    result: Value = np.True_
+    for condition in conditions:
+        if not always(condition):
+            result = condition if result is np.True_ else result & condition
+    return result
+
+
+def weighted(weight: Value, log_x: Value) -> Value:
+    """`weight * log_x`, where 0 times infinity is 0. It takes the log so that `log(exp(u))` still cancels."""
+    if not traced(log_x) and always(np.isfinite(log_x)):
+        return weight * log_x
+    if not traced(weight):
+        return weight * (log_x if always(weight != 0) else np.where(weight == 0, 0.0, log_x))
+    return weight * np.where((weight == 0) & (np.abs(log_x) == np.inf), 0.0, log_x)
+
+
+def magnitude(x: Value) -> Value:
+    """`abs(x)` with slope 1 at 0, for a smooth function that is written one half at a time."""
+    return np.where(x < 0, -x, x)
+
+
+def log1p_square(z: Value) -> Value:
+    """`log(1 + z**2)` without overflow."""
+    huge = np.abs(z) > 1e100
+    return np.where(huge, 2.0, 1.0) * np.log1p(np.where(huge, np.abs(z), z * z))
+
+
+def log_difference(larger: Value, smaller: Value) -> Value:
+    """`log(exp(larger) - exp(smaller))`; -inf unless the difference is positive."""
+    rest = np.where(smaller > -np.inf, log1mexp(smaller - larger), 0.0)
+    return np.where(larger > smaller, larger + rest, -np.inf)
+
+
+def log_add(a: Value, b: Value) -> Value:
+    """`logaddexp`, where a term of -inf passes no derivative on to its own inputs."""
+    return np.logaddexp(unless_impossible(a), unless_impossible(b))
+
+
+def unless_impossible(log_p: Value) -> Value:
+    """The same values, cut off from differentiation where they are -inf and the slope may be infinite."""
+    return np.where(log_p == -np.inf, -np.inf, log_p) if traced(log_p) else log_p
+
+
+def expand(x: Value, count: int = 1) -> Value:
+    """`x` with `count` more axes of length 1 at its end."""
+    return np.reshape(x, (*np.shape(x), *(1,) * count))
+
+
+def at_least(x: Value, ndim: int) -> Value:
+    """`x` with leading axes of length 1, so that it has at least `ndim` axes."""
+    return x if np.ndim(x) >= ndim else np.reshape(x, (*(1,) * (ndim - np.ndim(x)), *np.shape(x)))
+
+
+def spread(x: Value, shape: Shape) -> Value:
+    """`x` broadcast against a shape."""
+    full = np.broadcast_shapes(np.shape(x), shape)
+    return x if np.shape(x) == full else np.broadcast_to(x, full)
+
+
+def pick(table: Value, index: Value) -> Value:
+    """`table[..., index]` for each batch element. An index out of range gives the nearest entry."""
+    last = table.shape[-1] - 1
+    if traced(index):
+        return np.sum(np.where(expand(np.clip(index, 0, last)) == np.arange(last + 1.0), table, 0.0), axis=-1)
+    index = np.clip(np.nan_to_num(index), 0, last).astype(np.intp)
+    if table.ndim == 1:
+        return table[index]
+    batch = np.broadcast_shapes(table.shape[:-1], index.shape)
+    return np.take_along_axis(spread(table, (*batch, 1)), expand(spread(index, batch)), axis=-1)[..., 0]
+
+
+@cache
+def gauss_legendre() -> tuple[Value, Value]:
+    """Points and weights on [0, 1]: exact to rounding for a smooth integrand that falls by up to e^-40."""
+    points, weights = np.polynomial.legendre.leggauss(32)
+    return (points + 1) / 2, weights / 2
+
+
+def bisect(reached: Callable[[Value], Value], lower: Value, upper: Value, shape: Shape) -> Value:
+    """The least float in [lower, upper] at which a monotone condition holds, for each element.
+
+    It halves the range of bit patterns, so 64 steps reach the last digit at any scale.
+    """
+
+    def mirror(bits: Value) -> Value:
+        return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+
+    low, high = (mirror(np.full(shape, end, dtype=float).view(np.int64)) for end in (lower, upper))
+    while np.any(low < high):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        holds = reached(mirror(middle).view(float))
+        low, high = np.where(holds, low, np.minimum(middle + 1, high)), np.where(holds, middle, high)
+    return mirror(high).view(float)
+
+
+def log_gamma_draws(alpha: Value, shape: Shape, rng: np.random.Generator) -> Value:
+    """Logs of Gamma(alpha, 1) draws, as Gamma(alpha + 1) * U**(1 / alpha): a tiny alpha cannot underflow."""
+    return np.log(rng.standard_gamma(alpha + 1, shape)) - rng.standard_exponential(shape) / alpha
+
+
+def scipy_special() -> Any:
+    """`scipy.special`, imported at first use."""
+    import scipy.special
+
+    return scipy.special

@@ -1,0 +1,316 @@
+"""Distributions of positive numbers."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from fermiac.distributions import tails
+from fermiac.distributions.domains import POSITIVE, REAL, Domain
+from fermiac.distributions.family import Family
+from fermiac.distributions.numerics import LOG_2, LOG_PI, LOG_SQRT_2PI, Shape, Value, scipy_special, weighted
+from fermiac.distributions.real import Cauchy, Flat, LocationScale, Normal, StudentT
+from fermiac.graph import special
+
+
+class Positive(Family):
+    """A distribution on the positive numbers."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {
+        "mu": REAL,
+        **dict.fromkeys(["alpha", "nu", "rate", "scale", "sigma"], POSITIVE),
+    }
+    support = (0.0, np.inf)
+
+
+class Exponential(Positive):
+    """Waiting times with mean `1 / rate`."""
+
+    rate: Value
+
+    def __init__(self, rate: Value = 1.0) -> None:
+        self._bind(rate=rate)
+
+    def log_density(self, x: Value) -> Value:
+        return np.log(self.rate) - self.rate * x
+
+    def _logcdf(self, x: Value) -> Value:
+        return special.log1mexp(-self.rate * x)
+
+    def _logsf(self, x: Value) -> Value:
+        return -self.rate * x
+
+    def _ppf(self, q: Value) -> Value:
+        return -np.log1p(-q) / self.rate
+
+    def _moments(self) -> tuple[Value, Value]:
+        return 1 / self.rate, 1 / self.rate
+
+
+class Gamma(Positive):
+    """The gamma distribution with shape `alpha` and mean `alpha / rate`."""
+
+    alpha: Value
+    rate: Value
+
+    def __init__(self, alpha: Value, rate: Value) -> None:
+        self._bind(alpha=alpha, rate=rate)
+
+    def log_density(self, x: Value) -> Value:
+        constant = self.alpha * np.log(self.rate) - special.gammaln(self.alpha)
+        return weighted(self.alpha - 1, np.log(x)) - self.rate * x + constant
+
+    def _logcdf(self, x: Value) -> Value:
+        return special.log_gammainc(self.alpha, self.rate * x)
+
+    def _logsf(self, x: Value) -> Value:
+        return special.log_gammaincc(self.alpha, self.rate * x)
+
+    def _ppf(self, q: Value) -> Value:
+        return scipy_special().gammaincinv(self.alpha, q) / self.rate
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return rng.standard_gamma(self.alpha, shape) / self.rate
+
+    def _moments(self) -> tuple[Value, Value]:
+        return self.alpha / self.rate, np.sqrt(self.alpha) / self.rate
+
+
+class ChiSquared(Gamma):
+    """The sum of the squares of `nu` standard normals."""
+
+    nu: Value
+
+    def __init__(self, nu: Value) -> None:
+        self._bind(nu=nu)
+
+    def _prepare(self) -> None:
+        self.alpha, self.rate = 0.5 * self.nu, 0.5
+
+
+class InverseGamma(Positive):
+    """The reciprocal of a gamma variable with shape `alpha` and rate `scale`."""
+
+    alpha: Value
+    scale: Value
+
+    def __init__(self, alpha: Value, scale: Value) -> None:
+        self._bind(alpha=alpha, scale=scale)
+
+    def log_density(self, x: Value) -> Value:
+        constant = self.alpha * np.log(self.scale) - special.gammaln(self.alpha)
+        return np.where(x > 0, constant - (self.alpha + 1) * np.log(x) - self.scale * (1 / x), -np.inf)
+
+    def _logcdf(self, x: Value) -> Value:
+        return special.log_gammaincc(self.alpha, self.scale / x)
+
+    def _logsf(self, x: Value) -> Value:
+        return special.log_gammainc(self.alpha, self.scale / x)
+
+    def _ppf(self, q: Value) -> Value:
+        return self.scale / scipy_special().gammainccinv(self.alpha, q)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return self.scale / rng.standard_gamma(self.alpha, shape)
+
+    def _moments(self) -> tuple[Value, Value]:
+        mean = np.where(self.alpha > 1, self.scale / (self.alpha - 1), np.inf)
+        return mean, np.where(self.alpha > 2, mean / np.sqrt(self.alpha - 2), np.inf)
+
+
+class LogNormal(Positive):
+    """A variable whose log is normal with mean `mu` and standard deviation `sigma`."""
+
+    mu: Value
+    sigma: Value
+
+    def __init__(self, mu: Value = 0.0, sigma: Value = 1.0) -> None:
+        self._bind(mu=mu, sigma=sigma)
+
+    def standard(self) -> "LogNormal":
+        return LogNormal(0.0, 1.0)
+
+    def _z(self, x: Value) -> Value:
+        return (np.log(x) - self.mu) / self.sigma
+
+    def log_density(self, x: Value) -> Value:
+        log_x = np.log(x)
+        jacobian = np.where(log_x > -np.inf, log_x, 0.0)
+        return -0.5 * self._z(x) ** 2 - jacobian - (np.log(self.sigma) + LOG_SQRT_2PI)
+
+    def _logcdf(self, x: Value) -> Value:
+        return special.log_ndtr(self._z(x))
+
+    def _logsf(self, x: Value) -> Value:
+        return special.log_ndtr(-self._z(x))
+
+    def _ppf(self, q: Value) -> Value:
+        return np.exp(self.mu + self.sigma * scipy_special().ndtri(q))
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return rng.lognormal(self.mu, self.sigma, shape)
+
+    def _moments(self) -> tuple[Value, Value]:
+        mean = np.exp(self.mu + 0.5 * self.sigma**2)
+        return mean, mean * np.sqrt(np.expm1(self.sigma**2))
+
+
+class Weibull(Positive):
+    """Lifetimes that survive to `x` with probability `exp(-(x / scale)**alpha)`."""
+
+    alpha: Value
+    scale: Value
+
+    def __init__(self, alpha: Value, scale: Value) -> None:
+        self._bind(alpha=alpha, scale=scale)
+
+    def _log_ratio(self, x: Value) -> Value:
+        return np.log(x) - np.log(self.scale)
+
+    def log_density(self, x: Value) -> Value:
+        constant = np.log(self.alpha) - self.alpha * np.log(self.scale)
+        return (
+            constant
+            + weighted(self.alpha - 1, np.log(x))
+            + np.where(np.log(x) > -np.inf, self._logsf(x), 0.0)
+        )
+
+    def _logcdf(self, x: Value) -> Value:
+        return tails.log_event(self.alpha * self._log_ratio(x))
+
+    def _logsf(self, x: Value) -> Value:
+        return -np.exp(self.alpha * self._log_ratio(x))
+
+    def _ppf(self, q: Value) -> Value:
+        return self.scale * (-np.log1p(-q)) ** (1 / self.alpha)
+
+    def _moments(self) -> tuple[Value, Value]:
+        first, second = (special.gammaln(1 + k / self.alpha) for k in (1, 2))
+        mean = self.scale * np.exp(first)
+        return mean, mean * np.sqrt(np.expm1(second - 2 * first))
+
+
+class Pareto(Positive):
+    """A power law from `scale` upwards, which exceeds `x` with probability `(scale / x)**alpha`."""
+
+    alpha: Value
+    scale: Value
+
+    def __init__(self, alpha: Value, scale: Value) -> None:
+        self._bind(alpha=alpha, scale=scale)
+
+    def _prepare(self) -> None:
+        self.support = (self.scale, np.inf)
+
+    def log_density(self, x: Value) -> Value:
+        return np.log(self.alpha) + self.alpha * np.log(self.scale) - (self.alpha + 1) * np.log(x)
+
+    def _logcdf(self, x: Value) -> Value:
+        return special.log1mexp(self._logsf(x))
+
+    def _logsf(self, x: Value) -> Value:
+        return -self.alpha * np.log1p((x - self.scale) / self.scale)
+
+    def _ppf(self, q: Value) -> Value:
+        return self.scale * np.exp(-np.log1p(-q) / self.alpha)
+
+    def _moments(self) -> tuple[Value, Value]:
+        mean = np.where(self.alpha > 1, self.scale * self.alpha / (self.alpha - 1), np.inf)
+        return mean, np.where(self.alpha > 2, mean / np.sqrt(self.alpha * (self.alpha - 2)), np.inf)
+
+
+class Half(Positive):
+    """The absolute value of a distribution that is symmetric about 0."""
+
+    sigma: Value
+
+    def __init__(self, sigma: Value = 1.0) -> None:
+        self._bind(sigma=sigma)
+
+    def _whole(self) -> LocationScale:
+        raise NotImplementedError
+
+    def log_density(self, x: Value) -> Value:
+        whole = self._whole()
+        return whole._kernel(x / self.sigma) - (np.log(self.sigma) + (whole._log_constant() - LOG_2))
+
+    def _logcdf(self, x: Value) -> Value:
+        return special.log1mexp(self._logsf(x))
+
+    def _logsf(self, x: Value) -> Value:
+        return LOG_2 + self._whole()._above(x / self.sigma)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return self.sigma * np.abs(self._whole()._draw(shape, rng))
+
+
+class HalfNormal(Half):
+    """The absolute value of `Normal(0, sigma)`."""
+
+    def _whole(self) -> LocationScale:
+        return Normal()
+
+    def _logcdf(self, x: Value) -> Value:
+        return tails.normal_within(x / self.sigma)
+
+    def _ppf(self, q: Value) -> Value:
+        return self.sigma * math.sqrt(2) * scipy_special().erfinv(q)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return self.sigma * math.sqrt(2 / math.pi), self.sigma * math.sqrt(1 - 2 / math.pi)
+
+
+class HalfCauchy(Half):
+    """The absolute value of `Cauchy(0, sigma)`."""
+
+    def _whole(self) -> LocationScale:
+        return Cauchy()
+
+    def _logcdf(self, x: Value) -> Value:
+        return _log_quarter_turn(x, self.sigma)
+
+    def _logsf(self, x: Value) -> Value:
+        return _log_quarter_turn(self.sigma, x)
+
+    def _ppf(self, q: Value) -> Value:
+        return self.sigma * np.sin(np.pi / 2 * q) / np.sin(np.pi / 2 * (1 - q))
+
+    def _moments(self) -> tuple[Value, Value]:
+        return np.inf, np.inf
+
+
+def _log_quarter_turn(up: Value, across: Value) -> Value:
+    """The log of an angle as a share of a quarter turn."""
+    steep = np.log1p(-2 / np.pi * np.arctan2(across, up))
+    return np.where(up > across, steep, np.log(np.arctan2(up, across)) + (LOG_2 - LOG_PI))
+
+
+class HalfStudentT(Half):
+    """The absolute value of `StudentT(nu, 0, sigma)`."""
+
+    nu: Value
+
+    def __init__(self, nu: Value, sigma: Value = 1.0) -> None:
+        self._bind(nu=nu, sigma=sigma)
+
+    def _whole(self) -> LocationScale:
+        return StudentT(self.nu)
+
+    def _logsf(self, x: Value) -> Value:
+        return tails.student_beyond(self.nu, x / self.sigma)
+
+    def _ppf(self, q: Value) -> Value:
+        near = q * np.exp(tails.student_log_constant(self.nu) - LOG_2)
+        return self.sigma * np.where(q < 1e-6, near, -scipy_special().stdtrit(self.nu, (1 - q) / 2))
+
+    def _moments(self) -> tuple[Value, Value]:
+        nu = self.nu
+        mean = np.where(nu > 1, 2 * nu / (nu - 1) * np.exp(-tails.student_log_constant(nu)), np.inf)
+        return self.sigma * mean, self.sigma * np.where(nu > 2, np.sqrt(nu / (nu - 2) - mean**2), np.inf)
+
+
+class HalfFlat(Flat):
+    """The improper prior with density 1 on the positive numbers."""
+
+    support = (0.0, np.inf)

@@ -1,0 +1,122 @@
+"""Tail probabilities without a closed form, as logs that stay accurate far out and can be differentiated."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fermiac.distributions.numerics import (
+    LOG_2,
+    LOG_PI,
+    LOG_SQRT_2PI,
+    Value,
+    expand,
+    gauss_legendre,
+    log1p_square,
+    magnitude,
+)
+from fermiac.graph import special
+from fermiac.math import logsumexp
+
+_DROP = 40.0
+"""An integrand is cut off where its log has fallen by this much."""
+
+
+def symmetric(z: Value, beyond: Callable[[Value], Value]) -> Value:
+    """The log cdf of a symmetric distribution, from the log of its mass beyond a distance from 0."""
+    tail = beyond(magnitude(z))
+    return np.where(z < 0, tail, special.log1mexp(tail))
+
+
+def log_event(log_hazard: Value) -> Value:
+    """`log(1 - exp(-hazard))`, from the log of a cumulative hazard that may underflow or overflow."""
+    usual = special.log1mexp(-np.exp(log_hazard))
+    return np.where(log_hazard < -_DROP, log_hazard, np.where(log_hazard > 7, 0.0, usual))
+
+
+def normal_within(h: Value) -> Value:
+    """The log probability that a standard normal lies within `h` of 0."""
+    series = (LOG_2 - LOG_SQRT_2PI) + np.log(h) + np.log1p(h * h * (h * h / 40 - 1 / 6))
+    return np.where(h < 0.005, series, special.log1mexp(LOG_2 + special.log_ndtr(-h)))
+
+
+def student_log_constant(nu: Value, dim: int = 1) -> Value:
+    """The log of the normalising constant of a standard t in `dim` dimensions."""
+    return 0.5 * dim * (np.log(nu) + LOG_PI) - special.log_rising(0.5 * nu, 0.5 * dim)
+
+
+def student_sd(nu: Value) -> Value:
+    """The standard deviation of a standard t."""
+    return np.where(nu > 2, np.sqrt(nu / (nu - 2)), np.where(nu > 1, np.inf, np.nan))
+
+
+def student_beyond(nu: Value, h: Value) -> Value:
+    """The log probability that a standard t lies further than `h` from 0."""
+    log_x = -log1p_square(h / np.sqrt(nu))
+    # The incomplete beta function is taken at whichever of x and 1 - x keeps its digits.
+    central = (h < 1) & (h * h < nu)
+    a, b = np.where(central, 0.5, 0.5 * nu), np.where(central, 0.5 * nu, 0.5)
+    log_i = special.log_betainc(a, b, np.where(central, -np.expm1(log_x), np.exp(log_x)))
+    usual = np.where(central, special.log1mexp(log_i), log_i)
+    log_peak = LOG_2 - student_log_constant(nu)
+    near = np.log1p(-h * np.exp(log_peak))
+    far = log_peak + 0.5 * (nu * log_x - np.log(nu))
+    # Hill (1970), Algorithm 395: the matching normal deviate, for large nu.
+    y = np.sqrt((0.5 - nu) * log_x)
+    almost_normal = LOG_2 + special.log_ndtr(-y * (1 + (y * y + 3) / (nu - 0.5) / (48 * (nu - 0.5))))
+    usual = np.where((nu > 1e5) & (log_x > -1e-3), almost_normal, usual)
+    return np.where(h * h * (1 + 1 / nu) < 1e-16, near, np.where(log_x < -_DROP, far, usual))
+
+
+def skew_normal_below(z: Value, alpha: Value) -> Value:
+    """The log cdf of a standard skew normal.
+
+    Each quadrant of (z, alpha) follows without cancellation from the mass of the short tail, which is
+    integrated directly: the textbook difference with Owen's T loses all its digits there.
+    """
+    h, slant = magnitude(z), magnitude(alpha)
+    points, weights = gauss_legendre()
+    reach = 2 * _DROP / (1 + slant * slant)
+    width = reach / (np.sqrt(h * h + reach) + h)
+    t = expand(h) + expand(width) * points
+    log_terms = special.log_ndtr(-expand(slant) * t) - 0.5 * t * t + np.log(weights)
+    short = logsumexp(log_terms, axis=-1) + np.log(width) + (LOG_2 - LOG_SQRT_2PI)
+    both = LOG_2 + special.log_ndtr(-h)
+    long = both + np.log1p(-np.exp(np.minimum(short - both, 0.0)))
+    long = np.where(both > -1e15, long, both)
+    inner = np.where(h < 1e-8, h * math.sqrt(2 / math.pi), -np.expm1(both))
+    rest = np.where(long < -LOG_2, special.log1mexp(long), np.log(inner + np.exp(short)))
+    return np.where(
+        z < 0, np.where(alpha < 0, long, short), np.where(alpha < 0, special.log1mexp(short), rest)
+    )
+
+
+def von_mises_arc(start: Value, length: Value, kappa: Value) -> Value:
+    """The log mass of an arc under a von Mises centred at 0, integrated over each half turn that it meets."""
+    start = expand(start - 2 * np.pi * np.floor(start / (2 * np.pi) + 0.5))
+    end, kappa = start + expand(length), expand(kappa)
+    edges, peaks = np.pi * np.arange(-1.0, 3.0), np.pi * np.array([0.0, 0.0, 2.0, 2.0])
+    met = (end >= edges) & (start < edges + np.pi)
+    first, last = np.where(start < edges, edges, start), np.where(end < edges + np.pi, end, edges + np.pi)
+    rising = edges < peaks
+    near, far = np.where(rising, peaks - last, first - peaks), np.where(rising, peaks - first, last - peaks)
+    depth = np.sin(0.5 * near) ** 2
+    limit = depth + 0.5 * _DROP / kappa
+    cut = 2 * np.arctan2(np.sqrt(limit), np.sqrt(1 - limit))
+    width = np.where(np.sin(0.5 * far) ** 2 > limit, cut, far) - near
+    least = -np.max(np.where(met, -depth, -1.0), axis=-1, keepdims=True)
+    points, weights = gauss_legendre()
+    excess = np.sin(0.5 * (expand(near) + expand(width) * points)) ** 2 - expand(least)
+    pieces = width * np.sum(weights * np.exp(-2 * expand(kappa) * excess), axis=-1)
+    log_scale = (-2 * kappa * least - special.log_i0e(kappa))[..., 0] - 2 * LOG_SQRT_2PI
+    return np.log(np.sum(np.where(met, pieces, 0.0), axis=-1)) + log_scale
+
+
+def beta_below(a: Value, b: Value, x: Value, rest: Value) -> Value:
+    """The log of the regularised incomplete beta function, given `rest = 1 - x` to its full precision.
+
+    Close to 1, `x` has lost its digits, so the other tail is used while that leaves enough of the mass.
+    """
+    direct = special.log_betainc(a, b, x)
+    other = special.log1mexp(special.log_betainc(b, a, rest))
+    return np.where((rest < 1e-3) & (other > -600), other, direct)

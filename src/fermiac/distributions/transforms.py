@@ -1,0 +1,196 @@
+"""Maps from unbounded coordinates, in which samplers move, onto the supports of distributions.
+
+Values come out as `exp(...)` or `expit(...)` wherever they can. The graph cancels these against the logs in a
+density, which therefore stays exact where the value itself has rounded onto a bound.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from fermiac.distributions.numerics import LOG_2, LOG_SQRT_2PI, Shape, Value, always, spread
+from fermiac.graph.special import expit, logit, softplus
+from fermiac.math import logsumexp
+
+
+class Transform(ABC):
+    """A smooth map onto a support. It takes arrays or traced values, with any leading batch axes."""
+
+    def free_shape(self, shape: Shape) -> Shape:
+        """The shape of the unbounded coordinates of a value of this shape."""
+        return shape
+
+    @abstractmethod
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        """The value, and terms that sum to the log of the Jacobian determinant."""
+
+    @abstractmethod
+    def inverse(self, x: Value) -> Value:
+        """Unbounded coordinates that `forward` maps to `x`."""
+
+
+class Identity(Transform):
+    """The whole real line."""
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        return u, np.zeros(())
+
+    def inverse(self, x: Value) -> Value:
+        return x
+
+
+@dataclass(frozen=True, eq=False)
+class Interval(Transform):
+    """An increasing map onto (lower, upper). Either bound may be traced, or infinite in some elements."""
+
+    lower: Value
+    upper: Value
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        cases = [(self._between(u), self._above(u)), (self._below(u), (u, np.zeros(())))]
+        x, log_jacobian = (self._select([[case[i] for case in row] for row in cases]) for i in (0, 1))
+        return x, spread(log_jacobian, np.shape(x))
+
+    def inverse(self, x: Value) -> Value:
+        with np.errstate(all="ignore"):
+            above, below = np.log(x - self.lower), -np.log(self.upper - x)
+            return self._select([[above + below, above], [below, x]])
+
+    def _select(self, cases: list[list[Value]]) -> Value:
+        """Choose by which bounds exist, from [[both, lower only], [upper only, neither]]."""
+        with_lower, without = (_choose(self.upper < np.inf, *row) for row in cases)
+        return _choose(self.lower > -np.inf, with_lower, without)
+
+    @np.errstate(all="ignore")
+    def _above(self, u: Value) -> tuple[Value, Value]:
+        return (np.exp(u) if always(self.lower == 0) else self.lower + np.exp(u)), u
+
+    @np.errstate(all="ignore")
+    def _below(self, u: Value) -> tuple[Value, Value]:
+        return self.upper - np.exp(-u), -u
+
+    @np.errstate(all="ignore")
+    def _between(self, u: Value) -> tuple[Value, Value]:
+        width, log_slope = self.upper - self.lower, -softplus(u) - softplus(-u)
+        if always(self.lower == 0):
+            x = expit(u) if always(width == 1) else width * expit(u)
+        else:  # From the nearer end, so that rounding never crosses a bound.
+            x = np.where(u > 0, self.upper - width * expit(-u), self.lower + width * expit(u))
+        return x, np.log(width) + log_slope
+
+
+def _choose(condition: Value, a: Value, b: Value) -> Value:
+    if always(condition):
+        return a
+    return b if always(np.logical_not(condition)) else np.where(condition, a, b)
+
+
+def interval(lower: Value, upper: Value) -> Transform:
+    """The transform for a support with these ends."""
+    return Identity() if always(lower == -np.inf) and always(upper == np.inf) else Interval(lower, upper)
+
+
+def _prepend_zero(x: Value) -> Value:
+    return np.concatenate([np.zeros((*x.shape[:-1], 1)), x], axis=-1)
+
+
+class Simplex(Transform):
+    """Probabilities that sum to 1: the softmax of orthonormal (Helmert) contrasts, so no entry is special."""
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] - 1)
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        k = np.arange(1.0, u.shape[-1] + 1)
+        steps = u / np.sqrt(k * (k + 1))
+        z = _prepend_zero(np.cumsum(steps, axis=-1) + k * steps)
+        log_x = z - logsumexp(z, axis=-1, keepdims=True)
+        return np.exp(log_x), np.sum(log_x, axis=-1) + 0.5 * math.log(z.shape[-1])
+
+    @np.errstate(all="ignore")
+    def inverse(self, x: Value) -> Value:
+        k, z = np.arange(1.0, x.shape[-1]), np.log(x)
+        return (k * z[..., 1:] - np.cumsum(z[..., :-1], axis=-1)) / np.sqrt(k * (k + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Increasing(Transform):
+    """Vectors that increase: a first element and log gaps, then an increasing map that all elements share."""
+
+    outer: Transform
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        gaps = np.concatenate([u[..., :1], np.exp(u[..., 1:])], axis=-1)
+        x, log_jacobian = self.outer.forward(np.cumsum(gaps, axis=-1))
+        return x, log_jacobian + _prepend_zero(u[..., 1:])
+
+    @np.errstate(all="ignore")
+    def inverse(self, x: Value) -> Value:
+        z = self.outer.inverse(x)
+        return np.concatenate([z[..., :1], np.log(z[..., 1:] - z[..., :-1])], axis=-1)
+
+
+class CorrelationCholesky(Transform):
+    """Cholesky factors of correlation matrices, from partial correlations `tanh(u)`."""
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-2], shape[-1] * (shape[-1] - 1) // 2)
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        return self._factor(u, np.tri(self._dim(u), k=-1))
+
+    @np.errstate(all="ignore")
+    def inverse(self, x: Value) -> Value:
+        rows, columns = np.tril_indices(x.shape[-1], -1)
+        remaining = np.cumsum((x * x)[..., ::-1], axis=-1)[..., ::-1]
+        return 0.5 * logit((1 + x[..., rows, columns] / np.sqrt(remaining[..., rows, columns])) / 2)
+
+    @staticmethod
+    def _dim(u: Value) -> int:
+        return (1 + math.isqrt(1 + 8 * u.shape[-1])) // 2
+
+    def _factor(self, u: Value, powers: Value) -> tuple[Value, Value]:
+        """The factor and a log Jacobian, in which the length left to each entry has the given power."""
+        dim = self._dim(u)
+        position = np.zeros((dim, dim), dtype=np.intp)
+        position[np.tril_indices(dim, -1)] = np.arange(1, u.shape[-1] + 1)
+        log_sech = LOG_2 - u - softplus(-2 * u)
+        before = np.roll(position, 1, axis=-1)
+        log_length = np.cumsum(_prepend_zero(log_sech)[..., before], axis=-1)
+        factor = (_prepend_zero(np.tanh(u))[..., position] + np.eye(dim)) * np.exp(log_length)
+        return factor, 2 * np.sum(log_sech, axis=-1) + np.sum(powers * log_length, axis=(-2, -1))
+
+
+class Correlation(CorrelationCholesky):
+    """Correlation matrices, through their Cholesky factors."""
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        dim = self._dim(u)
+        factor, log_jacobian = self._factor(u, np.tri(dim, k=-1) + np.diag(np.arange(dim)[::-1]))
+        return np.where(np.eye(dim, dtype=bool), 1.0, factor @ np.swapaxes(factor, -1, -2)), log_jacobian
+
+    def inverse(self, x: Value) -> Value:
+        return super().inverse(np.linalg.cholesky(x))
+
+
+class Angle(Transform):
+    """Angles in [-pi, pi] as directions in the plane, so that a chain passes freely through ±pi.
+
+    The radius is an auxiliary log-normal variable, whose density is part of the Jacobian.
+    """
+
+    RADIAL_SD = 0.2
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape, 2)
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        across, up = u[..., 0], u[..., 1]
+        log_radius = 0.5 * np.log(across * across + up * up)
+        log_normal = -0.5 * (log_radius / self.RADIAL_SD) ** 2 - (math.log(self.RADIAL_SD) + LOG_SQRT_2PI)
+        return np.arctan2(up, across), log_normal - 2 * log_radius
+
+    def inverse(self, x: Value) -> Value:
+        return np.stack([np.cos(x), np.sin(x)], axis=-1)
