@@ -1,0 +1,78 @@
+"""The result of sampling."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from fermiac import results
+from fermiac.results import Diagnosis, Draws
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Fit:
+    """Posterior draws with their diagnostics. `fit[name]` has the shape (chain, draw, ...)."""
+
+    def __init__(self, draws: Draws, diagnosis: Diagnosis) -> None:
+        self._draws, self._diagnosis = draws, diagnosis
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._draws.values:
+            raise KeyError(f"the fit has no variable {name!r}; it has {', '.join(map(repr, self))}")
+        return self._draws.values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._draws.values)
+
+    def keys(self) -> list[str]:
+        """The names of the variables, so that `dict(fit)` gives all draws."""
+        return list(self)
+
+    @property
+    def warmup(self) -> Mapping[str, NDArray[Any]]:
+        """The burn-in of each variable, unthinned."""
+        return self._draws.warmup
+
+    @property
+    def stats(self) -> Mapping[str, NDArray[Any]]:
+        """The sampler's statistics for each draw, under ArviZ's names."""
+        return self._draws.stats
+
+    @property
+    def warmup_stats(self) -> Mapping[str, NDArray[Any]]:
+        """The sampler's statistics for each step of the burn-in."""
+        return self._draws.warmup_stats
+
+    @property
+    def coords(self) -> Mapping[str, NDArray[Any]]:
+        """The labels of each dimension."""
+        return self._draws.coords
+
+    @property
+    def problems(self) -> list[str]:
+        """Reasons not to trust the draws, each with what to try."""
+        return list(self._diagnosis.problems)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the checks found no problem."""
+        return not self._diagnosis.problems
+
+    def summary(self) -> "pd.DataFrame":
+        """Mean, spread, quantiles and diagnostics, in a row for each element of each variable."""
+        return results.summary(self._draws, self._diagnosis)
+
+    def plot(
+        self, kind: str = "trace", *, variables: str | Sequence[str] | None = None, warmup: bool = False
+    ) -> "Figure":
+        """A figure of the draws. The default puts a histogram beside each trace; `warmup` adds the burn-in."""
+        return results.plot(self._draws, kind, variables=variables, warmup=warmup)
+
+    def __repr__(self) -> str:
+        return results.as_text(self._draws, self._diagnosis)
+
+    def _repr_html_(self) -> str:
+        return results.as_html(self._draws, self._diagnosis)

@@ -1,0 +1,146 @@
+"""The linear map under which the posterior looks most like a standard normal, and its fit to warm-up draws."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fermiac.native import jit
+from fermiac.samplers.state import add_scaled, dot
+from fermiac.target import Floats
+
+_RIDGE = 1e-13
+_LARGEST_DENSE = 500
+_LARGEST_RANK = 32
+_SMALL = 48
+_GROWTH = 1e8  # of a scale in one window
+
+
+class Metric(NamedTuple):
+    """`x = scale * (u + directions.T @ (stretch * (directions @ u)))`, with orthonormal directions.
+
+    Without directions it is diagonal, and with as many as there are coordinates it is dense.
+    """
+
+    scale: Floats
+    directions: Floats
+    stretch: Floats
+
+
+class Fitted(NamedTuple):
+    """A metric, and how far the draws are from a standard normal under it."""
+
+    metric: Metric
+    spread: Floats  # each coordinate's standard deviation under the metric
+    misfit: float  # 0 for a Gaussian that the metric matches; 2 if some coordinate is blind to its own force
+
+
+def diagonal(scale: Floats) -> Metric:
+    """The metric that only scales."""
+    return Metric(scale, np.empty((0, len(scale))), np.empty(0))
+
+
+@jit
+def stretch_into(metric: Metric, vector: Floats, out: Floats) -> None:
+    """Add to `out` what the metric's directions add to `vector`. The two may be one array."""
+    for k in range(len(metric.stretch)):
+        add_scaled(metric.stretch[k] * dot(metric.directions[k], vector), metric.directions[k], out)
+
+
+def fit_to_gradients(points: Floats, gradients: Floats, old: Metric) -> Fitted:
+    """The metric of least Fisher divergence (arXiv 2603.18845), from arrays of (chain, draw, coordinate).
+
+    It is exact for a Gaussian from any draws that span the space, whether or not they have mixed.
+    """
+    x, g = _centred(points), _centred(gradients)
+    scale = _bounded(np.sqrt(np.sqrt(_squares(x) / _squares(g))), old.scale)
+    x /= scale
+    g *= scale
+    metric, misfits = diagonal(scale), _misfits(x, g)
+    if len(scale) > 1 and misfits.max() > 0.004:
+        directions, variances = _fisher_directions(x, g, len(x) - len(points))
+        if len(variances):
+            metric = Metric(scale, directions, np.sqrt(variances) - 1)
+            weighted = (variances - 1)[:, None] * directions
+            misfits = _misfits(x, g + g @ directions.T @ weighted)
+            scale = scale * np.sqrt(np.maximum(1 + np.vecdot(directions, weighted, axis=0), _RIDGE))
+    return Fitted(metric, scale, float(misfits.max()))
+
+
+def fit_to_draws(points: Floats, effective: float, old: Metric) -> Fitted:
+    """The metric from the covariance of draws, of which about `effective` are independent."""
+    x = _centred(points)
+    scale = _bounded(np.sqrt(_squares(x) / len(x)), old.scale)
+    size = len(scale)
+    if size == 1 or size > min(effective, _LARGEST_DENSE):
+        return Fitted(diagonal(scale), scale, math.nan)
+    x /= scale
+    variances, vectors = np.linalg.eigh(np.nan_to_num(x.T @ x / len(x)))
+    keep = np.abs(np.log(np.maximum(variances, _RIDGE))) > math.sqrt(size / effective)
+    stretch = np.sqrt(np.maximum(variances[keep], _RIDGE)) - 1
+    return Fitted(Metric(scale, np.ascontiguousarray(vectors.T[keep]), stretch), scale, math.nan)
+
+
+def _centred(draws: Floats) -> Floats:
+    """All chains' draws, each about its own chain's mean: the gap between two modes is no scale."""
+    centred: Floats = draws - np.add.reduce(draws, axis=1, keepdims=True) / draws.shape[1]
+    return centred.reshape(-1, draws.shape[2])
+
+
+def _squares(rows: Floats) -> Floats:
+    squares: Floats = np.einsum("ij,ij->j", rows, rows)
+    return squares
+
+
+def _bounded(scale: Floats, old: Floats) -> Floats:
+    """Usable scales, also for a coordinate that never moved (0 or NaN) or that feels no force (infinite)."""
+    ratio = scale / old
+    if ratio.min() > 1 / _GROWTH and ratio.max() < _GROWTH:
+        return scale
+    ratio = np.where(ratio > 0, np.where(ratio < np.inf, np.clip(ratio, 1 / _GROWTH, _GROWTH), 100.0), 0.1)
+    return np.clip(old * ratio, 1e-100, 1e100)
+
+
+def _misfits(x: Floats, pull: Floats) -> Floats:
+    """For each coordinate, the share of its variance by which the pull on it differs from a unit spring's."""
+    return np.fmin(_squares(x + pull) / _squares(x), 2.0)
+
+
+def _fisher_directions(x: Floats, g: Floats, count: int) -> tuple[Floats, Floats]:
+    """The directions worth their cost, and the variances along them, from `count` free draws."""
+    size = x.shape[1]
+    try:
+        basis = None if 1.5 * size <= count and size <= _LARGEST_DENSE else _worst_fitted(x + g, count // 4)
+        if basis is not None:
+            x, g = x @ basis.T, g @ basis.T
+        variances, vectors, traced = _solve_fisher(x.T @ x, g.T @ g)
+    except np.linalg.LinAlgError:
+        return x[:0], np.empty(0)
+    misfit = 2 * min(max(1 + float(np.vdot(x, g)) / traced, 0.0), 1.0)
+    noise = 2 * math.sqrt(misfit * len(variances) / count)
+    keep = np.abs(np.log(variances)) > max(noise, 0.05 if size <= _SMALL else math.log(2))
+    directions = vectors.T[keep]
+    return np.ascontiguousarray(directions if basis is None else directions @ basis), variances[keep]
+
+
+def _worst_fitted(residuals: Floats, rank: int) -> Floats:
+    """Orthonormal rows that span most of the residuals, by subspace iteration from the last few of them."""
+    rank = max(min(rank, _LARGEST_RANK), 1)
+    basis = residuals[:: -(len(residuals) // rank)][:rank].T
+    for _ in range(2):
+        basis = np.linalg.qr(residuals.T @ (residuals @ basis))[0]
+    return basis.T
+
+
+def _solve_fisher(cx: Floats, cg: Floats) -> tuple[Floats, Floats, float]:
+    """The eigenvalues and eigenvectors of the S with `S @ cg @ S = cx`, and the trace of `S @ cg`."""
+    ridge = np.eye(len(cx)) * (_RIDGE * (cx.trace() + cg.trace()))
+    lower = np.linalg.cholesky(cg + ridge)
+    squares, vectors = np.linalg.eigh(lower.T @ (cx + ridge) @ lower)
+    roots = np.sqrt(np.abs(squares))
+    root = np.linalg.solve(lower.T, vectors * np.sqrt(roots))
+    variances, vectors = np.linalg.eigh(root @ root.T)
+    traced = float(roots.sum())
+    if not 0 < traced * variances[-1] < math.inf:
+        raise np.linalg.LinAlgError
+    return np.maximum(variances, _RIDGE), vectors, traced

@@ -1,0 +1,159 @@
+"""The no-U-turn sampler's options and its warm-up."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.samplers import starts, state, trajectories
+from fermiac.samplers.metric import Fitted, diagonal, fit_to_gradients
+from fermiac.samplers.metropolis import Metropolis
+from fermiac.samplers.options import between, whole
+from fermiac.samplers.run import Run, Sampler, Transition
+from fermiac.samplers.state import Trace
+from fermiac.samplers.trajectories import Tuning, new_workspace
+from fermiac.samplers.windows import has_moved, split, unsettled
+
+_STATS = {
+    "diverging": (state.DIVERGING, bool),
+    "energy": (state.ENERGY, float),
+    "lp": (state.LP, float),
+    "step_size": (state.STEP_SIZE, float),
+    "tree_depth": (state.TREE_DEPTH, int),
+    "n_steps": (state.N_STEPS, int),
+    "acceptance_rate": (state.ACCEPTANCE_RATE, float),
+    "reached_max_treedepth": (state.SATURATED, bool),
+}
+_WINDOWS = (10, 20, 40, 80, 120, 180, 250, 300)
+_QUARTER_TURN = math.pi / 2
+_HALVINGS = 6
+_RETRIES = 3
+X = dict(
+    arc_misfit=0.5, tol=4.0, arc_tol=4.0, last=3, calm=0.1, arc_accept=0.5, turn=1.0, jit=0.1, longest=1.1
+)
+
+
+@dataclass(frozen=True)
+class NUTS(Sampler):
+    """The no-U-turn sampler, with a metric and a step that warm-up chooses.
+
+    A higher `target_accept` gives smaller steps. A trajectory has fewer than `2**max_depth` of them. Where
+    warm-up finds the posterior nearly Gaussian, trajectories stop at a quarter turn instead of a U-turn.
+    """
+
+    target_accept: float = 0.8
+    max_depth: int = 10
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "target_accept", between("target_accept", self.target_accept, 0, 1))
+        object.__setattr__(self, "max_depth", whole("max_depth", self.max_depth, 1, 30))
+
+    def warm_up(self, run: Run, inits: starts.Inits, length: int | None) -> Transition:
+        if not run.target.size:
+            return Metropolis().warm_up(run, inits, length)
+        if not run.target.has_gradient:
+            raise ModelError(
+                "NUTS needs a gradient, and this target has none: leave out sampler=, or supply grad="
+            )
+        warmup = _Warmup(self, run, inits, climb=length != 0 or not inits)
+        if length is None:
+            warmup.until_settled()
+        else:
+            warmup.for_exactly(length)
+        return warmup.transition(pace=0.0)
+
+
+class _Warmup:
+    """Windows of steps, after each of which the chains pool their draws to choose how to go on."""
+
+    def __init__(self, options: NUTS, run: Run, inits: starts.Inits, climb: bool) -> None:
+        self.run, self.max_depth, self.target_accept = run, options.max_depth, options.target_accept
+        size = run.target.size
+        if climb:
+            scale = starts.place_by_climbing(run, inits)
+        else:
+            starts.place(run, inits, gradient=True)
+            scale = np.ones(size)
+        self.fitted = Fitted(diagonal(scale), scale, 2.0)
+        self.workspace = new_workspace(run.count, size, run.chains.points.shape[1], self.max_depth)
+        self.windows = 0
+        run.chains.steps.fill(0.5)
+
+    def until_settled(self) -> None:
+        for length in _WINDOWS:
+            before = self.fitted
+            recentred = self._learn_metric(-(-length * 4 // min(self.run.count, 4)))
+            calm = self.fitted.misfit < X["calm"] and self.windows >= 2
+            if (
+                (calm or self.windows > X["last"])
+                and not (recentred and self.windows < 6)
+                and not has_moved(before, self.fitted)
+            ):
+                break
+        else:
+            self.run.alarms.append(unsettled(self.run, before, self.fitted))
+        length = 20 if calm else 50
+        for _ in range(_RETRIES):
+            if not self._learn_step(length):
+                return
+            self.target_accept, length = (1 + self.target_accept) / 2, 100
+        self._learn_step(length)
+
+    def for_exactly(self, length: int) -> None:
+        *windows, last = split(length, _WINDOWS[0])
+        for window in windows:
+            self._learn_metric(window)
+        if last:
+            self._learn_step(last)
+
+    def transition(self, pace: float, depth: int = 30) -> Transition:
+        """The move that suits what is known so far. Until the metric is trusted, `depth` bounds its cost."""
+        misfit, depth = self.fitted.misfit, min(depth, self.max_depth)
+        halvings = _HALVINGS if self.windows > 1 or not pace else 0
+        if misfit < X["arc_misfit"] and depth > 2 and not self.run.target.discrete:
+            arc = X["turn"] * _QUARTER_TURN / math.sqrt(1 - misfit / 2)
+            accept = 1 - (1 - self.target_accept) * X["arc_accept"]  # a rejected arc is lost whole
+            tuning = Tuning(depth, arc, X["jit"], halvings, X["arc_tol"], 2.0, accept, pace)
+        else:
+            tuning = Tuning(depth, 0.0, 0.1, halvings, X["tol"], X["longest"], self.target_accept, pace)
+        prepared = trajectories.advance, (self.fitted.metric, tuning, self.workspace)
+        return Transition(lambda span: prepared, True, _STATS)
+
+    def _learn_metric(self, length: int) -> bool:
+        """Run a window and fit the metric to it. Returns whether the target was recentred."""
+        run, steps = self.run, self.run.chains.steps
+        trace = run.burn(self.transition(pace=2.0, depth=4 + self.windows), length)
+        recentred = self._recentred(trace) if self.windows else None
+        points, gradients, _ = recentred or trace
+        before, skip = self.fitted, length // 5 if self.windows < 2 else 0
+        self.fitted = fit_to_gradients(
+            points[:, skip:, : run.target.size], gradients[:, skip:], before.metric
+        )
+        self.windows += 1
+        step = math.exp(sum(map(math.log, steps.tolist())) / run.count)
+        steps.fill(
+            max(step, 0.5, 1.6 * (self.fitted.misfit < X["calm"]))
+            if self.fitted.misfit < X["calm"] or has_moved(before, self.fitted)
+            else step
+        )
+        return recentred is not None
+
+    def _recentred(self, trace: Trace) -> Trace | None:
+        """The window under better settings, if the target knows of any."""
+        run = self.run
+        points = trace.points.reshape(-1, trace.points.shape[2])
+        change = run.target.recentre(points, trace.gradients.reshape(len(points), -1), run.settings)
+        if change is None:
+            return None
+        run.resettle(*change)
+        moved = np.ascontiguousarray(change[1](points)).reshape(trace.points.shape)
+        return Trace(moved, run.evaluate(moved, True)[1], trace.stats)
+
+    def _learn_step(self, length: int) -> bool:
+        """Run a window under the final metric and give all chains one step. Returns whether any diverged."""
+        run = self.run
+        self.windows += 1
+        stats = run.burn(self.transition(pace=1.0), length).stats
+        run.chains.steps.fill(math.exp(sum(map(math.log, run.chains.steps.tolist())) / run.count))
+        return bool(stats[state.DIVERGING, :, length // 4 :].any())

@@ -1,0 +1,80 @@
+"""Chains on threads. The clock decides only who does the work, never what comes of it."""
+
+import contextlib
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+#: Gives the call that does the work of the chains from `first` to `last`.
+Task = Callable[[int, int], Callable[[], None]]
+
+_WORTH_A_THREAD = 3e-4  # seconds of work
+_BRIEF = 2e-3  # the caller joins in only when it will soon be back to see a Ctrl-C
+
+
+def available_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max(32, available_cores()), "fermiac")  # threads start as they are needed
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def share(task: Task, count: int, cores: int, seconds: float, stop: Callable[[], None]) -> float:
+    """Do `count` chains' work, expected to take `seconds` on one core, and return the seconds that it did take.
+
+    An exception in the caller, such as Ctrl-C, calls `stop` and waits for the threads to notice.
+    """
+    brief = seconds < _BRIEF
+    if seconds < _WORTH_A_THREAD or (brief and min(cores, count) == 1):
+        return _work(iter([task(0, count)]))
+    workers = min(cores, count)
+    parts = workers if brief else count
+    calls = iter([task(count * part // parts, count * (part + 1) // parts) for part in range(parts)])
+    helpers = []
+    try:
+        for _ in range(workers - brief):
+            helpers.append(_pool().submit(_work, calls))
+        own = _work(calls) if brief else 0.0
+        return own + sum(helper.result() for helper in helpers if not (brief and helper.cancel()))
+    except BaseException:
+        stop()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.exception()
+        raise
+
+
+def _work(calls: Iterator[Callable[[], None]]) -> float:
+    began = time.perf_counter()
+    for call in calls:
+        call()
+    return time.perf_counter() - began
+
+
+def serial_blas(size: int) -> contextlib.AbstractContextManager[Any]:
+    """Hold BLAS to one thread, since its sums depend on how many it has. Small metrics never reach its threads."""
+    uses_lapack = "scipy.linalg" in sys.modules
+    return _blas(uses_lapack).limit(limits=1) if uses_lapack or size > 16 else contextlib.nullcontext()
+
+
+@functools.cache
+def _blas(with_scipy: bool) -> Any:
+    """Finding the libraries takes milliseconds, so it is done again only once SciPy has brought its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

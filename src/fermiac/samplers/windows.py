@@ -1,0 +1,37 @@
+"""What the warm-ups of all tuned samplers share: their windows, and the test for having settled."""
+
+import numpy as np
+
+from fermiac.samplers.metric import Fitted
+from fermiac.samplers.run import Run
+
+_MOVED = 2.0  # the factor on a coordinate's scale
+
+
+def split(length: int, first: int) -> list[int]:
+    """Growing windows for the metric and a last one for the step, of `length` steps in all."""
+    last = max(length // 5, min(length, first))
+    windows, left = [], length - last
+    while left >= first:
+        windows.append(first if left >= 3 * first else left)
+        left, first = left - windows[-1], 2 * first
+    return [*windows, last + left]
+
+
+def has_moved(before: Fitted, after: Fitted) -> bool:
+    """Whether some coordinate's scale changed by more than chance explains."""
+    ratio = after.spread / before.spread
+    return not 1 / _MOVED < ratio.min() <= ratio.max() < _MOVED
+
+
+def unsettled(run: Run, before: Fitted, after: Fitted) -> str:
+    """The problem to report when warm-up ends at its cap, with the variables whose scale still changes most."""
+    points = np.repeat(run.chains.points[:1], 2, axis=0)
+    worst = int(np.abs(np.log(after.spread / before.spread)).argmax())
+    points[:, worst] = 0.0, 1.0
+    values = run.target.constrain(points, run.settings)
+    names = [name for name, pair in values.items() if not np.array_equal(pair[0], pair[1], equal_nan=True)]
+    return (
+        f"Warm-up ended at its cap with the scale of {', '.join(names[:3]) or 'a variable'} still changing. "
+        "The posterior may be improper or unidentified: check the priors, or set a longer warmup=."
+    )
