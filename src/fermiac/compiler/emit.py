@@ -1,0 +1,276 @@
+"""Writes a scheduled graph as fused vector loops."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fermiac.compiler import lapack
+from fermiac.compiler.elementwise import LOWERINGS, maximum
+from fermiac.compiler.ir import REAL, Code, Loop, Value, select
+from fermiac.compiler.schedule import SINK, Write, loops, schedule
+from fermiac.compiler.storage import (
+    Alias,
+    Combine,
+    Index,
+    Memory,
+    Ramp,
+    Registers,
+    Storage,
+    shift,
+    varies,
+)
+from fermiac.graph import Node, Shape
+from fermiac.graph.node import LITERAL
+from fermiac.graph.recurrence import Body
+from fermiac.graph.structure import Window
+
+Target = Memory | Registers
+
+
+class Reducer(NamedTuple):
+    combine: Combine
+    neutral: float
+
+
+def _reducer(node: Node) -> Reducer:
+    return Reducer(maximum, -math.inf) if node.op.name == "max" else Reducer(operator.add, 0.0)
+
+
+def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Target]]) -> None:
+    """Write code that computes each result from the leaves and stores it in its target."""
+    sinks = {Node(SINK, (node,), None, node.shape, node.kind): target for node, target in results}
+    block = Block(code, leaves, sinks)
+    for stage in schedule(list(sinks), leaves):
+        for node in stage.small:
+            values = {index: block.compute(node, index) for index in np.ndindex(node.shape)}
+            block.storage[node] = Registers(node.shape, code.depth, values)
+        for node in stage.routines:
+            if node.op.name == "recur":
+                block.recurrence(node)
+            else:
+                block.storage[node] = lapack.lower(code, node, block.copy)
+        for lengths, writes in stage.kernels.items():
+            block.kernel(lengths, writes)
+
+
+class Block:
+    """The state of one straight run of stages: the whole function, or the body of a recurrence."""
+
+    def __init__(self, code: Code, leaves: Mapping[Node, Storage], sinks: Mapping[Node, Target]) -> None:
+        self.code = code
+        self.storage: dict[Node, Storage] = dict(leaves)
+        self.targets: dict[Node, Target] = dict(sinks)
+        self.histories: dict[Node, list[Memory]] = {}
+        self.memo: dict[tuple[Node, Index], Any] = {}
+
+    def value(self, node: Node, index: Index) -> Any:
+        """An element, or a vector of them: loaded if it was stored, and otherwise computed on the spot."""
+        if (node, index) not in self.memo:
+            found = self.storage[node].load(index) if node in self.storage else self.compute(node, index)
+            self.memo[node, index] = found > 0 if node.kind == "bool" and found.element == REAL else found
+        return self.memo[node, index]
+
+    def compute(self, node: Node, index: Index) -> Any:
+        if node.op is LITERAL:
+            return self.code.constant(node.param)
+        if not node.op.elementwise:
+            return _INLINE[node.op.name](self, node, index)
+        args = [self.value(arg, _broadcast(index, arg.shape)) for arg in node.args]
+        if node.op.name == "divide" and args[1].depth < args[0].depth and node.args[0].kind == "real":
+            return args[0] * (1 / args[1])  # the division leaves the loop; whole numbers still divide exactly
+        return LOWERINGS[node.op.name](*args)
+
+    def kernel(self, lengths: Shape, writes: Sequence[Write]) -> None:
+        code = self.code
+        for write in writes:
+            if write.node not in self.targets:
+                self.targets[write.node] = self._target(write)
+        with ExitStack() as nest:
+            outer = [nest.enter_context(code.loop(code.integer(n, "length"))).counter for n in lengths[:-1]]
+            if lengths:
+                with code.loop(code.integer(lengths[-1], "length"), code.lanes) as loop:
+                    totals = self._vector_round(self._sweep(writes, [*outer, Ramp(loop)]), loop)
+                totals = {key: _across(total, _reducer(key[0])) for key, total in totals.items()}
+            else:
+                totals = self._sweep(writes, [])
+            for (node, index), total in totals.items():
+                self.targets[node].update(index, total, _reducer(node).combine)
+        self.memo.clear()
+        self.storage.update((write.node, self.targets[write.node]) for write in writes)
+
+    def _target(self, write: Write) -> Target:
+        node = write.node
+        if write.part is None:
+            return Memory.scratch(self.code, node.shape)
+        if node.op.name != "scatter" and not loops(node.shape) and len(write.looped) == 1:
+            return Registers(node.shape, self.code.depth)
+        return Memory.scratch(self.code, node.shape, _reducer(node).neutral)
+
+    def _sweep(self, writes: Sequence[Write], counters: Sequence[Any]) -> dict[tuple[Node, Index], Value]:
+        """One round of a kernel. Plain stores are done, and what accumulates is returned."""
+        terms: dict[tuple[Node, Index], Value] = {}
+        for write in writes:
+            node, position = write.node, dict(zip(write.looped, counters, strict=True))
+            spans = [
+                [position[axis]] if axis in position else range(n) for axis, n in enumerate(write.domain)
+            ]
+            for index in itertools.product(*spans):
+                if write.part is not None:
+                    at, term = _TERMS[node.op.name](self, write, index)
+                    terms[node, at] = (
+                        _reducer(node).combine(terms[node, at], term) if (node, at) in terms else term
+                    )
+                else:
+                    self.targets[node].store(index, self.value(node, index))
+        return terms
+
+    def _vector_round(self, terms: dict[tuple[Node, Index], Value], loop: Loop) -> dict[Any, Value]:
+        """Add each term to memory if its place moves with the loop, and else to a running vector."""
+        totals = {}
+        for (node, index), term in terms.items():
+            combine, neutral = _reducer(node)
+            term = select(loop.mask, term, neutral)
+            if varies(index):
+                self.targets[node].update(index, term, combine)
+            else:
+                running = loop.carry(self.code.spread(self.code.constant(neutral), loop.lanes))
+                totals[node, index] = loop.advance(running, combine(running, term))
+        return totals
+
+    def _alias(self, node: Node, *prefix: Any) -> Alias:
+        return Alias(lambda index: self._unshared(node, (*prefix, *index)))
+
+    def _unshared(self, node: Node, index: Index) -> Any:
+        found = self.value(node, index)
+        self.memo.clear()  # the value may belong to a loop of another block
+        return found
+
+    def copy(self, node: Node, target: Target) -> None:
+        emit(self.code, {node: self._alias(node)}, [(node, target)])
+
+    def recurrence(self, node: Node) -> None:
+        code, body = self.code, node.param
+        assert isinstance(body, Body)
+        starts, rows, constants = body.split(node.args)
+        histories = [Memory.scratch(code, (body.length + 1, *carry.shape)) for carry in body.carries]
+        length = code.integer(body.length, "length")
+        for start, history in zip(starts, histories, strict=True):
+            self.copy(start, history.row(length if body.reverse else 0))
+        small = {c: start for c, start in zip(body.carries, starts, strict=True) if not loops(c.shape)}
+        first = {c: {i: self.value(start, i) for i in np.ndindex(c.shape)} for c, start in small.items()}
+        with code.loop(length) as loop:
+            t = length - 1 - loop.counter if body.reverse else loop.counter
+            now, then = (t + 1, t) if body.reverse else (t, t + 1)
+            held = {c: {i: loop.carry(value) for i, value in first[c].items()} for c in small}
+            following = {c: Registers(c.shape, code.depth) for c in small}
+            leaves: dict[Node, Storage] = {
+                **{c: history.row(now) for c, history in zip(body.carries, histories, strict=True)},
+                **{c: Registers(c.shape, code.depth, held[c]) for c in small},
+                **{v: self._alias(row, t) for v, row in zip(body.rows, rows, strict=True)},
+                **{v: self._alias(x) for v, x in zip(body.constants, constants, strict=True)},
+            }
+            results: list[tuple[Node, Target]] = []
+            for c, result, history in zip(body.carries, body.results, histories, strict=True):
+                results += [(result, history.row(then)), *([(result, following[c])] if c in small else [])]
+            emit(code, leaves, results)
+            for c in small:
+                for i, current in held[c].items():
+                    loop.advance(current, following[c].values[i])
+        self.histories[node] = histories
+
+
+def _across(total: Value, reducer: Reducer) -> Value:
+    """Combine a vector's lanes, half with half."""
+    while total.lanes > 2:
+        half = total.lanes // 2
+        masks = [", ".join(f"i32 {start + i}" for i in range(half)) for start in (0, half)]
+        texts = [f"shufflevector {total}, {total.type} poison, <{half} x i32> <{mask}>" for mask in masks]
+        total = reducer.combine(*(total.code.pure(text, REAL, half, total) for text in texts))
+    return reducer.combine(total.lane(0), total.lane(1))
+
+
+def _broadcast(index: Index, shape: Shape) -> Index:
+    return tuple(0 if n == 1 else i for i, n in zip(index[len(index) - len(shape) :], shape, strict=True))
+
+
+def _in_window(code: Code, index: Index, window: Window) -> Index:
+    return tuple(shift(i, code.integer(a, "start"), step) for i, (a, step) in zip(index, window, strict=True))
+
+
+def _view(block: Block, node: Node, index: Index) -> Any:
+    source = dict(zip(node.param, index, strict=True))
+    return block.value(node.args[0], tuple(source.get(axis, 0) for axis in range(node.args[0].ndim)))
+
+
+def _short_reduction(block: Block, node: Node, index: Index) -> Any:
+    x, kept = node.args[0], iter(index)
+    spans = [range(n) if axis in node.param else [next(kept)] for axis, n in enumerate(x.shape)]
+    return reduce(_reducer(node).combine, [block.value(x, i) for i in itertools.product(*spans)])
+
+
+def _short_place(block: Block, node: Node, index: Index) -> Any:
+    def covering() -> Iterator[Value]:
+        for part, window in zip(node.args, node.param, strict=True):
+            spans = [range(a, a + step * n, step) for (a, step), n in zip(window, part.shape, strict=True)]
+            pairs = list(zip(index, spans, strict=True))
+            if all(type(i) is not int or i in span for i, span in pairs):
+                yield block.value(part, tuple(span.index(i) if type(i) is int else i for i, span in pairs))
+
+    return reduce(operator.add, list(covering()) or [block.code.constant(0)])
+
+
+def _product(block: Block, node: Node, index: Index) -> Any:
+    *batch, row, column, k = index
+    a, b = node.args
+    left = block.value(a, _broadcast((*batch, row, k), a.shape))
+    return left * block.value(b, _broadcast((*batch, k, column), b.shape))
+
+
+def _short_matmul(block: Block, node: Node, index: Index) -> Any:
+    return reduce(operator.add, [_product(block, node, (*index, k)) for k in range(node.args[0].shape[-1])])
+
+
+def _indirect(block: Block, node: Node, index: Index) -> Index:
+    """The position that a gather reads, or a scatter writes."""
+    rank = node.args[1].ndim
+    return (*(block.value(x, index[:rank]) for x in node.args[1:]), *index[rank:])
+
+
+def _reduction_term(block: Block, write: Write, index: Index) -> tuple[Index, Value]:
+    kept = tuple(i for axis, i in enumerate(index) if axis not in write.node.param)
+    return kept, block.value(write.inputs[0], index)
+
+
+# How to get the element of a node at an index.
+_INLINE: dict[str, Callable[[Block, Node, Index], Any]] = {
+    "sink": lambda block, node, index: block.value(node.args[0], index),
+    "view": _view,
+    "slice": lambda block, node, index: block.value(node.args[0], _in_window(block.code, index, node.param)),
+    "gather": lambda block, node, index: block.value(node.args[0], _indirect(block, node, index)),
+    "item": lambda block, node, index: block.histories[node.args[0]][node.param].load(index),
+    "sum": _short_reduction,
+    "max": _short_reduction,
+    "place": _short_place,
+    "matmul": _short_matmul,
+}
+
+# Where, and what, one element of a write's domain contributes to a node that accumulates.
+_TERMS: dict[str, Callable[[Block, Write, Index], tuple[Index, Value]]] = {
+    "sum": _reduction_term,
+    "max": _reduction_term,
+    "matmul": lambda block, write, index: (index[:-1], _product(block, write.node, index)),
+    "scatter": lambda block, write, index: (
+        _indirect(block, write.node, index),
+        block.value(write.inputs[0], index),
+    ),
+    "place": lambda block, write, index: (
+        _in_window(block.code, index, write.node.param[write.part]),
+        block.value(write.inputs[0], index),
+    ),
+}

@@ -1,0 +1,132 @@
+"""Calls from compiled code into SciPy's BLAS and LAPACK.
+
+These read a row-major matrix as its transpose, so sides and triangles are swapped throughout.
+"""
+
+import ctypes
+import functools
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from fermiac.compiler.ir import INT, REAL, Code, Value, select
+from fermiac.compiler.storage import Memory
+from fermiac.graph import Node
+
+
+@functools.cache
+def _address(name: str) -> int:
+    module = "cython_blas" if name in ("dgemm", "dtrsm") else "cython_lapack"
+    capsule = importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__[name]
+    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label(capsule)))
+
+
+def _call(code: Code, name: str, *args: Value | str | int | float) -> None:
+    """Fortran takes everything by reference, and reads the low bytes of a word as a letter or an integer."""
+    words, pointers = code.allocate(len(args)), []
+    for i, arg in enumerate(args):
+        if isinstance(arg, Value):
+            pointers.append(arg)
+            continue
+        number = (
+            ord(arg) if isinstance(arg, str) else code.integer(arg, "length") if type(arg) is int else arg
+        )
+        if not isinstance(number, Value):
+            number = code.constant(number, REAL if type(number) is float else INT)
+        pointers.append(code.offset(words, i))
+        code.effect(f"store {number}, {pointers[-1]}")
+    code.uses_blas = True
+    code.effect(f"call void {code.function_pointer(_address(name)).ref}({', '.join(map(str, pointers))})")
+
+
+def _int32(pointer: Value) -> Value:
+    return pointer.code.effect(f"load i32, {pointer}", "i32").cast("sext", INT)
+
+
+def _spoil_on_failure(status: Value, result: Value, words: int) -> None:
+    code = status.code
+    fine = _int32(status).equals(0)
+    with code.loop(select(fine, code.constant(1, INT), code.integer(words, "words"))) as loop:
+        address = code.offset(result, loop.counter)
+        code.effect(
+            f"store {select(fine, code.effect(f'load double, {address}', REAL), math.nan)}, {address}"
+        )
+
+
+def _matmul(code: Code, node: Node, a: Value, b: Value, result: Value) -> None:
+    (m, n), k = node.shape[-2:], node.args[0].shape[-1]
+    _call(code, "dgemm", "N", "N", n, m, k, 1.0, b, n, a, k, 0.0, result, n)
+
+
+def _cholesky(code: Code, node: Node, a: Value, result: Value) -> None:
+    n, status = node.shape[-1], code.allocate(1)
+    _call(code, "dpotrf", "U", n, a, n, status)
+    _spoil_on_failure(status, a, n * n)
+
+
+def _solve_triangular(code: Code, node: Node, a: Value, b: Value, result: Value) -> None:
+    n, k = node.shape[-2:]
+    _call(code, "dtrsm", "R", "U", "T" if node.param else "N", "N", k, n, 1.0, a, n, b, k)
+
+
+def _factorise(code: Code, a: Value, n: int) -> tuple[Value, Value]:
+    pivots, status = code.allocate(n), code.allocate(1)
+    _call(code, "dgetrf", n, n, a, n, pivots, status)
+    return pivots, status
+
+
+def _solve(code: Code, node: Node, a: Value, b: Value, result: Value) -> None:
+    n, k = node.shape[-2:]
+    pivots, status = _factorise(code, a, n)
+    _call(code, "dgetrs", "T", n, k, a, n, pivots, b, n, code.allocate(1))
+    _spoil_on_failure(status, b, n * k)
+
+
+def _slogdet(code: Code, node: Node, a: Value, result: Value) -> None:
+    n = node.args[0].shape[-1]
+    pivots, _ = _factorise(code, a, n)
+    with code.loop(code.integer(n, "length")) as loop:
+        i, sign, total = loop.counter, loop.carry(code.constant(1)), loop.carry(code.constant(0))
+        entry = code.effect(f"load double, {code.offset(a, i * code.integer(n, 'length') + i)}", REAL)
+        row = _int32(code.pure(f"getelementptr i32, {pivots}, {i}", "ptr", 1, pivots, i))
+        flipped = (entry < 0) ^ ~row.equals(i + 1)
+        sign = loop.advance(sign, select(entry.equals(0), 0.0, select(flipped, -sign, sign)))
+        total = loop.advance(total, total + code.libm("log", abs(entry)))
+    code.effect(f"store {sign}, {result}")
+    code.effect(f"store {total}, {code.offset(result, 1)}")
+
+
+# Each routine, and which of its operands holds the result afterwards.
+_ROUTINES: dict[str, tuple[Callable[..., None], int]] = {
+    "matmul": (_matmul, -1),
+    "cholesky": (_cholesky, 0),
+    "solve_triangular": (_solve_triangular, 1),
+    "solve": (_solve, 1),
+    "slogdet": (_slogdet, -1),
+}
+
+
+def lower(code: Code, node: Node, copy: Callable[[Node, Memory], None]) -> Memory:
+    """Run a node's routine on dense copies of its arguments, one matrix of the batch at a time."""
+    routine, kept = _ROUTINES[node.op.name]
+    operands = [Memory.dense(code, x.shape) for x in (*node.args, node)]
+    if node.op.name == "solve":  # the only one that cannot take its right-hand side transposed
+        operands[1] = replace(operands[1], strides=(*operands[1].strides[:-2], 1, node.shape[-2]))
+    for arg, operand in zip(node.args, operands, strict=False):
+        copy(arg, operand)
+    batch = node.shape[: node.ndim - (1 if node.op.name == "slogdet" else 2)]
+    with ExitStack() as nest:
+        counters = [nest.enter_context(code.loop(code.integer(n, "length"))).counter for n in batch]
+        shapes = [*(x.shape[:-2] for x in node.args), batch]
+        routine(code, node, *(_matrix(m, shape, counters) for m, shape in zip(operands, shapes, strict=True)))
+    return operands[kept]
+
+
+def _matrix(memory: Memory, batch: tuple[int, ...], counters: Sequence[Value]) -> Value:
+    for n, counter in zip(batch, counters[len(counters) - len(batch) :], strict=True):
+        memory = memory.row(counter if n > 1 else 0)
+    return memory.pointer

@@ -1,0 +1,201 @@
+"""From a graph to a function pointer with its data, through two caches.
+
+A graph of known structure and shapes reuses its plan. One that differs only in its lengths gets a new table
+of lengths and offsets, but the same text of IR, and so reuses the machine code.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fermiac.compiler.emit import emit
+from fermiac.compiler.ir import INT, REAL, Code, Value
+from fermiac.compiler.storage import Memory, dense_strides, padded_layout
+from fermiac.errors import TraceError
+from fermiac.graph import Node, Shape, as_node, gradient, substitute, toposort, variable
+from fermiac.graph.node import DATA, VARIABLE
+from fermiac.graph.recurrence import Body
+from fermiac.native import machine
+
+Groups = Sequence[Sequence[Node]]
+
+MAX_NODES = 300_000
+_QUICK_FROM = 8_000  # instructions, beyond which LLVM's better code generator takes more than linear time
+
+
+class Slot(NamedTuple):
+    """Where a data leaf goes, in words from the data pointer."""
+
+    start: int
+    strides: Shape
+
+
+@dataclass(frozen=True)
+class Plan:
+    library: machine.Library
+    table: NDArray[np.int64]
+    slots: list[Slot | None]  # for the data leaves of the graph, if they are used, and then for `fixed`
+    fixed: list[Any]  # data that the derivative rules brought in
+    data_words: int
+    scratch_words: int
+    uses_blas: bool
+
+
+class Program:
+    """Machine code with its data: `status = entry(data, scratch, *input buffers, *output buffers)`.
+
+    A buffer holds its arrays one after another, in C order. The code never writes to its data, so threads
+    may share a program, each with `scratch_words` of its own.
+    """
+
+    def __init__(self, plan: Plan, arrays: Sequence[Any]) -> None:
+        self._plan = plan
+        self.address = plan.library.address("entry")
+        self.scratch_words, self.uses_blas = plan.scratch_words, plan.uses_blas
+        before = len(plan.table)
+        self._arena = arena = np.zeros(before + plan.data_words + 8)
+        origin = before + (-(arena.ctypes.data // 8 + before)) % 8  # on a cache line
+        self.data: int = arena.ctypes.data + 8 * origin
+        arena[origin - before : origin].view(np.int64)[:] = plan.table
+        for slot, array in zip(plan.slots, [*arrays, *plan.fixed], strict=True):
+            if slot is not None:
+                dtype = np.int64 if array.dtype == np.int64 else np.float64
+                strides = [8 * stride for stride in slot.strides]
+                np.ndarray(array.shape, dtype, arena, 8 * (origin + slot.start), strides)[...] = array
+
+    def __call__(self, *buffers: NDArray[np.float64]) -> None:
+        """Run once on C-contiguous float64 buffers of the right sizes."""
+        scratch = np.zeros(self.scratch_words)
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * (2 + len(buffers)))
+        signature(self.address)(self.data, scratch.ctypes.data, *[buffer.ctypes.data for buffer in buffers])
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What to compile. Requests are equal when their graphs are, whatever data those hold."""
+
+    key: tuple[Any, ...]
+    graph: list[Any] = field(compare=False)
+
+
+def build(
+    inputs: Groups, outputs: Groups, objective: Node | None = None, wrt: Sequence[Node] = (), lanes: int = 0
+) -> Program:
+    """Compile a graph whose inputs and outputs are grouped into buffers.
+
+    With an `objective`, one more output buffer gets its gradient with respect to `wrt`.
+    """
+    roots = [x for group in outputs for x in group] + ([] if objective is None else [objective])
+    leaves: dict[int, list[Node]] = {}
+    structure = _structure([x for group in inputs for x in group], [*roots, *wrt], leaves)
+    grouping = tuple(map(len, inputs)), tuple(map(len, outputs)), objective is None
+    request = _Request(
+        (structure, grouping, lanes or machine.LANES), [inputs, outputs, objective, wrt, leaves]
+    )
+    try:
+        return Program(_plan(request), [same[0].param for same in leaves.values()])
+    finally:
+        request.graph.clear()  # the cache keeps the request, and must not keep the user's data
+
+
+def _structure(
+    inputs: Sequence[Node], outputs: Sequence[Node], leaves: dict[int, list[Node]]
+) -> tuple[Any, ...]:
+    """A graph as nested tuples. Its data leaves go into `leaves`, those with the same array together."""
+    order = toposort([*inputs, *outputs])
+    if len(order) > MAX_NODES:
+        raise TraceError(
+            f"the model takes {len(order):,} operations, and at most {MAX_NODES:,} can be compiled: "
+            "replace Python loops over latents with array operations or fm.scan"
+        )
+    number: dict[Node, int] = {}
+    rows: list[Any] = []
+    for node in order:
+        param = node.param
+        if node.op is DATA:
+            same = leaves.setdefault(id(param if node.shape else node), [])
+            param = number[same[0]] if same else None
+            same.append(node)
+        elif isinstance(param, Body):
+            body = _structure(param.inputs, param.results, {})
+            param = body, len(param.carries), len(param.rows), param.length, param.reverse
+        elif node.op is VARIABLE and len(rows) >= len(inputs):
+            raise TraceError(
+                "a value from inside fm.scan, or from another run of the model, is used outside it"
+            )
+        number[node] = len(rows)
+        rows.append((node.op, param, node.shape, node.kind, *[number[arg] for arg in node.args]))
+    return (*rows, *[number[node] for node in outputs])
+
+
+@functools.lru_cache(256)
+def _plan(request: _Request) -> Plan:
+    inputs, outputs, objective, wrt, leaves = request.graph
+    # Data become variables before anything else happens, so that no choice can depend on their values.
+    slots = [variable(same[0].shape, same[0].kind) for same in leaves.values()]
+    blind = {leaf: slot for slot, same in zip(slots, leaves.values(), strict=True) for leaf in same}
+    outputs = [substitute(group, blind) for group in outputs]
+    if objective is not None:
+        outputs.append(gradient(substitute([objective], blind)[0], wrt))
+    used = dict.fromkeys(toposort(x for group in outputs for x in group))
+    fixed = [node for node in used if node.op is DATA]
+
+    code = Code(request.key[-1], len(inputs) + len(outputs))
+    packed = [_pack(buffer, group) for buffer, group in zip(code.buffers, [*inputs, *outputs], strict=True)]
+    storage = dict(pair for group in packed[: len(inputs)] for pair in group)
+    places: list[Slot | None] = []
+    words = 8
+    for node in slots + fixed:
+        if node not in used:
+            places.append(None)
+            continue
+        strides, size = padded_layout(node.shape, code.lanes)
+        if node.shape:
+            pointer, start = code.offset(code.data, code.integer(words, "data")), words
+            words += -(-size // 8) * 8
+        else:
+            pointer, start = code.reserve(), -len(code.table)
+        storage[node] = Memory(pointer, strides, True, INT if node.kind == "index" else REAL)
+        places.append(Slot(start, strides))
+    emit(code, storage, [pair for group in packed[len(inputs) :] for pair in group])
+
+    library = machine_code(code.text(), 0 if code.size > _QUICK_FROM else 2)
+    table = np.array(code.table[::-1], np.int64)
+    arrays = [node.param for node in fixed]
+    return Plan(library, table, places, arrays, words + code.lanes, code.scratch_words + 32, code.uses_blas)
+
+
+def _pack(buffer: Value, nodes: Sequence[Node]) -> list[tuple[Node, Memory]]:
+    code, start, packed = buffer.code, 0, []
+    for node in nodes:
+        pointer = code.offset(buffer, code.integer(start, "packed"))
+        packed.append((node, Memory(pointer, dense_strides(node.shape), False)))
+        start += node.size
+    return packed
+
+
+@functools.lru_cache(128)
+def machine_code(text: str, level: int) -> machine.Library:
+    return machine.load(machine.assemble(text, level=level))
+
+
+def compile_function(
+    inputs: Sequence[Node], outputs: Sequence[Any], lanes: int = 0
+) -> Callable[..., list[Any]]:
+    """The compiled twin of `evaluate`: a function from the inputs' values to those of the outputs."""
+    nodes = [as_node(output) for output in outputs]
+    program = build([[x] for x in inputs], [[x] for x in nodes], lanes=lanes)
+
+    def run(*values: Any) -> list[Any]:
+        pairs = zip(inputs, values, strict=True)
+        given = [np.array(np.broadcast_to(value, x.shape), np.float64, order="C") for x, value in pairs]
+        results = [np.empty(node.shape) for node in nodes]
+        program(*given, *results)
+        return [result.astype(node.dtype) for node, result in zip(nodes, results, strict=True)]
+
+    return run

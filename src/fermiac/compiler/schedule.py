@@ -1,0 +1,148 @@
+"""Decides which arrays are stored, and groups the loops that write them so that they fuse.
+
+Short axes are unrolled and long ones are looped. An array is computed where it is used, in registers,
+unless it needs a loop of its own, is read out of step, or is used in two loops.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fermiac.compiler.storage import long_axes
+from fermiac.graph import Node, Shape, toposort
+from fermiac.graph.linalg import SHORT
+from fermiac.graph.node import LITERAL, Op
+from fermiac.graph.structure import WHOLE
+
+#: Writes its argument to a place that the caller gives.
+SINK = Op("sink")
+
+_FREE = {"view", "slice", "index"}  # these only change where elements are read
+_ROUTINES = {"recur", "cholesky", "solve_triangular", "solve", "slogdet"}
+_UNROLL = 32  # multiply-adds of a matrix product per round of its loop
+_BLAS_FROM = 16  # the shortest axis of a product at which dgemm beats a plain loop
+_CHAIN = 60  # operations in a row that may be inlined, which bounds the emitter's recursion
+
+Kernel = tuple[int, Shape]  # a stage, and the lengths of its nested loops
+
+
+class Write(NamedTuple):
+    """One pass over `domain` that contributes to a stored node."""
+
+    node: Node
+    part: int | None  # which of its terms, for a node that accumulates
+    inputs: Sequence[Node]
+    domain: Shape
+    looped: list[int]
+
+    @property
+    def loops(self) -> Shape:
+        return tuple(self.domain[axis] for axis in self.looped)
+
+
+@dataclass
+class Stage:
+    """What can be done once all earlier stages are, in the order of these fields."""
+
+    small: list[Node] = field(default_factory=list)
+    routines: list[Node] = field(default_factory=list)
+    kernels: defaultdict[Shape, list[Write]] = field(default_factory=lambda: defaultdict(list))
+
+
+def loops(shape: Shape) -> Shape:
+    return tuple(sorted(n for n in shape if n > SHORT))
+
+
+def is_routine(node: Node) -> bool:
+    if node.op.name == "matmul":
+        return min(*node.shape[-2:], node.args[0].shape[-1]) >= _BLAS_FROM
+    return node.op.name in _ROUTINES
+
+
+def accumulates(node: Node) -> bool:
+    """Whether the node is built up over a loop, rather than element by element."""
+    match node.op.name:
+        case "sum" | "max":
+            return any(node.args[0].shape[axis] > SHORT for axis in node.param)
+        case "matmul":
+            return node.args[0].shape[-1] > max(SHORT, min(_UNROLL, max(node.shape)))
+        case "place":
+            return any(
+                window[axis] != WHOLE or part.shape[axis] != node.shape[axis]
+                for axis in long_axes(node.shape)
+                for part, window in zip(node.args, node.param, strict=True)
+            )
+    return node.op.name == "scatter"
+
+
+def _writes(node: Node) -> list[Write]:
+    if not accumulates(node):
+        return [Write(node, None, node.args, node.shape, long_axes(node.shape))]
+    if node.op.name == "place":
+        return [Write(node, i, [x], x.shape, long_axes(x.shape)) for i, x in enumerate(node.args)]
+    if node.op.name != "matmul":
+        return [Write(node, 0, node.args, node.args[0].shape, long_axes(node.args[0].shape))]
+    domain = (*node.shape, node.args[0].shape[-1])
+    looped = long_axes(domain)
+    while len(looped) > 1 and math.prod(domain) // math.prod(domain[a] for a in looped[1:]) <= _UNROLL:
+        del looped[0]
+    return [Write(node, 0, node.args, domain, looped)]
+
+
+def _out_of_step(node: Node) -> list[Node]:
+    """The arguments that are not read once per element, in the order of the node's own loops."""
+    if is_routine(node):
+        return list(node.args)
+    found = [x for write in _writes(node) for x in write.inputs if loops(x.shape) != write.loops]
+    return [*found, node.args[0]] if node.op.name == "gather" else found
+
+
+def schedule(sinks: Sequence[Node], leaves: Collection[Node]) -> list[Stage]:
+    order = [node for node in toposort(sinks, leaves) if node not in leaves and node.op is not LITERAL]
+    stored: set[Node] = set()
+    wanted: set[Node] = set()
+    for node in reversed(order):
+        if node in wanted and node.op.name in _FREE:
+            wanted.update(node.args)
+        elif is_routine(node) or accumulates(node) or node.op is SINK or (node in wanted and loops(node.shape) and node.op.name != "item"):
+            stored.add(node)
+        if node.op.name != "item":
+            wanted.update(_out_of_step(node))
+
+    ready: defaultdict[Node, int] = defaultdict(int)
+    for node in order:
+        ready[node] = max(ready[arg] for arg in node.args) + (node in stored)
+
+    stages = [Stage() for _ in range(max(ready.values(), default=0) + 1)]
+    users: defaultdict[Node, set[Kernel]] = defaultdict(set)
+    chain: defaultdict[Node, int] = defaultdict(int)
+
+    def read_by(kernels: set[Kernel], inputs: Sequence[Node], length: int) -> None:
+        for x in inputs:
+            users[x] |= kernels
+            chain[x] = max(chain[x], length)
+
+    def put(write: Write, stage: int) -> None:
+        stages[stage].kernels[write.loops].append(write)
+        read_by({(stage, write.loops)}, write.inputs, 0)
+
+    for node in reversed(order):
+        if node.op.name == "item":
+            continue
+        if is_routine(node):
+            stages[ready[node] - 1].routines.append(node)
+        elif node in stored:
+            for write in _writes(node):
+                put(write, max(ready[x] for x in write.inputs))
+        elif node.op.name not in _FREE and not loops(node.shape):
+            stages[ready[node]].small.append(node)
+        elif node.op.name not in _FREE and (len(users[node]) > 1 or chain[node] > _CHAIN):
+            put(_writes(node)[0], min(users[node])[0])
+        else:
+            read_by(users[node], node.args, chain[node] + 1)
+    for stage in stages:
+        for work in stage.small, stage.routines, *stage.kernels.values():
+            work.reverse()
+    return stages
