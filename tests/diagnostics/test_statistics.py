@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats as arviz
 from scipy.special import ndtri
+from support.chains import autoregressive
 
 from fermiac.diagnostics import summarize
 from fermiac.diagnostics.ranks import normal_scores
-from support.chains import autoregressive
 
 
 def chain_offsets(shape):

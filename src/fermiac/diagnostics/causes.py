@@ -42,8 +42,9 @@ def alone(draws: Floats) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
     """Judging each chain on its own: the columns in which all have settled, and those in which most drift."""
     chains = [summarize(chain[None]) for chain in draws]
     ess, r_hat = np.array([c.ess_bulk for c in chains]), np.array([c.r_hat for c in chains])
+    settled = np.asarray(((ess > 20) & (r_hat < 1.1)).all(axis=0))
     # A random walk has an effective sample size of about 5, however long it is.
-    return ((ess > 20) & (r_hat < 1.1)).all(axis=0), np.median(ess, axis=0) < min(10, draws.shape[1] / 20)
+    return settled, np.median(ess, axis=0) < min(10, draws.shape[1] / 20)
 
 
 def trading_off(columns: Columns, suspects: Indices) -> Indices:

@@ -14,7 +14,7 @@ Indices = NDArray[np.intp]
 
 
 def printable(text: str) -> str:
-    """The text with its control characters spelt out, so that a terminal shows them and does not obey them."""
+    """The text with its control characters spelt out, so that a terminal does not obey them."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

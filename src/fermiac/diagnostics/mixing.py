@@ -172,14 +172,14 @@ def ess(series: Floats, spread: Spread, fourier: Fourier) -> float:
 def chance(series: Floats, spread: Spread, fourier: Fourier) -> float:
     """The probability that half chains of one stationary process have means at least this far apart.
 
-    Each mean then has variance `within * time / length`, and the ratio of `between` to that is an F statistic.
+    Each mean then has variance `within * time / length`, and `between` over that is an F statistic.
     The autocorrelation time comes from within the half chains: the usual one grows with their disagreement,
     and would explain any R-hat. Summed over `window` lags, it has `size / window` degrees of freedom, and
     centring makes it too small by the share `window / length`.
     """
     parts, length = series.shape
     time, lag = _autocorrelation_time(series, Spread(spread.within, 0.0), fourier)
-    window = min(2 * lag + 1, length / 2)
+    window = min(2 * lag + 3, length / 2)  # the last pair of lags decided the cut-off, so it counts
     ratio = spread.between * (length - window) / (spread.within * time)
     # Paulson (1942): the cube root of an F statistic is nearly normal.
     root, above, below = ratio ** (1 / 3), 2 / (9 * (parts - 1)), 2 * window / (9 * series.size)

@@ -54,7 +54,7 @@ def make_keys(rows: Floats, keys: Ints) -> None:
 
 @jit
 def unpack(row: Floats, order: Ints, ascending: Floats) -> bool:
-    """Turn sorted keys into positions and values in exact order. False if that takes more than a few moves."""
+    """Turn sorted keys into positions and values in exact order. False if that takes many moves."""
     mask = _position_mask(row.size)
     disorder = False
     for i in range(row.size):

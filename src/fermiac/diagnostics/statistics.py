@@ -159,7 +159,7 @@ def _quantile(ascending: Floats, share: float) -> float:
 
 @jit
 def _moments(row: Floats, median: float, work: _Work) -> tuple[float, float, float]:
-    """The mean, the sd, and the error of the sd from one effective draw. Leaves scaled draws in the series."""
+    """The mean, the sd, and the sd's error at an ESS of 1. Leaves scaled draws in the series."""
     # Scaled to [-1, 1], no power of a draw overflows or vanishes.
     scale = max(work.ascending[-1] - median, median - work.ascending[0], 1e-300)
     x, inverse = work.flat, 1 / scale

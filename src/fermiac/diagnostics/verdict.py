@@ -19,6 +19,7 @@ FALSE_ALARMS = 0.01
 ESS_PER_CHAIN = 100
 _APART = 1.1  # the R-hat from which chains that each mix well are called separate
 _DEEP = 0.1  # the share of transitions at the depth limit that explains slow mixing
+_ENDLESS = 1e100
 _NAMED = 4  # variables that a problem lists
 _EXAMINED = 40  # variables that are searched for a cause
 
@@ -71,8 +72,8 @@ def _not_finite(run: _Run) -> Iterator[str]:
     (columns,) = np.isnan(run.statistics.q50).nonzero()
     if columns.size and run.columns.draws:
         yield (
-            f"Some draws of {run.name(columns)} are NaN or infinite. Look for an overflow, a division by zero "
-            "or the log of a negative number, and give every latent a proper prior."
+            f"Some draws of {run.name(columns)} are NaN or infinite. Look for an overflow, a division by "
+            "zero or the log of a negative number, and give every latent a proper prior."
         )
 
 
@@ -97,14 +98,24 @@ def _stuck(run: _Run) -> Iterator[str]:
     ]
     if stuck:
         yield (
-            f"{'Chains' if stuck[1:] else 'Chain'} {_join(stuck)} got stuck: no move of {_join(continuous)} was "
-            "accepted. Try another start (init=), a longer warm-up or smaller steps, and look for a jump or a "
-            "hard edge in the density."
+            f"{'Chains' if stuck[1:] else 'Chain'} {_join(stuck)} got stuck: no move of {_join(continuous)} "
+            "was accepted. Try another start (init=), a longer warm-up or smaller steps, and look for a jump "
+            "or a hard edge in the density."
         )
 
 
 def _still(chain: NDArray[Any]) -> bool:
     return bool(chain.flat[0] == chain[-1].flat[0] and (chain == chain[0]).all())
+
+
+def _runaway(run: _Run) -> Iterator[str]:
+    # With nothing to hold it, a chain runs on until the floats end, and may mix well against that wall.
+    (columns,) = (np.maximum(run.statistics.q95, -run.statistics.q5) > _ENDLESS).nonzero()
+    if columns.size and (columns := np.intersect1d(columns, run.columns.of(run.latents))).size:
+        yield (
+            f"The draws of {run.name(columns)} run beyond {_ENDLESS:.0e}, so the posterior looks improper. "
+            "Use a proper prior."
+        )
 
 
 def _divergences(run: _Run) -> Iterator[str]:
@@ -120,16 +131,16 @@ def _divergences(run: _Run) -> Iterator[str]:
     suspects = _join(run.latents or list(run.columns.values))
     where = f"They gather where {_join(places)}" if places else f"They point to no one region of {suspects}"
     yield (
-        f"{count} of {diverging.size} transitions diverged, so the draws may miss part of the posterior. {where}. "
-        "Try sampler=fm.NUTS(target_accept=0.99), a tighter prior or a smoother form of the model."
+        f"{count} of {diverging.size} transitions diverged, so the draws may miss part of the posterior. "
+        f"{where}. Try sampler=fm.NUTS(target_accept=0.99), a tighter prior or a smoother form of the model."
     )
 
 
 def _high_r_hat(run: _Run) -> Iterator[str]:
     if run.high_r_hat.size:
         yield (
-            f"R-hat is high for {run.name(run.high_r_hat, run.statistics.r_hat, '.3f')}: the chains, or their "
-            "halves, disagree. Try a longer warm-up and more draws, and look at the trace plot."
+            f"R-hat is high for {run.name(run.high_r_hat, run.statistics.r_hat, '.3f')}: the chains, or "
+            "their halves, disagree. Try a longer warm-up and more draws, and look at the trace plot."
         )
 
 
@@ -158,7 +169,7 @@ def _causes_of_slow_mixing(run: _Run) -> Iterator[str]:
 
 
 def _suspects(run: _Run, slow: Indices) -> Indices:
-    """The slowest latent columns, taken from each variable in turn so that a long one does not hide the rest."""
+    """The slowest latent columns, taken from each variable in turn so that a long one hides no other."""
     own = [slow[np.isin(slow, run.columns.of([name]))] for name in run.latents]
     turns = [columns[turn] for turn in range(_EXAMINED) for columns in own if turn < len(columns)]
     return np.array(turns[:_EXAMINED], np.intp)
@@ -180,12 +191,22 @@ def _shapes(run: _Run, suspects: Indices) -> Iterator[str]:
         )
     if drifting.any():
         yield (
-            f"The chains drift in {run.name(suspects[drifting])} without settling. If a longer run only spreads "
-            "them further, the posterior is improper: use a proper prior. Otherwise the steps are too small."
+            f"The chains drift in {run.name(suspects[drifting])} without settling. If a longer run only "
+            "spreads them further, the posterior is improper: use a proper prior. If not, the steps are too "
+            "small."
         )
 
 
-_CHECKS = (_not_finite, _too_short, _stuck, _divergences, _high_r_hat, _low_ess, _causes_of_slow_mixing)
+_CHECKS = (
+    _not_finite,
+    _too_short,
+    _stuck,
+    _runaway,
+    _divergences,
+    _high_r_hat,
+    _low_ess,
+    _causes_of_slow_mixing,
+)
 
 
 def find_problems(

@@ -51,15 +51,15 @@ def as_html(draws: Draws, diagnosis: Diagnosis) -> str:
     problems = f"<ul>{_tags('li', *diagnosis.problems)}</ul>" if diagnosis.problems else ""
     # The classes keep MathJax from reading dollar signs in names as mathematics.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><table><thead><tr>{_tags("th", "", *_COLUMNS)}</tr></thead>'
-        f"<tbody>{rows}</tbody></table>{_tags('p', *_notes(draws))}"
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<table><thead><tr>{_tags('th', '', *_COLUMNS)}</tr></thead><tbody>{rows}</tbody></table>"
+        f"{_tags('p', *_notes(draws))}"
         f"<p>{_tags('strong', _headline(diagnosis))}</p>{problems}</div>"
     )
 
 
 def _tags(tag: str, *texts: str) -> str:
-    # JupyterLab ignores those classes, but looks for mathematics only within one element.
-    escaped = (html.escape(printable(text)).replace("$", "<span>$</span>") for text in texts)
+    escaped = (html.escape(printable(text)) for text in texts)
     return "".join(f"<{tag}>{text}</{tag}>" for text in escaped)
 
 
@@ -97,13 +97,13 @@ def _ends(items: list[int | None], most: int) -> list[int | None]:
 
 
 def _cells(statistics: Statistics, row: int) -> list[str]:
-    """Locations go to the third digit of the spread, which is about as far as Monte Carlo error allows."""
+    """Locations go to about the third digit of the spread, as far as Monte Carlo error allows."""
     locations = [float(getattr(statistics, name)[row]) for name in _LOCATIONS]
     _, sd, q5, _, q95 = locations
     spread = min(sd, q95 - q5) or sd  # heavy tails inflate the sd
     error = float(statistics.mcse_mean[row])
     return [
-        *(_number(value, spread / 100) for value in locations),
+        *(_number(value, spread / 300) for value in locations),
         _number(error, error / 10),
         f"{statistics.ess_bulk[row]:.0f}",
         f"{statistics.ess_tail[row]:.0f}",

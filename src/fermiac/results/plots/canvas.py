@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots.selection import Selection
@@ -28,7 +29,7 @@ class _ShownOnce(Figure):
 def new_figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, Any]:
     """A figure of this size in inches, known to pyplot, and its table of axes."""
     figure = plt.figure(figsize=size, layout="constrained", FigureClass=_ShownOnce)
-    axes = figure.subplots(rows, columns, squeeze=False, **options)
+    axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw={"hspace": 0.08}, **options)
     for ax in axes.flat:
         ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(labelsize="small")
@@ -43,7 +44,7 @@ def colour(chain: int) -> str:
 def chain_legend(figure: Figure, chains: int) -> None:
     """Name the colours, while each chain has its own."""
     if 1 < chains <= 10:
-        lines = [plt.Line2D([], [], color=colour(chain), label=f"chain {chain}") for chain in range(chains)]
+        lines = [Line2D([], [], color=colour(chain), label=f"chain {chain}") for chain in range(chains)]
         figure.legend(handles=lines, loc="outside lower center", ncols=5, frameon=False, fontsize="small")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fermiac.diagnostics import Columns, printable
-from fermiac.diagnostics.columns import Floats
+from fermiac.diagnostics.columns import Floats, Indices
 from fermiac.errors import ModelError
 from fermiac.results.diagnosis import columns_of
 from fermiac.results.draws import Draws
@@ -64,7 +64,7 @@ def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool) ->
         raise ModelError("there are no draws to plot: sample with draws=1 or more")
     if variables is None:
         names = sorted(draws.values, key=lambda name: name not in draws.latents)
-        groups = [columns.of([name])[_varies(draws.values[name])].tolist() for name in names]
+        groups = [columns.of([name])[_varying(draws.values[name])].tolist() for name in names]
         groups = groups if any(groups) else [columns.of([name]).tolist() for name in names]
     else:
         groups = [_find(columns, name) for name in ([variables] if isinstance(variables, str) else variables)]
@@ -73,9 +73,8 @@ def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool) ->
     return Selection(draws, columns, groups, warmup)
 
 
-def _varies(values: Floats) -> Floats:
-    varies: Floats = np.ravel(values.min(axis=(0, 1)) != values.max(axis=(0, 1)))
-    return varies
+def _varying(values: Floats) -> Indices:
+    return np.flatnonzero(values.min(axis=(0, 1)) != values.max(axis=(0, 1)))
 
 
 def _find(columns: Columns, name: str) -> list[int]:

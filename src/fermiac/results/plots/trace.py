@@ -18,7 +18,8 @@ def draw(selection: Selection) -> Figure:
     for (left, right), column in zip(axes, shown, strict=True):
         values, burn_in = selection.values(column), selection.burn_in(column)
         canvas.histogram(left, values, by_chain=True)
-        left.set_title(selection.name(column), size="medium", parse_math=False)
+        for ax in (left, right):
+            ax.set_title(selection.name(column), size="medium", pad=2, parse_math=False)
         for chain, path in enumerate(np.hstack([burn_in, values])):
             steps, heights = _outline(path)
             right.plot(
