@@ -19,3 +19,15 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+PEER_PYTHON ?= python3.12
+PEERS := .venv-peers/bin
+
+.venv-peers/ready: benchmarks/requirements.txt pyproject.toml
+	test -x $(PEERS)/python || $(PEER_PYTHON) -m venv .venv-peers
+	$(PEERS)/pip install --quiet --requirement benchmarks/requirements.txt --editable .
+	touch $@
+
+bench: .venv-peers/ready
+	$(PEERS)/python -m compileall -q src benchmarks
+	$(PEERS)/python -m benchmarks $(ARGS) --data "$(DATA)"

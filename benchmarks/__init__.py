@@ -1,1 +1,1 @@
-"""Fermiac beside its peers. `python -m benchmarks --help` lists the suites; docs/benchmark.md has the method."""
+"""Fermiac beside its peers. docs/benchmark.md has the commands and the method."""

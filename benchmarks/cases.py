@@ -27,7 +27,7 @@ def wells(raw):
 
 
 def radon(raw):
-    columns = {"log_uppm": raw.log_uppm, "floor": 1.0 * raw.floor_measure, "y": raw.log_radon}
+    columns = {"log_uppm": raw.log_uppm, "floor_measure": 1.0 * raw.floor_measure, "y": raw.log_radon}
     return {"counties": raw.J, "county": raw.county_idx - 1, **columns}
 
 

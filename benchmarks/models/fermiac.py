@@ -96,14 +96,14 @@ def irt(y):
 
 
 @fm.model
-def radon(counties, county, log_uppm, floor, y):
+def radon(counties, county, log_uppm, floor_measure, y):
     mu_alpha = fm.latent("mu_alpha", fm.Normal(0, 10))
     beta = fm.latent("beta", fm.Normal(0, 10), shape=2)
     sigma_alpha = fm.latent("sigma_alpha", fm.HalfNormal(1))
     sigma_y = fm.latent("sigma_y", fm.HalfNormal(1))
     z = fm.latent("z", fm.Normal(0, 1), shape=counties)
     alpha = mu_alpha + sigma_alpha * z
-    fm.observe("y", fm.Normal(alpha[county] + beta[0] * log_uppm + beta[1] * floor, sigma_y), y)
+    fm.observe("y", fm.Normal(alpha[county] + beta[0] * log_uppm + beta[1] * floor_measure, sigma_y), y)
 
 
 @fm.model

@@ -1,0 +1,93 @@
+"""Run suites of the benchmark, then print the tables of the latest results."""
+
+import argparse
+import json
+import os
+import platform
+import sys
+import time
+from importlib.metadata import distributions
+from pathlib import Path
+
+from benchmarks import accuracy, cases, tables
+from benchmarks.contestants import PEERS
+from benchmarks.features import FEATURES
+from benchmarks.suites import SUITES, chosen
+
+PACKAGES = {
+    "fermiac",
+    "numpy",
+    "llvmlite",
+    "numba",
+    "pymc",
+    "nutpie",
+    "numpyro",
+    "jax",
+    "stanli",
+    "arviz-stats",
+}
+
+
+def parse():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    known = [*SUITES, "accuracy", "table"]
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default race to features")
+    parser.add_argument("--data", help="the folder that holds data/ and reference/")
+    names = sorted({*cases.CASES, *cases.SIMULATED, *FEATURES})
+    parser.add_argument("--cases", nargs="+", choices=names, metavar="CASE", help="cases or features")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none: Fermiac alone")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--limit", type=float, default=45.0, help="most seconds for one fit by a peer")
+    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.jsonl"))
+    options = parser.parse_args()
+    options.suites = options.suites or list(SUITES)[1:]
+    if unknown := set(options.suites) - set(known):
+        parser.error(f"no suite is called {unknown.pop()}: choose from {', '.join(known)}")
+    if options.seeds < 1 or options.limit <= 0:
+        parser.error("--seeds and --limit must be positive")
+    if {"warm", "race", "first", "accuracy"} & set(options.suites):
+        if not (options.data and Path(options.data, "reference").is_dir()):
+            parser.error("--data must name the folder that holds data/ and reference/")
+        options.data = str(Path(options.data).resolve())
+    return options
+
+
+def machine():
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), "")
+    versions = {found.name.replace("_", "-").lower(): found.version for found in distributions()}
+    return {
+        "processor": f"{model} ({platform.machine()})",
+        "cores": len(os.sched_getaffinity(0)),
+        "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "versions": {"Python": platform.python_version()}
+        | {name: versions[name] for name in sorted(PACKAGES & set(versions))},
+    }
+
+
+def run(suite, options):
+    """Append the suite's records to the results as they come."""
+    start, host = time.time(), machine()
+    for case, contestant, measurements in SUITES[suite](options):
+        record = {"suite": suite, "case": case, "contestant": contestant, **measurements, "machine": host}
+        with options.results.open("a") as file:
+            print(json.dumps(record), file=file)
+        note = "timed out" if "timeout" in record else record.get("error", "")
+        print(f"{time.time() - start:5.0f} s  {suite} {case} {contestant} {note}", file=sys.stderr)
+
+
+def main():
+    options, flagged = parse(), 0
+    for suite in options.suites:
+        if suite == "accuracy":
+            flagged += sum(
+                accuracy.check(c, options.data, options.seeds) for c in chosen(options, cases.CASES)
+            )
+        elif suite != "table":
+            run(suite, options)
+    if set(options.suites) - {"accuracy", "warm"} and options.results.exists():
+        print(tables.report(options.results))
+    return 1 if flagged else 0
+
+
+sys.exit(main())

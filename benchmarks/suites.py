@@ -1,0 +1,111 @@
+"""The suites. Each takes the command line's options and yields (case, contestant, measurements)."""
+
+from statistics import median
+
+from benchmarks import cases
+from benchmarks.contestants import CHAINS, DRAWS
+from benchmarks.features import FEATURES
+from benchmarks.launch import cached_files, launch, measure
+from benchmarks.scoring import score
+
+SHORTEST_LIMIT = 5.0  # seconds
+GRADIENT = {"gradient": {"limit": 60}}
+FIRST_FIT = {"race": {"seeds": 0, "limit": 0}}
+HIERARCHY = "hierarchy:10000"
+LOGISTIC = ("logistic:10000", "logistic:100000", "logistic:1000000")
+
+#: A peer that is fast on a case goes first, since it shortens the limits of the rest.
+FIRST_PEER = {"diamonds": "low-rank", "election": "low-rank"}
+
+
+def chosen(options, names):
+    return [name for name in names if not options.cases or name.partition(":")[0] in options.cases]
+
+
+def entrants(options, among):
+    return ["fermiac", *(peer for peer in options.peers if peer in among)]
+
+
+def speed(runs):
+    return median(run["ess"] / run["seconds"] for run in runs)
+
+
+def fits(name, case, folder, seeds, limit):
+    """One contestant's runs of one case, scored."""
+    before = cached_files()
+    record = measure(name, case, folder, {"race": {"seeds": seeds, "limit": limit}, **GRADIENT})
+    if "answer" in record and cached_files() != before:  # it wrote to its cache, which was thus not warm
+        before = cached_files()
+        record |= measure(name, case, folder, {"race": {"seeds": 0, "limit": limit}})
+        record["warm"] = cached_files() == before
+    for run in record.get("runs", []):
+        run |= score(case, folder, run.pop("outcome"))
+    return record | {"limit": limit, "seeds": seeds}
+
+
+def contest(case, options):
+    """A peer is stopped once even independent draws would not make it the best peer."""
+    record = fits("fermiac", case, options.data, options.seeds, limit=0)
+    yield case, "fermiac", record | measure("fermiac", case, options.data, {"compilation": {}}, cold=True)
+    limit = options.limit
+    for peer in sorted(options.peers, key=lambda peer: peer != FIRST_PEER.get(case)):
+        record = fits(peer, case, options.data, options.seeds, limit)
+        yield case, peer, record
+        if len(record.get("runs", [])) == options.seeds and (best := speed(record["runs"])):
+            limit = min(limit, max(SHORTEST_LIMIT, CHAINS * DRAWS / best))
+
+
+def warm(options):
+    """Fills the disk caches. Nothing is timed, so the machine need not be quiet."""
+    uses_pymc = {"nutpie", "low-rank"} & set(options.peers)
+    for case in chosen(options, [*cases.CASES, HIERARCHY, LOGISTIC[0]]):
+        yield case, "fermiac", measure("fermiac", case, options.data, FIRST_FIT)
+        if uses_pymc:
+            yield case, "nutpie", measure("nutpie", case, options.data, {"compilation": {}})
+
+
+def race(options):
+    for case in chosen(options, cases.CASES):
+        yield from contest(case, options)
+
+
+def first(options):
+    """The very first run on a machine."""
+    for case in chosen(options, ["wells"]):
+        for name in entrants(options, ["nutpie"]):
+            yield case, name, measure(name, case, options.data, FIRST_FIT, cold=True)
+
+
+def hierarchy(options):
+    if chosen(options, [HIERARCHY]):
+        yield from contest(HIERARCHY, options)
+
+
+def rows(options):
+    """Logistic regression at tenfold sizes. Peers take the largest, and Fermiac fits the others in full."""
+    for case in chosen(options, LOGISTIC):
+        largest = case == LOGISTIC[-1]
+        steps = {"footprint": {}} if largest else {"race": {"seeds": 1, "limit": 0}}
+        for name in entrants(options, ["nutpie", "stanli", "numpyro"] if largest else []):
+            order = steps | GRADIENT if name == "fermiac" else GRADIENT | steps
+            record = measure(name, case, options.data, order)
+            if runs := record.pop("runs", None):
+                record["seconds"] = runs[0]["seconds"]
+            yield case, name, record
+
+
+def features(options):
+    """One process for each contestant, and another after each feature that fails."""
+    names = chosen(options, [f"{name}:{size}" for name, (sizes, _) in FEATURES.items() for size in sizes])
+    for name in entrants(options, ["stanli", "numpyro"]):
+        remaining = list(names)
+        while remaining:
+            records, end = launch(name, remaining, options.data, GRADIENT, package="features")
+            for case, record in records.items():
+                remaining.remove(case)
+                yield case, name, record or end
+                if not record:
+                    break
+
+
+SUITES = {suite.__name__: suite for suite in (warm, race, first, hierarchy, rows, features)}

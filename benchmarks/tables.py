@@ -1,0 +1,200 @@
+"""The results as Markdown. Every ratio is the peer's cost over Fermiac's, so one under 1 is a loss."""
+
+import json
+import math
+from collections import defaultdict
+from statistics import geometric_mean, median
+
+from benchmarks.cases import CASES, SPEED_SET
+from benchmarks.contestants import CHAINS, CONTESTANTS, DRAWS, PEERS
+from benchmarks.suites import speed
+
+PYMC = ("nutpie", "low-rank")
+NAN = math.nan
+
+
+def number(value):
+    if math.isnan(value):
+        return "-"
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def ratio(value):
+    return "-" if math.isnan(value) else f"{number(value)}x" + (" **loss**" if value < 1 else "")
+
+
+def least(values):
+    return min((value for value in values if not math.isnan(value)), default=NAN)
+
+
+def table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return f"### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
+
+
+def figure(records, name, key):
+    """A measurement. A process that was stopped before its first draws counts as answering then."""
+    record = records.get(name, {})
+    return record.get(key, record.get("timeout", NAN) if key == "answer" else NAN)
+
+
+def stopped(record):
+    return "timeout" in record and len(record.get("runs", [])) < record["seeds"]
+
+
+def finishers(records):
+    return {name: record for name, record in records.items() if not stopped(record)}
+
+
+def speeds(records):
+    """ESS per second. A stopped run counts as its limit, with the highest ESS of any run on the case."""
+    finished = [run["ess"] for record in records.values() for run in record.get("runs", [])]
+    credit, result = max(finished, default=CHAINS * DRAWS), {}
+    for name, record in records.items():
+        runs = record.get("runs", [])
+        if stopped(record):
+            runs = runs + [{"ess": credit, "seconds": record["limit"]}] * (record["seeds"] - len(runs))
+        if runs:
+            result[name] = speed(runs)
+    return result
+
+
+def best_peer(records):
+    found = speeds(records)
+    return max((peer for peer in PEERS if peer in found), key=found.get, default=None)
+
+
+def lead(records):
+    found = speeds(records)
+    return found.get("fermiac", NAN) / (found.get(best_peer(records)) or NAN)
+
+
+def speed_table(results):
+    rows = []
+    for case, records in results.items():
+        found = speeds(records)
+        cells = [number(found.get(n, NAN)) + "†" * stopped(records.get(n, {})) for n in CONTESTANTS]
+        gain, outright = lead(records), lead(finishers(records))
+        gains = ratio(gain) + f" ({ratio(outright)})" * (outright > gain)
+        rows.append([case + "\\*" * (case in SPEED_SET), gains, *cells])
+    text = table("Sampling speed, ESS per second", ["case", "against the best peer", *CONTESTANTS], rows)
+    leads = [x for case in SPEED_SET if case in results and (x := lead(results[case])) > 0]
+    if leads:
+        text += f"\n\n\\* The speed set. Geometric mean over {len(leads)} of its {len(SPEED_SET)} cases: "
+        text += f"**{number(geometric_mean(leads))}x**; lowest {number(min(leads))}x."
+    if "†" in text:
+        text += (
+            "\n\n† Stopped, and scored in its favour. A ratio in brackets is to the best peer that finished."
+        )
+    return text
+
+
+def factors(record):
+    """Microseconds per gradient, gradients per ESS, and the percentage of the cores' time left over."""
+    runs = [run for run in record.get("runs", []) if run["gradients"] and run["ess"]]
+    if not runs:
+        return NAN, NAN, NAN
+    each, cores = record.get("gradient", NAN), min(CHAINS, record["machine"]["cores"])
+    share = median(run["gradients"] * each / (cores * run["seconds"]) for run in runs)
+    return 1e6 * each, median(run["gradients"] / run["ess"] for run in runs), 100 * (1 - share)
+
+
+def factor_table(results):
+    rows = []
+    for case, records in results.items():
+        peer = best_peer(finishers(records))
+        pairs = zip(factors(records.get("fermiac", {})), factors(records.get(peer, {})), strict=True)
+        rows.append([case, peer or "-", *(f"{number(ours)} / {number(theirs)}" for ours, theirs in pairs)])
+    header = ["case", "peer", "µs per gradient", "gradients per ESS", "% of time outside gradients"]
+    return table("The three factors, Fermiac / the best peer that finished", header, rows)
+
+
+def cost_table(title, results, key, unit, rivals, names=tuple(CONTESTANTS)):
+    """Each contestant's cost, after the ratio of the lowest among `rivals` to Fermiac's."""
+    rows = []
+    for case, records in results.items():
+        costs = {name: figure(records, name, key) / unit for name in names}
+        gain = least(costs[name] for name in rivals) / costs["fermiac"]
+        rows.append([case, ratio(gain), *map(number, costs.values())])
+    return table(title, ["case", f"against {', '.join(rivals)}", *names], rows)
+
+
+def verdict(record):
+    if not (runs := record.get("runs")):
+        return "stopped" if "timeout" in record else "-"
+    key = "ok" if runs[0]["agrees"] is None else "agrees"
+    divergences = sum(run["divergences"] for run in runs)
+    text = f"{sum(run[key] for run in runs)}/{len(runs)}" + " ok" * (key == "ok")
+    return text + f" ({divergences})" * bool(divergences)
+
+
+def verdict_table(results):
+    rows = [[case, *(verdict(records.get(n, {})) for n in CONTESTANTS)] for case, records in results.items()]
+    return table("Runs that agree with the reference (divergences)", ["case", *CONTESTANTS], rows)
+
+
+def growth_table(results):
+    rows = []
+    for case, records in results.items():
+        size = int(case.partition(":")[2])
+        gradient, seconds, memory = (figure(records, "fermiac", k) for k in ("gradient", "seconds", "memory"))
+        figures = 1e6 * gradient, seconds, memory / 1e6, size * 21 * 8 / 1e6  # 20 predictors and the outcome
+        rows.append([f"{size:,}", *map(number, figures)])
+    header = ["rows", "µs per gradient", "sampling, s", "peak memory, MB", "data, MB"]
+    return table("Fermiac on a logistic regression with 20 predictors", header, rows)
+
+
+def notes(records):
+    lines = []
+    for record in records:
+        subject = f"- {record['suite']}, {record['case']}, {record['contestant']}"
+        if "error" in record:
+            lines.append(f"{subject} failed: `{record['error']}`")
+        if "timeout" in record and "seeds" not in record:
+            lines.append(f"{subject} timed out")
+        if record.get("warm") is False:
+            lines.append(f"{subject} still wrote to its disk cache in a second process")
+    return "\n".join(lines)
+
+
+def describe(machine):
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    return (
+        f"{machine['processor']}, {machine['cores']} cores, {machine['memory'] / 2**30:.0f} GB; {versions}."
+    )
+
+
+def report(path):
+    """All tables, from the latest record of each suite, case and contestant."""
+    every = map(json.loads, path.read_text().splitlines())
+    latest = {(r["suite"], r["case"], r["contestant"]): r for r in every if r["suite"] != "warm"}
+    suites = defaultdict(lambda: defaultdict(dict))
+    for (suite, case, contestant), record in latest.items():
+        suites[suite][case][contestant] = record
+    races = {case: suites["race"][case] for case in CASES if case in suites["race"]} | suites["hierarchy"]
+    raced = {case: records for case, records in suites["rows"].items() if len(records) > 1}
+    distinct = ("fermiac", "nutpie", "stanli", "numpyro")
+    compiled = ("stanli", "numpyro")
+    parts = [
+        speed_table(races),
+        factor_table(races),
+        verdict_table(races),
+        cost_table("Time to answer, s", races, "answer", 1, (*PYMC, "numpyro")),
+        cost_table("Compile time, s", races, "compile", 1, PYMC),
+        cost_table("Peak memory, MB", races, "memory", 1e6, PYMC),
+        cost_table("The very first run, s", suites["first"], "answer", 1, ["nutpie"], distinct[:2]),
+        growth_table(suites["rows"]),
+        cost_table("A million rows, ms per gradient", raced, "gradient", 1e-3, distinct[1:], distinct),
+        cost_table("A million rows, peak memory in MB", raced, "memory", 1e6, distinct[1:], distinct),
+        cost_table(
+            "Features, µs per gradient",
+            suites["features"],
+            "gradient",
+            1e-6,
+            compiled,
+            ("fermiac", *compiled),
+        ),
+        notes(latest.values()),
+        *dict.fromkeys(describe(record["machine"]) for record in latest.values()),
+    ]
+    return "\n\n".join(part for part in parts if part)

@@ -1,0 +1,90 @@
+"""The fresh process in which one contestant is measured. It imports only what that contestant needs.
+
+It appends each measurement to a file as it is made, so that those before a time-out or a crash survive.
+"""
+
+import json
+import pickle
+import signal
+import sys
+import time
+from pathlib import Path
+
+from benchmarks import cases, features
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.timing import seconds_per_call
+
+#: A first fit that is shorter than this many seconds is timed again, without its one-off costs.
+REPEAT_UNDER = 2.0
+
+#: ArviZ takes milliseconds for each element, so a longer variable is scored on its first elements.
+SCORED_ELEMENTS = 500
+
+
+def peak_memory():
+    """In bytes. `ru_maxrss` would not do: a process inherits it from its parent."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def timed(call, *arguments, limit=0):
+    """A call's result and its seconds. After `limit` seconds, SIGALRM ends the process."""
+    signal.setitimer(signal.ITIMER_REAL, limit)
+    start = time.perf_counter()
+    result = call(*arguments)
+    seconds = time.perf_counter() - start
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return result, seconds
+
+
+def scored_part(outcome):
+    columns = {name: x.reshape(*x.shape[:2], -1)[..., :SCORED_ELEMENTS] for name, x in outcome.draws.items()}
+    return outcome._replace(draws=columns)
+
+
+def race(contestant, seeds, limit):
+    if not contestant.compiles_in_sample:
+        yield from compilation(contestant)
+    fit, seconds = timed(contestant.sample, 1, limit=limit)
+    yield {"answered": time.time(), "memory": peak_memory()}
+    reuse = seconds > REPEAT_UNDER and not contestant.compiles_in_sample
+    for seed in range(1, seeds + 1):
+        if seed > 1 or not reuse:
+            del fit
+            fit, seconds = timed(contestant.sample, seed, limit=limit)
+        yield {"seed": seed, "seconds": seconds, "outcome": scored_part(contestant.read(fit))}
+
+
+def compilation(contestant):
+    yield {"compile": timed(lambda: contestant.compiled)[1]}
+
+
+def gradient(contestant, limit=0):
+    yield {"gradient": timed(lambda: seconds_per_call(contestant.gradient()), limit=limit)[0]}
+
+
+def footprint(contestant):
+    """Peak memory. Fermiac's follows a brief fit, so that it covers all of `sample`."""
+    if contestant.library == "fermiac":
+        import fermiac as fm
+
+        contestant.sample(1, draws=10, warmup=10, sampler=fm.NUTS(max_depth=3))
+    yield {"memory": peak_memory()}
+
+
+STEPS = {step.__name__: step for step in (race, compilation, gradient, footprint)}
+
+
+def work(output, name, package, names, folder, steps):
+    """Take each of `steps`, a dict of step names and their options, on each case in `names`."""
+    for case in names:
+        data = features.load(case) if package == "features" else cases.load(case, folder)
+        contestant = CONTESTANTS[name](package, case, data)
+        for step, options in steps.items():
+            for measurement in STEPS[step](contestant, **options):
+                with open(output, "ab") as file:
+                    pickle.dump({"case": case, **measurement}, file)
+
+
+if __name__ == "__main__":
+    work(**json.loads(sys.argv[1]))
