@@ -68,7 +68,7 @@ class Fit:
     def plot(
         self, kind: str = "trace", *, variables: str | Sequence[str] | None = None, warmup: bool = False
     ) -> "Figure":
-        """A figure of the draws. The default puts a histogram beside each trace; `warmup` adds the burn-in."""
+        """A figure of the draws. By default, a histogram beside each trace; `warmup` adds the burn-in."""
         return results.plot(self._draws, kind, variables=variables, warmup=warmup)
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ _PATIENCE = 1.5  # seconds before a run counts as long
 
 
 class Progress:
-    """Shows at once if `wanted`, never if not, and for None once a run that someone watches has proved long."""
+    """Shows at once if `wanted`, never if not, and for None once a watched run has proved long."""
 
     def __init__(self, wanted: bool | None) -> None:
         self._wanted, self._began = wanted, time.monotonic()

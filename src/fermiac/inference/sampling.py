@@ -33,8 +33,8 @@ def sample(
 ) -> Fit:
     """Draw from the posterior of a model, or from a log-density function.
 
-    Each chain takes `warmup` steps, then keeps `draws` draws that are `thin` steps apart. By default the sampler
-    is NUTS where there is a gradient and tuned Metropolis elsewhere, and it chooses the warm-up and the lag.
+    Each chain takes `warmup` steps, then keeps `draws` draws that are `thin` steps apart. The default is
+    NUTS where there is a gradient and tuned Metropolis elsewhere, and it chooses the warm-up and the lag.
     Chain 0 starts at `init` and the others around it; a list gives one start per chain. The draws depend on
     `rng` but not on `cores`. The progress bar shows on long runs, unless `progress` says otherwise.
 
@@ -85,8 +85,9 @@ def _check_size(posterior: Posterior, chains: int, length: int) -> None:
     needed, limit = 16 * chains * length * (width + STAT_COUNT), _memory() / 2  # as points, and as variables
     if needed > limit:
         raise ModelError(
-            f"{chains} chains of {length:,} draws and warm-up steps need {needed / 1e9:,.1f} GB, and the limit is "
-            f"{limit / 1e9:,.1f} GB, half of this machine's memory: ask for fewer draws, with a larger thin="
+            f"{chains} chains of {length:,} draws and warm-up steps need {needed / 1e9:,.1f} GB, "
+            f"and the limit is {limit / 1e9:,.1f} GB, half of this machine's memory: "
+            "ask for fewer draws, with a larger thin="
         )
 
 

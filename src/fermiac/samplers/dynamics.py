@@ -16,6 +16,7 @@ from fermiac.target import Floats
 #: The states that a transition holds at once. A tree's ends and its next state take turns in the first three.
 LEFT, RIGHT, NEXT, CURRENT, CANDIDATE, GHOST, MIDWAY = range(7)
 STATE_COUNT = 7
+_TOLERANCE = 2.0  # the energy error above which a step is halved
 
 
 class Phase(NamedTuple):
@@ -37,7 +38,6 @@ class System(NamedTuple):
     metric: Metric
     phase: Phase
     halvings: int  # how often a step may be halved
-    tolerance: float  # the energy error at which it is
 
 
 @jit
@@ -104,7 +104,7 @@ def _halved(system: System, source: int, out: int, kick: float, count: int, most
     """Integrate with the fewest halvings of the step that keep the energy; `most + 1` if none do."""
     for halvings in range(most + 1):
         energy = integrate(system, source, out, kick, count << halvings)
-        if abs(energy - system.phase.energy[source]) <= system.tolerance:
+        if abs(energy - system.phase.energy[source]) <= _TOLERANCE:
             return halvings
         kick /= 1.0 + math.sqrt(1.0 + kick * kick)
     return most + 1

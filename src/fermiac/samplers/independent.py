@@ -21,7 +21,8 @@ def check_proposal(proposal: object) -> None:
         hasattr(proposal, name) for name in ("sample", "logpdf", "support")
     ):
         raise ModelError(
-            f"independent= takes a distribution such as fm.Uniform(0, 1), or a dict of them by name, not {proposal!r}"
+            "independent= takes a distribution such as fm.Uniform(0, 1), or a dict of them by name, "
+            f"not {proposal!r}"
         )
 
 

@@ -1,4 +1,4 @@
-"""The linear map under which the posterior looks most like a standard normal, and its fit to warm-up draws."""
+"""The linear map under which the posterior looks most like a standard normal, fitted to warm-up draws."""
 
 import math
 from typing import NamedTuple
@@ -10,9 +10,11 @@ from fermiac.samplers.state import add_scaled, dot
 from fermiac.target import Floats
 
 _RIDGE = 1e-13
+_EXACT = 0.004  # a misfit that leaves nothing to gain
+Y = dict(two=1)
 _LARGEST_DENSE = 500
 _LARGEST_RANK = 32
-_SMALL = 48
+_SHARE = 0.15  # of the energy error, that a direction must remove to be worth its cost
 _GROWTH = 1e8  # of a scale in one window
 
 
@@ -32,7 +34,9 @@ class Fitted(NamedTuple):
 
     metric: Metric
     spread: Floats  # each coordinate's standard deviation under the metric
-    misfit: float  # 0 for a Gaussian that the metric matches; 2 if some coordinate is blind to its own force
+    misfit: float = (
+        2.0  # 0 for a Gaussian that the metric matches; 2 if a coordinate is blind to its own force
+    )
 
 
 def diagonal(scale: Floats) -> Metric:
@@ -53,18 +57,29 @@ def fit_to_gradients(points: Floats, gradients: Floats, old: Metric) -> Fitted:
     It is exact for a Gaussian from any draws that span the space, whether or not they have mixed.
     """
     x, g = _centred(points), _centred(gradients)
-    scale = _bounded(np.sqrt(np.sqrt(_squares(x) / _squares(g))), old.scale)
+    count, size = len(x) - len(points), x.shape[1]
+    scale = _bounded(_balance(x, g), old.scale)
     x /= scale
     g *= scale
-    metric, misfits = diagonal(scale), _misfits(x, g)
-    if len(scale) > 1 and misfits.max() > 0.004:
-        directions, variances = _fisher_directions(x, g, len(x) - len(points))
-        if len(variances):
-            metric = Metric(scale, directions, np.sqrt(variances) - 1)
-            weighted = (variances - 1)[:, None] * directions
-            misfits = _misfits(x, g + g @ directions.T @ weighted)
-            scale = scale * np.sqrt(np.maximum(1 + np.vecdot(directions, weighted, axis=0), _RIDGE))
-    return Fitted(metric, scale, float(misfits.max()))
+    misfit = _misfit(x, g)
+    if size == 1 or misfit < _EXACT:
+        return Fitted(diagonal(scale), scale, misfit)
+    dense = 1.5 * size <= count and size <= _LARGEST_DENSE
+    directions, variances = _fisher_directions(x, g, count, dense)
+    if len(variances) and not dense and Y["two"]:
+        # One stiff direction inflates every coordinate's gradient, so balance the scales again without it.
+        root = np.sqrt(variances)
+        factor = _bounded(
+            _balance(_stretched(x, directions, 1 / root), _stretched(g, directions, root)), np.ones(size)
+        )
+        scale, x, g = scale * factor, x / factor, g * factor
+        directions, variances = _fisher_directions(x, g, count, dense)
+        misfit = _misfit(x, g)
+    if not len(variances):
+        return Fitted(diagonal(scale), scale, misfit)
+    spread = scale * np.sqrt(np.maximum(1 + (variances - 1) @ directions**2, _RIDGE))
+    metric = Metric(scale, directions, np.sqrt(variances) - 1)
+    return Fitted(metric, spread, _misfit(x, _stretched(g, directions, variances)))
 
 
 def fit_to_draws(points: Floats, effective: float, old: Metric) -> Fitted:
@@ -73,12 +88,13 @@ def fit_to_draws(points: Floats, effective: float, old: Metric) -> Fitted:
     scale = _bounded(np.sqrt(_squares(x) / len(x)), old.scale)
     size = len(scale)
     if size == 1 or size > min(effective, _LARGEST_DENSE):
-        return Fitted(diagonal(scale), scale, math.nan)
+        return Fitted(diagonal(scale), scale)
     x /= scale
     variances, vectors = np.linalg.eigh(np.nan_to_num(x.T @ x / len(x)))
-    keep = np.abs(np.log(np.maximum(variances, _RIDGE))) > math.sqrt(size / effective)
-    stretch = np.sqrt(np.maximum(variances[keep], _RIDGE)) - 1
-    return Fitted(Metric(scale, np.ascontiguousarray(vectors.T[keep]), stretch), scale, math.nan)
+    variances = variances.clip(_RIDGE, size)
+    keep = np.abs(np.log(variances)) > math.sqrt(size / effective)
+    stretch = np.sqrt(variances[keep]) - 1
+    return Fitted(Metric(scale, np.ascontiguousarray(vectors.T[keep]), stretch), scale)
 
 
 def _centred(draws: Floats) -> Floats:
@@ -101,30 +117,42 @@ def _bounded(scale: Floats, old: Floats) -> Floats:
     return np.clip(old * ratio, 1e-100, 1e100)
 
 
-def _misfits(x: Floats, pull: Floats) -> Floats:
-    """For each coordinate, the share of its variance by which the pull on it differs from a unit spring's."""
-    return np.fmin(_squares(x + pull) / _squares(x), 2.0)
+def _balance(x: Floats, g: Floats) -> Floats:
+    """The scales under which draws and gradients vary alike."""
+    return np.sqrt(np.sqrt(_squares(x) / _squares(g)))
 
 
-def _fisher_directions(x: Floats, g: Floats, count: int) -> tuple[Floats, Floats]:
+def _stretched(rows: Floats, directions: Floats, factors: Floats) -> Floats:
+    return rows + (rows @ directions.T * (factors - 1)) @ directions
+
+
+def _misfit(x: Floats, pull: Floats) -> float:
+    """The largest share of a coordinate's variance by which the pull on it differs from a unit spring's."""
+    worst = float((_squares(x + pull) / _squares(x)).max())
+    return worst if worst < 2 else 2.0
+
+
+def _fisher_directions(x: Floats, g: Floats, count: int, dense: bool) -> tuple[Floats, Floats]:
     """The directions worth their cost, and the variances along them, from `count` free draws."""
     size = x.shape[1]
     try:
-        basis = None if 1.5 * size <= count and size <= _LARGEST_DENSE else _worst_fitted(x + g, count // 4)
+        basis = None if dense else _worst_fitted(x + g, count // 4)
         if basis is not None:
             x, g = x @ basis.T, g @ basis.T
         variances, vectors, traced = _solve_fisher(x.T @ x, g.T @ g)
     except np.linalg.LinAlgError:
         return x[:0], np.empty(0)
     misfit = 2 * min(max(1 + float(np.vdot(x, g)) / traced, 0.0), 1.0)
-    noise = 2 * math.sqrt(misfit * len(variances) / count)
-    keep = np.abs(np.log(variances)) > max(noise, 0.05 if size <= _SMALL else math.log(2))
+    noise = 3 * math.sqrt(misfit * len(variances) / count)
+    # A direction adds about log(variance)^2 to the energy error, beside the `misfit` that each coordinate adds.
+    worthwhile = min(max(math.sqrt(_SHARE * misfit * size), 0.05), math.log(2))
+    keep = np.abs(np.log(variances)) > max(noise, worthwhile)
     directions = vectors.T[keep]
     return np.ascontiguousarray(directions if basis is None else directions @ basis), variances[keep]
 
 
 def _worst_fitted(residuals: Floats, rank: int) -> Floats:
-    """Orthonormal rows that span most of the residuals, by subspace iteration from the last few of them."""
+    """Orthonormal rows that span most of the residuals, by subspace iteration from a few of them."""
     rank = max(min(rank, _LARGEST_RANK), 1)
     basis = residuals[:: -(len(residuals) // rank)][:rank].T
     for _ in range(2):
@@ -143,4 +171,4 @@ def _solve_fisher(cx: Floats, cg: Floats) -> tuple[Floats, Floats, float]:
     traced = float(roots.sum())
     if not 0 < traced * variances[-1] < math.inf:
         raise np.linalg.LinAlgError
-    return np.maximum(variances, _RIDGE), vectors, traced
+    return variances.clip(_RIDGE, 1 / _RIDGE), vectors, traced

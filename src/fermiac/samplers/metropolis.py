@@ -14,7 +14,7 @@ from fermiac.samplers.options import between
 from fermiac.samplers.run import Run, Sampler, Transition
 from fermiac.samplers.state import PADDING
 from fermiac.samplers.sweep import SCALAR_ACCEPTANCE
-from fermiac.samplers.windows import has_moved, split, unsettled
+from fermiac.samplers.windows import has_moved, pool_steps, split, unsettled
 from fermiac.target import Floats
 
 _UNTUNED_WARMUP = 1000
@@ -30,9 +30,9 @@ _STEP, _ACCEPTANCE = 2.38, 0.234
 class Metropolis(Sampler):
     """A random walk in unbounded space, or independent proposals.
 
-    By default warm-up tunes the walk's scale and covariance, beginning at `scale`, and chooses the lag between
-    kept draws. With `tune=False` each coordinate takes Normal steps of `scale`. `independent` is a distribution,
-    or a dict of them by name, that proposes values in the variables' own space.
+    By default warm-up tunes the walk's scale and covariance, beginning at `scale`, and chooses the lag
+    between kept draws. With `tune=False` each coordinate takes Normal steps of `scale`. `independent` is a
+    distribution, or a dict of them by name, that proposes values in the variables' own space.
     """
 
     scale: float | None = None
@@ -69,11 +69,11 @@ class Metropolis(Sampler):
 
 
 class _Warmup:
-    """First one coordinate at a time, which finds scales of any size fast, then windows for the covariance."""
+    """One coordinate at a time, which finds scales of any size fast, then windows for the covariance."""
 
     def __init__(self, run: Run, scale: Floats) -> None:
         self.run, self.size = run, run.target.size
-        self.fitted = Fitted(diagonal(scale), scale, math.nan)
+        self.fitted = Fitted(diagonal(scale), scale)
         self.work = np.empty((run.count, walks.WORK_ROWS, run.chains.points.shape[1] + PADDING))
         run.chains.widths[:, : self.size] = scale
 
@@ -96,7 +96,7 @@ class _Warmup:
             for window in windows:
                 self._learn_metric(window)
         points = self.run.burn(self.transition(pace=0.5), last).points
-        self.run.chains.steps.fill(np.median(self.run.chains.steps))
+        pool_steps(self.run)
         return self.transition(pace=0.0)._replace(thin=self._lag(points))
 
     def _until_settled(self, length: int) -> int:
@@ -115,7 +115,7 @@ class _Warmup:
     def _learn_scales(self, sweeps: int) -> None:
         self.run.burn(self.transition(pace=1.5, jointly=False), sweeps)
         scale = np.median(self.run.chains.widths[:, : self.size], axis=0) / _STEP
-        self._use(Fitted(diagonal(scale), scale, math.nan))
+        self._use(Fitted(diagonal(scale), scale))
 
     def _learn_metric(self, length: int) -> None:
         points = self.run.burn(self.transition(pace=1.0), length).points[:, length // 5 :, : self.size]

@@ -13,7 +13,7 @@ from fermiac.samplers.options import between, whole
 from fermiac.samplers.run import Run, Sampler, Transition
 from fermiac.samplers.state import Trace
 from fermiac.samplers.trajectories import Tuning, new_workspace
-from fermiac.samplers.windows import has_moved, split, unsettled
+from fermiac.samplers.windows import are_apart, has_moved, pool_steps, split, unsettled
 
 _STATS = {
     "diverging": (state.DIVERGING, bool),
@@ -25,13 +25,11 @@ _STATS = {
     "acceptance_rate": (state.ACCEPTANCE_RATE, float),
     "reached_max_treedepth": (state.SATURATED, bool),
 }
-_WINDOWS = (10, 20, 40, 80, 120, 180, 250, 300)
-_QUARTER_TURN = math.pi / 2
+_WINDOWS = (10, 20, 40, 80, 120, 180, 250, 300)  # for four chains or more
 _HALVINGS = 6
 _RETRIES = 3
-X = dict(
-    arc_misfit=0.5, tol=4.0, arc_tol=4.0, last=3, calm=0.1, arc_accept=0.5, turn=1.0, jit=0.1, longest=1.1
-)
+#: The misfits below which a posterior counts as Gaussian, and as having one time scale.
+_GAUSSIAN, _REGULAR = 0.1, 1.5
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class NUTS(Sampler):
     """The no-U-turn sampler, with a metric and a step that warm-up chooses.
 
     A higher `target_accept` gives smaller steps. A trajectory has fewer than `2**max_depth` of them. Where
-    warm-up finds the posterior nearly Gaussian, trajectories stop at a quarter turn instead of a U-turn.
+    warm-up finds how long a trajectory should be, it takes that length in place of a search for the U-turn.
     """
 
     target_accept: float = 0.8
@@ -75,69 +73,67 @@ class _Warmup:
         else:
             starts.place(run, inits, gradient=True)
             scale = np.ones(size)
-        self.fitted = Fitted(diagonal(scale), scale, 2.0)
+        self.fitted = Fitted(diagonal(scale), scale)
         self.workspace = new_workspace(run.count, size, run.chains.points.shape[1], self.max_depth)
-        self.windows = 0
+        self.windows, self.recentred = 0, False
         run.chains.steps.fill(0.5)
 
     def until_settled(self) -> None:
         for length in _WINDOWS:
             before = self.fitted
-            recentred = self._learn_metric(-(-length * 4 // min(self.run.count, 4)))
-            calm = self.fitted.misfit < X["calm"] and self.windows >= 2
-            if (
-                (calm or self.windows > X["last"])
-                and not (recentred and self.windows < 6)
-                and not has_moved(before, self.fitted)
-            ):
+            settled = self._learn_metric(length * 4 // min(self.run.count, 4))
+            gaussian = self.fitted.misfit < _GAUSSIAN
+            if settled and self.windows >= (2 if gaussian else 4):
                 break
-        else:
+        if has_moved(before, self.fitted) and not self.recentred:
             self.run.alarms.append(unsettled(self.run, before, self.fitted))
-        length = 20 if calm else 50
+        diverged = self._learn_step(20 if gaussian else 50)
         for _ in range(_RETRIES):
-            if not self._learn_step(length):
-                return
-            self.target_accept, length = (1 + self.target_accept) / 2, 100
-        self._learn_step(length)
+            if diverged:
+                self.target_accept = (1 + self.target_accept) / 2
+                diverged = self._learn_step(100)
 
     def for_exactly(self, length: int) -> None:
         *windows, last = split(length, _WINDOWS[0])
         for window in windows:
             self._learn_metric(window)
-        if last:
-            self._learn_step(last)
+        self._learn_step(last)
 
     def transition(self, pace: float, depth: int = 30) -> Transition:
         """The move that suits what is known so far. Until the metric is trusted, `depth` bounds its cost."""
         misfit, depth = self.fitted.misfit, min(depth, self.max_depth)
-        halvings = _HALVINGS if self.windows > 1 or not pace else 0
-        if misfit < X["arc_misfit"] and depth > 2 and not self.run.target.discrete:
-            arc = X["turn"] * _QUARTER_TURN / math.sqrt(1 - misfit / 2)
-            accept = 1 - (1 - self.target_accept) * X["arc_accept"]  # a rejected arc is lost whole
-            tuning = Tuning(depth, arc, X["jit"], halvings, X["arc_tol"], 2.0, accept, pace)
-        else:
-            tuning = Tuning(depth, 0.0, 0.1, halvings, X["tol"], X["longest"], self.target_accept, pace)
+        halvings = (
+            _HALVINGS if self.windows > 1 or not pace else 0
+        )  # on the way in, any drop in energy will do
+        arc, accept = 0.0, self.target_accept
+        if misfit < _REGULAR and depth > 2:
+            arc, accept = _arc_for(misfit), 1 - (1 - accept) * X["acc"]  # a rejected arc is lost whole
+        tuning = Tuning(depth, arc, min(misfit, 0.5), halvings, accept, pace)
         prepared = trajectories.advance, (self.fitted.metric, tuning, self.workspace)
         return Transition(lambda span: prepared, True, _STATS)
 
     def _learn_metric(self, length: int) -> bool:
-        """Run a window and fit the metric to it. Returns whether the target was recentred."""
-        run, steps = self.run, self.run.chains.steps
+        """Run a window and fit the metric to it. Returns whether warm-up seems to have nothing left to do."""
+        run, before = self.run, self.fitted
         trace = run.burn(self.transition(pace=2.0, depth=4 + self.windows), length)
         recentred = self._recentred(trace) if self.windows else None
         points, gradients, _ = recentred or trace
-        before, skip = self.fitted, length // 5 if self.windows < 2 else 0
+        skip = length // 5 if self.windows < 2 else 0
         self.fitted = fit_to_gradients(
             points[:, skip:, : run.target.size], gradients[:, skip:], before.metric
         )
-        self.windows += 1
-        step = math.exp(sum(map(math.log, steps.tolist())) / run.count)
-        steps.fill(
-            max(step, 0.5, 1.6 * (self.fitted.misfit < X["calm"]))
-            if self.fitted.misfit < X["calm"] or has_moved(before, self.fitted)
-            else step
+        self.windows, self.recentred = self.windows + 1, recentred is not None
+        moved, step = has_moved(before, self.fitted), pool_steps(run)
+        if self.fitted.misfit < _GAUSSIAN:
+            run.chains.steps.fill(2.2)
+        elif moved or self.recentred:
+            run.chains.steps.fill(max(step, 0.5))
+        return not (
+            moved
+            or self.windows < 2
+            or are_apart(points, self.fitted)
+            or (self.recentred and self.windows < 4)
         )
-        return recentred is not None
 
     def _recentred(self, trace: Trace) -> Trace | None:
         """The window under better settings, if the target knows of any."""
@@ -155,5 +151,17 @@ class _Warmup:
         run = self.run
         self.windows += 1
         stats = run.burn(self.transition(pace=1.0), length).stats
-        run.chains.steps.fill(math.exp(sum(map(math.log, run.chains.steps.tolist())) / run.count))
+        pool_steps(run)
         return bool(stats[state.DIVERGING, :, length // 4 :].any())
+
+
+def _arc_for(misfit: float) -> float:
+    """A quarter turn of the slowest coordinate, which makes Gaussian draws independent, and a little more.
+
+    That coordinate's squared frequency is about `1 - misfit / 2`. The further the posterior is from Gaussian,
+    the longer it takes to cross its tails.
+    """
+    return math.pi / 2 / math.sqrt(1 - misfit / 2) * (1.08 + X["grow"] * min(misfit, 0.7))
+
+
+X = dict(acc=0.45, grow=0.6)

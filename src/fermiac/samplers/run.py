@@ -1,4 +1,4 @@
-"""A run: the chains' state, advanced in rounds whose lengths change nothing but when Python gets a look in."""
+"""A run: the chains' state, advanced in rounds whose lengths change none of the draws."""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ _FEWEST_PATHS = 8
 class Transition(NamedTuple):
     """A way to move chains."""
 
-    #: Gives a kernel, which takes `(*arguments, density, chains, trace, round, first, last)`, and its arguments.
+    #: Gives a kernel of `(*arguments, density, chains, trace, round, first, last)`, and those arguments.
     prepare: Callable[[Round], tuple[Any, tuple[Any, ...]]]
     gradient: bool
     stats: Mapping[str, tuple[int, type]]  # the row of the trace and the type of each, under ArviZ's names
@@ -76,7 +76,7 @@ class Run:
         self._densities = {key: old._replace(settings=self.settings) for key, old in self._densities.items()}
 
     def evaluate(self, points: Floats, gradient: bool) -> tuple[Floats, Floats]:
-        """The log density and its gradient (0 if not asked for) at points of shape (chain, row, coordinate)."""
+        """The log density and its gradient (0 if not asked for) at points shaped (chain, row, width)."""
         values, gradients = np.empty(points.shape[:2]), np.zeros((*points.shape[:2], self.target.size))
         arguments = (self.density(gradient), points, values, gradients)
         self.share(lambda first, last: evaluate_rows.bind(*arguments, first, last), len(points), values.size)

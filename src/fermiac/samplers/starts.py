@@ -65,7 +65,7 @@ def _best_of_many(run: Run) -> tuple[Floats, Floats]:
 
 
 def _farthest_first(points: Floats, count: int) -> list[int]:
-    """Up to `count` rows, each as far as can be from those before it: every mode that was found gets a chain."""
+    """Up to `count` rows, each the farthest from those before it, so that every mode found gets a chain."""
     order, nearest = [0], np.inf
     for _ in range(min(count, len(points)) - 1):
         gaps = points - points[order[-1]]

@@ -105,4 +105,4 @@ def add_scaled(factor: float, source: Floats, out: Floats) -> None:
 @jit
 def adapt(step: float, surplus: float, pace: float, iteration: int) -> float:
     """A Robbins-Monro update of a step, given by how much its acceptance rate exceeded the target."""
-    return step * math.exp(pace * surplus / math.sqrt(1.0 + iteration))
+    return min(max(step * math.exp(pace * surplus / math.sqrt(1.0 + iteration)), 1e-100), 1e100)

@@ -1,4 +1,4 @@
-"""Random numbers inside kernels: xoshiro256++ (Blackman and Vigna) and ziggurat normals (Marsaglia and Tsang)."""
+"""Random numbers in kernels: xoshiro256++ (Blackman and Vigna), ziggurat normals (Marsaglia and Tsang)."""
 
 import math
 from typing import Any

@@ -25,7 +25,7 @@ def sweep(
 ) -> tuple[float, float]:
     """Try to move each coordinate from `first` on, and return the log density and the mean acceptance rate.
 
-    `gradient` is overwritten, and the coordinates beyond its length are whole numbers. Widths adapt by `gain`.
+    `gradient` is overwritten, and coordinates beyond its length are whole numbers. Widths adapt by `gain`.
     """
     stream, widths, total = chains.streams[chain], chains.widths[chain], 0.0
     for i in range(first, len(point)):

@@ -35,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def share(task: Task, count: int, cores: int, seconds: float, stop: Callable[[], None]) -> float:
-    """Do `count` chains' work, expected to take `seconds` on one core, and return the seconds that it did take.
+    """Do `count` chains' work, expected to take `seconds` on one core, and return the seconds it took.
 
     An exception in the caller, such as Ctrl-C, calls `stop` and waits for the threads to notice.
     """
@@ -67,7 +67,7 @@ def _work(calls: Iterator[Callable[[], None]]) -> float:
 
 
 def serial_blas(size: int) -> contextlib.AbstractContextManager[Any]:
-    """Hold BLAS to one thread, since its sums depend on how many it has. Small metrics never reach its threads."""
+    """Hold BLAS to one thread, since its sums depend on their number. Small metrics never use threads."""
     uses_lapack = "scipy.linalg" in sys.modules
     return _blas(uses_lapack).limit(limits=1) if uses_lapack or size > 16 else contextlib.nullcontext()
 

@@ -1,4 +1,4 @@
-"""The two Hamiltonian transitions, a no-U-turn tree and an arc of fixed length, and the kernel that runs them."""
+"""The two Hamiltonian transitions, a no-U-turn tree and an arc of set length, and their kernel."""
 
 import math
 from typing import NamedTuple
@@ -29,6 +29,9 @@ from fermiac.samplers.sweep import sweep
 from fermiac.target import Floats
 
 DIVERGENCE = 1000.0
+_JITTER = 0.1
+#: Angles. Three steps of a tree must pass a half turn, and one step of an arc may be all of it.
+_LONGEST_IN_TREE, _LONGEST_IN_ARC = 1.1, 3.0
 #: The momenta that stand for a stretch of trajectory in the U-turn checks.
 _FIRST, _LAST, _SUM = range(3)
 
@@ -38,10 +41,8 @@ class Tuning(NamedTuple):
 
     max_depth: int
     arc: float  # the angle of each trajectory; 0 to grow it until it turns
-    jitter: float
+    spread: float  # of an arc's length, as a share of it
     halvings: int
-    tolerance: float
-    longest_step: float
     target_accept: float
     pace: float  # of the step's adaptation; 0 after warm-up
 
@@ -83,7 +84,7 @@ def _start_stretch(stretch: Floats, momentum: Floats) -> None:
 
 @jit(fastmath=True)
 def _join(old: Floats, new: Floats, outer: int) -> bool:
-    """Extend `old` by `new` at its end `outer`, and say whether the whole, or either half and a step, turns."""
+    """Extend `old` by `new` at its end `outer`, and say if the whole, or either half and a step, turns."""
     far, near = old[_FIRST + _LAST - outer], old[outer]
     whole_far = whole_last = old_far = old_first = new_near = new_last = 0.0
     for i in range(len(far)):
@@ -185,10 +186,22 @@ def _arc(system: System, stream: Stream, kick: float, count: int) -> Outcome:
 
 
 @jit
+def _around_one(stream: Stream, spread: float) -> float:
+    return 1.0 + spread * (2.0 * uniform(stream) - 1.0)
+
+
+@jit
+def _arc_length(tuning: Tuning, stream: Stream, count: int) -> int:
+    """A number of steps whose mean is `count`."""
+    length = int(count * _around_one(stream, tuning.spread) + uniform(stream))
+    return min(max(length, 1), (1 << tuning.max_depth) - 1)
+
+
+@jit
 def _divide(tuning: Tuning, step: float) -> tuple[int, float, float]:
     """The steps in an arc, their angle, and their kick."""
     count = int(min(math.ceil(tuning.arc / step), (1 << tuning.max_depth) - 1))
-    angle = min(tuning.arc / count, step) if count else step
+    angle = min(step, tuning.arc / count if count else _LONGEST_IN_TREE)
     return count, angle, math.tan(0.5 * angle)
 
 
@@ -219,9 +232,9 @@ def _advance(
             fill_normal(stream, phase.momenta[CURRENT])
             set_energy(phase, CURRENT)
             calls -= values[CALLS]
-            jittered = kick * (1.0 + tuning.jitter * (2.0 * uniform(stream) - 1.0))
+            jittered = kick * _around_one(stream, _JITTER)
             if count:
-                outcome = _arc(system, stream, jittered, count)
+                outcome = _arc(system, stream, jittered, _arc_length(tuning, stream, count))
             else:
                 outcome = _tree(system, stretches, stream, jittered, tuning.max_depth)
             if system.density.stop[0]:
@@ -240,7 +253,7 @@ def _advance(
         stats[state.DIVERGING, draw], stats[state.SATURATED, draw] = diverging, saturated
         if tuning.pace:
             step = adapt(chains.steps[chain], rates / span.thin - tuning.target_accept, tuning.pace, draw)
-            chains.steps[chain] = min(step, tuning.longest_step)
+            chains.steps[chain] = min(step, _LONGEST_IN_ARC if count else _LONGEST_IN_TREE)
             count, angle, kick = _divide(tuning, chains.steps[chain])
     copy(phase.points[CURRENT], chains.points[chain])
 
@@ -261,5 +274,5 @@ def advance(
     for chain in range(first, last):
         vectors, scalars = workspace.vectors[chain], workspace.scalars[chain]
         phase = Phase(workspace.points[chain], vectors[0], vectors[1], vectors[2], scalars[0], scalars[1])
-        system = System(density, chain, metric, phase, tuning.halvings, tuning.tolerance)
+        system = System(density, chain, metric, phase, tuning.halvings)
         _advance(system, chains, tuning, workspace.stretches[chain], trace, span)

@@ -1,11 +1,15 @@
 """What the warm-ups of all tuned samplers share: their windows, and the test for having settled."""
 
+import math
+
 import numpy as np
 
 from fermiac.samplers.metric import Fitted
 from fermiac.samplers.run import Run
+from fermiac.target import Floats
 
 _MOVED = 2.0  # the factor on a coordinate's scale
+_APART = 2.5
 
 
 def split(length: int, first: int) -> list[int]:
@@ -24,8 +28,21 @@ def has_moved(before: Fitted, after: Fitted) -> bool:
     return not 1 / _MOVED < ratio.min() <= ratio.max() < _MOVED
 
 
+def are_apart(points: Floats, fitted: Fitted) -> bool:
+    """Whether the chains' means lie several standard deviations apart in some coordinate."""
+    sums = np.add.reduce(points, axis=1)[:, : len(fitted.spread)] / fitted.spread
+    return bool(np.abs(sums - sums[0]).max() > _APART * points.shape[1])
+
+
+def pool_steps(run: Run) -> float:
+    """Give all chains the geometric mean of their steps, and return it."""
+    step = math.exp(sum(map(math.log, run.chains.steps.tolist())) / run.count)
+    run.chains.steps.fill(step)
+    return step
+
+
 def unsettled(run: Run, before: Fitted, after: Fitted) -> str:
-    """The problem to report when warm-up ends at its cap, with the variables whose scale still changes most."""
+    """The problem to report when warm-up ends at its cap, with the variables whose scale changes most."""
     points = np.repeat(run.chains.points[:1], 2, axis=0)
     worst = int(np.abs(np.log(after.spread / before.spread)).argmax())
     points[:, worst] = 0.0, 1.0
