@@ -2,9 +2,12 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from fermiac.compiler import calls, vector_math
 from fermiac.compiler.ir import INT, Value, select
+from fermiac.graph import formulas, special
 
 
 def maximum(a: Value, b: Value) -> Value:
@@ -25,22 +28,16 @@ def _intrinsic(name: str) -> Callable[[Value], Value]:
     return lambda x: x.code.intrinsic(name, x)
 
 
-def _libm(name: str) -> Callable[..., Value]:
-    return lambda x, *rest: x.code.libm(name, x, *rest)
-
-
-exp, log1p = _libm("exp"), _libm("log1p")
-
-
-def _expit(x: Value) -> Value:
-    small = exp(-abs(x))
-    return select(x >= 0, 1.0, small) / (1 + small)
-
-
-def _logaddexp(a: Value, b: Value) -> Value:
-    gap = select(a.equals(b), 0.0, a - b)
-    return select(gap > 0, a, b) + log1p(exp(-abs(gap)))
-
+_BASICS = formulas.Basics(
+    where=select,
+    rarely=calls.rarely,
+    equal=Value.equals,
+    rint=_intrinsic("rint"),
+    exp=vector_math.exp,
+    expm1=vector_math.expm1,
+    log=vector_math.log,
+    sin=vector_math.libm("sin"),  # only in rare branches, where short code counts for more than speed
+)
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -63,18 +60,19 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "sqrt": _intrinsic("sqrt"),
     "floor": _intrinsic("floor"),
     "rint": _intrinsic("rint"),
-    "exp": exp,
-    "expm1": _libm("expm1"),
-    "log": _libm("log"),
-    "log1p": log1p,
-    "power": _libm("pow"),
-    "tanh": _libm("tanh"),
-    "sin": _libm("sin"),
-    "cos": _libm("cos"),
-    "arctan2": _libm("atan2"),
-    "erfc": _libm("erfc"),
-    "gammaln": _libm("lgamma"),
-    "expit": _expit,
-    "softplus": lambda x: select(x > 0, x, 0.0) + log1p(exp(-abs(x))),
-    "logaddexp": _logaddexp,
+    "exp": vector_math.exp,
+    "expm1": vector_math.expm1,
+    "log": vector_math.log,
+    "log1p": vector_math.log1p,
+    "power": vector_math.power,
+    "tanh": vector_math.tanh,
+    "sin": vector_math.sin,
+    "cos": vector_math.cos,
+    "expit": vector_math.expit,
+    "softplus": vector_math.softplus,
+    "logaddexp": vector_math.logaddexp,
+    "arctan2": vector_math.libm("atan2"),
+    **{name: partial(formula, _BASICS) for name, formula in special.FORMULAS.items()},
+    **{name: partial(calls.routine, output) for name, output in special.OUTPUTS.items()},
+    **{name: partial(calls.scipy_special, name) for name in special.FROM_SCIPY},
 }

@@ -15,6 +15,7 @@ from fermiac.graph.linalg import SHORT
 
 REAL, BOOL, INT, POINTER = "double", "i1", "i64", "ptr"
 _SUFFIX = {REAL: "f64", INT: "i64", BOOL: "i1"}
+_UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 
 
 def _operator(real: str, whole: str, swapped: bool = False) -> Callable[[Value, Any], Value]:
@@ -26,7 +27,7 @@ def _operator(real: str, whole: str, swapped: bool = False) -> Callable[[Value, 
 
 
 class Value:
-    """A scalar or a vector in a register. Python numbers and scalars are spread to fit where they meet one."""
+    """A scalar or a vector in a register. Numbers and scalars are spread to fit a vector they meet."""
 
     __slots__ = ("code", "depth", "element", "lanes", "ref")
 
@@ -143,6 +144,7 @@ class Code:
         self._declarations: dict[str, None] = {}
         self._integers: dict[tuple[str, int], Value] = {}
         self._count = 0
+        self._status: Value | None = None
         names = ["data", "scratch", *(f"buffer{i}" for i in range(buffers))]
         self._parameters = [Value(self, f"%{name}", POINTER) for name in names]
         self.data, scratch, *self.buffers = self._parameters
@@ -167,6 +169,14 @@ class Code:
         if text not in known:
             known[text] = self.effect(text, element, lanes, depth)
         return known[text]
+
+    def once(self, key: str, operands: Sequence[Value], write: Callable[[int], Value]) -> Value:
+        """Share and hoist several lines as `pure` does one. `write` takes the depth at which they belong."""
+        depth = max(operand.depth for operand in operands)
+        known = self._scopes[depth].known
+        if key not in known:
+            known[key] = write(depth)
+        return known[key]
 
     def effect(self, text: str, element: str = "", lanes: int = 1, depth: int = -1) -> Value:
         """An instruction that is neither shared nor moved. It has a result if it has an element type."""
@@ -291,8 +301,37 @@ class Code:
             f"br {more}, label %{label}.top, label %{label}.after\n{label}.after:",
         ]
 
+    def status(self) -> Value:
+        """The address of the word that the function returns. It starts as 0."""
+        if self._status is None:
+            self._status = self.allocate(1)
+            self.effect(f"store i64 0, {self._status}", depth=0)
+        return self._status
+
+    def branch(
+        self, unlikely: Value, body: Callable[..., Value], otherwise: Value, args: Sequence[Value]
+    ) -> Value:
+        """`body(*args) if unlikely else otherwise`. Only what depends on `args` stays inside the branch."""
+
+        def write(depth: int) -> Value:
+            label = self.name()[1:]
+            self._scopes.append(Scope())
+            taken = body(*(Value(self, x.ref, x.element, x.lanes, self.depth) for x in args))
+            lines = self._scopes.pop().lines
+            self._scopes[depth].lines += [
+                f"br label %{label}.before\n{label}.before:",
+                f"br {unlikely}, label %{label}.top, label %{label}.after, !prof {_UNLIKELY}\n{label}.top:",
+                *lines,
+                f"br label %{label}.end\n{label}.end:\nbr label %{label}.after\n{label}.after:",
+            ]
+            text = f"phi {taken.type} [{taken.ref}, %{label}.end], [{otherwise.ref}, %{label}.before]"
+            return self.effect(text, taken.element, taken.lanes, depth)
+
+        return self.once(f"unless {unlikely}, {otherwise}", [unlikely, otherwise, *args], write)
+
     def text(self) -> str:
+        status = "i64 0" if self._status is None else self.effect(f"load i64, {self._status}", INT)
         parameters = ", ".join(f"ptr noalias {x.ref}" for x in self._parameters)
         width = f'"min-legal-vector-width"="{64 * self.lanes}"'
         head = f'define i64 @entry({parameters}) nounwind {width} "probe-stack"="inline-asm" {{'
-        return "\n".join([*self._declarations, head, *self._scopes[0].lines, "ret i64 0\n}"])
+        return "\n".join([*self._declarations, head, *self._scopes[0].lines, f"ret {status}\n}}"])
