@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph import Array, asarray, detach, holds_node, indexing, special
+from fermiac.errors import ModelError
+from fermiac.graph import Array, asarray, detach, elementwise, holds_node, indexing
 
 __all__ = ["logsumexp", "softmax", "softplus", "take"]
 
@@ -33,11 +34,15 @@ def softmax(x: Array, axis: Any = -1) -> Array:
 
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)) without overflow."""
-    return special.softplus(asarray(x))
+    return elementwise.softplus(asarray(x))
 
 
 def take(values: Array, index: Array, axis: int = 0) -> Array:
     """`values[index]` along `axis`, also where the values are plain data and the index is a latent."""
     if holds_node([values, index]):
         return indexing.take(values, index, axis)
-    return np.take(np.asarray(values), np.asarray(index).astype(np.int64), axis)
+    positions = asarray(index)
+    length = np.shape(values)[axis]
+    if not np.all((positions == np.floor(positions)) & (-length <= positions) & (positions < length)):
+        raise ModelError(f"fm.math.take needs whole numbers from 0 to {length - 1}, but got {index!r:.60}")
+    return np.take(np.asarray(values), positions.astype(np.int64), axis)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.compiler import lapack
+from fermiac.compiler import callbacks, lapack
 from fermiac.compiler.elementwise import LOWERINGS, maximum
 from fermiac.compiler.ir import REAL, Code, Loop, Value, select
 from fermiac.compiler.schedule import SINK, Write, loops, schedule
@@ -53,6 +53,8 @@ def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Nod
         for node in stage.routines:
             if node.op.name == "recur":
                 block.recurrence(node)
+            elif node.op.name == "external":
+                block.storage[node] = callbacks.lower(code, node, block.value(node.args[1], ()), block.copy)
             else:
                 block.storage[node] = lapack.lower(code, node, block.copy)
         for lengths, writes in stage.kernels.items():

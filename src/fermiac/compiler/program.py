@@ -6,6 +6,7 @@ of lengths and offsets, but the same text of IR, and so reuses the machine code.
 
 import ctypes
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from fermiac.compiler.emit import emit
 from fermiac.compiler.ir import INT, REAL, Code, Value
 from fermiac.compiler.storage import Memory, dense_strides, padded_layout
 from fermiac.errors import TraceError
-from fermiac.graph import Node, Shape, as_node, gradient, substitute, toposort, variable
+from fermiac.graph import Node, Shape, as_node, detach, gradient, substitute, toposort, variable
+from fermiac.graph.callbacks import Callback
 from fermiac.graph.node import DATA, VARIABLE
 from fermiac.graph.recurrence import Body
 from fermiac.native import machine
@@ -44,6 +46,7 @@ class Plan:
     data_words: int
     scratch_words: int
     uses_blas: bool
+    sizes: list[int]  # of the buffers
 
 
 class Program:
@@ -70,6 +73,9 @@ class Program:
 
     def __call__(self, *buffers: NDArray[np.float64]) -> None:
         """Run once on C-contiguous float64 buffers of the right sizes."""
+        sizes = [b.size if b.dtype == np.float64 and b.flags.c_contiguous else -1 for b in buffers]
+        if len(sizes) != len(self._plan.sizes) or any(map(operator.lt, sizes, self._plan.sizes)):
+            raise ValueError(f"the program needs contiguous float64 buffers of sizes {self._plan.sizes}")
         scratch = np.zeros(self.scratch_words)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * (2 + len(buffers)))
         signature(self.address)(self.data, scratch.ctypes.data, *[buffer.ctypes.data for buffer in buffers])
@@ -119,11 +125,13 @@ def _structure(
         param = node.param
         if node.op is DATA:
             same = leaves.setdefault(id(param if node.shape else node), [])
-            param = number[same[0]] if same else None
+            param = number[same[0]] if same else None, node.ndim < 2 or _is_finite(node)
             same.append(node)
         elif isinstance(param, Body):
             body = _structure(param.inputs, param.results, {})
             param = body, len(param.carries), len(param.rows), param.length, param.reverse
+        elif isinstance(param, Callback):
+            param = tuple(param.shapes), param.shape, param.jacobians is None
         elif node.op is VARIABLE and len(rows) >= len(inputs):
             raise TraceError(
                 "a value from inside fm.scan, or from another run of the model, is used outside it"
@@ -133,15 +141,23 @@ def _structure(
     return (*rows, *[number[node] for node in outputs])
 
 
+def _is_finite(leaf: Node) -> bool:
+    return bool(np.isfinite(leaf.param.min(initial=0)) and np.isfinite(leaf.param.max(initial=0)))
+
+
 @functools.lru_cache(256)
 def _plan(request: _Request) -> Plan:
     inputs, outputs, objective, wrt, leaves = request.graph
     # Data become variables before anything else happens, so that no choice can depend on their values.
     slots = [variable(same[0].shape, same[0].kind) for same in leaves.values()]
-    blind = {leaf: slot for slot, same in zip(slots, leaves.values(), strict=True) for leaf in same}
+    blind: dict[Node, Node] = {}
+    for slot, same in zip(slots, leaves.values(), strict=True):
+        # The derivative of a matrix product trusts a bare variable to be finite.
+        blind |= dict.fromkeys(same, slot if slot.ndim < 2 or _is_finite(same[0]) else detach(slot))
     outputs = [substitute(group, blind) for group in outputs]
     if objective is not None:
-        outputs.append(gradient(substitute([objective], blind)[0], wrt))
+        objective, *wrt = substitute([objective, *wrt], blind)
+        outputs.append(gradient(objective, wrt))
     used = dict.fromkeys(toposort(x for group in outputs for x in group))
     fixed = [node for node in used if node.op is DATA]
 
@@ -167,7 +183,10 @@ def _plan(request: _Request) -> Plan:
     library = machine_code(code.text(), 0 if code.size > _QUICK_FROM else 2)
     table = np.array(code.table[::-1], np.int64)
     arrays = [node.param for node in fixed]
-    return Plan(library, table, places, arrays, words + code.lanes, code.scratch_words + 32, code.uses_blas)
+    sizes = [sum(node.size for node in group) for group in (*inputs, *outputs)]
+    return Plan(
+        library, table, places, arrays, words + code.lanes, code.scratch_words + 32, code.uses_blas, sizes
+    )
 
 
 def _pack(buffer: Value, nodes: Sequence[Node]) -> list[tuple[Node, Memory]]:

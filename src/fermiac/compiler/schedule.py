@@ -20,7 +20,7 @@ from fermiac.graph.structure import WHOLE
 SINK = Op("sink")
 
 _FREE = {"view", "slice", "index"}  # these only change where elements are read
-_ROUTINES = {"recur", "cholesky", "solve_triangular", "solve", "slogdet"}
+_ROUTINES = {"recur", "external", "cholesky", "solve_triangular", "solve", "slogdet"}
 _UNROLL = 32  # multiply-adds of a matrix product per round of its loop
 _BLAS_FROM = 16  # the shortest axis of a product at which dgemm beats a plain loop
 _CHAIN = 60  # operations in a row that may be inlined, which bounds the emitter's recursion
@@ -77,6 +77,10 @@ def accumulates(node: Node) -> bool:
     return node.op.name == "scatter"
 
 
+def _needs_loop(node: Node) -> bool:
+    return node.op is SINK or is_routine(node) or accumulates(node)
+
+
 def _writes(node: Node) -> list[Write]:
     if not accumulates(node):
         return [Write(node, None, node.args, node.shape, long_axes(node.shape))]
@@ -106,27 +110,31 @@ def schedule(sinks: Sequence[Node], leaves: Collection[Node]) -> list[Stage]:
     for node in reversed(order):
         if node in wanted and node.op.name in _FREE:
             wanted.update(node.args)
-        elif is_routine(node) or accumulates(node) or node.op is SINK or (node in wanted and loops(node.shape) and node.op.name != "item"):
+        elif _needs_loop(node) or (node in wanted and loops(node.shape) and node.op.name != "item"):
             stored.add(node)
         if node.op.name != "item":
             wanted.update(_out_of_step(node))
 
     ready: defaultdict[Node, int] = defaultdict(int)
+    chain: defaultdict[Node, int] = defaultdict(int)
     for node in order:
+        if node not in stored and node.op.name != "item" and (loops(node.shape) or node.op.name in _FREE):
+            chain[node] = 1 + max(chain[arg] for arg in node.args)
+            if chain[node] > _CHAIN and node.kind != "index":
+                stored.add(node)
+                chain[node] = 0
         ready[node] = max(ready[arg] for arg in node.args) + (node in stored)
 
     stages = [Stage() for _ in range(max(ready.values(), default=0) + 1)]
     users: defaultdict[Node, set[Kernel]] = defaultdict(set)
-    chain: defaultdict[Node, int] = defaultdict(int)
 
-    def read_by(kernels: set[Kernel], inputs: Sequence[Node], length: int) -> None:
+    def read_by(kernels: set[Kernel], inputs: Sequence[Node]) -> None:
         for x in inputs:
             users[x] |= kernels
-            chain[x] = max(chain[x], length)
 
     def put(write: Write, stage: int) -> None:
         stages[stage].kernels[write.loops].append(write)
-        read_by({(stage, write.loops)}, write.inputs, 0)
+        read_by({(stage, write.loops)}, write.inputs)
 
     for node in reversed(order):
         if node.op.name == "item":
@@ -138,11 +146,13 @@ def schedule(sinks: Sequence[Node], leaves: Collection[Node]) -> list[Stage]:
                 put(write, max(ready[x] for x in write.inputs))
         elif node.op.name not in _FREE and not loops(node.shape):
             stages[ready[node]].small.append(node)
-        elif node.op.name not in _FREE and (len(users[node]) > 1 or chain[node] > _CHAIN):
+        elif node.op.name not in _FREE and len(users[node]) > 1:
             put(_writes(node)[0], min(users[node])[0])
         else:
-            read_by(users[node], node.args, chain[node] + 1)
+            read_by(users[node], node.args)
     for stage in stages:
-        for work in stage.small, stage.routines, *stage.kernels.values():
-            work.reverse()
+        stage.small.reverse()
+        stage.routines.reverse()
+        for writes in stage.kernels.values():
+            writes.reverse()
     return stages

@@ -12,7 +12,8 @@ from fermiac.graph import Shape
 from fermiac.graph.linalg import SHORT
 
 
-class Ramp(NamedTuple):
+@dataclass(frozen=True)
+class Ramp:
     """The index `start + step * i`, where a vector loop runs over i."""
 
     loop: Loop
@@ -20,7 +21,7 @@ class Ramp(NamedTuple):
     step: int = 1
 
 
-#: Along one axis: one position for all lanes, evenly spaced ones, or a plain tuple of one per lane.
+#: Along one axis: one position for all lanes, evenly spaced ones, or a tuple of one per lane.
 Position = int | Value | Ramp | tuple[Value, ...]
 Index = tuple[Position, ...]
 Combine = Callable[[Value, Value], Value]
@@ -86,7 +87,7 @@ class Memory:
 
     def _run(self, index: Index) -> tuple[Value, Loop] | None:
         """The first address and the loop, if the lanes lie side by side."""
-        moving = [(i, stride) for i, stride in zip(index, self.strides, strict=True) if isinstance(i, tuple)]
+        moving = [(i, stride) for i, stride in zip(index, self.strides, strict=True) if varies((i,))]
         ramp, stride = moving[0]
         if len(moving) > 1 or not isinstance(ramp, Ramp) or ramp.step * stride != 1:
             return None
@@ -194,7 +195,7 @@ Storage = Memory | Registers | Alias
 
 
 def varies(index: Index) -> bool:
-    return any(isinstance(i, tuple) for i in index)
+    return any(type(i) in (Ramp, tuple) for i in index)
 
 
 def shift(i: Position, start: Value | int, step: int) -> Position:

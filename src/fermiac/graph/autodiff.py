@@ -1,17 +1,19 @@
 """Reverse-mode differentiation, from graph to graph."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
 from fermiac.graph.elementwise import apply, where, zeros
-from fermiac.graph.node import LITERAL, Node, Shape, as_node, literal
+from fermiac.graph.node import LITERAL, VARIABLE, Node, Shape, as_node, literal
 from fermiac.graph.structure import PLACE, SLICE, place, reduce_sum
 from fermiac.graph.traverse import toposort
-from fermiac.graph.views import broadcast_shapes, broadcast_to, narrow, view
+from fermiac.graph.views import VIEW, broadcast_shapes, broadcast_to, narrow, view
 
 _LINEAR = {"add", "subtract", "negative", "absolute", "where", "maximum", "minimum"}
+_FACTORISATIONS = {"cholesky", "solve_triangular", "solve", "slogdet"}
 
 
 def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
@@ -53,15 +55,36 @@ def _back(node: Node, parts: list[Any], wanted: list[int], guarded: bool) -> lis
     if node.op.name == "recur":  # it has several results, and finds all its cotangents in one pass
         return list(node.op.derivative(node, parts, wanted, guarded))
     g = total(parts)
-    results = [node.op.derivative(node, g, i) for i in wanted]
     if node.op.name == "item":
-        return results
-    if guarded and node.op.elementwise and not _is_linear(node):
-        results = [None if part is None else where(g == 0, 0, part) for part in results]
+        return [node.op.derivative(node, g, 0)]
+    rule = _guarded_derivative if guarded else node.op.derivative
+    results = [rule(node, g, i) for i in wanted]
     return [
         None if part is None else _sum_to(as_node(part), node.args[i].shape, node)
         for i, part in zip(wanted, results, strict=True)
     ]
+
+
+def _guarded_derivative(node: Node, g: Node, position: int) -> Any:
+    """The derivative rule, made to give 0 where g is 0 whatever the node's arguments are."""
+    rule = node.op.derivative
+    assert rule
+    if node.op.name == "matmul":  # an entry that is not finite has spoilt the value, unless it went unused
+        node = Node(node.op, tuple(map(_finite, node.args)), node.param, node.shape, node.kind)
+    part = rule(node, g, position)
+    if node.op.name in _FACTORISATIONS:
+        unused = (g == 0).all(tuple(range(node.args[0].ndim - 2, g.ndim)))
+        return where(unused[..., None, None], 0, part)
+    return (
+        where(g == 0, 0, part) if part is not None and node.op.elementwise and not _is_linear(node) else part
+    )
+
+
+def _finite(x: Node) -> Any:
+    source = x
+    while source.op in (VIEW, SLICE):
+        source = source.args[0]
+    return x if source.op is VARIABLE else where(abs(x) < math.inf, x, 0)
 
 
 def _is_linear(node: Node) -> bool:

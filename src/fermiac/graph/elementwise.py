@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fermiac.graph.node import DATA, LITERAL, Array, Kind, Node, Op, as_node, is_whole, literal, make
-from fermiac.graph.views import VIEW, aligned, broadcast_shapes, broadcast_to, narrow
+from fermiac.graph.views import VIEW, aligned, broadcast_shapes, broadcast_to, narrow, view
+
+Function = Callable[..., Array]
 
 ELEMENTWISE: dict[str, Op] = {}
 
@@ -17,10 +19,10 @@ _KEEP_WHOLE = {"add", "subtract", "multiply", "negative", "absolute", "maximum",
 
 def primitive(
     name: str, function: Callable[..., Any], *rules: Callable[..., Any] | None, masks: bool = False
-) -> Callable[..., Array]:
+) -> Function:
     """Define a primitive and return it as a function of arrays or nodes.
 
-    There is one rule per argument, `rule(cotangent, result, *arguments)`, and none at all for a step function.
+    There is one rule per argument, `rule(cotangent, result, *arguments)`, and none for a step function.
     """
 
     def derivative(node: Node, g: Node, position: int) -> Any:
@@ -111,9 +113,9 @@ def _settled(neutral: bool) -> Callable[[Node, Node], Node | None]:
 
 def _log(x: Node) -> Node | None:
     if x.op is VIEW and x.args[0].op.name in ("exp", "expit"):
-        return make(VIEW, [apply("log", x.args[0])], x.param, x.shape)
+        return view(apply("log", x.args[0]), x.param, x.shape)
     if x.op.name == "expit":
-        return -softplus(-x.args[0])  # type: ignore[no-any-return]
+        return apply("negative", softplus(-x.args[0]))
     if x.op.name == "subtract" and _is(x.args[0], 1):
         return _log1p(apply("negative", x.args[1]))
     return _undo("exp", x)
@@ -121,7 +123,7 @@ def _log(x: Node) -> Node | None:
 
 def _log1p(x: Node) -> Node | None:
     if x.op.name == "negative" and x.args[0].op.name == "expit":
-        return -softplus(x.args[0].args[0])  # type: ignore[no-any-return]
+        return apply("negative", softplus(x.args[0].args[0]))
     return softplus(x.args[0]) if x.op.name == "exp" else None
 
 
@@ -192,11 +194,11 @@ primitive("and", np.logical_and)
 primitive("or", np.logical_or)
 primitive("not", np.logical_not)
 primitive("index", lambda x, last: np.fmin(np.fmax(x, 0), last).astype(np.int64))  # never out of bounds
-expit = primitive("expit", _expit, lambda g, out, x: g * (out * expit(-x)))
-softplus = primitive("softplus", lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
-                     lambda g, out, x: g * expit(x))
-where = primitive("where", np.where, None, lambda g, out, c, a, b: where(c, g, 0),
-                  lambda g, out, c, a, b: where(c, 0, g), masks=True)
+expit: Function = primitive("expit", _expit, lambda g, out, x: g * (out * expit(-x)))
+softplus: Function = primitive("softplus", lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+                               lambda g, out, x: g * expit(x))
+where: Function = primitive("where", np.where, None, lambda g, out, c, a, b: where(c, g, 0),
+                            lambda g, out, c, a, b: where(c, 0, g), masks=True)
 #: x itself, with no derivative: for a shift that cancels, as in logsumexp.
 detach = primitive("detach", lambda x: x)
 # fmt: on

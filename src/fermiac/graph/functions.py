@@ -3,8 +3,10 @@
 import difflib
 import inspect
 import math
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph import indexing, linalg, special
 from fermiac.graph.elementwise import ELEMENTWISE, apply, as_bool, as_number, where
-from fermiac.graph.node import FUNCTIONS, LITERAL, Node, as_node, asarray
+from fermiac.graph.node import FUNCTIONS, LITERAL, Node, as_node, asarray, holds_node
 from fermiac.graph.recurrence import scan
 from fermiac.graph.structure import reduce_max, reduce_sum
 from fermiac.graph.views import broadcast_shapes, broadcast_to, move_axes, view
@@ -32,6 +34,11 @@ _INSTEAD = {
     "pinv": "np.linalg.solve",
     "lstsq": "np.linalg.solve",
     "convolve": "a sum of slices, or fm.scan",
+    "add.reduce": "np.sum",
+    "add.accumulate": "np.cumsum",
+    "add.at": "`@` with a matrix of zeros and ones",
+    "bincount": "`@` with a matrix of zeros and ones",
+    "logaddexp.reduce": "fm.math.logsumexp",
     "interp": "np.where or np.clip",
 }
 
@@ -39,14 +46,33 @@ _INSTEAD = {
 def dispatch(name: str, args: Any, options: dict[str, Any]) -> Any:
     function = FUNCTIONS.get(name)
     if function is None:
-        nearest = _INSTEAD.get(name) or "np." + difflib.get_close_matches(name, FUNCTIONS, 1, 0)[0]
+        nearest = _INSTEAD.get(name) or _nearest(name)
         raise TraceError(f"{name} cannot be applied to latents: the nearest that can is {nearest}")
-    if options:
+    try:
+        return function(*args, **options)
+    except TypeError:
         try:
             inspect.signature(function).bind(*args, **options)
         except TypeError as error:
-            raise TraceError(f"{name} {error}, which does not work on latents: leave it out") from None
-    return function(*args, **options)
+            raise TraceError(f"{name} on latents: {error}; leave out what it does not take") from None
+        raise
+
+
+def _nearest(name: str) -> str:
+    public = {f"np.{known}": known for known in FUNCTIONS if hasattr(np, known.split(".")[0])}
+    public |= {f"np.linalg.{known}": known for known in FUNCTIONS if hasattr(np.linalg, known)}
+    public |= {f"scipy.special.{known}": known for known in special.UFUNCS}
+    return max(public, key=lambda call: difflib.SequenceMatcher(None, name, public[call]).ratio())
+
+
+def _elementwise(name: str) -> Callable[..., Node]:
+    return lambda *args: apply(name, *args)
+
+
+def _where(condition: Any, *branches: Any) -> Node:
+    if len(branches) != 2:
+        raise TraceError("np.where(mask) has no fixed length on latents: use np.where(mask, a, b)")
+    return apply("where", condition, *branches)
 
 
 def _on_node(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,22 +99,26 @@ def _count(x: Node, axes: tuple[int, ...]) -> np.float64:
 
 def _product(x: Node, axes: tuple[int, ...]) -> Any:
     for axis in sorted(axes, reverse=True):
-        x = scan(lambda product, row: (product * row, None), 1, move_axes(x, [axis], 0))[0]
+        rows = as_number(move_axes(x, [axis], 0))
+        if 0 < len(rows) <= linalg.SHORT:
+            x = reduce(operator.mul, rows)
+        else:
+            x = as_node(scan(lambda product, row: (product * row, None), 1, rows)[0])
     return x
 
 
 def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     squares = np.sum(np.square(a - np.mean(a, axis, keepdims=True)), axis, keepdims=keepdims)
-    return squares / np.float64(a.size // squares.size - ddof)
+    return squares / np.float64(max(a.size // max(squares.size, 1) - ddof, 0))
 
 
 def _running(combine: Callable[[Any, Any], Any], start: int) -> Callable[..., Any]:
     def call(a: Any, axis: int | None = None) -> Any:
         x = as_node(a).ravel() if axis is None else as_node(a)
         axis = normalize_axis_index(axis or 0, x.ndim)
-        rows = move_axes(x, [axis], 0)
+        rows = as_number(move_axes(x, [axis], 0))
         if 0 < len(rows) <= linalg.SHORT:
-            return np.stack([reduce(combine, list(rows)[: i + 1]) for i in range(len(rows))], axis)
+            return np.stack(list(accumulate(rows, combine)), axis)
         return move_axes(
             as_node(scan(lambda so_far, row: (combine(so_far, row),) * 2, start, rows)[1]), [0], axis
         )
@@ -98,11 +128,13 @@ def _running(combine: Callable[[Any, Any], Any], start: int) -> Callable[..., An
 
 def _power(base: Any, exponent: Any) -> Any:
     x, y = as_number(as_node(base)), as_node(exponent)
-    known = exponent if type(exponent) in (int, float) else y.param if y.op is LITERAL else None
+    known: Any = (
+        exponent if isinstance(exponent, int | float | np.number) else y.param if y.op is LITERAL else None
+    )
     if known == 0.5:
         return np.sqrt(x)
     if known is not None and known and abs(known) <= 8 and known % 1 == 0:
-        product = reduce(np.multiply, [x] * int(abs(known)))
+        product = reduce(operator.mul, [x] * int(abs(known)))
         return product if known > 0 else 1 / product
     return apply("power", x, y)
 
@@ -137,6 +169,8 @@ def _copied(function: Callable[..., Any]) -> Callable[..., Any]:
     """A NumPy function that only copies elements. Running it on their positions shows which."""
 
     def call(a: Any, *args: Any, **options: Any) -> Node:
+        if holds_node([*args, *options.values()]):
+            raise TraceError(f"the shape of np.{function.__name__} cannot depend on latents: use np.where")
         x = as_node(a)
         picked = function(np.arange(x.size).reshape(x.shape), *args, **options)
         return (
@@ -149,15 +183,28 @@ def _copied(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _diagonal(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    matrices = np.moveaxis(x, (axis1, axis2), (-2, -1))  # type: ignore[call-overload]
-    rows, columns = np.eye(*matrices.shape[-2:], k=offset).nonzero()
+    matrices = move_axes(x, normalize_axis_tuple((axis1, axis2), x.ndim), x.ndim)
+    rows = np.arange(max(-offset, 0), min(matrices.shape[-2], matrices.shape[-1] - offset))
+    columns = rows + offset
     if 0 < len(rows) <= linalg.SHORT:
         return np.stack([matrices[..., i, j] for i, j in zip(rows, columns, strict=True)], -1)
     return matrices[..., rows, columns]
 
 
-def _diag(x: Node) -> Any:
-    return where(np.eye(len(x), dtype=bool), x, 0) if x.ndim == 1 else _diagonal(x)
+def _diag(x: Node, k: int = 0) -> Any:
+    if x.ndim != 1:
+        return _diagonal(x, k)
+    row = indexing.concatenate([np.zeros(k), x] if k > 0 else [x, np.zeros(-k)]) if k else x
+    return where(np.eye(len(row), k=k, dtype=bool), row, 0)
+
+
+def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    of_vectors = (x.ndim if axis is None else np.size(axis)) == 1
+    if ord is None or ord == (2 if of_vectors else "fro"):
+        return np.sqrt(_sum(x * x, axis, keepdims=keepdims))
+    if of_vectors and ord in (1, math.inf):
+        return (_sum if ord == 1 else _max)(abs(x), axis, keepdims=keepdims)
+    raise TraceError(f"np.linalg.norm of order {ord} cannot be applied to latents: write it with np.sum")
 
 
 def _flip(x: Node, axis: Any = None) -> Any:
@@ -240,7 +287,7 @@ _max = _reduction(reduce_max)
 _min = _reduction(lambda x, axes: -reduce_max(-x, axes))
 _cumsum, _cumprod = _running(np.add, 0), _running(np.multiply, 1)
 
-FUNCTIONS.update({name: partial(apply, name) for name in ELEMENTWISE if hasattr(np, name)})
+FUNCTIONS.update({name: _elementwise(name) for name in ELEMENTWISE if hasattr(np, name)})
 FUNCTIONS.update(special.UFUNCS)
 FUNCTIONS.update(
     dispatch=dispatch,
@@ -252,8 +299,8 @@ FUNCTIONS.update(
     power=_power,
     float_power=_power,
     cbrt=lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
-    hypot=lambda a, b: np.sqrt(np.square(a) + np.square(b)),
-    sign=lambda x: where(x > 0, 1, where(x < 0, -1, 0)),
+    hypot=lambda a, b: np.sqrt(as_node(a) ** 2 + as_node(b) ** 2),
+    sign=lambda x: where(x > 0, 1, where(x < 0, -1, np.floor(x))),
     ceil=lambda x: -np.floor(-x),
     trunc=lambda x: np.sign(x) * np.floor(np.abs(x)),
     round=lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a),
@@ -275,6 +322,7 @@ FUNCTIONS.update(
     deg2rad=lambda x: x * (math.pi / 180),
     rad2deg=lambda x: x * (180 / math.pi),
     # logic
+    where=_where,
     greater=lambda a, b: apply("less", b, a),
     greater_equal=lambda a, b: apply("less_equal", b, a),
     not_equal=lambda a, b: apply("not", apply("equal", a, b)),
@@ -283,6 +331,8 @@ FUNCTIONS.update(
     logical_not=partial(apply, "not"),
     bitwise_and=partial(_logical, "and"),
     bitwise_or=partial(_logical, "or"),
+    logical_xor=lambda a, b: as_bool(as_node(a)) != as_bool(as_node(b)),
+    bitwise_xor=lambda a, b: _logical("or", a, b) & ~_logical("and", a, b),
     invert=lambda x: apply("not", _logical("and", x, True)),
     isnan=lambda x: x != x,
     isinf=lambda x: np.abs(x) == math.inf,
@@ -339,11 +389,13 @@ FUNCTIONS.update(
     trace=lambda a, offset=0, axis1=0, axis2=1: _diagonal(a, offset, axis1, axis2).sum(-1),
     tril=linalg.tril,
     triu=lambda m, k=0: linalg.tril(m.mT, -k).mT,
-    norm=lambda x, *, axis=None, keepdims=False: np.sqrt(np.sum(x * x, axis, keepdims=keepdims)),
+    norm=_norm,
     cholesky=linalg.cholesky,
     solve=linalg.solve,
     inv=linalg.inv,
     slogdet=linalg.slogdet,
     det=lambda a: linalg.slogdet(a)[0] * np.exp(linalg.slogdet(a)[1]),
 )
+FUNCTIONS["linalg.diagonal"] = lambda x, *, offset=0: _diagonal(x, offset, -2, -1)
+FUNCTIONS["linalg.trace"] = lambda x, *, offset=0: _diagonal(x, offset, -2, -1).sum(-1)
 FUNCTIONS.update({f"{f.__name__}.outer": partial(_outer, f) for f in (np.add, np.subtract, np.multiply)})

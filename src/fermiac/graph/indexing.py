@@ -9,9 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph.elementwise import apply, where
-from fermiac.graph.node import Node, as_node, asarray, data, holds_node, is_constant, is_whole
+from fermiac.graph.node import Node, as_node, data, holds_node, is_constant, is_whole
 from fermiac.graph.structure import WHOLE, gather, place, take_window
-from fermiac.graph.views import broadcast_shapes, move_axes, view
+from fermiac.graph.views import move_axes, view
 
 
 def getitem(x: Node, key: Any) -> Node:
@@ -35,7 +35,7 @@ class _Mask:
 
 
 def _entry(entry: Any) -> list[Any]:
-    if entry is None or entry is Ellipsis or isinstance(entry, slice):
+    if entry is None or entry is Ellipsis or type(entry) in (int, slice):
         return [entry]
     if holds_node(entry):
         node = as_node(entry)
@@ -47,6 +47,8 @@ def _entry(entry: Any) -> list[Any]:
             return [node]
         entry = np.asarray(node.param, bool if node.kind == "bool" else int)
     array = np.asarray(entry)
+    if hasattr(entry, "filled") and entry.mask.any():
+        raise ModelError("an index has masked entries: drop those rows, or fill them in")
     if array.dtype == bool and array.ndim:
         return [_Mask(*pair) for pair in zip(array.nonzero(), array.shape, strict=True)]
     if array.dtype.kind not in "iu" and array.size:
@@ -87,6 +89,8 @@ def _in_range(index: Any, length: int) -> Any:
         if index.length != length:
             raise ModelError(f"a mask of length {index.length} cannot index an axis of length {length}")
         return index.positions
+    if type(index) is int and -length <= index < length:
+        return index % length
     lowest, highest = np.min(index, initial=0), np.max(index, initial=-1)
     if lowest < -length or highest >= length:
         raise ModelError(
@@ -101,6 +105,8 @@ def _advanced(x: Node, entries: Sequence[Any]) -> Node:
     valid: Any = np.True_
     for entry, length in zip(entries, x.shape, strict=False):
         if isinstance(entry, Node):
+            if entry.size and not length:
+                raise ModelError("an empty array cannot be indexed by a latent")
             last = np.int64(length - 1)
             valid = valid & (entry <= last) & (entry > -last - 2)
             indices.append(apply("index", where(entry < 0, entry + last + 1, entry), last))
@@ -111,6 +117,8 @@ def _advanced(x: Node, entries: Sequence[Any]) -> Node:
         return picked
     # A latent index can be checked only at run time. NaN makes the sampler reject the point.
     valid = view(valid, [*range(valid.ndim), *[None] * (x.ndim - len(indices))])
+    if picked.kind == "bool":
+        return apply("and", valid, picked)
     filler = data(np.nan, "real" if picked.kind == "real" else "int")
     return apply("where", valid, picked, filler)
 
@@ -169,5 +177,4 @@ def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Node:
     x = as_node(arr)
     key: list[Any] = list(np.indices(x.shape, sparse=True))
     key[operator.index(axis)] = indices
-    broadcast_shapes(*[np.shape(asarray(part)) for part in key])
     return getitem(x, tuple(key))

@@ -75,7 +75,7 @@ def _or_nan(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def tril(x: Any, k: int = 0) -> Any:
-    return where(np.tri(*x.shape[-2:], k=k, dtype=bool), x, 0)
+    return where(np.tri(x.shape[-2], x.shape[-1], k, dtype=bool), x, 0)
 
 
 def cholesky(value: Any) -> Any:

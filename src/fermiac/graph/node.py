@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from fermiac.errors import ModelError, TraceError
 
@@ -46,22 +47,36 @@ LITERALS = frozenset({0, 1, -1, 2, 0.5, -0.5, math.inf, -math.inf})
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
+#: Collects each time that code asked a node for its value, even if it then caught the error.
+REFUSALS: ContextVar[list[str]] = ContextVar("refusals")
+
+
 def _method(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **options: FUNCTIONS[name](self, *args, **options)
+    return lambda self, *args, **options: FUNCTIONS["dispatch"](name, (self, *args), options)
+
+
+def _unary(name: str) -> Callable[[Node], Any]:
+    return lambda self: FUNCTIONS[name](self)
+
+
+def _binary(name: str) -> tuple[Callable[[Node, Any], Any], Callable[[Node, Any], Any]]:
+    """An operator and its reflection."""
+    return lambda self, other: FUNCTIONS[name](self, other), lambda self, other: FUNCTIONS[name](other, self)
 
 
 def _refusal(message: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **options: Any) -> NoReturn:
+        REFUSALS.get([]).append(message)
         raise TraceError(message)
 
     return refuse
 
 
-class Node(NDArrayOperatorsMixin):
+class Node:
     """An array that depends on latents, and so has no value yet. Use it as you would a NumPy array."""
 
     __slots__ = ("__weakref__", "args", "kind", "op", "param", "shape")
-    __array_priority__ = __pandas_priority__ = 10_000
+    __array_priority__ = 10_000
     __hash__ = object.__hash__
 
     def __init__(self, op: Op, args: tuple[Node, ...], param: Any, shape: Shape, kind: Kind) -> None:
@@ -87,11 +102,36 @@ class Node(NDArrayOperatorsMixin):
     def mT(self) -> Any:
         return self.swapaxes(-1, -2)
 
+    @property
+    def __pandas_priority__(self) -> int:
+        """Makes pandas leave an operator to the node. Its in-place operators cannot, and would crash."""
+        caller = sys._getframe(1).f_back
+        if caller is not None and caller.f_code.co_name == "_inplace_method":
+            raise TraceError("a pandas column cannot hold latents: write `mu = mu + a` for `mu += a`")
+        return self.__array_priority__
+
+    __add__, __radd__ = _binary("add")
+    __sub__, __rsub__ = _binary("subtract")
+    __mul__, __rmul__ = _binary("multiply")
+    __truediv__, __rtruediv__ = _binary("divide")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide")
+    __mod__, __rmod__ = _binary("remainder")
+    __pow__, __rpow__ = _binary("power")
+    __matmul__, __rmatmul__ = _binary("matmul")
+    __and__, __rand__ = _binary("bitwise_and")
+    __or__, __ror__ = _binary("bitwise_or")
+    __xor__, __rxor__ = _binary("bitwise_xor")
+    __lt__, __gt__ = _binary("less")
+    __le__, __ge__ = _binary("less_equal")
+    __eq__, __ne__ = _binary("equal")[0], _binary("not_equal")[0]
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, ("negative", "positive", "absolute", "invert"))
+
     sum, mean, prod, var, std = map(_method, ("sum", "mean", "prod", "var", "std"))
     max, min, all, any, cumsum = map(_method, ("max", "min", "all", "any", "cumsum"))
     dot, clip, take, repeat, astype = map(_method, ("dot", "clip", "take", "repeat", "astype"))
     squeeze, swapaxes, diagonal, trace = map(_method, ("squeeze", "swapaxes", "diagonal", "trace"))
-    ravel, flatten, copy, cumprod = map(_method, ("ravel", "ravel", "copy", "cumprod"))
+    ravel, flatten, copy, cumprod, round = map(_method, ("ravel", "ravel", "copy", "cumprod", "round"))
+    argmax, argmin, argsort, sort = map(_method, ("argmax", "argmin", "argsort", "sort"))  # for their errors
 
     def reshape(self, *shape: Any) -> Any:
         return FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
@@ -110,6 +150,11 @@ class Node(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
 
+    def __deepcopy__(self, memo: Any = None) -> Node:
+        return self
+
+    __copy__ = __deepcopy__
+
     def __repr__(self) -> str:
         return f"<traced {self.op.name} of shape {self.shape}>"
 
@@ -120,13 +165,16 @@ class Node(NDArrayOperatorsMixin):
         return FUNCTIONS["dispatch"](name, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return FUNCTIONS["dispatch"](function.__name__, args, options)
+        name = function.__name__
+        if function.__module__ == "numpy.linalg" and f"linalg.{name}" in FUNCTIONS:
+            name = f"linalg.{name}"  # these differ from their namesakes in the axes that they take
+        return FUNCTIONS["dispatch"](name, args, options)
 
     __bool__ = _refusal(
         "`if`, `while`, `and`, `or`, `min` and `max` need the value of a latent, which has none yet: "
         "use np.where(condition, a, b), `&`, `|`, np.minimum or np.maximum"
     )
-    __float__ = __int__ = __complex__ = __round__ = _refusal(
+    __float__ = __int__ = __complex__ = __round__ = item = tolist = _refusal(
         "a latent has no value yet, so float(), the math module and `out[i] = latent` cannot take it: "
         "use NumPy (np.exp for math.exp), and np.stack to collect values"
     )
@@ -140,6 +188,7 @@ class Node(NDArrayOperatorsMixin):
         "fm.math.take(data, z) for data[z], and Fermiac's distributions and fm.math for scipy.stats "
         "and logsumexp"
     )
+    __reduce__ = _refusal("a latent has no value yet, so it cannot be pickled: use fm.track to keep it")
     __setitem__ = _refusal(
         "a value that depends on latents cannot be changed in place: "
         "build a new one with np.where, np.stack or np.concatenate"
@@ -160,7 +209,9 @@ def make(op: Op, args: Sequence[Node], param: Any, shape: Shape, kind: Kind = "r
     node = Node(op, tuple(args), param, shape, kind)
     if args and op.evaluate and _foldable(node):
         with np.errstate(all="ignore"):
-            value = op.evaluate(node, *(arg.param for arg in args))
+            value = op.evaluate(
+                node, *(arg.param if arg.size else np.zeros(arg.shape, arg.dtype) for arg in args)
+            )
         if not shape and kind == "real" and all(arg.op is LITERAL for arg in args) and not np.isnan(value):
             return literal(value)
         return data(value, kind)
@@ -169,7 +220,10 @@ def make(op: Op, args: Sequence[Node], param: Any, shape: Shape, kind: Kind = "r
 
 
 def _foldable(node: Node) -> bool:
-    if not all(map(is_constant, node.args)) or node.op.name == "recur":
+    for arg in node.args:
+        if arg.op is not DATA and arg.op is not LITERAL and 0 not in arg.shape:
+            return False
+    if node.op.name in ("recur", "item"):
         return False
     return node.op.name != "view" or node.size == node.args[0].size  # a broadcast stays small
 
@@ -184,12 +238,12 @@ def variable(shape: Shape = (), kind: Kind = "real") -> Node:
 
 
 def literal(value: float) -> Node:
-    return make(LITERAL, (), float(value), ())
+    return make(LITERAL, (), float(value) + 0.0, ())  # -0.0 would share the key of 0.0
 
 
 def data(value: Any, kind: Kind = "real") -> Node:
     """A leaf that takes `value` over. Compiled code sees only its slot."""
-    array = np.asarray(value, DTYPES[kind])
+    array: Any = np.asarray(value, DTYPES[kind])
     return Node(DATA, (), array, array.shape, kind)
 
 
@@ -202,12 +256,20 @@ def as_node(value: Any) -> Node:
         return value
     if type(value) in (int, float) and value in LITERALS:
         return literal(value)
+    if type(value) in (int, float):
+        return data(value, "int" if type(value) is int else "real")
     array = asarray(value)
     if type(array) is Node:
         return array
-    code = "i" if type(value) is int else getattr(getattr(value, "dtype", None), "kind", "f")
-    kind: Kind = "int" if code in "iu" else "bool" if code == "b" and not np.isnan(array).any() else "real"
-    return data(array if is_frozen(array) else array.copy(), kind)
+    return data(array if is_frozen(array) else array.copy(), _kind(value, array))
+
+
+def _kind(value: Any, array: Any) -> Kind:
+    dtype = getattr(value, "dtype", None)
+    if dtype is None:
+        dtype = np.asarray(value).dtype
+    code = getattr(dtype, "categories", np.empty(0)).dtype.kind if dtype.kind == "O" else dtype.kind
+    return "int" if code in "iu" else "bool" if code == "b" and not np.isnan(array).any() else "real"
 
 
 def is_frozen(array: Any) -> bool:

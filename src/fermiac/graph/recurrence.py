@@ -1,6 +1,7 @@
 """Loops. The primitive is a bare recurrence; all else in a `scan` is computed for every step at once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,14 @@ def recur(
 
     `rows` maps variables to arrays that they run along. In reverse, the start is the last row.
     """
+    loop = _loop(steps, rows, length, reverse)
+    return [make(ITEM, [loop], i, (length + 1, *c.shape), c.kind) for i, (c, *_) in enumerate(steps)]
+
+
+def _loop(
+    steps: Sequence[tuple[Node, Node, Node]], rows: dict[Node, Node], length: int, reverse: bool
+) -> Node:
+    """Whatever does not depend on a carry leaves the body, and so the body holds no data."""
     carries, starts, results = map(list, zip(*steps, strict=True))
     order = toposort(results)
     looped, varying = dependents(order, carries), dependents(order, rows)
@@ -51,8 +60,7 @@ def recur(
     inner = {node: variable(node.shape, node.kind) for node in carries + moving + still}
     groups = [[inner[node] for node in group] for group in (carries, moving, still)]
     body = Body(groups[0], groups[1], groups[2], substitute(results, inner), length, reverse)
-    loop = make(RECUR, starts + vmap(moving, rows, length) + still, body, ())
-    return [make(ITEM, [loop], i, (length + 1, *c.shape), c.kind) for i, c in enumerate(carries)]
+    return make(RECUR, starts + vmap(moving, rows, length) + still, body, ())
 
 
 def _evaluate(node: Node, *args: Any) -> list[Any]:
@@ -98,12 +106,10 @@ def _batch(node: Node, size: int, *args: Node) -> Node:
     old = dict(zip(body.inputs, node.args, strict=True))
     moved = [v for v in body.inputs if new[v] is not old[v]]
     wide = {v: variable((size, *v.shape), v.kind) for v in body.carries + moved}
-    for v in set(body.rows).intersection(moved):
-        new[v] = move_axes(new[v], [1], 0)
-    starts = [batched(new[v], v, size) for v in body.carries]
-    groups = [[wide.get(v, v) for v in group] for group in (body.carries, body.rows, body.constants)]
-    wider = Body(groups[0], groups[1], groups[2], vmap(body.results, wide, size), body.length, body.reverse)
-    return make(RECUR, starts + [new[v] for v in body.rows + body.constants], wider, ())
+    rows = {wide.get(v, v): move_axes(new[v], [1], 0) if v in wide else new[v] for v in body.rows}
+    results = substitute(vmap(body.results, wide, size), {wide.get(v, v): new[v] for v in body.constants})
+    steps = [(wide[v], batched(new[v], v, size), x) for v, x in zip(body.carries, results, strict=True)]
+    return _loop(steps, rows, body.length, body.reverse)
 
 
 def _batch_item(node: Node, size: int, loop: Node) -> Node:
@@ -149,11 +155,23 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tu
         rows |= {result: history[1:] for (*_, result), history in pairs if result.args}
         rows |= {current: history[:-1] for (current, *_), history in pairs}
     stacked = vmap(outs, rows, length) if length else [expand(leaf, 0) for leaf in outs]
-    results = finals + stacked
+    results: list[Any] = finals + stacked
     if not variables(results):
         results = [np.array(value)[()] for value in evaluate(results, {})]
     flat = iter(results)
     return _like(carry, flat), _like(out, flat)
+
+
+#: Whether a loop's step is being traced. A step runs an unknown number of times, so it may declare nothing.
+IN_STEP = ContextVar("in_step", default=False)
+
+
+def run_step(step: Callable[..., Any], *args: Any) -> Any:
+    token = IN_STEP.set(True)
+    try:
+        return step(*args)
+    finally:
+        IN_STEP.reset(token)
 
 
 def _trace_step(step: Callable[..., Any], carry: Any, x: Any) -> tuple[list[tuple[Node, Node, Node]], Any]:
@@ -161,7 +179,7 @@ def _trace_step(step: Callable[..., Any], carry: Any, x: Any) -> tuple[list[tupl
     starts = [as_number(as_node(leaf)) for leaf in _leaves(carry)]
     current = [variable(start.shape, "int" if is_whole(start) else "real") for start in starts]
     for _ in range(2 * len(starts) + 1):
-        returned = step(_like(carry, iter(current)), x)
+        returned = run_step(step, _like(carry, iter(current)), x)
         if not isinstance(returned, tuple) or len(returned) != 2 or len(_leaves(returned[0])) != len(starts):
             raise ModelError("the step of fm.scan must return (carry, out), with a carry like the first one")
         results = [as_number(as_node(leaf)) for leaf in _leaves(returned[0])]
@@ -171,8 +189,7 @@ def _trace_step(step: Callable[..., Any], carry: Any, x: Any) -> tuple[list[tupl
         ]
         if all((a.shape, a.kind) == (b.shape, b.kind) for a, b in zip(current, wider, strict=True)):
             triples = zip(current, starts, results, strict=True)
-            return [(v, broadcast_to(a, v.shape), broadcast_to(b, v.shape)) for v, a, b in triples], returned[
-                1
-            ]
+            steps = [(v, broadcast_to(a, v.shape), broadcast_to(b, v.shape)) for v, a, b in triples]
+            return steps, returned[1]
         current = wider
     raise ModelError("the carry of fm.scan grows at every step: it must keep its shape")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph.elementwise import as_number, where
+from fermiac.graph.elementwise import apply, as_number, where
 from fermiac.graph.node import Kind, Node, Op, Shape, data, is_whole, make
 from fermiac.graph.views import VIEW, aligned, batched, broadcast_shapes, broadcast_to, move_axes, view
 
@@ -23,7 +23,7 @@ def reduce_sum(x: Node, axes: tuple[int, ...]) -> Node:
     repeats = [axis for axis in axes if x.op is VIEW and x.param[axis] is None and x.shape[axis] > 1]
     if repeats:
         once = view(x.args[0], x.param, tuple(1 if i in repeats else n for i, n in enumerate(x.shape)))
-        return reduce_sum(once, axes) * np.int64(math.prod(x.shape[axis] for axis in repeats))  # type: ignore[no-any-return]
+        return apply("multiply", reduce_sum(once, axes), np.int64(math.prod(x.shape[a] for a in repeats)))
     return _reduce(SUM, x, axes)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph.node import FUNCTIONS, Node, Op, Shape, make
+from fermiac.graph.node import FUNCTIONS, LITERAL, Node, Op, Shape, is_whole, make
 
 
 def view(x: Node, axes: Sequence[int | None], shape: Shape | None = None) -> Node:
@@ -18,7 +18,7 @@ def view(x: Node, axes: Sequence[int | None], shape: Shape | None = None) -> Nod
     axes = tuple(None if axis is None or x.shape[axis] == 1 else axis for axis in axes)
     if shape == x.shape and all(axis == i or shape[i] == 1 for i, axis in enumerate(axes)):
         return x
-    return make(VIEW, [x], axes, shape, x.kind)
+    return make(VIEW, [x], axes, shape, "int" if x.op is LITERAL and is_whole(x) else x.kind)
 
 
 def _evaluate(node: Node, x: Any) -> Any:

@@ -1,0 +1,223 @@
+"""Every NumPy call that works on nodes, against NumPy itself."""
+
+import operator
+
+import numpy as np
+import pytest
+import scipy.special
+from support.graphs import check
+
+import fermiac.math
+from fermiac.errors import ModelError
+from fermiac.graph import special
+from fermiac.graph.node import FUNCTIONS
+
+rng = np.random.default_rng(1)
+U, V = rng.uniform(-0.9, 0.9, (2, 9))
+P = rng.uniform(0.2, 3, 9)
+M, T = rng.normal(size=(6, 3)), rng.normal(size=(2, 5, 6))
+SMALL, LARGE = (a @ a.mT + np.eye(a.shape[-1]) for a in (rng.normal(size=(3, 3)), rng.normal(size=(2, 6, 6))))
+EDGES = np.array([0.0, 1.0, -1.0, 2.5, -2.5, np.inf, -np.inf, np.nan])
+
+
+def each(names, *examples):
+    """Examples are functions of the NumPy function and then of the arrays beside them."""
+    return dict.fromkeys(names.split(), examples)
+
+
+def call(*arrays):
+    return (lambda f, *args: f(*args), *arrays)
+
+
+REDUCTIONS = (
+    (lambda f, x: (f(x), f(x, 0), f(x, -1, keepdims=True), f(x, axis=(0, 2)), f(x, axis=())), T),
+    call(U[0]),
+)
+EXAMPLES = {
+    **each("negative positive absolute fabs square reciprocal cbrt exp exp2 expm1 log1p copy", call(U)),
+    **each("sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh deg2rad rad2deg", call(U)),
+    **each("floor ceil trunc rint sign", call(5 * U)),
+    **each("sqrt log log2 log10 arccosh", call(1 + P)),
+    **each(
+        "add subtract multiply divide maximum minimum arctan2 hypot logaddexp floor_divide remainder "
+        "less less_equal greater greater_equal equal not_equal",
+        call(U, V),
+        (lambda f, x: (f(x, 2), f(-0.3, x), f(x[:, None], V), f([1, 2, 3], x[0])), U),
+    ),
+    **each(
+        "power float_power",
+        call(P, U),
+        (lambda f, x: [f(2.5, x)] + [f(x, k) for k in (0, 1, 2, -1, -3, 0.5, 1.7, 9, np.int64(3))], P),
+        (lambda f, x: (f(x, 3), f(x, np.arange(9))), U),
+    ),
+    **each("round", (lambda f, x: (f(9 * x), f(x, 1)), U)),
+    **each("clip", (lambda f, x, y: (f(x, -0.2, y), f(x, None, 0.1), f(x, min=0), f(V + 0.1, x, 1)), U, V)),
+    **each("where", (lambda f, x, y: (f(x > 0, x, y), f(V > 0, 1, x), f(x > y, x > 0, y > 0)), U, V)),
+    **each(
+        "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor",
+        (lambda f, x: (f(x > 0, x < 0.5), f(V > 0, x > 0), f(x > 0, True)), U),
+    ),
+    **each("logical_not invert", call(U > 0)),
+    **each("isnan isinf isfinite", call(EDGES)),
+    **each("sum mean prod max amax min amin var", *REDUCTIONS),
+    **each("std", (lambda f, x: (f(x), f(x, 1, ddof=1, keepdims=True)), T)),
+    **each("all any", (lambda f, x: (f(x > -1), f(x > 1, 0), f(x > -1, -1, keepdims=True)), T)),
+    **each("cumsum cumprod", (lambda f, x: (f(x), f(x, 0), f(x, 1), f(x, -1), f(x[:1] > 0, 0)), T)),
+    **each("diff", (lambda f, x: (f(x), f(x, 2, 1), f(x, 2, 0)), T)),
+    **each("shape ndim size zeros_like ones_like ravel matrix_transpose", call(T)),
+    **each("full_like", (lambda f, x: (f(x, 2.5), f(x, x[0])), U)),
+    **each("astype", (lambda f, x: (f(5 * x, int), f(x, bool), f(x > 0, float), f(x, float)), U)),
+    **each("take", (lambda f, x: (f(x, [7, 0, 59]), f(x, [[1, 1], [0, -1]], 1), f(x, 2, axis=-1)), T)),
+    **each("take_along_axis", (lambda f, x: f(x, np.argsort(M, 1)[:, :2], 1), M)),
+    **each(
+        "reshape", (lambda f, x: [f(x, s) for s in (-1, (10, 6), (6, -1), (2, 1, 5, 6), (5, 2, 2, 3))], T)
+    ),
+    **each("expand_dims", (lambda f, x: (f(x, 0), f(x, (-1, 1))), M)),
+    **each("broadcast_to", (lambda f, x: (f(x[:, :1], (2, 6, 5)), f(x[0, 0], 7)), M)),
+    **each("broadcast_arrays", (lambda f, x: f(x[:, None], 2.0, V), U)),
+    **each("flip", (lambda f, x: (f(x), f(x, 1)), T)),
+    **each("stack", (lambda f, x: (f([x, M]), f([x, x * x], -1), f([x[0, 0], 1, 3.5])), M)),
+    **each("concatenate", (lambda f, x: (f([x, M[:2]]), f((x, x[:, :0], x), 1), f([x, [1]], None)), M)),
+    **each("append", (lambda f, x: (f(x, 1), f(x, M, axis=1)), M)),
+    **each("hstack vstack column_stack", (lambda f, x: (f([x, M]), f([x[0], M[1]]), f([x[0, 0], 2])), M)),
+    **each("transpose", (lambda f, x: (f(x), f(x, (1, 2, 0))), T)),
+    **each("swapaxes moveaxis", (lambda f, x: f(x, 0, -1), T)),
+    **each("squeeze", (lambda f, x: (f(x[:1, :, :1]), f(x[:1, :, :1], 0)), T)),
+    **each("atleast_1d atleast_2d", call(U[0]), call(U)),
+    **each("repeat tile roll delete", (lambda f, x: (f(x, 2), f(x[0], 1)), M)),
+    **each(
+        "matmul dot",
+        (
+            lambda f, x, m: (f(x, x), f(m, x[:3]), f(x[:6], m), f(m.T, m), f(m, M.T), f(T, x[:6]), f(T, m)),
+            U,
+            M,
+        ),
+    ),
+    **each("vecdot", (lambda f, x: f(x, M[0]), M)),
+    **each("outer add.outer subtract.outer multiply.outer", (lambda f, x: (f(x, V), f(M, x)), U)),
+    **each("diag", (lambda f, x: [f(a, k) for a in (x, x[0], x[:, 0], x[0, :1]) for k in (0, 1, -2)], M)),
+    **each("diagonal trace", (lambda f, x: (f(x), f(x, 1, 1, 2), f(x, -1, -1, 0), f(x, axis1=2)), T)),
+    **each("linalg.diagonal linalg.trace", (lambda f, x: (f(x), f(x, offset=2)), T)),
+    **each("tril triu", (lambda f, x: (f(x), f(x, 1), f(x, k=-1)), T)),
+    **each("norm", (lambda f, x: (f(x), f(x, "fro"), f(x, axis=1), f(x[0], 1), f(x, np.inf, 0, True)), M)),
+    **each("cholesky inv slogdet det", call(SMALL), call(LARGE)),
+    **each("solve", call(SMALL, U[:3]), call(LARGE, M), call(LARGE[0], T.mT), call(T[0, :, :5], U[:5])),
+}
+
+
+def test_every_function_has_an_example():
+    assert set(FUNCTIONS) - set(special.UFUNCS) - {"dispatch", "getitem"} == set(EXAMPLES) - set(
+        special.UFUNCS
+    )
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_function_agrees_with_numpy(name):
+    function = operator.attrgetter(name)(np if hasattr(np, name.split(".")[0]) else np.linalg)
+    for example, *arrays in EXAMPLES[name]:
+        check(lambda *args, example=example: example(function, *args), *arrays)
+
+
+@pytest.mark.parametrize("name", ["sign", "floor", "ceil", "trunc", "absolute", "arcsinh", "sinh", "arctan"])
+def test_function_at_zero_infinity_and_nan(name):
+    check(getattr(np, name), EDGES, smooth=False)
+
+
+def test_operators_on_either_side():
+    names = [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "eq",
+        "ne",
+    ]
+    operators = [getattr(operator, name) for name in names]
+    check(lambda x: [f(*pair) for f in operators for pair in ((x, P[::-1] + 0.1), (list(P + 0.2), x))], P)
+    check(lambda x: (-x, +x, abs(x), ~(x > 0), (x > 0) & (x < 0.5), True ^ (x > 0), False | (x > 0)), U)
+
+
+def test_methods():
+    def methods(x):
+        plain = [x.sum(0), x.mean(axis=1), x.prod(), x.var(), x.std(ddof=1), x.max(), x.min(1), x.cumsum(0)]
+        shaped = [x.T, x.mT, x.reshape(3, 6), x.reshape((-1,)), x.transpose(1, 0), x.flatten(), x.ravel()]
+        rest = [x.dot(M.T), x.clip(0, 1), x.take([1], 0), x.repeat(2, axis=1), x.swapaxes(0, 1), x.round(1)]
+        return [*plain, *shaped, *rest, x.diagonal(), x.trace(), x.copy(), (x > 0).any(), len(x), *x]
+
+    check(methods, M)
+
+
+ROWS, MASK = np.array([4, 0, 0, -1, 2, 3, 1]), np.array([True, False, True, True, False])
+s = np.s_
+KEYS = [
+    *(1, -2, s[...], (), None, s[1, 2, 3], s[np.int64(1), np.array(2)], s[..., 5], s[None, ..., None, 0]),
+    *(
+        s[:, 1:],
+        s[:, ::-1],
+        s[:, :, ::2],
+        s[::-1, 3:0:-2, -100:100],
+        s[:, 2:2],
+        s[:, 0:3:-1],
+        s[:, -1:, 5::-1],
+    ),
+    *([1, 0, 1], [], s[:, ROWS], s[..., ROWS], s[:, ROWS, ROWS], s[0, :, ROWS], s[0, ROWS], s[:, ROWS, 1]),
+    *(s[:, ROWS[:, None], ROWS], s[[0, 1], :, [2, 3]], s[:, ROWS, None, ROWS], s[:, ROWS, ..., ROWS]),
+    *(s[None, :, ROWS, 1:3], s[:, ROWS.astype(np.int8)], s[:, range(2)], s[:, (0, 1)]),
+    *(
+        s[:, MASK],
+        s[1, MASK],
+        s[:, MASK, [0, 1, 2]],
+        T > 0,
+        T[..., 0] > 0,
+        s[:, T[0] > 0],
+        T > 9,
+        [True, False],
+    ),
+]
+
+
+@pytest.mark.parametrize("key", KEYS, ids=range(len(KEYS)))
+def test_indexing_agrees_with_numpy(key):
+    check(lambda x: (x[key], np.exp(x)[:, ::-1][key]), T)
+
+
+def test_indexing_by_whole_latents():
+    def pick(x, i, rows):
+        taken = [fermiac.math.take(T, rows, 1), fermiac.math.take(P, fermiac.math.take([3, 1], i))]
+        return *taken, x[i], x[:, rows], x[i, :, rows], x[1 - i, rows, ROWS], (x > 0)[i] & True, x[0, [i, 2]]
+
+    check(pick, T, 1, ROWS, lanes=(2, 8))
+
+
+@pytest.mark.parametrize("index", [9, -10, 2**40, -(2**62)])
+def test_a_latent_index_out_of_range_gives_nan(index):
+    check(
+        lambda x, i: x[i], U, [index, 1] * 3, twin=lambda x, i: np.where(i == 1, x[1], np.nan), smooth=False
+    )
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1, (0, 2)])
+def test_math_agrees_with_scipy(axis):
+    def both(module, x):
+        return module.logsumexp(x, axis), module.logsumexp(x, axis, keepdims=True), module.softmax(x, axis)
+
+    for x in T, 1000 + T, np.where(T > 1, -np.inf, T):
+        check(lambda x: both(fermiac.math, x), x, twin=lambda x: both(scipy.special, x), smooth=x is T)
+        check(lambda x: both(fermiac.math, x), x, smooth=False)
+
+
+def test_math_at_the_edges():
+    assert fermiac.math.logsumexp([-np.inf, -np.inf]) == -np.inf
+    assert fermiac.math.logsumexp([np.inf, 0]) == np.inf
+    check(fermiac.math.softplus, [-800.0, 0.0, 800.0], twin=lambda x: np.logaddexp(0, x))
+    for index in 0.5, 9, np.nan:
+        with pytest.raises(ModelError, match="whole numbers from 0 to 8"):
+            fermiac.math.take(U, index)
