@@ -1,1 +1,46 @@
-"""Bayesian inference by Markov chain Monte Carlo."""
+"""Bayesian inference by Markov chain Monte Carlo. Everything is reached through `import fermiac as fm`."""
+
+from fermiac import distributions, math
+from fermiac.distributions import *  # noqa: F403
+from fermiac.errors import FitWarning, ModelError
+from fermiac.graph import scan
+from fermiac.graph.callbacks import external
+from fermiac.inference import Fit, sample
+from fermiac.modeling import (
+    Model,
+    factor,
+    fixed,
+    groups,
+    latent,
+    log_density,
+    model,
+    observe,
+    simulate,
+    track,
+)
+from fermiac.samplers import NUTS, Metropolis
+
+__version__ = "0.1.0.dev0"
+
+__all__ = [
+    "NUTS",
+    "Fit",
+    "FitWarning",
+    "Metropolis",
+    "Model",
+    "ModelError",
+    "external",
+    "factor",
+    "fixed",
+    "groups",
+    "latent",
+    "log_density",
+    "math",
+    "model",
+    "observe",
+    "sample",
+    "scan",
+    "simulate",
+    "track",
+]
+__all__ += distributions.__all__

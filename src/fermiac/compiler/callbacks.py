@@ -1,0 +1,23 @@
+"""Calls from compiled code back into Python."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import reduce
+
+from fermiac.compiler.ir import POINTER, Code, Value
+from fermiac.compiler.storage import Memory
+from fermiac.graph import Node
+
+
+def lower(code: Code, node: Node, address: Value, copy: Callable[[Node, Memory], None]) -> Memory:
+    """Call the function at `address` on dense copies of the arguments, once for each case of a batch."""
+    args, status = node.args[2:], code.status()
+    result, *operands = (Memory.dense(code, x.shape) for x in (node, *args))
+    for arg, operand in zip(args, operands, strict=True):
+        copy(arg, operand)
+    batch = node.shape[: node.ndim - len(node.param.shape)]
+    with ExitStack() as nest:
+        counters = [nest.enter_context(code.loop(code.integer(n, "length"))).counter for n in batch]
+        pointers = [status, *(reduce(Memory.row, counters, x).pointer for x in (result, *operands))]
+        code.effect(f"call void {address.cast('inttoptr', POINTER).ref}({', '.join(map(str, pointers))})")
+    return result

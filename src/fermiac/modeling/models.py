@@ -1,0 +1,144 @@
+"""A model: a function that tells how the data came to be, with its arguments."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.graph import Node, asarray, evaluate, gradient
+from fermiac.modeling.arguments import lend, snapshot
+from fermiac.modeling.diagram import mermaid
+from fermiac.modeling.joint import Joint, joint_of
+from fermiac.modeling.story import Role, Story, tell
+from fermiac.modeling.terms import log_joint
+
+
+class ModelFunction:
+    """What `@fm.model` makes of a function. Call it with data to get a `Model`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise ModelError(f"fm.model decorates a function, not {function!r:.60}")
+        functools.update_wrapper(self, function)
+        self.function, self.signature = function, inspect.signature(function)
+        self.name: str = getattr(function, "__name__", "model")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "Model":
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ModelError(f"{self.name}{self.signature} cannot take these arguments: {error}") from None
+        bound.apply_defaults()
+        return Model(self, {name: snapshot(value) for name, value in bound.arguments.items()})
+
+    def __repr__(self) -> str:
+        return f"<model function {self.name}{self.signature}>"
+
+
+def model(function: Callable[..., Any]) -> ModelFunction:
+    """Decorate a function that declares latents and observations. Calling it then gives a `Model`."""
+    return ModelFunction(function)
+
+
+class Model:
+    """A model function and a copy of its arguments. It is run, and so checked, on first use."""
+
+    def __init__(
+        self,
+        function: ModelFunction,
+        arguments: Mapping[str, Any],
+        coords: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.function, self.arguments = function, arguments
+        self._inherited = coords or {}, fixed or {}
+
+    @functools.cached_property
+    def story(self) -> Story:
+        """The statements of the model, in order."""
+        try:
+            return self._run(writable=False)
+        except ValueError as error:
+            if "read-only" not in str(error):
+                raise
+        return self._run(writable=True)  # only a function that changes its arguments pays for copies
+
+    def _run(self, writable: bool) -> Story:
+        lent = {name: lend(value, writable) for name, value in self.arguments.items()}
+        bound = inspect.BoundArguments(self.function.signature, lent)  # type: ignore[arg-type]
+        return tell(lambda: self.function.function(*bound.args, **bound.kwargs), *self._inherited)
+
+    @functools.cached_property
+    def joint(self) -> Joint:
+        """The unknowns and the terms of the density, with missing data resolved."""
+        return joint_of(self.story)
+
+    @functools.cached_property
+    def _density(self) -> Node:
+        return log_joint(self.joint)
+
+    @functools.cached_property
+    def _gradient(self) -> dict[str, Node]:
+        sites = [site for site in self.story.with_role(Role.LATENT) if not site.d.discrete]
+        slopes = gradient(self._density, [site.node for site in sites])
+        return {site.name: slope for site, slope in zip(sites, slopes, strict=True)}
+
+    def logp(self, /, **values: Any) -> float:
+        """The log prior plus the log likelihood at these values, with all constants and no Jacobian.
+
+        If later code uses the missing entries of an observed variable, give that variable too, filled in.
+        """
+        return float(evaluate([self._density], self._given(values))[0])
+
+    def grad(self, /, **values: Any) -> dict[str, Any]:
+        """The derivatives of `logp` with respect to each continuous latent."""
+        slopes = evaluate(list(self._gradient.values()), self._given(values))
+        return {name: np.array(slope)[()] for name, slope in zip(self._gradient, slopes, strict=True)}
+
+    def diagram(self) -> str:
+        """Mermaid text that shows the variables, their plates and what depends on what."""
+        return mermaid(self.story)
+
+    def _given(self, values: Mapping[str, Any]) -> dict[Node, Any]:
+        needed = dict.fromkeys(site.name.partition("/")[0] for site in self.joint.unknowns)
+        arrays = checked_values(self.story, values, list(needed))
+        if absent := [name for name in needed if name not in values]:
+            raise ModelError(f"no value was given for {', '.join(absent)}: pass each as name=value")
+        return {
+            site.node: arrays[site.name.partition("/")[0]][self.joint.entries.get(site.name, ...)]
+            for site in self.joint.unknowns
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.function, self.arguments, *self._inherited)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.function.name}({', '.join(self.arguments)})>"
+
+
+def checked_values(story: Story, values: Mapping[str, Any], allowed: list[str]) -> dict[str, Any]:
+    """Values that a user gave by name, as arrays of their variables' shapes."""
+    arrays = {}
+    for name, value in values.items():
+        if name not in allowed:
+            raise ModelError(f"{name!r} is not an unknown of this model, which has {', '.join(allowed)}")
+        array, shape = asarray(value), story.sites[name].shape
+        if array.ndim and array.shape != shape:
+            raise ModelError(f"{name} has shape {shape}, but was given a value of shape {array.shape}")
+        if np.isnan(array).any():
+            raise ModelError(f"{name} was given NaN: give it a number")
+        arrays[name] = np.broadcast_to(array, shape)
+    return arrays
+
+
+def as_model(value: Any, caller: str) -> Model:
+    if isinstance(value, ModelFunction):
+        raise ModelError(f"{value.name} has no data yet: pass {value.name}{value.signature} to {caller}")
+    if not isinstance(value, Model):
+        raise ModelError(
+            f"{caller} needs a model, from a function decorated with @fm.model, not {value!r:.60}"
+        )
+    return value

@@ -1,0 +1,100 @@
+"""Checks on observed data, before any sampling."""
+
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions import Distribution
+from fermiac.distributions.fallbacks import bounds
+from fermiac.errors import ModelError
+from fermiac.graph import Node, Shape, asarray
+from fermiac.graph.node import is_frozen
+
+
+def checked(name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any]:
+    """The data and their upper ends as frozen arrays, with NaN for what is missing."""
+    if value is None:
+        if -1 in d.shape:
+            raise ModelError(f"{name} is a series of no set length: pass np.full(n, np.nan) in place of None")
+        return np.full(d.shape, np.nan), None
+    value = _array(name, value)
+    _check_shape(name, d, value.shape)
+    if upper is not None:
+        return value, _check_upper(name, d, value, _array(f"upper of {name}", upper))
+    _check_support(name, d, value, np.isnan(value))
+    return value, None
+
+
+def place(wrong: Any) -> str:
+    """Where the first true element is, as a phrase."""
+    index = ", ".join(str(i) for i in np.argwhere(wrong)[0]) if wrong.ndim else ""
+    count = int(wrong.sum())
+    return (f" at index {index}" if index else "") + (f" (and {count - 1:,} more)" if count > 1 else "")
+
+
+def broadcasts(shape: Shape, to: Shape) -> bool:
+    return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))
+
+
+def _array(name: str, value: Any) -> Any:
+    try:
+        array = asarray(value)
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from None
+    if isinstance(array, Node):
+        raise ModelError(
+            f"{name} depends on a latent, but fm.observe takes data: move the latent into the distribution, "
+            "or use fm.factor(name, d.logpdf(value)) and add the Jacobian yourself"
+        )
+    if not is_frozen(array):
+        array = array.copy()
+        array.flags.writeable = False
+    return array
+
+
+def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
+    split, own = len(shape) - d.event_ndim, len(d.shape) - d.event_ndim
+    batch = d.shape[:own]
+    fits = split >= 0 and all(n in (m, -1) for n, m in zip(d.shape[own:], shape[split:], strict=True))
+    if not (fits and broadcasts(batch, shape[:split])):
+        same = [n for n in shape if n != 1] == [n for n in d.shape if n != 1]
+        advice = "drop the axis of length 1 with .ravel()" if same else "give one observation per element"
+        raise ModelError(f"{name} has shape {shape} but {type(d).__name__} has shape {d.shape}: {advice}")
+
+
+def _check_support(name: str, d: Distribution, value: Any, skip: Any) -> None:
+    """Refuse what no value of the latents could produce."""
+    lower, upper = (
+        default if isinstance(end, Node) else end
+        for end, default in zip(bounds(d.support), (-np.inf, np.inf), strict=True)
+    )
+    kind = type(d).__name__
+    if (wrong := ~skip & d.discrete & (np.floor(value) != value)).any():
+        raise ModelError(
+            f"{name} holds {value[wrong][0]:g}{place(wrong)}, but {kind} counts in whole numbers: "
+            "pass counts, or choose a continuous distribution"
+        )
+    if (wrong := ~skip & ((value < lower) | (value > upper) | np.isinf(value))).any():
+        ends = [np.broadcast_to(end, value.shape)[wrong][0] for end in (lower, upper)]
+        raise ModelError(
+            f"{name} holds {value[wrong][0]:g}{place(wrong)}, outside the support of {kind}, "
+            f"from {ends[0]:g} to {ends[1]:g}: check the data, or choose a distribution that allows it"
+        )
+    if d.event_ndim and not isinstance(inside := d.contains(value), Node):
+        if (wrong := ~(inside | skip.any(tuple(range(-d.event_ndim, 0))))).any():
+            raise ModelError(f"{name} is outside the support of {kind}{place(wrong)}: check the data")
+
+
+def _check_upper(name: str, d: Distribution, value: Any, upper: Any) -> Any:
+    if d.event_ndim:
+        raise ModelError(f"{name} cannot take upper=, since {type(d).__name__} has no cdf")
+    if not broadcasts(upper.shape, value.shape):
+        raise ModelError(f"{name} has shape {value.shape} but its upper has shape {upper.shape}")
+    upper = np.broadcast_to(upper, value.shape)
+    if (wrong := ~np.isnan(value) & ~(upper >= value)).any():
+        raise ModelError(
+            f"upper of {name} is {upper[wrong][0]:g} where the value is {value[wrong][0]:g}{place(wrong)}: "
+            "it must equal the value for an exact outcome, and be larger, or inf, for a censored one"
+        )
+    _check_support(name, d, value, upper != value)
+    return upper

@@ -1,0 +1,219 @@
+"""A model as a sampler sees it."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fermiac.compiler import Program, build
+from fermiac.distributions.fallbacks import bounds
+from fermiac.errors import ModelError
+from fermiac.graph import Node, as_node, evaluate, gradient, toposort, variable
+from fermiac.graph.callbacks import callbacks, differentiable
+from fermiac.graph.rewriter import Rewriter
+from fermiac.modeling.batch import Batch
+from fermiac.modeling.centring import Centred, Placement, centring_class, placements
+from fermiac.modeling.coordinates import Coordinates, Whole
+from fermiac.modeling.joint import rewritten
+from fermiac.modeling.models import Model
+from fermiac.modeling.story import Role, Site
+from fermiac.modeling.terms import add_up, log_term
+from fermiac.target import Entry, Floats, Target, Values
+
+_CHUNK = 1 << 20  # elements in the largest array that recording draws may make at once
+_SAME = 0.98  # the correlation with the old coordinates above which new ones are not worth a restart
+
+
+class Posterior(Target):
+    """The density of a model over unbounded coordinates, and all that a fit records of it."""
+
+    compiled: bool
+
+    def __init__(self, model: Model, inits: Sequence[Values] = (), notes: Sequence[str] = ()) -> None:
+        story, self.joint = model.story, model.joint
+        self.model, self.inits, self.notes = model, list(inits), (*notes, *self.joint.notes)
+        self.latents = tuple(site.name for site in story.with_role(Role.LATENT))
+        self.dims = {site.name: site.dims for site in story.sites.values() if site.dims}
+        self.coords = story.coords
+        self._rewrite = Rewriter()
+        with np.errstate(all="ignore"):
+            self.unknowns = self._coordinates()
+            self.terms = {site: log_term(rewritten(site, self._rewrite)) for site in self.joint.terms}
+        continuous = [c.free for c in self.unknowns if not isinstance(c, Whole)]
+        self._point = continuous + [c.free for c in self.unknowns if isinstance(c, Whole)]
+        self._columns = _spans(self._point)
+        self.size = sum(x.size for x in continuous)
+        self.discrete = sum(x.size for x in self._point) - self.size
+        self._settings = [variable(), *(x for c in self.unknowns for x in c.settings)]
+        self.settings = np.zeros(sum(x.size for x in self._settings))
+        self.settings[0] = 1
+        self.shapes = {c.site.name: c.site.shape for c in self.unknowns}
+        factors = [term for site, term in self.terms.items() if site.role is Role.PRIOR_FACTOR]
+        self._values = [
+            add_up([*(c.log_prior for c in self.unknowns), *factors]),
+            add_up(term for site, term in self.terms.items() if site.role is not Role.PRIOR_FACTOR),
+        ]
+        self._callbacks = callbacks(self._values)
+        self.compiled = not self._callbacks
+        self.has_gradient = self.compiled or differentiable(self._values, continuous)
+        self._continuous = continuous
+        self._programs: dict[bool, Program] = {}
+
+    def _coordinates(self) -> list[Coordinates]:
+        sites = self.joint.unknowns
+        by_hand = placements(sites, [x for site in (*sites, *self.joint.terms) for x in site.inputs])
+        found = []
+        for site in sorted(sites, key=lambda site: bool(site.inputs) or site in by_hand):
+            found.append(self._coordinates_of(rewritten(site, self._rewrite), by_hand.get(site)))
+            self._rewrite[site.node] = found[-1].value
+        return found
+
+    def _coordinates_of(self, site: Site, placement: Placement | None) -> Coordinates:
+        if placement:
+            return Centred(site, Placement(*map(self._rewrite, placement)))
+        return (
+            Whole(site) if site.d.discrete else ((site.node.size and centring_class(site)) or Coordinates)(site)
+        )
+
+    def entry(self, gradient: bool) -> Entry:
+        if gradient not in self._programs:
+            prior, likelihood = self._values
+            objective = prior + self._settings[0] * likelihood if gradient else None
+            wrt = self._continuous if gradient else []
+            self._programs[gradient] = build([self._settings, self._point], [self._values], objective, wrt)
+        program = self._programs[gradient]
+        return Entry(program.address, program.data, program.scratch_words)
+
+    def raise_failure(self) -> None:
+        for callback in self._callbacks:
+            callback.raise_failure()
+        super().raise_failure()
+
+    def _batch(self, points: Floats, settings: Floats) -> Batch:
+        return Batch(len(points), _unpack(points, self._columns), _unpack(settings, _spans(self._settings)))
+
+    def constrain(self, points: Floats, settings: Floats) -> Values:
+        return self._batch(points, settings).results({c.site.name: c.value for c in self.unknowns})
+
+    def record(self, points: Floats, settings: Floats, rng: np.random.Generator) -> Values:
+        """All that a fit holds for these points: latents, tracked values, and what is drawn afterwards."""
+        afterwards, outputs, step = self._recording
+        parts = []
+        for start in range(0, max(len(points), 1), step):
+            batch = self._batch(points[start : start + step], settings)
+            for site in afterwards:
+                batch.known[site.node] = batch.draw(site, rng)
+            parts.append(batch.results(outputs))
+        return parts[0] if len(parts) == 1 else {k: np.concatenate([p[k] for p in parts]) for k in outputs}
+
+    @functools.cached_property
+    def _recording(self) -> tuple[list[Site], dict[str, Node], int]:
+        afterwards = [rewritten(site, self._rewrite) for site in self.joint.afterwards]
+        outputs = {name: self._rewrite(node) for name, node in self.joint.outputs.items()}
+        nodes = toposort([*outputs.values(), *(x for site in afterwards for x in site.inputs)])
+        return afterwards, outputs, max(1, _CHUNK // max(1, *(node.size for node in nodes if node.args), 1))
+
+    def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:
+        return self._moved(points, settings, lambda c, batch: values.get(c.site.name))
+
+    def guess(self, count: int, rng: np.random.Generator) -> Floats:
+        def prior_draw(c: Coordinates, batch: Batch) -> Any:
+            try:
+                return batch.draw(c.site, rng) if c.site.d.proper else None
+            except ModelError:  # a start is only a suggestion, so the box will do
+                return None
+
+        box = rng.uniform(-2, 2, (count, self.size + self.discrete))
+        box[:, self.size :] = np.floor(np.abs(box[:, self.size :]))
+        drawn = self._moved(box, self.settings, prior_draw)
+        return np.where(np.isfinite(drawn), drawn, box)
+
+    @np.errstate(all="ignore")
+    def _moved(self, points: Floats, settings: Floats, choose: Callable[[Coordinates, Batch], Any]) -> Floats:
+        """Points at which each unknown in turn takes the values chosen for it, if any are."""
+        points = np.array(points)
+        batch = self._batch(points, settings)
+        for c in self.unknowns:
+            if (value := choose(c, batch)) is None:
+                continue
+            if c.settings or c.site.inputs:
+                given = variable(c.site.shape)
+                batch.known[given] = value
+                (free,) = batch([as_node(c.inverse(given))])
+            else:
+                free = c.inverse(np.asarray(value, float))
+            points[:, self._columns[c.free]] = free.reshape(len(points), -1)  # the batch holds views of these
+        return points
+
+    def log_jacobian(self, points: Floats, settings: Floats) -> Floats:
+        (total,) = self._batch(points, settings)([add_up(c.log_jacobian for c in self.unknowns)])
+        return np.array(total)
+
+    def support(self, name: str) -> tuple[Any, Any]:
+        (site,) = [c.site for c in self.unknowns if c.site.name == name]
+        lower, upper = bounds(site.d.support)
+        return -np.inf if isinstance(lower, Node) else lower, np.inf if isinstance(upper, Node) else upper
+
+    @np.errstate(all="ignore")
+    def recentre(
+        self, points: Floats, gradients: Floats, settings: Floats
+    ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
+        centred = [c for c in self.unknowns if isinstance(c, Centred)]
+        if not centred:
+            return None
+        batch, slopes = self._batch(points, settings), _unpack(gradients, _spans(self._continuous))
+        fitted = [setting.ravel() for c in centred for setting in c.refit(batch, slopes[c.free])]
+        old, new = settings.copy(), np.concatenate([settings[:1], *fitted])
+
+        def move(before: Floats) -> Floats:
+            values = self._batch(before, old).results({c.site.name: c.value for c in centred})
+            after = self.unconstrain(values, before, new)
+            return np.where(np.isfinite(after), after, before)
+
+        some = points[:: -(-len(points) // 100)]
+        a, b = (x - x.mean(0) for x in (some, move(some)))
+        changed = np.vecdot(a.T, b.T) < _SAME * np.sqrt(np.vecdot(a.T, a.T) * np.vecdot(b.T, b.T))
+        return (new, move) if changed.any() else None
+
+    def explain(self, point: Floats, settings: Floats) -> str:
+        given = _unpack(point, self._columns) | _unpack(settings, _spans(self._settings))
+        terms = [(f"the prior of {c.site.name}", c.log_prior, c.site) for c in self.unknowns]
+        terms += [
+            (_describe(site), term, rewritten(site, self._rewrite)) for site, term in self.terms.items()
+        ]
+        for c in self.unknowns:
+            if not np.isfinite(given[c.free]).all():
+                return f"{c.site.name} is not strictly inside the support of its {type(c.site.d).__name__}"
+        values = evaluate([term for _, term, _ in terms], given)
+        for (what, _, site), value in zip(terms, values, strict=True):
+            if not np.isfinite(value):
+                return f"{what} is {value}{_invalid_parameter(site, given)}"
+        for what, term, _ in terms if self.has_gradient else []:
+            if not all(np.isfinite(x).all() for x in evaluate(gradient(term, self._continuous), given)):
+                return f"the gradient of {what} is not finite"
+        return "the sum of the terms, or of their gradients, overflows"
+
+
+def _describe(site: Site) -> str:
+    return f"the log likelihood of {site.name}" if site.role is Role.OBSERVED else f"the term {site.name}"
+
+
+def _invalid_parameter(site: Site, given: Mapping[Node, Any]) -> str:
+    try:
+        if site.d is not None:
+            site.d.map_parameters(lambda p, _: evaluate([as_node(p)], given)[0])
+    except ModelError as error:
+        return f" ({error})"
+    return ""
+
+
+def _spans(nodes: Sequence[Node]) -> dict[Node, slice]:
+    """Where each of the nodes lies in a buffer that holds them one after another."""
+    ends: Iterator[int] = itertools.accumulate(node.size for node in nodes)
+    return {node: slice(end - node.size, end) for node, end in zip(nodes, ends, strict=True)}
+
+
+def _unpack(buffers: Floats, spans: Mapping[Node, slice]) -> dict[Node, Any]:
+    return {node: buffers[..., span].reshape(buffers.shape[:-1] + node.shape) for node, span in spans.items()}

@@ -1,0 +1,177 @@
+"""The statements that a model is written in."""
+
+import copy
+import operator
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions import Distribution
+from fermiac.errors import ModelError
+from fermiac.graph import Array, Shape, as_node, holds_node, toposort, variable
+from fermiac.graph.node import DATA
+from fermiac.graph.recurrence import IN_STEP
+from fermiac.modeling import observations
+from fermiac.modeling.labels import encode
+from fermiac.modeling.story import Role, Site, Story, current
+
+Dims = str | tuple[str, ...] | list[str] | None
+
+
+def latent(name: str, d: Distribution, shape: int | Shape | None = None, dims: Dims = None) -> Array:
+    """Declare an unknown with the prior `d`, and return it for use in NumPy calls.
+
+    `dims` names the leading axes, from `groups`, and `shape` gives those after them. The axes of a vector or
+    matrix distribution come last. With neither, the unknown has the shape of `d`.
+    """
+    story = _story("latent", name, d)
+    named = _dims(story, name, dims)
+    asked = (*(len(story.coords[dim]) for dim in named), *_shape(name, shape))
+    node = variable(_full_shape(name, d, asked), "int" if d.discrete else "real")
+    _add(story, Site(name, Role.LATENT, node, d, named))
+    return node
+
+
+def observe(name: str, d: Distribution, value: Any, upper: Any = None) -> Array:
+    """Declare that `value` was drawn from `d`, and return it, with any missing entries as latents.
+
+    `None` stands for data that are not there yet. With `upper`, each outcome is known only to lie in
+    `[value, upper]`: equal for an exact one, infinite for right censoring.
+    """
+    story = _story("observe", name, d)
+    value, upper = observations.checked(name, d, value, upper)
+    node = variable(value.shape, "int" if d.discrete else "real")
+    _add(story, Site(name, Role.OBSERVED, node, d, value=value, upper=upper))
+    missing = np.isnan(value)
+    known = np.where(missing, 0, value).astype(np.int64) if d.discrete and upper is None else value
+    return np.where(missing, node, known) if missing.any() else known[()]
+
+
+def track(name: str, value: Any, dims: Dims = None) -> Any:
+    """Store a derived quantity with the draws, and return it. `dims` names its leading axes."""
+    story, node = _story("track", name), as_node(value)
+    named = _dims(story, name, dims)
+    lengths = tuple(len(story.coords[dim]) for dim in named)
+    if node.shape[: len(named)] != lengths:
+        raise ModelError(f"{name} has shape {node.shape}, but its dims {named} have the lengths {lengths}")
+    _add(story, Site(name, Role.TRACKED, node, dims=named))
+    return node if holds_node(value) else value
+
+
+def factor(name: str, log_weight: Any, prior: bool = False) -> None:
+    """Add the sum of `log_weight` to the log likelihood or, with `prior=True`, to the log prior."""
+    _add(_story("factor", name), Site(name, Role.PRIOR_FACTOR if prior else Role.FACTOR, as_node(log_weight)))
+
+
+def groups(name: str, labels: Any, levels: Any = None) -> Any:
+    """Integer codes for any labels. It declares a dimension `name` for `dims=`.
+
+    The order is that of `levels`, else of a pandas Categorical, else sorted. Labels that come later are
+    appended, so fitted codes never change.
+    """
+    story = current("groups")
+    _check_name(name, "a dimension")
+    if name in story.sites:
+        raise ModelError(f"{name!r} names both a variable and a dimension: rename one")
+    codes, extended = encode(name, labels, levels, story.coords.get(name))
+    sized = [site.name for site in story.sites.values() if name in site.dims]
+    if sized and len(extended) > len(story.coords[name]):
+        raise ModelError(
+            f"new labels join {name} after {sized[0]} took its length from it: "
+            "call fm.groups on every column first, or pass levels="
+        )
+    story.coords[name] = extended
+    return codes
+
+
+def fixed(name: str, value: Any) -> Any:
+    """A statistic of the fitted data, such as a mean for centring, that keeps its value on new data."""
+    story = current("fixed")
+    if holds_node(value):
+        raise ModelError(
+            f"{name} depends on a latent, but fm.fixed is for statistics of the data: use fm.track"
+        )
+    if name in story.declared:
+        raise ModelError(f"the name {name!r} is used twice in fm.fixed: give each value its own")
+    story.declared.add(name)
+    return copy.deepcopy(story.fixed.setdefault(name, copy.deepcopy(value)))
+
+
+def _story(statement: str, name: str, *distribution: Any) -> Story:
+    story = current(statement)
+    _check_name(name, f"the first argument of fm.{statement}")
+    if IN_STEP.get():
+        raise ModelError(
+            f"{name} is declared inside a step of fm.scan or fm.Markov: declare it before the loop, "
+            "with one element per step, and pass it in xs"
+        )
+    if name in story.sites:
+        raise ModelError(
+            f"the name {name!r} is used twice: give each variable its own, or use shape= for many"
+        )
+    if name in story.coords:
+        raise ModelError(f"{name!r} names both a variable and a dimension: rename one")
+    for d in distribution:
+        if not isinstance(d, Distribution):
+            raise ModelError(f"{name} needs a Fermiac distribution, such as fm.Normal(0, 1), not {d!r:.60}")
+    return story
+
+
+def _check_name(name: Any, what: str) -> None:
+    if not isinstance(name, str) or not name:
+        raise ModelError(f"{what} must be a name in quotes, not {name!r:.60}")
+    if "/" in name or name in ("chain", "draw"):
+        raise ModelError(
+            f"the name {name!r} is not allowed: it may not contain '/', nor be 'chain' or 'draw'"
+        )
+
+
+def _add(story: Story, site: Site) -> None:
+    fresh = [node for node in toposort(site.inputs, story.seen) if node not in story.seen]
+    story.seen.update(fresh)
+    # `where` may pass over a NaN, which is how a gap is filled by hand.
+    for node in site.inputs + [arg for user in fresh if user.op.name != "where" for arg in user.args]:
+        if node.op is DATA and node.kind == "real":
+            _refuse_nan(site.name, node.param)
+    story.sites[site.name] = site
+
+
+def _refuse_nan(name: str, array: Any) -> None:
+    if np.isnan(array.min(initial=0)):
+        raise ModelError(
+            f"{name} depends on data that hold NaN{observations.place(np.isnan(array))}: only an observation "
+            "may be missing, so drop those rows, or give the predictor a distribution with fm.observe"
+        )
+
+
+def _dims(story: Story, name: str, dims: Dims) -> tuple[str, ...]:
+    named = () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
+    for dim in named:
+        if dim not in story.coords:
+            raise ModelError(f"{name} has the unknown dimension {dim!r}: declare it first with fm.groups")
+    return named
+
+
+def _shape(name: str, shape: Any) -> Shape:
+    try:
+        lengths = () if shape is None else tuple(map(operator.index, shape if np.ndim(shape) else [shape]))
+    except TypeError:
+        lengths = (-1,)
+    if min(lengths, default=0) < 0:
+        raise ModelError(f"the shape of {name} must be a whole number or a tuple of them, not {shape!r}")
+    return lengths
+
+
+def _full_shape(name: str, d: Distribution, asked: Shape) -> Shape:
+    split = len(d.shape) - d.event_ndim
+    batch, event = d.shape[:split], d.shape[split:]
+    if -1 in event:  # a series, whose length is the last one given
+        if not asked:
+            raise ModelError(f"{name} is a series of no set length: give it shape= or dims=")
+        asked, event = asked[:-1], tuple(asked[-1] if n == -1 else n for n in event)
+    if asked and not observations.broadcasts(batch, asked):
+        raise ModelError(
+            f"{name} has the shape {asked + event}, but its {type(d).__name__} has the shape {d.shape}: "
+            "make the parameters broadcast to it"
+        )
+    return (asked or batch) + event
