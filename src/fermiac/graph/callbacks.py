@@ -53,7 +53,7 @@ class Callback:
 
 
 def _at(address: int, shape: Shape) -> Any:
-    return np.ndarray(shape, np.float64, (ctypes.c_double * math.prod(shape)).from_address(address))
+    return np.ndarray(shape, np.float64, memoryview((ctypes.c_double * math.prod(shape)).from_address(address)))
 
 
 def external(

@@ -12,7 +12,7 @@ from fermiac.modeling.story import Site
 
 
 class Batch:
-    """Values of nodes for `count` draws. Those in `known` have a leading axis of draws; `shared` ones do not."""
+    """Values of nodes for `count` draws. `known` ones have a leading axis of draws; `shared` ones do not."""
 
     def __init__(
         self, count: int, known: Mapping[Node, Any], shared: Mapping[Node, Any] | None = None

@@ -2,8 +2,8 @@
 
 Warm-up fits a Gaussian, with a `precision` and a `centre`, to what the rest of the model says about each
 element of x. The sampler's coordinate is then x, standardised by the mean and spread that this Gaussian and
-the prior give it for the current mu and sigma (Kleppe 2019, dynamically rescaled HMC). With no precision that
-is the non-centred form and with much it is the centred one; in between it follows sigma, as no fixed blend can.
+the prior give it for the current mu and sigma. With no precision that is the non-centred form, and with much
+it is the centred one. In between it follows sigma, as no fixed blend of the two can.
 Any settings give an exact change of variables, so a poor fit costs only speed.
 """
 
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.distributions.fallbacks import traced_parameters
 from fermiac.graph import Array, Node, as_node, gradient, solve_triangular, toposort, variables
 from fermiac.graph.linalg import SHORT
 from fermiac.modeling.batch import Batch
@@ -156,7 +155,7 @@ def _solve(lower: Array, vectors: Array, transpose: bool = False) -> Array:
 
 def centring_class(site: Site) -> type[Centred] | None:
     """How to centre a latent, if its location or its scale is unknown."""
-    if not traced_parameters(site.d) or site.d.standard() is None:
+    if not site.node.size or not site.inputs or site.d.standard() is None:
         return None
     kind = CentredVector if site.d.event_ndim else Centred
     return kind if isinstance(site.d.mu, Node) or isinstance(kind._scale_of(site.d), Node) else None

@@ -68,7 +68,7 @@ class Model:
 
     def _run(self, writable: bool) -> Story:
         lent = {name: lend(value, writable) for name, value in self.arguments.items()}
-        bound = inspect.BoundArguments(self.function.signature, lent)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.function.signature, lent)
         return tell(lambda: self.function.function(*bound.args, **bound.kwargs), *self._inherited)
 
     @functools.cached_property

@@ -80,9 +80,10 @@ def _check_support(name: str, d: Distribution, value: Any, skip: Any) -> None:
             f"{name} holds {value[wrong][0]:g}{place(wrong)}, outside the support of {kind}, "
             f"from {ends[0]:g} to {ends[1]:g}: check the data, or choose a distribution that allows it"
         )
-    if d.event_ndim and not isinstance(inside := d.contains(value), Node):
-        if (wrong := ~(inside | skip.any(tuple(range(-d.event_ndim, 0))))).any():
-            raise ModelError(f"{name} is outside the support of {kind}{place(wrong)}: check the data")
+    if not d.event_ndim or isinstance(inside := d.contains(value), Node):
+        return
+    if (wrong := ~(inside | skip.any(tuple(range(-d.event_ndim, 0))))).any():
+        raise ModelError(f"{name} is outside the support of {kind}{place(wrong)}: check the data")
 
 
 def _check_upper(name: str, d: Distribution, value: Any, upper: Any) -> Any:

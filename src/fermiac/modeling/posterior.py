@@ -73,9 +73,9 @@ class Posterior(Target):
     def _coordinates_of(self, site: Site, placement: Placement | None) -> Coordinates:
         if placement:
             return Centred(site, Placement(*map(self._rewrite, placement)))
-        return (
-            Whole(site) if site.d.discrete else ((site.node.size and centring_class(site)) or Coordinates)(site)
-        )
+        if site.d.discrete:
+            return Whole(site)
+        return (centring_class(site) or Coordinates)(site)
 
     def entry(self, gradient: bool) -> Entry:
         if gradient not in self._programs:

@@ -18,7 +18,7 @@ def simulate(
 ) -> Values:
     """Draws of every latent, tracked and observed variable from the prior, each of shape `(draws, ...)`.
 
-    Latents that are `given` keep those values. An improper prior must be given, and a prior factor is refused.
+    Latents that are `given` keep their values. An improper prior must be given; a prior factor is refused.
     """
     story = as_model(model, "fm.simulate").story
     if not isinstance(draws, int | np.integer) or draws < 1:

@@ -1,6 +1,6 @@
 """The terms of a log density, as graphs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import numpy as np
@@ -13,7 +13,7 @@ from fermiac.modeling.story import Site
 
 
 def add_up(terms: Iterable[Array]) -> Node:
-    return as_node(reduce(np.add, map(np.sum, terms), as_node(0)))
+    return as_node(sum(map(np.sum, terms), as_node(0)))
 
 
 def barrier(conditions: Iterable[Array]) -> Array:
@@ -45,7 +45,7 @@ def censored_parts(site: Site) -> list[tuple[Array, Array]]:
     lower, upper = np.atleast_1d(site.value, site.upper)
     exact = lower == upper
     before = np.ceil(lower) - 1 if site.d.discrete else np.nextafter(lower, -np.inf)  # so the end is included
-    kinds = [
+    kinds: list[tuple[Array, Callable[..., Array]]] = [
         (exact, lambda d, a, b: d.logpdf(b)),
         (~exact & (upper == np.inf), lambda d, a, b: d.logsf(a)),
         (~exact & (upper < np.inf) & (lower == -np.inf), lambda d, a, b: d.logcdf(b)),
