@@ -72,6 +72,16 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+class _OnClassOnly:
+    """A method that reads as None on instances. NumPy finds it, and masked arrays leave operators to us."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self.method if instance is None else None
+
+
 class Node:
     """An array that depends on latents, and so has no value yet. Use it as you would a NumPy array."""
 
@@ -158,6 +168,7 @@ class Node:
     def __repr__(self) -> str:
         return f"<traced {self.op.name} of shape {self.shape}>"
 
+    @_OnClassOnly
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if options.get("out", (None,))[0] is inputs[0]:  # `a += b` rebinds a
             del options["out"]
@@ -258,6 +269,8 @@ def as_node(value: Any) -> Node:
         return literal(value)
     if type(value) in (int, float):
         return data(value, "int" if type(value) is int else "real")
+    if value is None:
+        raise ModelError("expected real numbers, but got None: pass the data, or check for None first")
     array = asarray(value)
     if type(array) is Node:
         return array
