@@ -165,3 +165,8 @@ def test_a_chain_that_ran_to_the_end_of_the_floats(rng):
     runaway = 1e307 * rng.uniform(-1, 1, SHAPE)
     problems = verdict({"x": runaway, "y": rng.normal(size=SHAPE)}, diverging=rng.random(SHAPE) < 0.3)
     assert "x" in the("improper", problems).split()
+
+
+def test_a_ridge_shows_even_when_single_steps_are_mostly_across_it(rng):
+    a = 0.1 * rng.normal(size=SHAPE).cumsum(axis=1)
+    assert the("a and b trade off", verdict({"a": a, "b": 0.05 * rng.normal(size=SHAPE) - a}))

@@ -10,7 +10,6 @@ from fermiac.diagnostics.columns import Columns, Floats, Indices
 from fermiac.diagnostics.statistics import summarize
 
 _SAMPLE = 200  # draws on each side of a comparison
-_STEPS = 4000  # steps from which correlations are estimated
 _TIED = 50  # the inflation of a step's variance, 1 / (1 - R^2), that counts as a trade-off
 
 
@@ -49,14 +48,18 @@ def alone(draws: Floats) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
 
 def trading_off(columns: Columns, suspects: Indices) -> Indices:
     """Those of the suspects whose steps the others' steps all but fix, as a sum or as a product."""
-    draws = columns.take(suspects)
+    # Steps, since the paths of unrelated slow chains are correlated by chance. They are as long as they
+    # can be while still outnumbering the suspects, so that travel along a ridge outweighs the noise
+    # across it.
+    fewest = 3 * len(suspects) + 10
+    stride = max(1, columns.draws // (1 + math.ceil(2 * fewest / columns.chains)))
+    draws = columns.take(suspects)[:, ::stride]
     tied = np.zeros(len(suspects), bool)
     with np.errstate(all="ignore"):
         for values in (draws, np.log(np.abs(draws))):
-            # Steps, since the paths of unrelated slow chains are correlated by chance.
             steps = np.diff(values, axis=1).reshape(-1, len(suspects))
-            steps = _evenly(steps[(steps != 0).any(axis=1)], _STEPS)
-            if len(steps) >= 5 * len(suspects) + 20:
+            steps = steps[(steps != 0).any(axis=1)]
+            if len(steps) >= fewest:
                 tied |= _inflation(steps / np.abs(steps).max(axis=0)) > _TIED
     found = suspects[tied]
     # The elements of a simplex or of a correlation matrix are tied by their definition.

@@ -105,8 +105,8 @@ def _cells(statistics: Statistics, row: int) -> list[str]:
     return [
         *(_number(value, spread / 300) for value in locations),
         _number(error, error / 10),
-        f"{statistics.ess_bulk[row]:.0f}",
-        f"{statistics.ess_tail[row]:.0f}",
+        f"{statistics.ess_bulk[row] // 1:.0f}",
+        f"{statistics.ess_tail[row] // 1:.0f}",
         f"{statistics.r_hat[row]:.3f}" if statistics.r_hat[row] < 1000 else f"{statistics.r_hat[row]:.0e}",
     ]
 
