@@ -189,6 +189,23 @@ def rising_slope(m: Basics, x: Number, n: Number) -> Number:
     return m.where(m.equal(n, 0), 0.0, value)
 
 
+def _ordered(m: Basics, a: Number, b: Number) -> tuple[Number, Number]:
+    return m.where(b < a, b, a), m.where(b < a, a, b)
+
+
+def betaln(m: Basics, a: Number, b: Number) -> Number:
+    small, large = _ordered(m, a, b)
+    return _gammaln(m, small, m.log(small)) - log_rising(m, large, small)
+
+
+def betaln_slope(m: Basics, a: Number, b: Number, x: Number) -> Number:
+    """The slope in x, which is a or b."""
+    small, large = _ordered(m, a, b)
+    in_large = -rising_slope(m, large, small)
+    gap = _digamma(m, small, m.log(small)) - _digamma(m, large, m.log(large))
+    return m.where(x < large, gap + in_large, in_large)
+
+
 def _at_most(m: Basics, x: Number, limit: float) -> Number:
     return m.where(x > limit, limit, x)
 

@@ -21,7 +21,7 @@ _WEIGHTS = (0.1894506104550685, 0.18260341504492358, 0.16915651939500254, 0.1495
 # fmt: on
 _LOG1P = tuple((-1) ** (k + 1) / (k + 2) for k in range(8))
 _SMALL = 0.01  # below which _LOG1P has enough terms
-_MAX_PANELS = 100  # valid arguments take under 40
+_MAX_PANELS = 100  # bounds the time whatever the arguments; most take 3 to 6
 
 
 class _Point(NamedTuple):

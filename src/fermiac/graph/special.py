@@ -94,17 +94,24 @@ def _bell(x: Array) -> Array:
 
 _trigamma, _stirling_slope = _formula(formulas.trigamma), _formula(formulas.stirling_slope)
 _rising_slope, _log_ndtr_slope = _formula(formulas.rising_slope), _formula(formulas.log_ndtr_slope)
+_betaln_slope = _formula(formulas.betaln_slope)
 _log_gamma_mass = _routine(integrals.log_gamma_mass, 2)
 _log_beta_mass = _routine(integrals.log_beta_mass, 3)
 _log_scaled_bessel = _routine(integrals.log_scaled_bessel, 1)
 
-gammaln = _formula(formulas.gammaln, lambda g, out, x: g * digamma(x))
 digamma = _formula(formulas.digamma, lambda g, out, x: g * _trigamma(x))
+gammaln = _formula(formulas.gammaln, lambda g, out, x: g * digamma(x))
 #: gammaln(x) - ((x - 1/2) log(x) - x + log(2 pi) / 2).
 stirling_error = _formula(formulas.stirling_error, lambda g, out, x: g * _stirling_slope(x))
 #: gammaln(x + n) - gammaln(x), for x >= 0 and x + n >= 0.
 log_rising = _formula(
     formulas.log_rising, lambda g, out, x, n: g * _rising_slope(x, n), lambda g, out, x, n: g * digamma(x + n)
+)
+#: For a, b >= 0.
+betaln = _formula(
+    formulas.betaln,
+    lambda g, out, a, b: g * _betaln_slope(a, b, a),
+    lambda g, out, a, b: g * _betaln_slope(a, b, b),
 )
 #: log(1 - exp(x)), for x <= 0.
 log1mexp = _formula(formulas.log1mexp, lambda g, out, x: -(g * np.exp(x) / np.abs(np.expm1(x))))
@@ -140,13 +147,6 @@ def xlogy(x: Array, y: Array) -> Array:
 @_quiet
 def xlog1py(x: Array, y: Array) -> Array:
     return _times_log(x, y, np.log1p(y))
-
-
-@_quiet
-def betaln(a: Array, b: Array) -> Array:
-    swap = np.less(b, a)
-    small, large = where(swap, b, a), where(swap, a, b)
-    return gammaln(small) - log_rising(large, small)
 
 
 def log_gammainc(a: Array, x: Array) -> Array:
