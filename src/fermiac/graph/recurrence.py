@@ -145,7 +145,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tu
         raise ModelError(f"fm.scan needs xs of one length, but got {shapes}: np.arange(n) gives n steps")
     length = len(arrays[0])
     rows = {variable(x.shape[1:], x.kind): x for x in arrays}
-    steps, out = _trace_step(step, carry, _like(xs, iter(rows)))
+    steps, out = trace_step(step, carry, _like(xs, iter(rows)))
     outs = [as_node(leaf) for leaf in _leaves(out)]
     finals = [start for _, start, _ in steps]
     if steps and length:
@@ -174,7 +174,7 @@ def run_step(step: Callable[..., Any], *args: Any) -> Any:
         IN_STEP.reset(token)
 
 
-def _trace_step(step: Callable[..., Any], carry: Any, x: Any) -> tuple[list[tuple[Node, Node, Node]], Any]:
+def trace_step(step: Callable[..., Any], carry: Any, x: Any) -> tuple[list[tuple[Node, Node, Node]], Any]:
     """Trace until the carries' shapes and kinds settle: a start of 0 may stand for a vector of reals."""
     starts = [as_number(as_node(leaf)) for leaf in _leaves(carry)]
     current = [variable(start.shape, "int" if is_whole(start) else "real") for start in starts]
