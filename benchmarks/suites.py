@@ -30,14 +30,20 @@ def speed(runs):
     return median(run["ess"] / run["seconds"] for run in runs)
 
 
+def with_warm_caches(name, case, folder, steps, again):
+    """A process that writes to the disk caches did not find them warm: a second one redoes steps `again`."""
+    before = cached_files()
+    record = measure(name, case, folder, steps)
+    if "memory" in record and (after := cached_files()) != before:
+        record |= measure(name, case, folder, again)
+        record["warm"] = cached_files() == after
+    return record
+
+
 def fits(name, case, folder, seeds, limit):
     """One contestant's runs of one case, scored."""
-    before = cached_files()
-    record = measure(name, case, folder, {"race": {"seeds": seeds, "limit": limit}, **GRADIENT})
-    if "answer" in record and cached_files() != before:  # it wrote to its cache, which was thus not warm
-        before = cached_files()
-        record |= measure(name, case, folder, {"race": {"seeds": 0, "limit": limit}})
-        record["warm"] = cached_files() == before
+    steps, again = {"race": {"seeds": seeds, "limit": limit}}, {"race": {"seeds": 0, "limit": limit}}
+    record = with_warm_caches(name, case, folder, steps | GRADIENT, again)
     for run in record.get("runs", []):
         run |= score(case, folder, run.pop("outcome"))
     return record | {"limit": limit, "seeds": seeds}
@@ -88,7 +94,7 @@ def rows(options):
         steps = {"footprint": {}} if largest else {"race": {"seeds": 1, "limit": 0}}
         for name in entrants(options, ["nutpie", "stanli", "numpyro"] if largest else []):
             order = steps | GRADIENT if name == "fermiac" else GRADIENT | steps
-            record = measure(name, case, options.data, order)
+            record = with_warm_caches(name, case, options.data, order, order)
             if runs := record.pop("runs", None):
                 record["seconds"] = runs[0]["seconds"]
             yield case, name, record
