@@ -13,9 +13,9 @@ CHAINS = 40_000
 TILTED = Metric(np.array([1.2, 0.8]), np.array([[0.6, 0.8]]), np.array([0.5]))
 
 
-def tree(metric, halvings=6, depth=4, arc=0.0):
+def tree(metric, halvings=6, depth=4, share=1.0):
     workspace = trajectories.new_workspace(CHAINS, len(metric.scale), 3, depth)
-    return trajectories.advance, (metric, Tuning(depth, arc, 0.5, halvings, 0.8, 0.0), workspace)
+    return trajectories.advance, (metric, Tuning(depth, share, 2.5, 0.5, halvings, 0.8, 0.0), workspace)
 
 
 def walk(metric, jointly):
@@ -26,7 +26,8 @@ MOVES = {
     "tree": tree,
     "tree without halving": lambda metric: tree(metric, halvings=0),
     "tree with one halving": lambda metric: tree(metric, halvings=1),
-    "arc": lambda metric: tree(metric, arc=2.5),
+    "arc": lambda metric: tree(metric, share=0.0),
+    "trees and arcs": lambda metric: tree(metric, share=0.3),
     "walk": lambda metric: walk(metric, True),
     "sweep": lambda metric: walk(metric, False),
 }

@@ -17,6 +17,7 @@ from fermiac.target import Floats
 LEFT, RIGHT, NEXT, CURRENT, CANDIDATE, GHOST, MIDWAY = range(7)
 STATE_COUNT = 7
 _TOLERANCE = 2.0  # the energy error above which a step is halved
+_SMALLEST_KICK = 1e-3  # a step that has collapsed would make every long trajectory 100 times dearer
 
 
 class Phase(NamedTuple):
@@ -117,7 +118,10 @@ def stride(system: System, source: int, out: int, kick: float, count: int) -> tu
     Returns the number of halvings, and whether the way back would choose as many. Only then may the new state
     be used: that keeps the map its own inverse under a flip of momentum, and so the sampler exact.
     """
-    halvings = min(_halved(system, source, out, kick, count, system.halvings), system.halvings)
+    most = system.halvings
+    while most and abs(kick) < _SMALLEST_KICK * (1 << most):
+        most -= 1
+    halvings = min(_halved(system, source, out, kick, count, most), most)
     if halvings == 0 or system.phase.energy[out] == math.inf:
         return halvings, True
     return halvings, _halved(system, out, GHOST, -kick, count, halvings - 1) == halvings

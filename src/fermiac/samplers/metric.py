@@ -11,7 +11,6 @@ from fermiac.target import Floats
 
 _RIDGE = 1e-13
 _EXACT = 0.004  # a misfit that leaves nothing to gain
-Y = dict(two=1)
 _LARGEST_DENSE = 500
 _LARGEST_RANK = 32
 _SHARE = 0.15  # of the energy error, that a direction must remove to be worth its cost
@@ -47,8 +46,23 @@ def diagonal(scale: Floats) -> Metric:
 @jit
 def stretch_into(metric: Metric, vector: Floats, out: Floats) -> None:
     """Add to `out` what the metric's directions add to `vector`. The two may be one array."""
-    for k in range(len(metric.stretch)):
-        add_scaled(metric.stretch[k] * dot(metric.directions[k], vector), metric.directions[k], out)
+    stretch, directions, rest = metric.stretch, metric.directions, len(metric.stretch) % 4
+    for k in range(rest):
+        add_scaled(stretch[k] * dot(directions[k], vector), directions[k], out)
+    for k in range(rest, len(stretch), 4):
+        _stretch_by_four(stretch[k:], directions[k:], vector, out)
+
+
+@jit(fastmath=True)
+def _stretch_by_four(stretch: Floats, directions: Floats, vector: Floats, out: Floats) -> None:
+    """Four directions in one pass, since a short inner product mostly waits for its own sum."""
+    a = b = c = d = 0.0
+    for i in range(len(vector)):
+        a, b = a + directions[0, i] * vector[i], b + directions[1, i] * vector[i]
+        c, d = c + directions[2, i] * vector[i], d + directions[3, i] * vector[i]
+    a, b, c, d = a * stretch[0], b * stretch[1], c * stretch[2], d * stretch[3]
+    for i in range(len(vector)):
+        out[i] += a * directions[0, i] + b * directions[1, i] + c * directions[2, i] + d * directions[3, i]
 
 
 def fit_to_gradients(points: Floats, gradients: Floats, old: Metric) -> Fitted:
@@ -66,7 +80,7 @@ def fit_to_gradients(points: Floats, gradients: Floats, old: Metric) -> Fitted:
         return Fitted(diagonal(scale), scale, misfit)
     dense = 1.5 * size <= count and size <= _LARGEST_DENSE
     directions, variances = _fisher_directions(x, g, count, dense)
-    if len(variances) and not dense and Y["two"]:
+    if len(variances) and not dense:
         # One stiff direction inflates every coordinate's gradient, so balance the scales again without it.
         root = np.sqrt(variances)
         factor = _bounded(
@@ -143,7 +157,7 @@ def _fisher_directions(x: Floats, g: Floats, count: int, dense: bool) -> tuple[F
     except np.linalg.LinAlgError:
         return x[:0], np.empty(0)
     misfit = 2 * min(max(1 + float(np.vdot(x, g)) / traced, 0.0), 1.0)
-    noise = 3 * math.sqrt(misfit * len(variances) / count)
+    noise = 2 * math.sqrt(misfit * len(variances) / count)
     # A direction adds about log(variance)^2 to the energy error, beside the `misfit` that each coordinate adds.
     worthwhile = min(max(math.sqrt(_SHARE * misfit * size), 0.05), math.log(2))
     keep = np.abs(np.log(variances)) > max(noise, worthwhile)
@@ -161,7 +175,7 @@ def _worst_fitted(residuals: Floats, rank: int) -> Floats:
 
 
 def _solve_fisher(cx: Floats, cg: Floats) -> tuple[Floats, Floats, float]:
-    """The eigenvalues and eigenvectors of the S with `S @ cg @ S = cx`, and the trace of `S @ cg`."""
+    """The eigenvalues and vectors of the S with `S @ cg @ S = cx`, and the trace of `S @ cg`."""
     ridge = np.eye(len(cx)) * (_RIDGE * (cx.trace() + cg.trace()))
     lower = np.linalg.cholesky(cg + ridge)
     squares, vectors = np.linalg.eigh(lower.T @ (cx + ridge) @ lower)

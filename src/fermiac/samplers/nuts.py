@@ -28,6 +28,9 @@ _STATS = {
 _WINDOWS = (10, 20, 40, 80, 120, 180, 250, 300)  # for four chains or more
 _HALVINGS = 6
 _RETRIES = 3
+_TREE_SHARE = 0.3  # of the transitions on a posterior with several time scales
+_ARC_REJECTIONS = 0.45  # beside a tree's, since a rejected arc is lost whole
+_RECENTRING_PRICE = 150  # in coordinates times gradients per draw
 #: The misfits below which a posterior counts as Gaussian, and as having one time scale.
 _GAUSSIAN, _REGULAR = 0.1, 1.5
 
@@ -75,7 +78,8 @@ class _Warmup:
             scale = np.ones(size)
         self.fitted = Fitted(diagonal(scale), scale)
         self.workspace = new_workspace(run.count, size, run.chains.points.shape[1], self.max_depth)
-        self.windows, self.recentred = 0, False
+        self.windows, self.recentred, self.recentring_price = 0, False, _RECENTRING_PRICE
+        self.travel = 0.0  # the mean angle of the last window's trajectories
         run.chains.steps.fill(0.5)
 
     def until_settled(self) -> None:
@@ -105,10 +109,13 @@ class _Warmup:
         halvings = (
             _HALVINGS if self.windows > 1 or not pace else 0
         )  # on the way in, any drop in energy will do
-        arc, accept = 0.0, self.target_accept
-        if misfit < _REGULAR and depth > 2:
-            arc, accept = _arc_for(misfit), 1 - (1 - accept) * X["acc"]  # a rejected arc is lost whole
-        tuning = Tuning(depth, arc, min(misfit, 0.5), halvings, accept, pace)
+        arc, accept = _arc_for(misfit), self.target_accept
+        if depth <= 2 or (misfit >= _REGULAR and (self.windows < 3 or self.travel > 2 * arc)):
+            trees = 1.0
+        else:
+            trees = _TREE_SHARE if misfit >= _REGULAR else 0.0
+            accept = 1 - (1 - accept) * _ARC_REJECTIONS
+        tuning = Tuning(depth, trees, arc, min(misfit, 0.5), halvings, accept, pace)
         prepared = trajectories.advance, (self.fitted.metric, tuning, self.workspace)
         return Transition(lambda span: prepared, True, _STATS)
 
@@ -116,7 +123,7 @@ class _Warmup:
         """Run a window and fit the metric to it. Returns whether warm-up seems to have nothing left to do."""
         run, before = self.run, self.fitted
         trace = run.burn(self.transition(pace=2.0, depth=4 + self.windows), length)
-        recentred = self._recentred(trace) if self.windows else None
+        recentred = self._recentred(trace) if self._worth_recentring(trace) else None
         points, gradients, _ = recentred or trace
         skip = length // 5 if self.windows < 2 else 0
         self.fitted = fit_to_gradients(
@@ -124,6 +131,8 @@ class _Warmup:
         )
         self.windows, self.recentred = self.windows + 1, recentred is not None
         moved, step = has_moved(before, self.fitted), pool_steps(run)
+        if self.fitted.misfit >= _REGULAR:
+            self.travel = float(np.mean(2 ** trace.stats[state.TREE_DEPTH] * trace.stats[state.STEP_SIZE]))
         if self.fitted.misfit < _GAUSSIAN:
             run.chains.steps.fill(2.2)
         elif moved or self.recentred:
@@ -135,6 +144,16 @@ class _Warmup:
             or (self.recentred and self.windows < 4)
         )
 
+    def _worth_recentring(self, trace: Trace) -> bool:
+        """Whether draws cost enough to repay an attempt, which takes as long as thousands of small steps."""
+        if not self.windows:
+            return False
+        work = self.run.target.size * trace.stats[state.N_STEPS].sum() / trace.stats[state.N_STEPS].size
+        if work < self.recentring_price and (self.windows == 1 or self.fitted.misfit < _REGULAR):
+            return False
+        self.recentring_price *= 2  # each further attempt has less to find
+        return True
+
     def _recentred(self, trace: Trace) -> Trace | None:
         """The window under better settings, if the target knows of any."""
         run = self.run
@@ -142,8 +161,9 @@ class _Warmup:
         change = run.target.recentre(points, trace.gradients.reshape(len(points), -1), run.settings)
         if change is None:
             return None
-        run.resettle(*change)
-        moved = np.ascontiguousarray(change[1](points)).reshape(trace.points.shape)
+        settings, move = change
+        moved = np.ascontiguousarray(move(points)).reshape(trace.points.shape)
+        run.resettle(settings, moved[:, -1])
         return Trace(moved, run.evaluate(moved, True)[1], trace.stats)
 
     def _learn_step(self, length: int) -> bool:
@@ -161,7 +181,4 @@ def _arc_for(misfit: float) -> float:
     That coordinate's squared frequency is about `1 - misfit / 2`. The further the posterior is from Gaussian,
     the longer it takes to cross its tails.
     """
-    return math.pi / 2 / math.sqrt(1 - misfit / 2) * (1.08 + X["grow"] * min(misfit, 0.7))
-
-
-X = dict(acc=0.45, grow=0.6)
+    return math.pi / 2 / math.sqrt(1 - min(misfit, 1.9) / 2) * (1.08 + 0.6 * min(misfit, 0.7))

@@ -69,9 +69,9 @@ class Run:
             )
         return self._densities[gradient]
 
-    def resettle(self, settings: Floats, move: Callable[[Floats], Floats]) -> None:
-        """Change what points mean, and move the chains so that they stay where they are."""
-        self.chains.points[:] = move(self.chains.points)
+    def resettle(self, settings: Floats, points: Floats) -> None:
+        """Change what points mean, and give the chains the points that now stand for where they are."""
+        self.chains.points[:] = points
         self.settings = np.ascontiguousarray(settings)
         self._densities = {key: old._replace(settings=self.settings) for key, old in self._densities.items()}
 

@@ -40,7 +40,8 @@ class Tuning(NamedTuple):
     """How the chains move during one stretch of a run."""
 
     max_depth: int
-    arc: float  # the angle of each trajectory; 0 to grow it until it turns
+    tree_share: float  # of the transitions; the others are arcs
+    arc: float  # their mean angle
     spread: float  # of an arc's length, as a share of it
     halvings: int
     target_accept: float
@@ -201,7 +202,7 @@ def _arc_length(tuning: Tuning, stream: Stream, count: int) -> int:
 def _divide(tuning: Tuning, step: float) -> tuple[int, float, float]:
     """The steps in an arc, their angle, and their kick."""
     count = int(min(math.ceil(tuning.arc / step), (1 << tuning.max_depth) - 1))
-    angle = min(step, tuning.arc / count if count else _LONGEST_IN_TREE)
+    angle = min(step, _LONGEST_IN_TREE if tuning.tree_share else tuning.arc / count)
     return count, angle, math.tan(0.5 * angle)
 
 
@@ -233,7 +234,7 @@ def _advance(
             set_energy(phase, CURRENT)
             calls -= values[CALLS]
             jittered = kick * _around_one(stream, _JITTER)
-            if count:
+            if uniform(stream) >= tuning.tree_share:
                 outcome = _arc(system, stream, jittered, _arc_length(tuning, stream, count))
             else:
                 outcome = _tree(system, stretches, stream, jittered, tuning.max_depth)
@@ -253,7 +254,7 @@ def _advance(
         stats[state.DIVERGING, draw], stats[state.SATURATED, draw] = diverging, saturated
         if tuning.pace:
             step = adapt(chains.steps[chain], rates / span.thin - tuning.target_accept, tuning.pace, draw)
-            chains.steps[chain] = min(step, _LONGEST_IN_ARC if count else _LONGEST_IN_TREE)
+            chains.steps[chain] = min(step, _LONGEST_IN_TREE if tuning.tree_share else _LONGEST_IN_ARC)
             count, angle, kick = _divide(tuning, chains.steps[chain])
     copy(phase.points[CURRENT], chains.points[chain])
 
