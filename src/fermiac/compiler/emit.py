@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import reduce
@@ -18,6 +19,7 @@ from fermiac.compiler.storage import (
     Alias,
     Combine,
     Index,
+    Listed,
     Memory,
     Ramp,
     Registers,
@@ -26,11 +28,13 @@ from fermiac.compiler.storage import (
     varies,
 )
 from fermiac.graph import Node, Shape
+from fermiac.graph.linalg import SHORT
 from fermiac.graph.node import LITERAL
 from fermiac.graph.recurrence import Body
 from fermiac.graph.structure import Window
 
 Target = Memory | Registers
+Update = tuple[Target, Index, Value]
 
 
 class Reducer(NamedTuple):
@@ -98,7 +102,7 @@ class Block:
             if lengths:
                 with code.loop(code.integer(lengths[-1], "length"), code.lanes) as loop:
                     totals = self._vector_round(self._sweep(writes, [*outer, Ramp(loop)]), loop)
-                totals = {key: _across(total, _reducer(key[0])) for key, total in totals.items()}
+                totals = {key: total.across(_reducer(key[0]).combine) for key, total in totals.items()}
             else:
                 totals = self._sweep(writes, [])
             for (node, index), total in totals.items():
@@ -123,26 +127,35 @@ class Block:
                 [position[axis]] if axis in position else range(n) for axis, n in enumerate(write.domain)
             ]
             for index in itertools.product(*spans):
-                if write.part is not None:
-                    at, term = _TERMS[node.op.name](self, write, index)
-                    terms[node, at] = (
-                        _reducer(node).combine(terms[node, at], term) if (node, at) in terms else term
-                    )
-                else:
+                if write.part is None:
                     self.targets[node].store(index, self.value(node, index))
+                    continue
+                spot, whole = _TERMS[node.op.name](self, write, index)
+                for at, chosen in _cases(spot, node.shape):
+                    term = whole if chosen is None else select(chosen, whole, 0.0)
+                    known = terms.get((node, at))
+                    terms[node, at] = term if known is None else _reducer(node).combine(known, term)
         return terms
 
     def _vector_round(self, terms: dict[tuple[Node, Index], Value], loop: Loop) -> dict[Any, Value]:
         """Add each term to memory if its place moves with the loop, and else to a running vector."""
         totals = {}
+        scattered: defaultdict[Listed, list[Update]] = defaultdict(list)
         for (node, index), term in terms.items():
             combine, neutral = _reducer(node)
-            term = select(loop.mask, term, neutral)
-            if varies(index):
-                self.targets[node].update(index, term, combine)
-            else:
+            if not varies(index):
                 running = loop.carry(self.code.spread(self.code.constant(neutral), loop.lanes))
-                totals[node, index] = loop.advance(running, combine(running, term))
+                if loop.lanes == 8:  # one masked instruction in AVX-512
+                    following = select(loop.mask, combine(running, term), running)
+                else:
+                    following = combine(running, select(loop.mask, term, neutral))
+                totals[node, index] = loop.advance(running, following)
+            elif isinstance(index[0], Listed) and not varies(index[1:]):
+                scattered[index[0]].append((self.targets[node], index[1:], select(loop.mask, term, neutral)))
+            else:
+                self.targets[node].update(index, select(loop.mask, term, neutral), combine)
+        for rows, updates in scattered.items():
+            _scatter(rows, updates)
         return totals
 
     def _alias(self, node: Node, *prefix: Any) -> Alias:
@@ -187,14 +200,26 @@ class Block:
         self.histories[node] = histories
 
 
-def _across(total: Value, reducer: Reducer) -> Value:
-    """Combine a vector's lanes, half with half."""
-    while total.lanes > 2:
-        half = total.lanes // 2
-        masks = [", ".join(f"i32 {start + i}" for i in range(half)) for start in (0, half)]
-        texts = [f"shufflevector {total}, {total.type} poison, <{half} x i32> <{mask}>" for mask in masks]
-        total = reducer.combine(*(total.code.pure(text, REAL, half, total) for text in texts))
-    return reducer.combine(total.lane(0), total.lane(1))
+def _scatter(rows: Listed, updates: Sequence[Update]) -> None:
+    """Additions to one address wait for each other, so lanes that share a row are summed first."""
+
+    def together() -> None:
+        for target, rest, term in updates:
+            target.update((rows.load(), *rest), term.here().across(operator.add), operator.add)
+
+    def apart() -> None:
+        for target, rest, term in updates:
+            target.update((Listed(rows.address.here()), *rest), term.here(), operator.add)
+
+    rows.address.code.either(rows.vector.equals(rows.load()).all(), together, apart)
+
+
+def _cases(index: Index, shape: Shape) -> list[tuple[Index, Value | None]]:
+    """Listed positions on a short axis, as each fixed position with the lanes that are on it."""
+    for axis, i in enumerate(index):
+        if isinstance(i, Listed) and shape[axis] <= SHORT:
+            return [((*index[:axis], j, *index[axis + 1 :]), i.vector.equals(j)) for j in range(shape[axis])]
+    return [(index, None)]
 
 
 def _broadcast(index: Index, shape: Shape) -> Index:
@@ -235,13 +260,25 @@ def _product(block: Block, node: Node, index: Index) -> Any:
 
 
 def _short_matmul(block: Block, node: Node, index: Index) -> Any:
-    return reduce(operator.add, [_product(block, node, (*index, k)) for k in range(node.args[0].shape[-1])])
+    terms = [_product(block, node, (*index, k)) for k in range(node.args[0].shape[-1])]
+    chains = min(-(-len(terms) // SHORT), 4)  # side by side, since each addition waits for the last
+    return reduce(operator.add, [reduce(operator.add, terms[i::chains]) for i in range(chains)])
 
 
 def _indirect(block: Block, node: Node, index: Index) -> Index:
     """The position that a gather reads, or a scatter writes."""
     rank = node.args[1].ndim
     return (*(block.value(x, index[:rank]) for x in node.args[1:]), *index[rank:])
+
+
+def _gather(block: Block, node: Node, index: Index) -> Any:
+    x = node.args[0]
+    (first, _), *others = _cases(_indirect(block, node, index), x.shape)
+    found = block.value(x, first)
+    for at, chosen in others:
+        assert chosen is not None
+        found = select(chosen, block.value(x, at), found)
+    return found
 
 
 def _reduction_term(block: Block, write: Write, index: Index) -> tuple[Index, Value]:
@@ -254,7 +291,7 @@ _INLINE: dict[str, Callable[[Block, Node, Index], Any]] = {
     "sink": lambda block, node, index: block.value(node.args[0], index),
     "view": _view,
     "slice": lambda block, node, index: block.value(node.args[0], _in_window(block.code, index, node.param)),
-    "gather": lambda block, node, index: block.value(node.args[0], _indirect(block, node, index)),
+    "gather": _gather,
     "item": lambda block, node, index: block.histories[node.args[0]][node.param].load(index),
     "sum": _short_reduction,
     "max": _short_reduction,

@@ -71,6 +71,23 @@ class Value:
         text = f"{instruction} {self} to {type_name(element, self.lanes)}"
         return self.code.pure(text, element, self.lanes, self)
 
+    def across(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine a vector's lanes, half with half."""
+        if self.lanes == 2:
+            return combine(self.lane(0), self.lane(1))
+        half = self.lanes // 2
+        masks = [", ".join(f"i32 {start + i}" for i in range(half)) for start in (0, half)]
+        texts = [f"shufflevector {self}, {self.type} poison, <{half} x i32> <{mask}>" for mask in masks]
+        return combine(*(self.code.pure(text, self.element, half, self) for text in texts)).across(combine)
+
+    def all(self) -> Value:
+        text = self.code.declare(f"llvm.vector.reduce.and.{self.suffix}", BOOL, [self])
+        return self.code.pure(text, BOOL, 1, self)
+
+    def here(self) -> Value:
+        """The same value, but what is computed from it is not hoisted out of the current scope."""
+        return Value(self.code, self.ref, self.element, self.lanes, self.code.depth)
+
     def lane(self, i: int) -> Value:
         if self.lanes == 1:
             return self
@@ -286,7 +303,8 @@ class Code:
         bound = length if isinstance(length, Value) else self.constant(length, INT)
         loop = Loop(Value(self, self.name(), INT, 1, self.depth), bound, lanes)
         yield loop
-        following = loop.counter + lanes
+        # `freeze` hides the counter from loop strength reduction, which takes a quarter of the compile time.
+        following = self.effect(f"freeze {loop.counter + lanes}", INT)
         more = following < bound
         carried = {loop.counter: (self.constant(0, INT), following), **loop.carried}
         body = self._scopes.pop().lines
@@ -300,6 +318,16 @@ class Code:
             f"br label %{label}.again\n{label}.again:",
             f"br {more}, label %{label}.top, label %{label}.after\n{label}.after:",
         ]
+
+    def either(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """Write two alternatives that act by their effects."""
+        label = self.name()[1:]
+        lines = [f"br {condition}, label %{label}.then, label %{label}.else"]
+        for side, write in ("then", then), ("else", otherwise):
+            self._scopes.append(Scope())
+            write()
+            lines += [f"{label}.{side}:", *self._scopes.pop().lines, f"br label %{label}.after"]
+        self._scopes[-1].lines += [*lines, f"{label}.after:"]
 
     def status(self) -> Value:
         """The address of the word that the function returns. It starts as 0."""
@@ -316,7 +344,7 @@ class Code:
         def write(depth: int) -> Value:
             label = self.name()[1:]
             self._scopes.append(Scope())
-            taken = body(*(Value(self, x.ref, x.element, x.lanes, self.depth) for x in args))
+            taken = body(*(x.here() for x in args))
             lines = self._scopes.pop().lines
             self._scopes[depth].lines += [
                 f"br label %{label}.before\n{label}.before:",

@@ -21,8 +21,23 @@ class Ramp:
     step: int = 1
 
 
-#: Along one axis: one position for all lanes, evenly spaced ones, or a tuple of one per lane.
-Position = int | Value | Ramp | tuple[Value, ...]
+@dataclass(frozen=True)
+class Listed:
+    """Indices that lie side by side in the data, one for each lane."""
+
+    address: Value
+
+    def load(self, offset: int = 0, lanes: int = 1) -> Value:
+        address = self.address.code.offset(self.address, offset)
+        return address.code.pure(f"load {type_name(INT, lanes)}, {address}, align 8", INT, lanes, address)
+
+    @property
+    def vector(self) -> Value:
+        return self.load(lanes=self.address.code.lanes)
+
+
+#: Along one axis: one position for all lanes, evenly spaced ones, or one for each lane.
+Position = int | Value | Ramp | Listed | tuple[Value, ...]
 Index = tuple[Position, ...]
 Combine = Callable[[Value, Value], Value]
 
@@ -46,6 +61,8 @@ def padded_layout(shape: Shape, lanes: int) -> tuple[Shape, int]:
         return dense_strides(shape), math.prod(shape)
     strides = {axes[-1]: 1}
     words = -(-shape[axes[-1]] // lanes) * lanes
+    if words % 64 == 0:  # rows this far apart would compete for a few sets of the cache
+        words += lanes
     for axis in reversed(range(len(shape))):
         if axis not in strides:
             strides[axis] = words
@@ -98,7 +115,7 @@ class Memory:
         def at(i: Position, lane: int) -> Any:
             if isinstance(i, Ramp):
                 return i.loop.position(lane) * i.step + i.start
-            return i[lane] if isinstance(i, tuple) else i
+            return i.load(lane) if isinstance(i, Listed) else i[lane] if isinstance(i, tuple) else i
 
         return [self._address(tuple(at(i, lane) for i in index)) for lane in range(self.pointer.code.lanes)]
 
@@ -107,16 +124,13 @@ class Memory:
         return address.code.pure(text, self.element, lanes, address, depth=self.depth)
 
     def load(self, index: Index) -> Any:
-        """A scalar or a vector. Indices come as one scalar per lane, which is how they are used."""
+        """A scalar or a vector. Indices come as a `Position`."""
         code = self.pointer.code
         if not varies(index):
             return self._read(self._address(index))
         run = self._run(index)
         if self.element == INT:
-            addresses = (
-                [code.offset(run[0], lane) for lane in range(code.lanes)] if run else self._lanes(index)
-            )
-            return tuple(map(self._read, addresses))
+            return Listed(run[0]) if run else tuple(map(self._read, self._lanes(index)))
         if not run:
             return code.vector([self._read(address) for address in self._lanes(index)])
         address, loop = run
@@ -195,13 +209,17 @@ Storage = Memory | Registers | Alias
 
 
 def varies(index: Index) -> bool:
-    return any(type(i) in (Ramp, tuple) for i in index)
+    return any(type(i) in (Ramp, Listed, tuple) for i in index)
 
 
 def shift(i: Position, start: Value | int, step: int) -> Position:
     """`start + step * i`."""
     if isinstance(i, Ramp):
         return Ramp(i.loop, i.start * step + start, i.step * step)
+    if type(start) is int and (start, step) == (0, 1):
+        return i
+    if isinstance(i, Listed):
+        i = tuple(map(i.load, range(i.address.code.lanes)))
     if isinstance(i, tuple):
         return tuple(lane * step + start for lane in i)
     return i * step + start
