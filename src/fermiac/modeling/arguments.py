@@ -27,7 +27,11 @@ def lend(value: Any, writable: bool) -> Any:
     """An argument for one run, through which that run cannot change the snapshot."""
     if isinstance(value, np.ndarray):
         return value.copy() if writable or type(value) is not np.ndarray else value
-    return value.copy() if hasattr(value, "isna") else _map(value, lambda item: lend(item, writable))
+    if hasattr(value, "isna"):
+        from fermiac.modeling.columns import rebinding
+
+        return rebinding(value)
+    return _map(value, lambda item: lend(item, writable))
 
 
 def _map(value: Any, function: Any) -> Any:

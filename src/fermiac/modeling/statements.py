@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import Distribution
+from fermiac.distributions.custom import adopt
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Shape, as_node, holds_node, toposort, variable
 from fermiac.graph.node import DATA
@@ -24,7 +25,7 @@ def latent(name: str, d: Distribution, shape: int | Shape | None = None, dims: D
     `dims` names the leading axes, from `groups`, and `shape` gives those after them. The axes of a vector or
     matrix distribution come last. With neither, the unknown has the shape of `d`.
     """
-    story = _story("latent", name, d)
+    story, d = _story("latent", name), adopt(d, name)
     named = _dims(story, name, dims)
     asked = (*(len(story.coords[dim]) for dim in named), *_shape(name, shape))
     node = variable(_full_shape(name, d, asked), "int" if d.discrete else "real")
@@ -38,7 +39,7 @@ def observe(name: str, d: Distribution, value: Any, upper: Any = None) -> Array:
     `None` stands for data that are not there yet. With `upper`, each outcome is known only to lie in
     `[value, upper]`: equal for an exact one, infinite for right censoring.
     """
-    story = _story("observe", name, d)
+    story, d = _story("observe", name), adopt(d, name)
     value, upper = observations.checked(name, d, value, upper)
     node = variable(value.shape, "int" if d.discrete else "real")
     _add(story, Site(name, Role.OBSERVED, node, d, value=value, upper=upper))
@@ -97,7 +98,7 @@ def fixed(name: str, value: Any) -> Any:
     return copy.deepcopy(story.fixed.setdefault(name, copy.deepcopy(value)))
 
 
-def _story(statement: str, name: str, *distribution: Any) -> Story:
+def _story(statement: str, name: str) -> Story:
     story = current(statement)
     _check_name(name, f"the first argument of fm.{statement}")
     if IN_STEP.get():
@@ -111,9 +112,6 @@ def _story(statement: str, name: str, *distribution: Any) -> Story:
         )
     if name in story.coords:
         raise ModelError(f"{name!r} names both a variable and a dimension: rename one")
-    for d in distribution:
-        if not isinstance(d, Distribution):
-            raise ModelError(f"{name} needs a Fermiac distribution, such as fm.Normal(0, 1), not {d!r:.60}")
     return story
 
 
@@ -165,10 +163,10 @@ def _shape(name: str, shape: Any) -> Shape:
 def _full_shape(name: str, d: Distribution, asked: Shape) -> Shape:
     split = len(d.shape) - d.event_ndim
     batch, event = d.shape[:split], d.shape[split:]
-    if -1 in event:  # a series, whose length is the last one given
+    if d.open_length:  # the last length given is its own
         if not asked:
-            raise ModelError(f"{name} is a series of no set length: give it shape= or dims=")
-        asked, event = asked[:-1], tuple(asked[-1] if n == -1 else n for n in event)
+            raise ModelError(f"{name} has a {type(d).__name__} of no set length: give it shape= or dims=")
+        asked, event = asked[:-1], (asked[-1], *event[1:])
     if asked and not observations.broadcasts(batch, asked):
         raise ModelError(
             f"{name} has the shape {asked + event}, but its {type(d).__name__} has the shape {d.shape}: "

@@ -1,0 +1,182 @@
+"""The density over coordinates is the model's density times the true Jacobian, under any centring."""
+
+import numpy as np
+import pytest
+from scipy.special import ive
+from support.moments import assert_moments
+
+import fermiac as fm
+from fermiac.modeling import posterior_of
+from fermiac.modeling.centring import Centred
+from fermiac.target import DENSITY
+
+
+def scale(shape=None):
+    return fm.latent("tau", fm.HalfNormal(1), shape=shape)
+
+
+def mean():
+    return fm.latent("mu", fm.Normal(0, 1))
+
+
+def vectors(k, rows):
+    chol = scale(k)[:, None] * np.linalg.cholesky(0.5 + 0.5 * np.eye(k))
+    return fm.latent("x", fm.MvNormal(mean() * np.ones(k), chol=chol), shape=rows)
+
+
+def by_hand():
+    z = fm.latent("z", fm.Normal(0, 1), shape=6)
+    return mean() + scale() * z
+
+
+def nested():
+    top = fm.latent("top", fm.Normal(mean(), scale()), shape=2)
+    return fm.latent("x", fm.Normal(top, np.exp(top)), shape=(7, 2))
+
+
+CENTRED = {
+    "normal": lambda: fm.latent("x", fm.Normal(mean(), scale()), shape=9),
+    "student": lambda: fm.latent("x", fm.StudentT(3 + mean() ** 2, 1, scale(2)), shape=(5, 2)),
+    "lognormal": lambda: fm.latent("x", fm.LogNormal(mean(), scale()), shape=3),
+    "gumbel": lambda: fm.latent("x", fm.Gumbel(mean(), 2)),
+    "nested": nested,
+    "by hand": by_hand,
+    "short vectors": lambda: vectors(2, 6),
+    "long vectors": lambda: vectors(5, 3),
+    "one vector": lambda: vectors(6, None),
+}
+PLAIN = {
+    "moving bounds": lambda: fm.latent("x", fm.Uniform(mean(), 5 + scale()), shape=(6, 2)),
+    "ordered": lambda: fm.latent("x", fm.Ordered(fm.Normal(0, scale())), shape=3),
+}
+
+
+def observed(prior):
+    def body():
+        x = prior()
+        fm.observe("y", fm.Normal(x, 0.3), np.ones(x.shape))
+
+    return fm.model(body)()
+
+
+def density(posterior, point, settings):
+    entry, value, slope = posterior.entry(True), np.zeros(2), np.zeros(posterior.size)
+    buffers = np.zeros(entry.scratch), settings, point, value, slope
+    assert DENSITY(entry.address)(entry.data, *(buffer.ctypes.data for buffer in buffers)) == 0
+    return value.sum(), slope
+
+
+def differences(function, point):
+    return np.array([(function(point + h) - function(point - h)) / 2e-6 for h in 1e-6 * np.eye(len(point))])
+
+
+@pytest.mark.parametrize("name", CENTRED | PLAIN)
+def test_change_of_variables(name):
+    model, rng = observed((CENTRED | PLAIN)[name]), np.random.default_rng(1)
+    posterior = posterior_of(model, None)
+    assert any(isinstance(c, Centred) for c in posterior.unknowns) == (name in CENTRED)
+    settings = np.append(1.0, rng.uniform(0, 3, len(posterior.settings) - 1))
+    point = rng.uniform(-0.5, 0.5, posterior.size)
+
+    def flat(u):
+        return np.concatenate([x.ravel() for x in posterior.constrain(u[None], settings).values()])
+
+    values = posterior.constrain(point[None], settings)
+    log_jacobian = np.linalg.slogdet(differences(flat, point))[1]
+    value, slope = density(posterior, point, settings)
+    assert value == pytest.approx(model.logp(**{k: x[0] for k, x in values.items()}) + log_jacobian, abs=1e-6)
+    assert posterior.log_jacobian(point[None], settings) == pytest.approx(log_jacobian, abs=1e-6)
+    numerical = differences(lambda u: density(posterior, u, settings)[0], point)
+    assert slope == pytest.approx(numerical, rel=1e-6, abs=1e-6)
+    assert posterior.unconstrain(values, np.zeros((1, len(point))), settings)[0] == pytest.approx(point)
+
+
+@pytest.mark.parametrize("name", ["normal", "by hand", "short vectors", "long vectors", "one vector"])
+def test_recentring_finds_a_gaussian_likelihood_and_keeps_the_values(name):
+    posterior = posterior_of(observed(CENTRED[name]), None)
+    old, points = posterior.settings, np.random.default_rng(1).normal(size=(50, posterior.size))
+    new, move = posterior.recentre(points, np.array([density(posterior, u, old)[1] for u in points]), old)
+    for key, value in posterior.constrain(move(points), new).items():
+        assert value == pytest.approx(posterior.constrain(points, old)[key])
+    # The centred coordinates are now standard normals, whatever the others are.
+    (centred,) = [c.free.size for c in posterior.unknowns if isinstance(c, Centred)]
+    assert density(posterior, points[0], new)[1][-centred:] == pytest.approx(-points[0, -centred:])
+
+
+def test_neals_funnel_has_the_right_tails():
+    @fm.model
+    def funnel():
+        v = fm.latent("v", fm.Normal(0, 3))
+        fm.track("z", fm.latent("x", fm.Normal(0, np.exp(v / 2)), shape=9) * np.exp(-v / 2))
+        fm.track("neck", np.where(v < -6, 1.0, 0.0))
+
+    fit, share = fm.sample(funnel(), rng=1), fm.Normal(0, 3).cdf(-6)
+    assert_moments(fit["v"], 0, 3)
+    assert_moments(fit["z"], 0, 1)
+    assert_moments(fit["neck"], share, np.sqrt(share * (1 - share)))
+
+
+@pytest.mark.parametrize("error", [30, 3, 0.03])  # from little data per group to much
+def test_a_hierarchy_matches_quadrature_at_a_steady_cost(error):
+    y = np.random.default_rng(1).normal(0, np.hypot(2, error), 20)
+
+    @fm.model
+    def hierarchy():
+        theta = fm.latent("theta", fm.Normal(0, fm.latent("tau", fm.HalfNormal(5))), shape=len(y))
+        fm.observe("y", fm.Normal(theta, error), y)
+
+    tau = np.linspace(0, 40, 20_000, endpoint=False) + 0.001
+    log_weights = log_normal(y[:, None], np.hypot(tau, error)).sum(0) + log_normal(tau, 5)
+    weights = fm.math.softmax(log_weights)
+    fit = fm.sample(hierarchy(), rng=1)
+    assert_moments(fit["tau"], weights @ tau, np.sqrt(weights @ tau**2 - (weights @ tau) ** 2), ess=800)
+    assert fit.stats["n_steps"].mean() < 10
+
+
+def log_normal(x, sigma):
+    return -0.5 * (x / sigma) ** 2 - np.log(sigma)
+
+
+def test_correlated_effects_with_few_rows_per_group():
+    rng = np.random.default_rng(1)
+    group, x = np.repeat(np.arange(30), 3), rng.normal(size=90)
+    effects = rng.multivariate_normal([1, 0], [[0.3, 0.1], [0.1, 0.1]], 30)
+    y = rng.normal(effects[group, 0] + effects[group, 1] * x)
+
+    @fm.model
+    def slopes():
+        chol = scale(2)[:, None] * fm.latent("L", fm.LKJCholesky(2, 2))
+        u = fm.latent("u", fm.MvNormal(fm.latent("mu", fm.Normal(0, 5), shape=2), chol=chol), shape=30)
+        fm.observe("y", fm.Normal(u[group, 0] + u[group, 1] * x, fm.latent("sigma", fm.HalfNormal(2))), y)
+
+    fit = fm.sample(slopes(), rng=1)
+    assert fit.ok and not fit.stats["diverging"].any()
+
+
+def test_a_bound_that_depends_on_a_latent():
+    @fm.model
+    def sliding():
+        x = fm.latent("x", fm.Normal(0, 1))
+        fm.latent("y", fm.Uniform(x, x + 1))
+
+    assert_moments(fm.sample(sliding(), rng=1)["y"], 0.5, np.sqrt(13 / 12))
+
+
+def test_an_angle_mixes_across_pi():
+    @fm.model
+    def direction():
+        fm.track("offset", np.sin(fm.latent("angle", fm.VonMises(np.pi, 50))))
+
+    fit = fm.sample(direction(), rng=1)
+    assert fit.ok and abs((fit["angle"] > 0).mean() - 0.5) < 0.05
+    assert_moments(fit["offset"], 0, np.sqrt(ive(1, 50) / ive(0, 50) / 50))
+
+
+def test_a_python_loop_of_latents():
+    @fm.model
+    def walk(steps):
+        x = 0.0
+        for t in range(steps):
+            x = fm.latent(f"x{t}", fm.Normal(x, 1))
+
+    assert_moments(fm.sample(walk(300), rng=1)["x299"], 0, np.sqrt(300))
