@@ -34,7 +34,7 @@ def with_warm_caches(name, case, folder, steps, again):
     """A process that writes to the disk caches did not find them warm: a second one redoes steps `again`."""
     before = cached_files()
     record = measure(name, case, folder, steps)
-    if "memory" in record and (after := cached_files()) != before:
+    if "error" not in record and (after := cached_files()) != before:
         record |= measure(name, case, folder, again)
         record["warm"] = cached_files() == after
     return record
