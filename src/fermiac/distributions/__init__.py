@@ -2,6 +2,8 @@
 
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.bounded import Beta, Uniform, VonMises
+from fermiac.distributions.categorical import Categorical, OrderedLogistic
+from fermiac.distributions.correlation import LKJCholesky, LKJCorr
 from fermiac.distributions.counts import (
     Bernoulli,
     BetaBinomial,
@@ -11,6 +13,12 @@ from fermiac.distributions.counts import (
     NegativeBinomial,
     Poisson,
 )
+from fermiac.distributions.hidden_markov import HiddenMarkov
+from fermiac.distributions.limits import Censored, Truncated
+from fermiac.distributions.markov import Markov
+from fermiac.distributions.mixtures import Hurdle, Mixture, ZeroInflated
+from fermiac.distributions.multivariate import Dirichlet, Multinomial, MvNormal, MvStudentT
+from fermiac.distributions.ordered import Ordered
 from fermiac.distributions.positive import (
     ChiSquared,
     Exponential,
@@ -31,8 +39,11 @@ __all__ = [
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Categorical",
     "Cauchy",
+    "Censored",
     "ChiSquared",
+    "Dirichlet",
     "DiscreteUniform",
     "Distribution",
     "Exponential",
@@ -44,17 +55,30 @@ __all__ = [
     "HalfFlat",
     "HalfNormal",
     "HalfStudentT",
+    "HiddenMarkov",
+    "Hurdle",
     "InverseGamma",
+    "LKJCholesky",
+    "LKJCorr",
     "Laplace",
     "LogNormal",
     "Logistic",
+    "Markov",
+    "Mixture",
+    "Multinomial",
+    "MvNormal",
+    "MvStudentT",
     "NegativeBinomial",
     "Normal",
+    "Ordered",
+    "OrderedLogistic",
     "Pareto",
     "Poisson",
     "SkewNormal",
     "StudentT",
+    "Truncated",
     "Uniform",
     "VonMises",
     "Weibull",
+    "ZeroInflated",
 ]

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from fermiac.distributions import fallbacks
+from fermiac.distributions import fallbacks, fitting, quadrature
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import Shape, Value, bisect, spread, traced
+from fermiac.distributions.numerics import Shape, Value, spread, traced
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import ModelError
@@ -38,6 +38,11 @@ def result(x: Value) -> Value:
     return x if traced(x) else np.array(x)[()]
 
 
+def _overrides(d: "Distribution", method: str) -> bool:
+    """Whether the user's class has its own version of a method."""
+    return not getattr(type(d), method).__module__.startswith(__package__)
+
+
 class Distribution:
     """A probability distribution, or an array of independent ones.
 
@@ -54,6 +59,8 @@ class Distribution:
     """Whether the total mass is finite."""
     normalised = True
     """Whether the total mass is 1."""
+    has_atoms = False
+    """Whether single values have a probability of their own, even if `discrete` is false."""
 
     def __init_subclass__(cls) -> None:
         if isinstance(support := vars(cls).get("support"), tuple | list):
@@ -65,8 +72,10 @@ class Distribution:
 
     def pdf(self, x: Value) -> Value:
         """The density, or the probability if discrete."""
+        x = asarray(x)
         with np.errstate(all="ignore"):
-            return np.exp(self.logpdf(asarray(x)))
+            outside = ~type(self).contains(self, x) & (not self.event_ndim and x == x)
+            return result(np.where(outside, 0.0, np.exp(self.logpdf(x))))
 
     def cdf(self, x: Value) -> Value:
         """The probability of a value of at most `x`."""
@@ -75,18 +84,18 @@ class Distribution:
     @np.errstate(all="ignore")
     def logcdf(self, x: Value) -> Value:
         """The log of the probability of a value of at most `x`."""
-        if type(self).cdf is not Distribution.cdf:
+        if _overrides(self, "cdf"):
             return np.log(self.cdf(x))
-        if type(self).logsf is not Distribution.logsf:
+        if _overrides(self, "logsf"):
             return log1mexp(self.logsf(x))
-        return result(np.log(fallbacks.mass(self, -np.inf, asarray(x))))
+        return result(quadrature.log_tail(self, x, above=False))
 
     @np.errstate(all="ignore")
     def logsf(self, x: Value) -> Value:
         """The log of the probability of a value above `x`."""
-        if type(self).cdf is not Distribution.cdf or type(self).logcdf is not Distribution.logcdf:
+        if _overrides(self, "cdf") or _overrides(self, "logcdf"):
             return log1mexp(self.logcdf(x))
-        return result(np.log(fallbacks.mass(self, asarray(x), np.inf)))
+        return result(quadrature.log_tail(self, x, above=True))
 
     def ppf(self, q: Value) -> Value:
         """The quantile: the least value whose cdf reaches `q`. NaN unless `q` is between 0 and 1."""
@@ -98,32 +107,34 @@ class Distribution:
         return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, inside], np.nan))
 
     def _ppf(self, q: Value) -> Value:
-        # A discrete cdf is reached exactly, so rounding must not push its quantile to the next value.
-        slack = 1e-12 if self.discrete else 0.0
-        log_below, log_above = np.log(q * (1 - slack)), np.log1p(-q * (1 - slack / 1000)) + slack
+        return fallbacks.quantile(self, np.log(q), np.log1p(-q), *fallbacks.bounds(self.support))
 
-        def reached(x: Value) -> Value:
-            return np.where(q <= 0.5, self.logcdf(x) >= log_below, self.logsf(x) <= log_above)
-
-        shape = np.broadcast_shapes(q.shape, np.shape(self.logcdf(q)))
-        return bisect(reached, *fallbacks.bounds(self.support), shape)
-
-    def sample(self, size: int | Shape | None = None, rng: Any = None) -> Value:
-        """Independent draws, of shape `(size, *self.shape)`."""
+    def sample(self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None) -> Value:
+        """Independent draws, of shape `(size, *self.shape)`. A series of open length needs a `length`."""
         leading = () if size is None else tuple(np.atleast_1d(size).tolist())
-        if not all(isinstance(length, int) and length >= 0 for length in leading):
+        if not all(isinstance(n, int) and n >= 0 for n in leading):
             raise ModelError(f"size must be a whole number or a tuple of them, not {size!r}")
-        return result(self.draw((*leading, *self.shape), np.random.default_rng(rng)))
+        if (-1 in self.shape) != (length is not None):
+            rule = "has no length of its own: pass length=" if length is None else "does not take length="
+            raise ModelError(f"{type(self).__name__}.sample {rule}")
+        shape = (*leading, *(length if n == -1 else n for n in self.shape))
+        return result(self.draw(shape, np.random.default_rng(rng)))
+
+    @classmethod
+    def fit(cls, values: Any, **known: Value) -> Self:
+        """The maximum likelihood estimate from a sample, with any parameters given by name held fixed."""
+        fitted: Self = fitting.maximum_likelihood(cls, values, known)
+        return fitted
 
     @derived
     def mean(self) -> Value:
         """The expected value; NaN where there is none."""
-        return result(fallbacks.moments(self)[0])
+        return result(quadrature.moments(self)[0])
 
     @derived
     def sd(self) -> Value:
         """The standard deviation of each element."""
-        return result(fallbacks.moments(self)[1])
+        return result(quadrature.moments(self)[1])
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the density on Matplotlib axes (new ones by default) and return them."""
@@ -133,7 +144,7 @@ class Distribution:
 
     @derived
     def shape(self) -> Shape:
-        """The shape of one draw: the batch axes, then those of a vector or matrix."""
+        """The shape of one draw: the batch axes, then those of one value, with -1 for an open length."""
         return fallbacks.batch_shape(self)
 
     @derived
@@ -155,7 +166,7 @@ class Distribution:
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Value:
         """Independent draws that fill `shape`, to which the parameters broadcast."""
-        if type(self).sample is Distribution.sample:
+        if not _overrides(self, "sample"):
             name = type(self).__name__
             raise ModelError(f"{name} cannot be simulated: give it a method sample(self, size, rng=None)")
         return fallbacks.draw(self, shape, rng)

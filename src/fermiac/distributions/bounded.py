@@ -18,6 +18,7 @@ from fermiac.distributions.numerics import (
     scipy_special,
     spread,
     weighted,
+    when_huge,
 )
 from fermiac.distributions.transforms import Angle
 from fermiac.graph import special
@@ -65,14 +66,19 @@ class Beta(Family):
         self._bind(alpha=alpha, beta=beta)
 
     def log_density(self, x: Value) -> Value:
-        kernel = weighted(self.alpha - 1, np.log(x)) + weighted(self.beta - 1, np.log1p(-x))
-        return kernel - special.betaln(self.alpha, self.beta)
+        a, b = self.alpha, self.beta
+        usual = weighted(a - 1, np.log(x)) + weighted(b - 1, np.log1p(-x)) - special.betaln(a, b)
+        return when_huge(
+            np.minimum(a, b),
+            lambda: tails.binomial_saddle_point(a - 1, b - 1, x, 1 - x) + np.log(a + b - 1),
+            usual,
+        )
 
     def _logcdf(self, x: Value) -> Value:
         return special.log_betainc(self.alpha, self.beta, x)
 
     def _logsf(self, x: Value) -> Value:
-        return tails.beta_below(self.beta, self.alpha, 1 - x, x)
+        return special.log_betaincc(self.alpha, self.beta, x)
 
     def _ppf(self, q: Value) -> Value:
         return scipy_special().betaincinv(self.alpha, self.beta, q)

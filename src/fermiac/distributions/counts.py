@@ -10,7 +10,7 @@ from fermiac.distributions.base import derived
 from fermiac.distributions.bounded import Beta
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import Shape, Value, expand, spread, traced, weighted
+from fermiac.distributions.numerics import Shape, Value, expand, spread, traced, weighted, when_huge
 from fermiac.errors import TraceError
 from fermiac.graph import special
 from fermiac.math import logsumexp
@@ -26,6 +26,10 @@ class Count(Family):
 def _log_choose(n: Value, k: Value) -> Value:
     fewer = np.minimum(k, n - k)
     return special.log_rising(n - fewer + 1, fewer) - special.gammaln(fewer + 1)
+
+
+def _log_multisets(kinds: Value, k: Value) -> Value:
+    return -special.betaln(kinds, k + 1) - np.log(kinds + k)
 
 
 def _poisson_draws(rate: Value, shape: Shape, rng: np.random.Generator) -> Value:
@@ -73,6 +77,14 @@ class Binomial(Count):
         return -special.softplus(-eta), -special.softplus(eta)
 
     def log_density(self, x: Value) -> Value:
+        rest = self.n - x
+        return when_huge(
+            np.minimum(x, rest),
+            lambda: tails.binomial_saddle_point(x, rest, self.p, self._q()),
+            self._direct(x),
+        )
+
+    def _direct(self, x: Value) -> Value:
         eta = self._log_odds()
         if eta is None:
             log_p, log_q = self._log_chances()
@@ -139,7 +151,8 @@ class Poisson(Count):
         return np.log(self.rate)
 
     def log_density(self, x: Value) -> Value:
-        return weighted(x, self.log_rate) - self.rate - special.gammaln(x + 1)
+        usual = weighted(x, self.log_rate) - self.rate - special.gammaln(x + 1)
+        return when_huge(x, lambda: tails.saddle_point(x, self.rate), usual)
 
     def _logcdf(self, x: Value) -> Value:
         return np.where(x == 0, -self.rate, special.log_gammaincc(x + 1, self.rate))
@@ -167,7 +180,10 @@ class NegativeBinomial(Count):
     def log_density(self, x: Value) -> Value:
         mu, phi = self.mu, self.phi
         constant = special.log_rising(phi, x) - x * np.log(phi) - special.gammaln(x + 1)
-        return weighted(x, np.log(mu)) - (x + phi) * np.log1p(mu / phi) + constant
+        usual = weighted(x, np.log(mu)) - (x + phi) * np.log1p(mu / phi) + constant
+        return when_huge(
+            x, lambda: tails.binomial_saddle_point(x, phi, *self._chances()) - np.log1p(x / phi), usual
+        )
 
     def _chances(self) -> tuple[Value, Value]:
         return self.mu / (self.mu + self.phi), self.phi / (self.mu + self.phi)
@@ -201,9 +217,12 @@ class BetaBinomial(Count):
         self.support = (0.0, self.n)
 
     def log_density(self, x: Value) -> Value:
-        successes, failures = special.log_rising(self.alpha, x), special.log_rising(self.beta, self.n - x)
-        return (
-            successes + failures - special.log_rising(self.alpha + self.beta, self.n) + _log_choose(self.n, x)
+        a, b, n = self.alpha, self.beta, self.n
+        usual = special.log_rising(a, x) + special.log_rising(b, n - x) - special.log_rising(a + b, n)
+        return when_huge(
+            n,
+            lambda: _log_multisets(a, x) + _log_multisets(b, n - x) - _log_multisets(a + b, n),
+            usual + _log_choose(n, x),
         )
 
     def _log_mass(self, first: Value, last: Value) -> Value:

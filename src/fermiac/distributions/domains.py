@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.distributions.numerics import Value, all_of, always, traced
+from fermiac.distributions.numerics import Value, all_of, always, diagonal, traced
 
 TOLERANCE = 1e-6
 """How far a sum or a symmetry may be off: enough for data that passed through single precision."""
@@ -43,25 +43,15 @@ def _on_simplex(x: Value) -> Value:
     return np.all(x >= 0, axis=-1) & (np.abs(np.sum(x, axis=-1) - 1) <= TOLERANCE)
 
 
-def _increasing(x: Value) -> Value:
-    if x.shape[-1] < 2:
-        return np.True_
+def increasing(x: Value) -> Value:
+    """Whether each vector increases strictly."""
     return np.all(x[..., 1:] > x[..., :-1], axis=-1)
 
 
 def _symmetric(x: Value) -> Value:
-    variances = np.diagonal(x, axis1=-2, axis2=-1)
+    variances = diagonal(x)
     gap = x - np.swapaxes(x, -1, -2)
     return np.all(gap * gap <= TOLERANCE**2 * variances[..., None] * variances[..., None, :], axis=(-2, -1))
-
-
-def _positive_definite(x: Value) -> Value:
-    finite = np.isfinite(x).all(axis=(-2, -1))
-    try:
-        np.linalg.cholesky(x)
-    except np.linalg.LinAlgError:
-        return np.array([_positive_definite(part) for part in x]) if x.ndim > 2 else np.False_
-    return finite & _symmetric(x)
 
 
 def _cholesky_factor(x: Value) -> Value:
@@ -88,10 +78,10 @@ LOG_WEIGHTS = Domain(
 SIMPLEX = Domain("a vector of probabilities that sum to 1", _on_simplex, 1)
 INCREASING = Domain(
     "a vector of finite numbers that increase",
-    lambda x: _increasing(x) & np.isfinite(x).all(axis=-1),
+    lambda x: increasing(x) & np.isfinite(x).all(axis=-1),
     1,
-    _increasing,
+    increasing,
 )
 TRANSITION = Domain("a square matrix of probabilities whose rows sum to 1", _on_simplex, 2)
-COVARIANCE = Domain("a symmetric, positive definite matrix", _positive_definite, 2, _symmetric)
+COVARIANCE = Domain("a symmetric, positive definite matrix", _symmetric, 2)
 CHOLESKY = Domain("a lower triangular matrix with a positive diagonal", _cholesky_factor, 2)

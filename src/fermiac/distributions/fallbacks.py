@@ -1,6 +1,6 @@
 """What can be worked out about a distribution from its attributes, its `logpdf` and its `sample` alone.
 
-Nothing here reads an attribute other than those and `support` and `discrete`: the rest are the user's to name.
+Only `support` and `discrete` are read by name: all other attributes are the user's to name.
 """
 
 import copy
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.numerics import Shape, Value, traced
+from fermiac.distributions.numerics import Shape, Value, bisect, traced
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph import asarray
 
@@ -59,35 +59,42 @@ def _map(d: Any, f: Callable[[Value, int], Value]) -> Any:
     return mapped
 
 
-def _leaves(d: Any) -> list[tuple[Value, int]]:
+def parameters(d: Any, mapper: Callable[..., Any] | None = None) -> list[tuple[Value, int]]:
+    """Each array parameter with its number of core axes, in the order that `map_parameters` meets them."""
     found: list[tuple[Value, int]] = []
 
     def record(p: Value, core: int) -> Value:
         found.append((p, core))
         return p
 
-    _map(d, record)
+    (mapper or type(d).map_parameters)(d, record)
     return found
+
+
+def _leaves(d: Any) -> list[tuple[Value, int]]:
+    return parameters(d, _map)
 
 
 def traced_parameters(d: Any) -> list[Value]:
     """The traced values among the attributes of a distribution."""
-    return [p for p, _ in _leaves(d) if traced(p)]
+    return [p for p, _ in parameters(d) if traced(p)]
 
 
 def parts(d: Any) -> list[Any]:
     """The distributions among the attributes."""
-    return [value for value in vars(d).values() if _is_distribution(value)]
+    items = (
+        item for value in vars(d).values() for item in (value if type(value) in (list, tuple) else [value])
+    )
+    return [item for item in items if _is_distribution(item)]
 
 
 def batch_shape(d: Any) -> Shape:
     """The shape of the density at one point. An attribute may be a table, so theirs are a last resort."""
+    if "_conditions" in vars(d):
+        return tuple(d.shape)
     if not hasattr(d, _LAYOUT):
         with np.errstate(all="ignore"), suppress(Exception):
-            lower, upper = (
-                np.inf * sign if traced(end) else end for end, sign in zip(bounds(d.support), (-1, 1))
-            )
-            return tuple(np.shape(d.logpdf(np.clip(np.ones(()), lower, upper)))) or _bounds_shape(d)
+            return np.broadcast_shapes(np.shape(d.logpdf(np.ones(()))), _bounds_shape(d))
     leaves = _leaves(d)
     cores = getattr(d, _LAYOUT, [core for _, core in leaves])
     shapes = (p.shape[: p.ndim - core] for (p, _), core in zip(leaves, cores, strict=True))
@@ -142,7 +149,7 @@ def draw(d: Any, shape: Shape, rng: np.random.Generator) -> Value:
                 f"{type(d).__name__}.sample({count}) must have shape ({count},), not {values.shape}"
             )
         return values.reshape(shape)
-    if count > 3 and not any(getattr(map_attributes(d, lambda p, _: p), _LAYOUT)):
+    if count > 3 and not any(core for _, core in parameters(d)):
         few, flat = (select(d, shape, np.unravel_index(np.arange(n), shape)) for n in (3, count))
         if _sample_shape(few, 2) == (2, 3):
             return np.reshape(flat.sample(1, rng=rng), shape)
@@ -158,9 +165,15 @@ def _sample_shape(d: Any, size: int) -> Shape | None:
         return None
 
 
-def mass(d: Any, lower: Value, upper: Value) -> Value:
-    raise NotImplementedError
+def quantile(d: Any, log_below: Value, log_above: Value, lower: Value, upper: Value) -> Value:
+    """The least value within bounds that has this much of the mass at or below it, and the rest above."""
+    # A discrete cdf is met exactly, so rounding must not push its quantile on to the next value.
+    slack = 1e-12 if d.discrete else 0.0
+    left = log_below < log_above
 
+    def reached(x: Value) -> Value:
+        from_left = left.any() and d.logcdf(x) >= log_below * (1 + slack)
+        return np.where(left, from_left, left.all() or d.logsf(x) <= log_above * (1 - slack))
 
-def moments(d: Any) -> tuple[Value, Value]:
-    raise NotImplementedError
+    shape = np.broadcast_shapes(left.shape, batch_shape(d), np.shape(lower), np.shape(upper))
+    return bisect(reached, lower, upper, shape, d.discrete)

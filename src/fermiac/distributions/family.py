@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.distributions import fallbacks
 from fermiac.distributions.base import Distribution, ParameterMap, derived, result
-from fermiac.distributions.domains import Domain, within
+from fermiac.distributions.domains import Domain
 from fermiac.distributions.numerics import HUGE, TINY, Shape, Value, all_of, always, spread, traced
 from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import asarray
@@ -17,7 +17,7 @@ from fermiac.graph import asarray
 class Family(Distribution):
     """A distribution with named parameters.
 
-    A subclass lists their `domains`, passes them to `_bind`, and writes `log_density`, `_draw` and `_moments`.
+    A subclass lists their `domains`, calls `_bind`, and writes `log_density`, `_draw` and `_moments`.
     One of single numbers adds `_logcdf` and `_logsf`, which see only values from the lower end of the support
     up to but not including the upper, and `_ppf` if there is a closed form.
     """
@@ -103,14 +103,15 @@ class Family(Distribution):
         return self.shape[: len(self.shape) - self.event_ndim]
 
     def contains(self, x: Value) -> Value:
-        return spread(within(x, *self.support, self.discrete), np.shape(x))
+        inside = super().contains(x)
+        return np.all(inside, axis=tuple(range(-self.event_ndim, 0))) if self.event_ndim else inside
 
     def _value(self, x: Value) -> Value:
         """An argument as an array whose shape suits this distribution."""
         x = asarray(x)
         split = x.ndim - self.event_ndim
-        event = self.shape[len(self.batch_shape) :]
-        if split < 0 or any(n not in (m, -1) for n, m in zip(event, x.shape[split:], strict=True)):
+        event, free = self.shape[len(self.batch_shape) :], self.shape.count(-1)
+        if split < 0 or event[free:] != x.shape[split + free :] or 0 in x.shape[split:]:
             raise ModelError(
                 f"{type(self).__name__} has shape {self.shape}, but the value has shape {x.shape}"
             )
@@ -144,12 +145,8 @@ class Family(Distribution):
         x, (lower, upper) = self._value(x), self.support
         if self.discrete:
             x = np.floor(x)
-        too_low = (x < lower) | (x == -np.inf) if self._mass_at_ends else x <= lower
+        too_low = (x < lower) | (x == -np.inf) if self.discrete or self.has_atoms else x <= lower
         return result(spread(np.where(too_low, below, np.where(x >= upper, above, inside(x))), self.shape))
-
-    @derived
-    def _mass_at_ends(self) -> bool:
-        return self.discrete
 
     def _logcdf(self, x: Value) -> Value:
         raise ModelError(f"{type(self).__name__} has no cdf: only proper distributions of single numbers do")
@@ -159,12 +156,12 @@ class Family(Distribution):
 
     @np.errstate(all="ignore")
     def draw(self, shape: Shape, rng: np.random.Generator) -> Value:
-        if fallbacks.traced_parameters(self):
+        if traced(*self.parameters.values()):
             raise fallbacks.untraceable(self, "sample")
         values = np.asarray(self._draw(shape, rng))
         if self.discrete:
             return np.minimum(values, 2**62).astype(np.int64)
-        if self._mass_at_ends or self.event_ndim:
+        if self.has_atoms or self.event_ndim:
             return values
         # A draw that rounds onto an end of the support could not be transformed, or serve as a scale.
         lower, upper = self.support
@@ -176,7 +173,7 @@ class Family(Distribution):
 
     def _moments(self) -> tuple[Value, Value]:
         """The mean and the standard deviation."""
-        return fallbacks.moments(self)
+        raise NotImplementedError
 
     @derived
     def mean(self) -> Value:

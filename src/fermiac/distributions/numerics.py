@@ -9,6 +9,7 @@ import numpy as np
 
 from fermiac.graph import Node
 from fermiac.graph.special import log1mexp
+from fermiac.math import take
 
 Value: TypeAlias = Any
 """A NumPy array or a traced one."""
@@ -47,6 +48,13 @@ def weighted(weight: Value, log_x: Value) -> Value:
     if not traced(weight):
         return weight * (log_x if always(weight != 0) else np.where(weight == 0, 0.0, log_x))
     return weight * np.where((weight == 0) & (np.abs(log_x) == np.inf), 0.0, log_x)
+
+
+def when_huge(count: Value, precise: Callable[[], Value], usual: Value) -> Value:
+    """A log density by a slower formula where a known count is so large that the usual terms cancel."""
+    if traced(count) or always(count < 1e6):
+        return usual
+    return np.where(count < 1e6, usual, precise())
 
 
 def magnitude(x: Value) -> Value:
@@ -92,16 +100,52 @@ def spread(x: Value, shape: Shape) -> Value:
     return x if np.shape(x) == full else np.broadcast_to(x, full)
 
 
+def lesser(a: Value, b: Value) -> Value:
+    """The smaller of two bounds, which stays plain where an infinite one settles it."""
+    if always(a == -np.inf) or always(b == np.inf):
+        return a
+    return b if always(b == -np.inf) or always(a == np.inf) else np.minimum(a, b)
+
+
+def greater(a: Value, b: Value) -> Value:
+    """The larger of two bounds."""
+    return -lesser(-a, -b)
+
+
+def diagonal(matrix: Value) -> Value:
+    """The diagonal of each matrix in a batch."""
+    return np.diagonal(matrix, axis1=-2, axis2=-1)
+
+
+def cholesky(matrix: Value) -> Value:
+    """The lower factor of each matrix in a batch; NaN for one that is not positive definite."""
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return np.stack([cholesky(part) for part in matrix]) if matrix.ndim > 2 else matrix * np.nan
+
+
 def pick(table: Value, index: Value) -> Value:
     """`table[..., index]` for each batch element. An index out of range gives the nearest entry."""
     last = table.shape[-1] - 1
-    if traced(index):
-        return np.sum(np.where(expand(np.clip(index, 0, last)) == np.arange(last + 1.0), table, 0.0), axis=-1)
-    index = np.clip(np.nan_to_num(index), 0, last).astype(np.intp)
+    index = (
+        np.clip(index, 0, last).astype(np.intp)
+        if traced(index)
+        else np.fmin(np.fmax(index, 0), last).astype(np.intp)
+    )
     if table.ndim == 1:
-        return table[index]
+        return take(table, index)
+    if traced(table, index):  # A masked sum fuses with the loop that fills the table; a gather would not.
+        return np.sum(np.where(expand(index) == np.arange(last + 1), table, 0.0), axis=-1)
     batch = np.broadcast_shapes(table.shape[:-1], index.shape)
     return np.take_along_axis(spread(table, (*batch, 1)), expand(spread(index, batch)), axis=-1)[..., 0]
+
+
+def choose(p: Value, shape: Shape, rng: np.random.Generator) -> Value:
+    """Draws of a position along the last axis of the probabilities `p`."""
+    totals = np.cumsum(p, axis=-1)
+    u = rng.random(shape) * totals[..., -1]
+    return np.searchsorted(totals, u, side="right") if p.ndim == 1 else np.sum(totals <= expand(u), axis=-1)
 
 
 @cache
@@ -111,8 +155,8 @@ def gauss_legendre() -> tuple[Value, Value]:
     return (points + 1) / 2, weights / 2
 
 
-def bisect(reached: Callable[[Value], Value], lower: Value, upper: Value, shape: Shape) -> Value:
-    """The least float in [lower, upper] at which a monotone condition holds, for each element.
+def bisect(reached: Callable[[Value], Value], lower: Value, upper: Value, shape: Shape, whole: bool) -> Value:
+    """The least float, or whole number, in [lower, upper] at which a monotone condition holds.
 
     It halves the range of bit patterns, so 64 steps reach the last digit at any scale.
     """
@@ -120,11 +164,20 @@ def bisect(reached: Callable[[Value], Value], lower: Value, upper: Value, shape:
     def mirror(bits: Value) -> Value:
         return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
 
-    low, high = (mirror(np.full(shape, end, dtype=float).view(np.int64)) for end in (lower, upper))
+    def rank(x: Value) -> Value:
+        return mirror(np.full(shape, x, dtype=float).view(np.int64))
+
+    low, high = rank(lower), rank(upper)
     while np.any(low < high):
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        holds = reached(mirror(middle).view(float))
-        low, high = np.where(holds, low, np.minimum(middle + 1, high)), np.where(holds, middle, high)
+        x = mirror(middle).view(float)
+        tried, following = (
+            (rank(np.floor(x)), np.maximum(rank(np.floor(x) + 1), middle + 1))
+            if whole
+            else (middle, middle + 1)
+        )
+        holds = reached(x)
+        low, high = np.where(holds, low, np.minimum(following, high)), np.where(holds, tried, high)
     return mirror(high).view(float)
 
 

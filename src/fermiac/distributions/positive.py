@@ -9,7 +9,16 @@ import numpy as np
 from fermiac.distributions import tails
 from fermiac.distributions.domains import POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import LOG_2, LOG_PI, LOG_SQRT_2PI, Shape, Value, scipy_special, weighted
+from fermiac.distributions.numerics import (
+    LOG_2,
+    LOG_PI,
+    LOG_SQRT_2PI,
+    Shape,
+    Value,
+    scipy_special,
+    weighted,
+    when_huge,
+)
 from fermiac.distributions.real import Cauchy, Flat, LocationScale, Normal, StudentT
 from fermiac.graph import special
 
@@ -59,7 +68,10 @@ class Gamma(Positive):
 
     def log_density(self, x: Value) -> Value:
         constant = self.alpha * np.log(self.rate) - special.gammaln(self.alpha)
-        return weighted(self.alpha - 1, np.log(x)) - self.rate * x + constant
+        usual = weighted(self.alpha - 1, np.log(x)) - self.rate * x + constant
+        return when_huge(
+            self.alpha, lambda: tails.saddle_point(self.alpha - 1, self.rate * x) + np.log(self.rate), usual
+        )
 
     def _logcdf(self, x: Value) -> Value:
         return special.log_gammainc(self.alpha, self.rate * x)
@@ -100,7 +112,11 @@ class InverseGamma(Positive):
 
     def log_density(self, x: Value) -> Value:
         constant = self.alpha * np.log(self.scale) - special.gammaln(self.alpha)
-        return np.where(x > 0, constant - (self.alpha + 1) * np.log(x) - self.scale * (1 / x), -np.inf)
+        usual = constant - (self.alpha + 1) * np.log(x) - self.scale * (1 / x)
+        log_p = when_huge(
+            self.alpha, lambda: tails.saddle_point(self.alpha, self.scale / x) + np.log(self.alpha / x), usual
+        )
+        return np.where(np.log(x) > -np.inf, log_p, -np.inf)
 
     def _logcdf(self, x: Value) -> Value:
         return special.log_gammaincc(self.alpha, self.scale / x)

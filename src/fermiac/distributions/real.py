@@ -23,7 +23,7 @@ from fermiac.graph.special import log_ndtr, logit, softplus
 
 
 class LocationScale(Family):
-    """The distribution of `mu + sigma * z`. A subclass describes `z`, taken as symmetric unless it says so."""
+    """The distribution of `mu + sigma * z`. A subclass describes `z`, which is symmetric by default."""
 
     domains: ClassVar[Mapping[str, Domain]] = {"mu": REAL, "sigma": POSITIVE, "nu": POSITIVE, "alpha": REAL}
     mu: Value

@@ -36,8 +36,9 @@ def log_event(log_hazard: Value) -> Value:
 
 def normal_within(h: Value) -> Value:
     """The log probability that a standard normal lies within `h` of 0."""
-    series = (LOG_2 - LOG_SQRT_2PI) + np.log(h) + np.log1p(h * h * (h * h / 40 - 1 / 6))
-    return np.where(h < 0.005, series, special.log1mexp(LOG_2 + special.log_ndtr(-h)))
+    return np.where(
+        h < 1, np.log(special.erf(h * math.sqrt(0.5))), np.log1p(-special.erfc(h * math.sqrt(0.5)))
+    )
 
 
 def student_log_constant(nu: Value, dim: int = 1) -> Value:
@@ -53,18 +54,10 @@ def student_sd(nu: Value) -> Value:
 def student_beyond(nu: Value, h: Value) -> Value:
     """The log probability that a standard t lies further than `h` from 0."""
     log_x = -log1p_square(h / np.sqrt(nu))
-    # The incomplete beta function is taken at whichever of x and 1 - x keeps its digits.
-    central = (h < 1) & (h * h < nu)
-    a, b = np.where(central, 0.5, 0.5 * nu), np.where(central, 0.5 * nu, 0.5)
-    log_i = special.log_betainc(a, b, np.where(central, -np.expm1(log_x), np.exp(log_x)))
-    usual = np.where(central, special.log1mexp(log_i), log_i)
+    usual = beta_below(0.5 * nu, 0.5, np.exp(log_x), -np.expm1(log_x))
     log_peak = LOG_2 - student_log_constant(nu)
     near = np.log1p(-h * np.exp(log_peak))
     far = log_peak + 0.5 * (nu * log_x - np.log(nu))
-    # Hill (1970), Algorithm 395: the matching normal deviate, for large nu.
-    y = np.sqrt((0.5 - nu) * log_x)
-    almost_normal = LOG_2 + special.log_ndtr(-y * (1 + (y * y + 3) / (nu - 0.5) / (48 * (nu - 0.5))))
-    usual = np.where((nu > 1e5) & (log_x > -1e-3), almost_normal, usual)
     return np.where(h * h * (1 + 1 / nu) < 1e-16, near, np.where(log_x < -_DROP, far, usual))
 
 
@@ -84,7 +77,7 @@ def skew_normal_below(z: Value, alpha: Value) -> Value:
     both = LOG_2 + special.log_ndtr(-h)
     long = both + np.log1p(-np.exp(np.minimum(short - both, 0.0)))
     long = np.where(both > -1e15, long, both)
-    inner = np.where(h < 1e-8, h * math.sqrt(2 / math.pi), -np.expm1(both))
+    inner = special.erf(h * math.sqrt(0.5))
     rest = np.where(long < -LOG_2, special.log1mexp(long), np.log(inner + np.exp(short)))
     return np.where(
         z < 0, np.where(alpha < 0, long, short), np.where(alpha < 0, special.log1mexp(short), rest)
@@ -113,10 +106,19 @@ def von_mises_arc(start: Value, length: Value, kappa: Value) -> Value:
 
 
 def beta_below(a: Value, b: Value, x: Value, rest: Value) -> Value:
-    """The log of the regularised incomplete beta function, given `rest = 1 - x` to its full precision.
+    """The log of the regularised incomplete beta function, from whichever of `x` and `1 - x` is smaller."""
+    small = x < 0.5  # The branch that is not taken gets 0, which costs nothing to evaluate.
+    direct = special.log_betainc(a, b, np.where(small, x, 0.0))
+    return np.where(small, direct, special.log_betaincc(b, a, np.where(small, 0.0, rest)))
 
-    Close to 1, `x` has lost its digits, so the other tail is used while that leaves enough of the mass.
-    """
-    direct = special.log_betainc(a, b, x)
-    other = special.log1mexp(special.log_betainc(b, a, rest))
-    return np.where((rest < 1e-3) & (other > -600), other, direct)
+
+def saddle_point(k: Value, mean: Value) -> Value:
+    """The log Poisson probability of a positive `k`, as a sum of small terms (Loader, 2000)."""
+    ratio = mean / k
+    return k * (np.log(ratio) - (ratio - 1)) - special.stirling_error(k) - 0.5 * np.log(k) - LOG_SQRT_2PI
+
+
+def binomial_saddle_point(successes: Value, failures: Value, p: Value, q: Value) -> Value:
+    """The log binomial probability, as that of two Poisson counts given their sum."""
+    n = successes + failures
+    return saddle_point(successes, n * p) + saddle_point(failures, n * q) - saddle_point(n, n)

@@ -194,3 +194,30 @@ class Angle(Transform):
 
     def inverse(self, x: Value) -> Value:
         return np.stack([np.cos(x), np.sin(x)], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class FirstAndRest(Transform):
+    """A series whose first element has a support of its own."""
+
+    first: Transform
+    rest: Transform
+    element: Shape
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return self.rest.free_shape(shape)
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        time = u.ndim - 1 - len(self.rest.free_shape(self.element))
+        first, rest = (transform.forward(part) for transform, part in self._parts(u, time))
+        return np.concatenate([first[0], rest[0]], axis=time), np.sum(first[1]) + np.sum(rest[1])
+
+    def inverse(self, x: Value) -> Value:
+        time = x.ndim - 1 - len(self.element)
+        return np.concatenate(
+            [transform.inverse(part) for transform, part in self._parts(x, time)], axis=time
+        )
+
+    def _parts(self, x: Value, time: int) -> list[tuple[Transform, Value]]:
+        before = (slice(None),) * time
+        return [(self.first, x[(*before, slice(1))]), (self.rest, x[(*before, slice(1, None))])]

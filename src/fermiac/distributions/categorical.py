@@ -1,0 +1,118 @@
+"""Distributions over a few classes, numbered from 0."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from fermiac.distributions import domains
+from fermiac.distributions.base import derived
+from fermiac.distributions.domains import Domain
+from fermiac.distributions.family import Family
+from fermiac.distributions.numerics import Shape, Value, choose, expand, pick
+from fermiac.graph.special import expit, log1mexp, softplus
+from fermiac.math import logsumexp, softmax
+
+
+class Chances(Family):
+    """A distribution with a vector of probabilities `p`, or of their logs up to a constant, `logit`."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {
+        "n": domains.COUNT,
+        "p": domains.SIMPLEX,
+        "logit": domains.LOG_WEIGHTS,
+    }
+    discrete = True
+
+    @derived
+    def p(self) -> Value:
+        """The probability of each class."""
+        return softmax(self.parameters["logit"], axis=-1)
+
+    @derived
+    def _classes(self) -> int:
+        return int(self._log_weights()[0].shape[-1])
+
+    @np.errstate(all="ignore")
+    def _log_weights(self) -> tuple[Value, Value]:
+        """The log of each class's weight, and of their total."""
+        if "logit" in self.parameters:
+            return self.parameters["logit"], logsumexp(self.parameters["logit"], axis=-1)
+        return np.log(self.p), 0.0
+
+
+class Categorical(Chances):
+    """One of the classes 0, 1, ..., with probabilities `p` or `softmax(logit)` along the last axis."""
+
+    def __init__(self, p: Value = None, *, logit: Value = None) -> None:
+        self._bind_one_of({"p": p, "logit": logit})
+
+    def _prepare(self) -> None:
+        (given,) = self.parameters.values()
+        self.support = (0.0, given.shape[-1] - 1.0)
+
+    def log_density(self, x: Value) -> Value:
+        log_weights, log_total = self._log_weights()
+        return pick(log_weights, x) - log_total
+
+    def _log_share(self, included: Value) -> Value:
+        log_weights, log_total = self._log_weights()
+        return (
+            logsumexp(np.where(included & (log_weights > -np.inf), log_weights, -np.inf), axis=-1) - log_total
+        )
+
+    def _logcdf(self, x: Value) -> Value:
+        return self._log_share(np.arange(self._classes) <= expand(x))
+
+    def _logsf(self, x: Value) -> Value:
+        return self._log_share(np.arange(self._classes) > expand(x))
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return choose(self.p, shape, rng)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return _class_moments(self.p)
+
+
+def _class_moments(p: Value) -> tuple[Value, Value]:
+    classes = np.arange(p.shape[-1])
+    mean = np.sum(p * classes, axis=-1)
+    return mean, np.sqrt(np.sum(p * (classes - expand(mean)) ** 2, axis=-1))
+
+
+class OrderedLogistic(Family):
+    """The number of `cuts` that lie below `eta` plus standard logistic noise."""
+
+    domains: ClassVar[Mapping[str, Domain]] = {"eta": domains.REAL, "cuts": domains.INCREASING}
+    discrete = True
+    eta: Value
+    cuts: Value
+
+    def __init__(self, eta: Value, cuts: Value) -> None:
+        self._bind(eta=eta, cuts=cuts)
+
+    def _prepare(self) -> None:
+        self.support = (0.0, float(self.cuts.shape[-1]))
+
+    def _edges(self) -> Value:
+        end = np.full((*self.cuts.shape[:-1], 1), np.inf)
+        return np.concatenate([-end, self.cuts, end], axis=-1)
+
+    def log_density(self, x: Value) -> Value:
+        # expit(b) - expit(a) = expit(b) expit(-a) (1 - exp(a - b)), in which nothing cancels.
+        edges = self._edges()
+        below, above = edges[..., :-1], edges[..., 1:]
+        tails = softplus(self.eta - pick(above, x)) + softplus(pick(below, x) - self.eta)
+        return pick(log1mexp(below - above), x) - tails
+
+    def _logcdf(self, x: Value) -> Value:
+        return -softplus(self.eta - pick(self.cuts, x))
+
+    def _logsf(self, x: Value) -> Value:
+        return -softplus(pick(self.cuts, x) - self.eta)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        return np.sum(expand(self.eta + rng.logistic(size=shape)) > self.cuts, axis=-1)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return _class_moments(np.diff(expit(self._edges() - expand(self.eta)), axis=-1))

@@ -1,0 +1,73 @@
+"""What distributions that are built from others share."""
+
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.base import Distribution, ParameterMap, derived
+from fermiac.distributions.custom import adopt
+from fermiac.distributions.family import Family
+from fermiac.distributions.numerics import Shape, Value, all_of, always, at_least
+from fermiac.distributions.transforms import Transform, interval
+from fermiac.errors import ModelError
+
+
+def nested(d: Distribution, f: ParameterMap, axes: int) -> Distribution:
+    """Map the parameters of a part whose last `axes` batch axes are not batch axes of the whole."""
+    return d.map_parameters(lambda p, core: f(at_least(p, core + axes), core + axes))
+
+
+def batch_of(d: Distribution) -> Shape:
+    """The shape of a distribution without the axes of one value."""
+    return d.shape[: len(d.shape) - d.event_ndim]
+
+
+def masked_log_density(d: Distribution, x: Value) -> Value:
+    """The log density at values that may lie outside the support."""
+    inside = all_of(d.contains(x))
+    return d.log_density(x) if always(inside) else np.where(inside, d.log_density(x), -np.inf)
+
+
+class Composite(Family):
+    """A distribution built around another, `d`."""
+
+    d: Any
+    _inner_axes = 0
+    """How many trailing batch axes of `d` this distribution uses up."""
+
+    def _scalar(self, d: Distribution) -> Distribution:
+        """`d`, which has to be a distribution of single numbers."""
+        d = adopt(d, type(self).__name__)
+        if d.event_ndim:
+            raise ModelError(f"{type(self).__name__} needs a distribution of single numbers, not {d!r}")
+        return d
+
+    def _inherit(self) -> None:
+        self.shape = self._broadcast({"d": self.d.shape, "the other arguments": self.shape})
+        self.discrete, self.proper, self.normalised = self.d.discrete, self.d.proper, self.d.normalised
+        self.has_atoms = self.d.has_atoms
+
+    def _map_parts(self, f: ParameterMap) -> None:
+        if isinstance(self.d, list):
+            self.d = [nested(part, f, self._inner_axes - 1) for part in self.d]
+        else:
+            self.d = nested(self.d, f, self._inner_axes)
+
+    @derived
+    def transform(self) -> Transform:
+        if self.has_atoms and not self.discrete:
+            raise ModelError(
+                f"{type(self).__name__} has point masses beside a density, so it cannot be latent: "
+                "observe it, or build it from a continuous and a discrete latent"
+            )
+        return self._transform()
+
+    def _transform(self) -> Transform:
+        return interval(*self.support)
+
+    def _moments(self) -> tuple[Value, Value]:
+        raise ModelError(f"{type(self).__name__} has no formula for its mean and sd: take them from draws")
+
+    def _arguments(self) -> list[str]:
+        own = super()._arguments()
+        return [*own, repr(self.d)] if self._inner_axes else [repr(self.d), *own]

@@ -1,0 +1,52 @@
+"""Users' own distributions, kept apart from the names that models rely on."""
+
+from typing import Any
+
+from fermiac.distributions import fallbacks
+from fermiac.distributions.base import Distribution
+from fermiac.distributions.family import Family
+from fermiac.distributions.numerics import Shape, Value
+from fermiac.errors import ModelError
+
+_PROTOCOL = frozenset(name for name in vars(Distribution) if name[0] != "_") - {"support", "discrete"}
+
+
+class Adopted(Distribution):
+    """A distribution seen only through its support, its densities and its draws."""
+
+    def __init__(self, own: Distribution) -> None:
+        self.own, self.support, self.discrete = own, fallbacks.bounds(own.support), own.discrete
+
+    def logpdf(self, x: Value) -> Value:
+        return self.own.logpdf(x)
+
+    def logcdf(self, x: Value) -> Value:
+        return self._tail("logcdf", x)
+
+    def logsf(self, x: Value) -> Value:
+        return self._tail("logsf", x)
+
+    def _tail(self, name: str, x: Value) -> Value:
+        inherited = getattr(type(self.own), name) is getattr(Family, name)
+        return getattr(Distribution if inherited else type(self.own), name)(self.own, x)
+
+    def draw(self, shape: Shape, rng: Any) -> Value:
+        return Distribution.draw(self.own, shape, rng)
+
+    def __repr__(self) -> str:
+        return repr(self.own)
+
+
+def adopt(d: Any, user: str) -> Distribution:
+    """`d`, in a form whose attributes all mean what `Distribution` says. `user` names the caller in errors.
+
+    A subclass may keep a parameter in `self.shape`, leave a bound as None, or give a built-in distribution a
+    new `logpdf`.
+    """
+    if not isinstance(d, Distribution):
+        raise ModelError(f"{user} needs a distribution, such as fm.Normal(0, 1), but got {d!r:.60}")
+    if isinstance(d, Family):
+        plain = type(d).logpdf is Family.logpdf
+    else:
+        plain = _PROTOCOL.isdisjoint(vars(d)) and all(end is not None for end in d.support)
+    return d if plain else Adopted(d)

@@ -1,0 +1,102 @@
+"""Series whose elements depend on a hidden Markov chain, which is summed out."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from fermiac.distributions import domains
+from fermiac.distributions.base import Distribution
+from fermiac.distributions.domains import Domain
+from fermiac.distributions.mixtures import Switching
+from fermiac.distributions.numerics import Shape, Value, choose, expand, spread, traced, unless_impossible
+from fermiac.errors import ModelError
+from fermiac.graph import detach, evaluate, scan, variables
+from fermiac.math import logsumexp, softmax
+
+
+class HiddenMarkov(Switching):
+    """A series drawn from the component of `d` that a hidden Markov chain is in at each step.
+
+    The chain starts with probabilities `initial` and goes from state i to j with probability
+    `transition[i, j]`. The last axis of `d` runs over states, and the one before it, if any, over steps.
+    """
+
+    domains: ClassVar[Mapping[str, Domain]] = {"initial": domains.SIMPLEX, "transition": domains.TRANSITION}
+    _inner_axes = 2
+    initial: Value
+    transition: Value
+
+    def __init__(self, initial: Value, transition: Value, d: Distribution | Sequence[Distribution]) -> None:
+        self._take_components(d)
+        self._bind(initial=initial, transition=transition)
+
+    def _prepare(self) -> None:
+        states, size = self.initial.shape[-1], self.transition.shape[-1]
+        if size != states:
+            raise ModelError(
+                f"HiddenMarkov: initial has {states} entries, but transition is {size} by {size}"
+            )
+        *batch, length = self._component_batch(states, "initial") or (1,)
+        outer = self._broadcast({"the chain": self.shape, "d": tuple(batch)})
+        self.shape = (*outer, -1 if length == 1 else length, *self._event)
+        self.event_ndim = 1 + len(self._event)
+
+    def contains(self, x: Value) -> Value:
+        return np.all(self._in_any(x), axis=-1)
+
+    def log_density(self, x: Value, missing: Value = False) -> Value:
+        """The forward algorithm. Steps marked in `missing` are summed out, whatever `x` holds there."""
+        emissions = np.where(expand(missing), 0.0, self._log_densities(x))
+        emissions = spread(emissions, (*self.batch_shape, 1, 1))
+        start = unless_impossible(np.log(self.initial)) + emissions[..., 0, :]
+        forward = _scaled_forward if _fully_connected(self.transition) else _log_forward
+        if emissions.shape[-2] == 1:
+            return logsumexp(start, axis=-1)
+        return forward(start, self.transition, np.moveaxis(emissions[..., 1:, :], -2, 0))
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        *batch, length = shape[: len(shape) - len(self._event)]
+        rows = np.indices(batch, sparse=True)
+        transition = spread(self.transition, (*batch, 1, 1))
+        states = [choose(self.initial, tuple(batch), rng)]
+        for _ in range(length - 1):
+            states.append(choose(transition[(*rows, states[-1])], tuple(batch), rng))
+        return self._draw_from(np.stack(states, axis=-1), self.initial.shape[-1], rng)
+
+
+def _fully_connected(transition: Value) -> bool:
+    """Whether every state can follow every other. A traced matrix shows its fixed zeros at any one point."""
+    if traced(transition):
+        inputs = variables([transition])
+        if any(v.kind != "real" for v in inputs):
+            return False
+        (transition,) = evaluate([transition], {v: np.full(v.shape, 0.3) for v in inputs})
+    return bool(np.all(np.abs(transition) > 1e-100))
+
+
+def _scaled_forward(start: Value, transition: Value, emissions: Value) -> Value:
+    """In probabilities, with no exp or log in the loop.
+
+    Each step's best emission is scaled to 1. Its state is always reachable, so the total cannot underflow.
+    """
+
+    def step(belief: Value, likelihood: Value) -> tuple[Value, Value]:
+        joint = np.sum(expand(belief) * transition, axis=-2) * likelihood
+        total = np.sum(joint, axis=-1)
+        return joint / expand(total), total
+
+    best = detach(np.max(emissions, axis=-1))
+    _, totals = scan(step, softmax(start, axis=-1), np.exp(emissions - expand(best)))
+    log_p = logsumexp(start, axis=-1) + np.sum(np.log(totals) + best, axis=0)
+    return log_p if traced(log_p) else np.where(np.isnan(log_p), -np.inf, log_p)
+
+
+def _log_forward(start: Value, transition: Value, emissions: Value) -> Value:
+    """In logs: with forbidden moves, a state that is vanishingly unlikely now may be the only way on."""
+    log_transition = unless_impossible(np.log(transition))
+
+    def step(log_joint: Value, emission: Value) -> tuple[Value, None]:
+        return unless_impossible(logsumexp(expand(log_joint) + log_transition, axis=-2)) + emission, None
+
+    return logsumexp(scan(step, start, emissions)[0], axis=-1)
