@@ -15,7 +15,7 @@ TILTED = Metric(np.array([1.2, 0.8]), np.array([[0.6, 0.8]]), np.array([0.5]))
 
 def tree(metric, halvings=6, depth=4, share=1.0):
     workspace = trajectories.new_workspace(CHAINS, len(metric.scale), 3, depth)
-    return trajectories.advance, (metric, Tuning(depth, share, 2.5, 0.5, halvings, 0.8, 0.0), workspace)
+    return trajectories.advance, (metric, Tuning(depth, share, 2.5, 0.5, 1.0, halvings, 0.8, 0.0), workspace)
 
 
 def walk(metric, jointly):

@@ -27,9 +27,10 @@ _STATS = {
 }
 _WINDOWS = (10, 20, 40, 80, 120, 180, 250, 300)  # for four chains or more
 _HALVINGS = 6
+_LONGEST_IN_TREE = 1.1  # three such steps pass a half turn
 _RETRIES = 3
 _TREE_SHARE = 0.3  # of the transitions on a posterior with several time scales
-_ARC_REJECTIONS = 0.45  # beside a tree's, since a rejected arc is lost whole
+_ARC_REJECTIONS = 0.35  # beside a tree's, since a rejected arc is lost whole
 _RECENTRING_PRICE = 150  # in coordinates times gradients per draw
 #: The misfits below which a posterior counts as Gaussian, and as having one time scale.
 _GAUSSIAN, _REGULAR = 0.1, 1.5
@@ -115,7 +116,9 @@ class _Warmup:
         else:
             trees = _TREE_SHARE if misfit >= _REGULAR else 0.0
             accept = 1 - (1 - accept) * _ARC_REJECTIONS
-        tuning = Tuning(depth, trees, arc, min(misfit, 0.5), halvings, accept, pace)
+        # An arc of one step can stick in a tail, so the less Gaussian the posterior, the more arcs take two.
+        longest = _LONGEST_IN_TREE if trees else arc / min(1.05 + 8 * misfit, 2.0)
+        tuning = Tuning(depth, trees, arc, min(misfit, 0.5), longest, halvings, accept, pace)
         prepared = trajectories.advance, (self.fitted.metric, tuning, self.workspace)
         return Transition(lambda span: prepared, True, _STATS)
 
@@ -134,7 +137,7 @@ class _Warmup:
         if self.fitted.misfit >= _REGULAR:
             self.travel = float(np.mean(2 ** trace.stats[state.TREE_DEPTH] * trace.stats[state.STEP_SIZE]))
         if self.fitted.misfit < _GAUSSIAN:
-            run.chains.steps.fill(2.2)
+            run.chains.steps.fill(math.pi)
         elif moved or self.recentred:
             run.chains.steps.fill(max(step, 0.5))
         return not (

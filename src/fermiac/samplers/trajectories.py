@@ -30,8 +30,6 @@ from fermiac.target import Floats
 
 DIVERGENCE = 1000.0
 _JITTER = 0.1
-#: Angles. Three steps of a tree must pass a half turn, and one step of an arc may be all of it.
-_LONGEST_IN_TREE, _LONGEST_IN_ARC = 1.1, 3.0
 #: The momenta that stand for a stretch of trajectory in the U-turn checks.
 _FIRST, _LAST, _SUM = range(3)
 
@@ -43,9 +41,21 @@ class Tuning(NamedTuple):
     tree_share: float  # of the transitions; the others are arcs
     arc: float  # their mean angle
     spread: float  # of an arc's length, as a share of it
+    longest_step: float  # less than `arc`
     halvings: int
     target_accept: float
     pace: float  # of the step's adaptation; 0 after warm-up
+
+
+class Plan(NamedTuple):
+    """A step in the terms of the integrator. Arcs reach their angle with a mix of two numbers of steps."""
+
+    step: float
+    kick: float  # of a tree
+    count: int
+    coarse: float  # the kick of an arc of `count` steps
+    fine: float  # and of one more
+    fine_share: float
 
 
 class Workspace(NamedTuple):
@@ -192,18 +202,27 @@ def _around_one(stream: Stream, spread: float) -> float:
 
 
 @jit
-def _arc_length(tuning: Tuning, stream: Stream, count: int) -> int:
-    """A number of steps whose mean is `count`."""
-    length = int(count * _around_one(stream, tuning.spread) + uniform(stream))
-    return min(max(length, 1), (1 << tuning.max_depth) - 1)
+def _plan(tuning: Tuning, step: float) -> Plan:
+    step = min(step, tuning.longest_step)
+    steps = min(tuning.arc / step, (1 << tuning.max_depth) - 1)
+    count, half = int(steps), 0.5 * steps * step
+    return Plan(
+        step, math.tan(0.5 * step), count, math.tan(half / count), math.tan(half / (count + 1)), steps - count
+    )
 
 
 @jit
-def _divide(tuning: Tuning, step: float) -> tuple[int, float, float]:
-    """The steps in an arc, their angle, and their kick."""
-    count = int(min(math.ceil(tuning.arc / step), (1 << tuning.max_depth) - 1))
-    angle = min(step, _LONGEST_IN_TREE if tuning.tree_share else tuning.arc / count)
-    return count, angle, math.tan(0.5 * angle)
+def _transition(system: System, stretches: Floats, stream: Stream, tuning: Tuning, plan: Plan) -> Outcome:
+    fill_normal(stream, system.phase.momenta[CURRENT])
+    set_energy(system.phase, CURRENT)
+    jitter = _around_one(stream, _JITTER)
+    if uniform(stream) < tuning.tree_share:
+        return _tree(system, stretches, stream, plan.kick * jitter, tuning.max_depth)
+    count, kick = (
+        (plan.count + 1, plan.fine) if uniform(stream) < plan.fine_share else (plan.count, plan.coarse)
+    )
+    count = int(count * _around_one(stream, tuning.spread) + uniform(stream))
+    return _arc(system, stream, kick * jitter, min(max(count, 1), (1 << tuning.max_depth) - 1))
 
 
 @jit
@@ -224,20 +243,14 @@ def _advance(
     stream, values, stats = chains.streams[chain], system.density.values[chain], trace.stats[:, chain]
     copy(chains.points[chain], phase.points[CURRENT])
     locate(system, CURRENT)
-    count, angle, kick = _divide(tuning, chains.steps[chain])
+    plan = _plan(tuning, chains.steps[chain])
     for draw in range(span.begin, span.end):
         calls, rates, diverging, saturated, depth = 0.0, 0.0, False, False, 0
         for _ in range(span.thin):
             if phase.points.shape[1] > phase.momenta.shape[1]:
                 _move_whole_numbers(system, chains, tuning.pace / math.sqrt(1.0 + draw))
-            fill_normal(stream, phase.momenta[CURRENT])
-            set_energy(phase, CURRENT)
             calls -= values[CALLS]
-            jittered = kick * _around_one(stream, _JITTER)
-            if uniform(stream) >= tuning.tree_share:
-                outcome = _arc(system, stream, jittered, _arc_length(tuning, stream, count))
-            else:
-                outcome = _tree(system, stretches, stream, jittered, tuning.max_depth)
+            outcome = _transition(system, stretches, stream, tuning, plan)
             if system.density.stop[0]:
                 return
             calls, rates, depth = (
@@ -249,13 +262,14 @@ def _advance(
         copy(phase.points[CURRENT], trace.points[chain, draw])
         copy(phase.gradients[CURRENT], trace.gradients[chain, draw])
         stats[state.LP, draw], stats[state.ENERGY, draw] = phase.lp[CURRENT], phase.energy[CURRENT]
-        stats[state.ACCEPTANCE_RATE, draw], stats[state.STEP_SIZE, draw] = rates / span.thin, angle
+        stats[state.ACCEPTANCE_RATE, draw], stats[state.STEP_SIZE, draw] = rates / span.thin, plan.step
         stats[state.N_STEPS, draw], stats[state.TREE_DEPTH, draw] = calls, depth
         stats[state.DIVERGING, draw], stats[state.SATURATED, draw] = diverging, saturated
         if tuning.pace:
-            step = adapt(chains.steps[chain], rates / span.thin - tuning.target_accept, tuning.pace, draw)
-            chains.steps[chain] = min(step, _LONGEST_IN_TREE if tuning.tree_share else _LONGEST_IN_ARC)
-            count, angle, kick = _divide(tuning, chains.steps[chain])
+            chains.steps[chain] = adapt(
+                plan.step, rates / span.thin - tuning.target_accept, tuning.pace, draw
+            )
+            plan = _plan(tuning, chains.steps[chain])
     copy(phase.points[CURRENT], chains.points[chain])
 
 
