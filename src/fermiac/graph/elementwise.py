@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph.node import DATA, LITERAL, Array, Kind, Node, Op, as_node, is_whole, literal, make
+from fermiac.graph.node import DATA, LITERAL, Array, Kind, Node, Op, Shape, as_node, is_whole, literal, make
 from fermiac.graph.views import VIEW, aligned, broadcast_shapes, broadcast_to, narrow, view
 
 Function = Callable[..., Array]
 
 ELEMENTWISE: dict[str, Op] = {}
 
-_COMPARISONS = {"less", "less_equal", "equal"}
+_ZERO, _ONE, _MINUS_ONE = map(literal, (0, 1, -1))
 _LOGICAL = {"and", "or", "not"}
 _KEEP_WHOLE = {"add", "subtract", "multiply", "negative", "absolute", "maximum", "minimum"}
+_KINDS: dict[str, Kind] = {"floor": "int", "rint": "int", "index": "index"}
+_KINDS |= dict.fromkeys([*_LOGICAL, "less", "less_equal", "equal"], "bool")
 
 
 def primitive(
@@ -38,36 +40,63 @@ def primitive(
         with np.errstate(all="ignore"):
             return function(*args)
 
+    ufunc = function if isinstance(function, np.ufunc) else None
     ELEMENTWISE[name] = Op(
-        name, lambda node, *args: function(*args), derivative if rules else None, batch, True, masks
+        name, lambda node, *args: function(*args), derivative if rules else None, batch, True, masks, ufunc
     )
     return call
 
 
 def apply(name: str, *operands: Array) -> Node:
-    args = [as_node(operand) for operand in operands]
-    shape = broadcast_shapes(*[arg.shape for arg in args])
-    args = [narrow(arg) for arg in args]  # work on what varies, and broadcast afterwards
-    kind: Kind
-    if name == "where":
-        args[0] = as_bool(args[0])
-        if args[1].kind == args[2].kind == "bool":
-            kind = "bool"
-        else:
-            args[1:] = map(as_number, args[1:])
-            kind = "int" if is_whole(args[1]) and is_whole(args[2]) else "real"
-    elif name in _LOGICAL:
-        args, kind = [as_bool(arg) for arg in args], "bool"
-    else:
-        args = [as_number(arg) for arg in args]
-        whole = name in ("floor", "rint") or (name in _KEEP_WHOLE and all(map(is_whole, args)))
-        kind = "bool" if name in _COMPARISONS else "index" if name == "index" else "int" if whole else "real"
-        if kind == "int" and all(arg.op is LITERAL for arg in args):
-            kind = "real"
+    """The node of an elementwise primitive. Tracing spends most of its time here."""
+    args: list[Node] = []
+    shape: Shape = ()
+    plain = name != "where" and name not in _LOGICAL
+    for operand in operands:
+        arg = operand if type(operand) is Node else as_node(operand)
+        args.append(arg)
+        if arg.shape != shape and arg.shape:
+            shape = broadcast_shapes(shape, arg.shape) if shape else arg.shape
+        if arg.op is VIEW or arg.kind == "bool":
+            plain = False
+    inner = shape
+    if not plain:
+        args = _converted(
+            name, [narrow(arg) for arg in args]
+        )  # work on what varies, and broadcast afterwards
+        inner = broadcast_shapes(*[arg.shape for arg in args])
     result = _SIMPLIFY[name](*args) if name in _SIMPLIFY else None
+    if result is None and args[0].op.name == "where" and len(args) == 1:
+        result = _within_branches(name, args[0])
     if result is None:
-        result = make(ELEMENTWISE[name], args, None, broadcast_shapes(*[arg.shape for arg in args]), kind)
-    return broadcast_to(result, shape)
+        result = make(ELEMENTWISE[name], args, None, inner, _kind(name, args))
+    return result if result.shape == shape else broadcast_to(result, shape)
+
+
+def _converted(name: str, args: list[Node]) -> list[Node]:
+    if name != "where":
+        return [*map(as_bool if name in _LOGICAL else as_number, args)]
+    condition, a, b = args
+    return [as_bool(condition), *((a, b) if a.kind == b.kind == "bool" else map(as_number, (a, b)))]
+
+
+def _kind(name: str, args: list[Node]) -> Kind:
+    if name in _KEEP_WHOLE:
+        whole = is_whole(args[0]) and is_whole(args[-1]) and not args[0].op is args[-1].op is LITERAL
+        return "int" if whole else "real"
+    if name == "where":
+        return (
+            "bool" if args[1].kind == "bool" else "int" if is_whole(args[1]) and is_whole(args[2]) else "real"
+        )
+    return _KINDS.get(name, "real")
+
+
+def _within_branches(name: str, x: Node) -> Node | None:
+    """f(where(c, a, b)) as where(c, f(a), f(b)) for small a and b, like the rates around a change point."""
+    condition, a, b = x.args
+    if name in _KEEP_WHOLE or name in _KINDS or a.size + b.size >= x.size:
+        return None
+    return apply("where", condition, apply(name, a), apply(name, b))
 
 
 def as_number(x: Node) -> Node:
@@ -78,20 +107,15 @@ def as_bool(x: Node) -> Node:
     return x if x.kind == "bool" else apply("not", apply("equal", x, 0))
 
 
-def _is(x: Node, value: float) -> bool:
-    return x.op is LITERAL and x.param == value
-
-
 def _undo(name: str, x: Node) -> Node | None:
     return x.args[0] if x.op.name == name else None
 
 
 def _multiply(a: Node, b: Node) -> Node | None:
-    for factor, other in (a, b), (b, a):
-        if _is(factor, 1):
-            return other
-        if _is(factor, -1):
-            return apply("negative", other)
+    if a is _ONE or b is _ONE:
+        return b if a is _ONE else a
+    if a is _MINUS_ONE or b is _MINUS_ONE:
+        return apply("negative", b if a is _MINUS_ONE else a)
     return None
 
 
@@ -116,7 +140,7 @@ def _log(x: Node) -> Node | None:
         return view(apply("log", x.args[0]), x.param, x.shape)
     if x.op.name == "expit":
         return apply("negative", softplus(-x.args[0]))
-    if x.op.name == "subtract" and _is(x.args[0], 1):
+    if x.op.name == "subtract" and x.args[0] is _ONE:
         return _log1p(apply("negative", x.args[1]))
     return _undo("exp", x)
 
@@ -129,10 +153,10 @@ def _log1p(x: Node) -> Node | None:
 
 # Each identity holds for infinities and NaN too. Those with logarithms also keep the far tails accurate.
 _SIMPLIFY: dict[str, Callable[..., Node | None]] = {
-    "add": lambda a, b: a if _is(b, 0) else b if _is(a, 0) else None,
-    "subtract": lambda a, b: a if _is(b, 0) else apply("negative", b) if _is(a, 0) else None,
+    "add": lambda a, b: a if b is _ZERO else b if a is _ZERO else None,
+    "subtract": lambda a, b: a if b is _ZERO else apply("negative", b) if a is _ZERO else None,
     "multiply": _multiply,
-    "divide": lambda a, b: a if _is(b, 1) else None,
+    "divide": lambda a, b: a if b is _ONE else None,
     "negative": lambda x: _undo("negative", x),
     "not": lambda x: _undo("not", x),
     "and": _settled(True),
@@ -205,4 +229,4 @@ detach = primitive("detach", lambda x: x)
 
 
 def zeros(shape: tuple[int, ...]) -> Node:
-    return broadcast_to(literal(0), shape)
+    return broadcast_to(_ZERO, shape)

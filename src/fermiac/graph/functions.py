@@ -65,10 +65,6 @@ def _nearest(name: str) -> str:
     return max(public, key=lambda call: difflib.SequenceMatcher(None, name, public[call]).ratio())
 
 
-def _elementwise(name: str) -> Callable[..., Node]:
-    return lambda *args: apply(name, *args)
-
-
 def _where(condition: Any, *branches: Any) -> Node:
     if len(branches) != 2:
         raise TraceError("np.where(mask) has no fixed length on latents: use np.where(mask, a, b)")
@@ -86,7 +82,7 @@ def _on_node(function: Callable[..., Any]) -> Callable[..., Any]:
 def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
     def call(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         x = as_node(a)
-        axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+        axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
         result = combine(x, axes)
         return _expand_dims(result, axes) if keepdims else result
 
@@ -140,7 +136,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _expand_dims(x: Node, axis: Any) -> Node:
-    ndim = x.ndim + np.size(axis)
+    ndim = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     new, old = normalize_axis_tuple(axis, ndim), iter(range(x.ndim))
     return view(x, [None if i in new else next(old) for i in range(ndim)])
 
@@ -287,7 +283,7 @@ _max = _reduction(reduce_max)
 _min = _reduction(lambda x, axes: -reduce_max(-x, axes))
 _cumsum, _cumprod = _running(np.add, 0), _running(np.multiply, 1)
 
-FUNCTIONS.update({name: _elementwise(name) for name in ELEMENTWISE if hasattr(np, name)})
+FUNCTIONS.update({name: partial(apply, name) for name in ELEMENTWISE if hasattr(np, name)})
 FUNCTIONS.update(special.UFUNCS)
 FUNCTIONS.update(
     dispatch=dispatch,

@@ -1,5 +1,6 @@
 """Matrix primitives. The last two axes are the matrix, and any before them broadcast."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -117,8 +118,9 @@ def solve_triangular(lower: Array, b: Array, transpose: bool = False) -> Array:
 
 
 def _substitute(lower: Array, b: Array, transpose: bool) -> Array:
+    """Many small systems are solved together, a row at a time."""
     n = lower.shape[-1]
-    if n > SHORT:
+    if n > SHORT and (n**2 * b.shape[-1] > 400 or n**2 > math.prod(lower.shape[:-2])):
         return _substitute_by_blas(lower, b, transpose)
     matrix, rows = lower.mT if transpose else lower, dict[int, Any]()
     with np.errstate(all="ignore"):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NoReturn
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -36,12 +37,11 @@ class Op:
     elementwise: bool = False
     #: Its derivative can give exact zeros that must survive a NaN further back.
     masks: bool = False
+    #: The ufunc behind `evaluate`, if there is one. It can write over an argument.
+    ufunc: Any = None
 
 
 VARIABLE, DATA, LITERAL = Op("variable"), Op("data"), Op("literal")
-
-# Any other number is data, so that a model's machine code does not depend on it.
-LITERALS = frozenset({0, 1, -1, 2, 0.5, -0.5, math.inf, -math.inf})
 
 #: NumPy's functions and ufuncs, by name, as they apply to nodes.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -90,7 +90,8 @@ class Node:
     __hash__ = object.__hash__
 
     def __init__(self, op: Op, args: tuple[Node, ...], param: Any, shape: Shape, kind: Kind) -> None:
-        self.op, self.args, self.param, self.shape, self.kind = op, args, param, shape, kind
+        self.op, self.args, self.param = op, args, param
+        self.shape, self.kind = shape, kind
 
     @property
     def ndim(self) -> int:
@@ -206,7 +207,7 @@ class Node:
     )
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+_interned: dict[tuple[Any, ...], weakref.ref[Node]] = {}
 
 
 def make(op: Op, args: Sequence[Node], param: Any, shape: Shape, kind: Kind = "real") -> Node:
@@ -214,29 +215,36 @@ def make(op: Op, args: Sequence[Node], param: Any, shape: Shape, kind: Kind = "r
     if 0 in shape:  # so that no later stage meets an empty loop
         return data(np.zeros(shape), kind)
     key = (op, param, shape, kind, *map(id, args))  # a node keeps its arguments, and so their ids, alive
-    node = _interned.get(key)
-    if node is not None:
+    entry = _interned.get(key)
+    if entry and (node := entry()) is not None:
         return node
     node = Node(op, tuple(args), param, shape, kind)
-    if args and op.evaluate and _foldable(node):
-        with np.errstate(all="ignore"):
-            value = op.evaluate(
-                node, *(arg.param if arg.size else np.zeros(arg.shape, arg.dtype) for arg in args)
-            )
-        if not shape and kind == "real" and all(arg.op is LITERAL for arg in args) and not np.isnan(value):
-            return literal(value)
-        return data(value, kind)
-    _interned[key] = node
+    for arg in args:
+        if arg.op is not DATA and arg.op is not LITERAL and 0 not in arg.shape:
+            break
+    else:
+        if _foldable(node):
+            return _fold(node)
+    # Several times quicker than a WeakValueDictionary. Losing a race only loses some sharing.
+    _interned[key] = weakref.ref(node, partial(_interned.pop, key))
     return node
 
 
 def _foldable(node: Node) -> bool:
-    for arg in node.args:
-        if arg.op is not DATA and arg.op is not LITERAL and 0 not in arg.shape:
-            return False
-    if node.op.name in ("recur", "item"):
+    if not node.op.evaluate or node.op.name in ("recur", "item"):
         return False
     return node.op.name != "view" or node.size == node.args[0].size  # a broadcast stays small
+
+
+@np.errstate(all="ignore")
+def _fold(node: Node) -> Node:
+    assert node.op.evaluate
+    value = node.op.evaluate(
+        node, *[x.param if is_constant(x) else np.zeros(x.shape, x.dtype) for x in node.args]
+    )
+    if not node.shape and node.kind == "real" and all(x.op is LITERAL for x in node.args) and value == value:
+        return literal(value)
+    return data(value, node.kind)
 
 
 def is_constant(node: Node) -> bool:
@@ -252,6 +260,10 @@ def literal(value: float) -> Node:
     return make(LITERAL, (), float(value) + 0.0, ())  # -0.0 would share the key of 0.0
 
 
+# Any other number is data, so that a model's machine code does not depend on it.
+LITERALS = {value: literal(value) for value in (0, 1, -1, 2, 0.5, -0.5, math.inf, -math.inf)}
+
+
 def data(value: Any, kind: Kind = "real") -> Node:
     """A leaf that takes `value` over. Compiled code sees only its slot."""
     array: Any = np.asarray(value, DTYPES[kind])
@@ -265,10 +277,8 @@ def is_whole(node: Node) -> bool:
 def as_node(value: Any) -> Node:
     if type(value) is Node:
         return value
-    if type(value) in (int, float) and value in LITERALS:
-        return literal(value)
     if type(value) in (int, float):
-        return data(value, "int" if type(value) is int else "real")
+        return LITERALS[value] if value in LITERALS else data(value, "int" if type(value) is int else "real")
     if value is None:
         raise ModelError("expected real numbers, but got None: pass the data, or check for None first")
     array = asarray(value)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,18 @@ def _max_derivative(node: Node, g: Node, position: int) -> Any:
     return where(largest, _spread(node, g / reduce_sum(largest, node.param)), 0)
 
 
+def _evaluate_reduce(ufunc: Any, node: Node, x: Any) -> Any:
+    if len(node.param) == 1 and node.size > 1000 and 0 < x.shape[node.param[0]] <= 8:
+        return reduce(ufunc, np.moveaxis(x, node.param[0], 0))  # NumPy is slow along a short inner axis
+    return ufunc.reduce(x, node.param)
+
+
 def _batch_reduce(node: Node, size: int, x: Node) -> Node:
     return (reduce_sum if node.op is SUM else reduce_max)(x, tuple(axis + 1 for axis in node.param))
 
 
-SUM = Op("sum", lambda node, x: x.sum(node.param), lambda node, g, _: _spread(node, g), _batch_reduce)
-MAX = Op("max", lambda node, x: x.max(node.param), _max_derivative, _batch_reduce, masks=True)
+SUM = Op("sum", partial(_evaluate_reduce, np.add), lambda node, g, _: _spread(node, g), _batch_reduce)
+MAX = Op("max", partial(_evaluate_reduce, np.maximum), _max_derivative, _batch_reduce, masks=True)
 
 
 def take_window(x: Node, window: Window, shape: Shape) -> Node:
@@ -121,7 +128,11 @@ def scatter(x: Node, indices: Sequence[Node], shape: Shape) -> Node:
 
 
 def _evaluate_gather(node: Node, x: Any, *indices: Any) -> Any:
-    return np.take(x, indices[0], 0) if len(indices) == 1 else x[indices]
+    if len(indices) > 1:
+        return x[indices]
+    if x.ndim > 1 and x.strides[-1] > x.strides[0]:  # a batch whose axis was moved last keeps its layout
+        return np.moveaxis(np.take(np.moveaxis(x, -1, 0), indices[0], 1), 0, -1)
+    return np.take(x, indices[0], 0)
 
 
 def _evaluate_scatter(node: Node, x: Any, *indices: Any) -> Any:

@@ -9,21 +9,24 @@ import numpy as np
 from fermiac.graph.node import DTYPES, VARIABLE, Node, is_constant, make
 from fermiac.graph.views import expand
 
+_LARGE = 10_000  # elements
+
 
 def toposort(outputs: Iterable[Node], leaves: Collection[Node] = frozenset()) -> list[Node]:
     """Every node that the outputs need, each after its arguments, without looking behind `leaves`."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(node, False) for node in outputs][::-1]
+    stack: list[Any] = [*outputs][::-1]
     while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
+        node = stack.pop()
+        if node is None:  # marks that the arguments of the node below it are done
+            order.append(stack.pop())
         elif node not in seen:
             seen.add(node)
-            stack.append((node, True))
             if node.args and node not in leaves:
-                stack += [(arg, False) for arg in node.args[::-1]]
+                stack += (node, None, *node.args[::-1])
+            else:
+                order.append(node)
     return order
 
 
@@ -54,6 +57,10 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
 def run(order: Sequence[Node], outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
     values: dict[Node, Any] = {}
     uses = Counter([arg for node in order if node not in given for arg in node.args] + list(outputs))
+    # A large result of a ufunc that only ufuncs read can be written over, which saves fresh pages.
+    spare = {node for node in order if node.op.ufunc and node.size > _LARGE and node not in given}
+    if spare:
+        spare -= {arg for node in order if not node.op.ufunc for arg in node.args}
     for node in order:
         if node in given:
             values[node] = np.asarray(given[node], DTYPES[node.kind])
@@ -61,11 +68,14 @@ def run(order: Sequence[Node], outputs: Sequence[Node], given: Mapping[Node, Any
             values[node] = np.asarray(node.param)
         else:
             assert node.op.evaluate, f"{node} was given no value"
-            values[node] = node.op.evaluate(node, *[values[arg] for arg in node.args])
+            args, out = [values[arg] for arg in node.args], None
             for arg in node.args:
                 uses[arg] -= 1
                 if not uses[arg]:
-                    del values[arg]
+                    value = values.pop(arg)
+                    if arg in spare and (value.shape, value.dtype) == (node.shape, node.dtype):
+                        out = value
+            values[node] = node.op.evaluate(node, *args) if out is None else node.op.ufunc(*args, out=out)
     return [values[node] for node in outputs]
 
 
