@@ -14,7 +14,7 @@ from fermiac.graph.node import is_frozen
 def checked(name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any]:
     """The data and their upper ends as frozen arrays, with NaN for what is missing."""
     if value is None:
-        if d.open_length:
+        if -1 in d.shape:
             raise ModelError(f"{name} is a series of no set length: pass np.full(n, np.nan) in place of None")
         return np.full(d.shape, np.nan), None
     value = _array(name, value)
@@ -55,7 +55,7 @@ def _array(name: str, value: Any) -> Any:
 def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
     split, own = len(shape) - d.event_ndim, len(d.shape) - d.event_ndim
     batch = d.shape[:own]
-    fits = split >= 0 and d.shape[own + d.open_length :] == shape[split + d.open_length :]
+    fits = split >= 0 and all(n in (m, -1) for n, m in zip(d.shape[own:], shape[split:], strict=True))
     if not (fits and broadcasts(batch, shape[:split])):
         same = [n for n in shape if n != 1] == [n for n in d.shape if n != 1]
         advice = "drop the axis of length 1 with .ravel()" if same else "give one observation per element"

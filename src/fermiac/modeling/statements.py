@@ -163,7 +163,7 @@ def _shape(name: str, shape: Any) -> Shape:
 def _full_shape(name: str, d: Distribution, asked: Shape) -> Shape:
     split = len(d.shape) - d.event_ndim
     batch, event = d.shape[:split], d.shape[split:]
-    if d.open_length:  # the last length given is its own
+    if -1 in event:  # the last length given is its own
         if not asked:
             raise ModelError(f"{name} has a {type(d).__name__} of no set length: give it shape= or dims=")
         asked, event = asked[:-1], (asked[-1], *event[1:])
