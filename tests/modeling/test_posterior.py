@@ -24,6 +24,12 @@ def vectors(k, rows):
     return fm.latent("x", fm.MvNormal(mean() * np.ones(k), chol=chol), shape=rows)
 
 
+def series(step, shape):
+    mu, tau = mean(), scale()
+    markov = fm.Markov(fm.Normal(mu, 2), lambda carry, x: (carry, step(0.3 + mu * x, tau)))
+    return fm.latent("x", markov, shape=shape)
+
+
 def by_hand():
     z = fm.latent("z", fm.Normal(0, 1), shape=6)
     return mean() + scale() * z
@@ -44,6 +50,9 @@ CENTRED = {
     "short vectors": lambda: vectors(2, 6),
     "long vectors": lambda: vectors(5, 3),
     "one vector": lambda: vectors(6, None),
+    "series": lambda: series(fm.Normal, 7),
+    "several series": lambda: series(fm.Normal, (2, 6)),
+    "series with jumps": lambda: series(lambda mu, tau: fm.StudentT(4, mu + np.floor(mu), tau), 6),
 }
 PLAIN = {
     "moving bounds": lambda: fm.latent("x", fm.Uniform(mean(), 5 + scale()), shape=(6, 2)),
@@ -91,7 +100,9 @@ def test_change_of_variables(name):
     assert posterior.unconstrain(values, np.zeros((1, len(point))), settings)[0] == pytest.approx(point)
 
 
-@pytest.mark.parametrize("name", ["normal", "by hand", "short vectors", "long vectors", "one vector"])
+@pytest.mark.parametrize(
+    "name", ["normal", "by hand", "short vectors", "long vectors", "one vector", "series"]
+)
 def test_recentring_finds_a_gaussian_likelihood_and_keeps_the_values(name):
     posterior = posterior_of(observed(CENTRED[name]), None)
     old, points = posterior.settings, np.random.default_rng(1).normal(size=(50, posterior.size))

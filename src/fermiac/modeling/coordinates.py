@@ -1,5 +1,8 @@
 """How the sampler's coordinates stand for one unknown."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
+
 import numpy as np
 
 from fermiac.graph import Array, Node, Shape, as_node, variable
@@ -31,7 +34,7 @@ class Coordinates:
     The site's parameters, and so all nodes here, are in terms of the coordinates of earlier unknowns.
     """
 
-    settings: tuple[Node, ...] = ()
+    settings: Mapping[Node, float] = MappingProxyType({})  # variables, and what they start as
     free: Node
     value: Node
     log_jacobian: Array

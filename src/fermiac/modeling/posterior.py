@@ -14,8 +14,9 @@ from fermiac.graph import Node, as_node, evaluate, gradient, toposort, variable
 from fermiac.graph.callbacks import callbacks, differentiable
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.batch import Batch
-from fermiac.modeling.centring import Centred, Placement, centring_class, placements
+from fermiac.modeling.centring import ByHand, Centred, Placement, centred, placements
 from fermiac.modeling.coordinates import Coordinates, Whole
+from fermiac.modeling.discrete import least_count
 from fermiac.modeling.joint import rewritten
 from fermiac.modeling.models import Model
 from fermiac.modeling.story import Role, Site
@@ -32,7 +33,7 @@ class Posterior(Target):
     compiled: bool
 
     def __init__(self, model: Model, inits: Sequence[Values] = (), notes: Sequence[str] = ()) -> None:
-        story, self.joint = model.story, model.joint
+        story, self.joint = model.story, model.marginal
         self.model, self.inits, self.notes = model, list(inits), (*notes, *self.joint.notes)
         self.latents = tuple(site.name for site in story.with_role(Role.LATENT))
         self.dims = {site.name: site.dims for site in story.sites.values() if site.dims}
@@ -46,9 +47,9 @@ class Posterior(Target):
         self._columns = _spans(self._point)
         self.size = sum(x.size for x in continuous)
         self.discrete = sum(x.size for x in self._point) - self.size
-        self._settings = [variable(), *(x for c in self.unknowns for x in c.settings)]
-        self.settings = np.zeros(sum(x.size for x in self._settings))
-        self.settings[0] = 1
+        settings = {variable(): 1.0} | {x: start for c in self.unknowns for x, start in c.settings.items()}
+        self._settings = list(settings)
+        self.settings = np.repeat(list(settings.values()), [x.size for x in settings])
         self.shapes = {c.site.name: c.site.shape for c in self.unknowns}
         factors = [term for site, term in self.terms.items() if site.role is Role.PRIOR_FACTOR]
         self._values = [
@@ -72,10 +73,10 @@ class Posterior(Target):
 
     def _coordinates_of(self, site: Site, placement: Placement | None) -> Coordinates:
         if placement:
-            return Centred(site, Placement(*map(self._rewrite, placement)))
+            return ByHand(site, *map(self._rewrite, placement))
         if site.d.discrete:
             return Whole(site)
-        return (centring_class(site) or Coordinates)(site)
+        return centred(site) or Coordinates(site)
 
     def entry(self, gradient: bool) -> Entry:
         if gradient not in self._programs:
@@ -121,7 +122,8 @@ class Posterior(Target):
     def guess(self, count: int, rng: np.random.Generator) -> Floats:
         def prior_draw(c: Coordinates, batch: Batch) -> Any:
             try:
-                return batch.draw(c.site, rng) if c.site.d.proper else None
+                value = batch.draw(c.site, rng)
+                return np.maximum(value, least_count(self.joint, c.site)) if isinstance(c, Whole) else value
             except ModelError:  # a start is only a suggestion, so the box will do
                 return None
 
@@ -160,15 +162,15 @@ class Posterior(Target):
     def recentre(
         self, points: Floats, gradients: Floats, settings: Floats
     ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
-        centred = [c for c in self.unknowns if isinstance(c, Centred)]
-        if not centred:
+        tunable = [c for c in self.unknowns if isinstance(c, Centred)]
+        if not tunable:
             return None
         batch, slopes = self._batch(points, settings), _unpack(gradients, _spans(self._continuous))
-        fitted = [setting.ravel() for c in centred for setting in c.refit(batch, slopes[c.free])]
+        fitted = [setting.ravel() for c in tunable for setting in c.refit(batch, slopes[c.free])]
         old, new = settings.copy(), np.concatenate([settings[:1], *fitted])
 
         def move(before: Floats) -> Floats:
-            values = self._batch(before, old).results({c.site.name: c.value for c in centred})
+            values = self._batch(before, old).results({c.site.name: c.value for c in tunable})
             after = self.unconstrain(values, before, new)
             return np.where(np.isfinite(after), after, before)
 

@@ -1,0 +1,102 @@
+"""What all centred coordinates share, and those of elements with a scale each."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from fermiac.graph import Array, Node, Shape, as_node, gradient, variable
+from fermiac.modeling.batch import Batch
+from fermiac.modeling.coordinates import Coordinates, as_stored, free_array
+from fermiac.modeling.story import Site
+from fermiac.modeling.terms import add_up, barrier, scored
+
+
+class Centred(Coordinates, ABC):
+    """Coordinates v, from which follow the standard form z and the value x, on the line before any transform."""
+
+    starting_precision = 0.0
+    shift: Array  # the mean of z, in units of its spread
+
+    def __init__(self, site: Site, mu: Array, scale: Array) -> None:
+        self.site, self.transform, self.mu, self.scale = site, site.d.transform, mu, scale
+        self.free, v = free_array(site.shape)
+        stored_precision, precision = free_array(self._precision_shape())
+        stored_centre, centre = free_array(site.shape)
+        self.settings = {stored_precision: self.starting_precision, stored_centre: 0.0}
+        self.log_spread = self._condition(precision, centre)
+        self.z, self.x = map(as_node, self._forward(v + self.shift))
+        value, own_jacobian = self.transform.forward(self.x)
+        self.value = as_node(value)
+        self.log_jacobian = add_up([own_jacobian, self.log_spread, self._log_scale()])
+        terms = [self._log_standard(self.z, self.x), self.log_spread, barrier(site.d.conditions())]
+        self.log_prior = add_up(terms)
+
+    def inverse(self, x: Array) -> Array:
+        return as_stored(self._backward(self.transform.inverse(x))[1] - self.shift, self.free.ndim)
+
+    def refit(self, batch: Batch, gradients: Any) -> list[Any]:
+        """New settings, from warm-up draws and the gradients of the density in these coordinates."""
+        (stored, slope), x = free_array(self.site.shape), variable(self.site.shape)
+        batch.known[stored], batch.known[x] = gradients, batch([self.x])[0]
+        z, shifted = self._backward(x)
+        # The pull of the rest of the model is the gradient in x, less that of x's own prior.
+        draws, pulls = batch([x, *gradient(np.sum(slope * shifted) - self._log_standard(z, x), [x])])
+        # A Gaussian pulls with precision * (centre - x), so the ratio of the spreads is its precision.
+        precision = np.nan_to_num(pulls.std(0) / draws.std(0), posinf=0)
+        centre = np.nan_to_num(draws.mean(0) + pulls.mean(0) / precision, posinf=0, neginf=0)
+        if shared := tuple(range(precision.ndim - len(self._precision_shape()))):
+            precision = np.median(precision, shared)
+        return [as_stored(setting, setting.ndim) for setting in (precision, centre)]
+
+    @classmethod
+    @abstractmethod
+    def of(cls, site: Site) -> Self | None:
+        """These coordinates for a latent, if it is of their kind."""
+
+    @abstractmethod
+    def _condition(self, precision: Array, centre: Array) -> Array:
+        """Work out the spread of z and its `shift`. Returns the log of the spread."""
+
+    @abstractmethod
+    def _forward(self, shifted: Array) -> tuple[Array, Array]:
+        """z and x, from `v + shift`."""
+
+    @abstractmethod
+    def _backward(self, x: Array) -> tuple[Array, Array]:
+        """z and `v + shift`, from x."""
+
+    def _precision_shape(self) -> Shape:
+        return self.site.shape
+
+    def _log_scale(self) -> Array:
+        return np.broadcast_to(np.log(self.scale), self.site.shape)
+
+    def _log_standard(self, z: Array, x: Array) -> Node:
+        """The log density of z."""
+        value, log_jacobian = self.transform.forward(z)
+        return add_up([scored(replace(self.site, d=self.site.d.standard()), value), log_jacobian])
+
+
+class CentredElements(Centred):
+    @classmethod
+    def of(cls, site: Site) -> Self | None:
+        d = site.d
+        if d.event_ndim or d.standard() is None or Node not in (type(d.mu), type(d.sigma)):
+            return None
+        return cls(site, d.mu, d.sigma)
+
+    def _condition(self, precision: Array, centre: Array) -> Array:
+        information = 1 + precision * self.scale**2
+        self.spread = 1 / np.sqrt(information)
+        self.shift = self.spread * self.scale * precision * (centre - self.mu)
+        return -0.5 * np.log(information)
+
+    def _forward(self, shifted: Array) -> tuple[Array, Array]:
+        z = shifted * self.spread
+        return z, self.mu + self.scale * z
+
+    def _backward(self, x: Array) -> tuple[Array, Array]:
+        z = (x - self.mu) / self.scale
+        return z, z / self.spread
