@@ -1,0 +1,49 @@
+"""The order in which the rewrites are tried."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fermiac.graph import Array, Node, toposort, variable
+from fermiac.graph.views import narrow
+from fermiac.modeling.joint import rewritten
+from fermiac.modeling.rewrites import counts, gaussian
+from fermiac.modeling.rewrites.cells import FEW_ROWS
+from fermiac.modeling.rewrites.merging import merged
+from fermiac.modeling.rewrites.nesting import folded
+from fermiac.modeling.rewrites.rows import early_selection
+from fermiac.modeling.story import Site
+from fermiac.modeling.terms import log_term
+
+_BY_FAMILY = gaussian.FAMILIES | counts.FAMILIES
+
+
+@np.errstate(all="ignore")
+def reduced_term(site: Site) -> Node:
+    """The same function of the latents as `log_term(site)`, from as few rows as the data allow."""
+    if all(node.size < FEW_ROWS for node in toposort([site.node])) or not site.inputs:
+        return log_term(site)
+    exact = isinstance(site.value, np.ndarray) and site.upper is None
+    if exact and type(site.d) in _BY_FAMILY and (flat := _along_one_axis(site)):
+        term = _BY_FAMILY[type(site.d)](rewritten(flat, early_selection(flat.inputs)))
+        if term is not None:
+            return term
+    term = log_term(site)
+    return folded(merged(gaussian.collapsed_sums(early_selection([term])(term))))
+
+
+def _along_one_axis(site: Site) -> Site | None:
+    """A table of outcomes as a vector, if each traced parameter follows just one of its axes."""
+    if len(site.shape) == 1:
+        return site
+    if any(p.size > 1 and narrow(p).size not in p.shape for p in site.inputs):
+        return None
+
+    def flat(p: Array, core: int) -> Array:
+        p = narrow(p) if isinstance(p, Node) else p
+        if p.size in (1, site.node.size):
+            return p.reshape(-1 if p.size > 1 else ())
+        return p.reshape(-1)[np.broadcast_to(np.arange(p.size).reshape(p.shape), site.shape).ravel()]
+
+    node = variable((site.node.size,), site.node.kind)
+    return replace(site, node=node, d=site.d.map_parameters(flat), value=site.value.ravel())
