@@ -19,8 +19,9 @@ from fermiac.modeling.coordinates import Coordinates, Whole
 from fermiac.modeling.discrete import least_count
 from fermiac.modeling.joint import rewritten
 from fermiac.modeling.models import Model
+from fermiac.modeling.rewrites import reduced_term
 from fermiac.modeling.story import Role, Site
-from fermiac.modeling.terms import add_up, log_term
+from fermiac.modeling.terms import add_up
 from fermiac.target import Entry, Floats, Target, Values
 
 _CHUNK = 1 << 20  # elements in the largest array that recording draws may make at once
@@ -41,7 +42,7 @@ class Posterior(Target):
         self._rewrite = Rewriter()
         with np.errstate(all="ignore"):
             self.unknowns = self._coordinates()
-            self.terms = {site: log_term(rewritten(site, self._rewrite)) for site in self.joint.terms}
+            self.terms = {site: reduced_term(rewritten(site, self._rewrite)) for site in self.joint.terms}
         continuous = [c.free for c in self.unknowns if not isinstance(c, Whole)]
         self._point = continuous + [c.free for c in self.unknowns if isinstance(c, Whole)]
         self._columns = _spans(self._point)

@@ -24,7 +24,7 @@ class Grouping(NamedTuple):
     #: Whether the cells are all the groups of one index, empty ones too.
     complete: bool = False
 
-    def masked(self, x: Array, neutral: int) -> Node:
+    def masked(self, x: Array, neutral: int) -> Array:
         """No row reads the element of an empty group, so it may be anything, even NaN."""
         if not self.complete:
             return x
