@@ -1,5 +1,7 @@
 """Seeded random programs, run by NumPy, the interpreter and the compiler."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support.graphs import check
@@ -195,3 +197,34 @@ def test_nested_scans(shape):
         return loop(outer, x[0, 0], x)
 
     check(program, np.random.default_rng(3).normal(size=shape), 0.7, lanes=(2, 8))
+
+
+@pytest.mark.parametrize("lanes", [2, 4, 8])
+@pytest.mark.parametrize("groups", [1, 3, 4, 5, 12])
+def test_rows_in_runs_of_one_group(groups, lanes):
+    rng = np.random.default_rng(groups)
+    group = np.sort(rng.integers(groups, size=131))
+    other = rng.integers(6, size=131)
+
+    def program(table):
+        return np.sin(table[group, 0]) * table[group].sum(1) + table[group, other], table[:, :2][group[3:]]
+
+    check(program, rng.normal(size=(groups, 6)), lanes=(lanes,))
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4])
+def test_systems_that_need_pivoting(n):
+    orders = np.array(list(itertools.permutations(np.eye(n))))
+    matrices = orders + 1e-14 * np.random.default_rng(n).normal(size=orders.shape)
+    check(lambda a: (np.linalg.inv(a), *np.linalg.slogdet(a)), np.concatenate([matrices, -2 * orders]))
+    check(np.linalg.slogdet, np.zeros((n, n)), smooth=False)
+
+
+def test_a_sum_over_change_points():
+    before = np.arange(17) < np.arange(9)[:, None]
+
+    def program(rates):
+        rate = np.where(before, np.exp(rates[0]), np.exp(rates[1]))
+        return logsumexp(np.sum(np.arange(17) * np.log(rate) - rate, 1))
+
+    check(program, [0.3, 1.2], lanes=(2, 8))

@@ -221,3 +221,16 @@ def test_math_at_the_edges():
     for index in 0.5, 9, np.nan:
         with pytest.raises(ModelError, match="whole numbers from 0 to 8"):
             fermiac.math.take(U, index)
+
+
+def test_large_arrays_are_reused_without_harm():
+    large = np.random.default_rng(2).normal(size=(4000, 3))
+    kept = large.copy()
+
+    def program(x):
+        y = np.exp(x)
+        z = y * y + x
+        return np.sin(z + 1) - z, y[::-1] + np.cos(y), z > 1, (-x).T, np.max(z, 1), np.sum(z, 1)
+
+    check(program, large)
+    assert (large == kept).all()

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fermiac.compiler.emit import emit
 from fermiac.compiler.ir import INT, REAL, Code, Value
-from fermiac.compiler.storage import Memory, dense_strides, padded_layout
+from fermiac.compiler.storage import Memory, dense_strides, long_axes, padded_layout
 from fermiac.errors import TraceError
 from fermiac.graph import Node, Shape, as_node, detach, gradient, substitute, toposort, variable
 from fermiac.graph.callbacks import Callback
@@ -27,7 +27,8 @@ from fermiac.native import machine
 Groups = Sequence[Sequence[Node]]
 
 MAX_NODES = 300_000
-_QUICK_FROM = 8_000  # instructions, beyond which LLVM's better code generator takes more than linear time
+# Instructions in all, and without a branch, beyond which LLVM's better code generator takes seconds.
+_QUICK_FROM, _QUICK_FROM_STRAIGHT = 50_000, 5_000
 
 
 class Slot(NamedTuple):
@@ -163,7 +164,7 @@ def _plan(request: _Request) -> Plan:
 
     code = Code(request.key[-1], len(inputs) + len(outputs))
     packed = [_pack(buffer, group) for buffer, group in zip(code.buffers, [*inputs, *outputs], strict=True)]
-    storage = dict(pair for group in packed[: len(inputs)] for pair in group)
+    storage = {x: _laid_out(x, memory) for group in packed[: len(inputs)] for x, memory in group if x in used}
     places: list[Slot | None] = []
     words = 8
     for node in slots + fixed:
@@ -180,7 +181,9 @@ def _plan(request: _Request) -> Plan:
         places.append(Slot(start, strides))
     emit(code, storage, [pair for group in packed[len(inputs) :] for pair in group])
 
-    library = machine_code(code.text(), 0 if code.size > _QUICK_FROM else 2)
+    text = code.text()
+    straight = max(block.count("\n") for block in text.split(":\n"))
+    library = machine_code(text, 0 if code.size > _QUICK_FROM or straight > _QUICK_FROM_STRAIGHT else 2)
     table = np.array(code.table[::-1], np.int64)
     arrays = [node.param for node in fixed]
     sizes = [sum(node.size for node in group) for group in (*inputs, *outputs)]
@@ -196,6 +199,15 @@ def _pack(buffer: Value, nodes: Sequence[Node]) -> list[tuple[Node, Memory]]:
         packed.append((node, Memory(pointer, dense_strides(node.shape), False)))
         start += node.size
     return packed
+
+
+def _laid_out(x: Node, memory: Memory) -> Memory:
+    """An input, or a copy of it if its vector axis is not its last."""
+    if all(memory.strides[axis] == 1 for axis in long_axes(x.shape)[-1:]):
+        return memory
+    copy = Memory.scratch(memory.pointer.code, x.shape)
+    emit(memory.pointer.code, {x: memory}, [(x, copy)])
+    return copy
 
 
 @functools.lru_cache(128)

@@ -89,10 +89,18 @@ def _writes(node: Node) -> list[Write]:
     if node.op.name != "matmul":
         return [Write(node, 0, node.args, node.args[0].shape, long_axes(node.args[0].shape))]
     domain = (*node.shape, node.args[0].shape[-1])
-    looped = long_axes(domain)
+    # Among axes of equal length, the vector axis is the one along which the larger factor is stored.
+    a, b = node.args
+    ends = (-3, -1) if a.size >= b.size else (-1, -2)
+    along = len(domain) + ends[not _is_transposed(a if a.size >= b.size else b)]
+    looped = sorted(long_axes(domain), key=lambda axis: (domain[axis], axis == along))
     while len(looped) > 1 and math.prod(domain) // math.prod(domain[a] for a in looped[1:]) <= _UNROLL:
         del looped[0]
     return [Write(node, 0, node.args, domain, looped)]
+
+
+def _is_transposed(x: Node) -> bool:
+    return x.op.name == "view" and None not in x.param[-2:] and x.param[-2] > x.param[-1]
 
 
 def _out_of_step(node: Node) -> list[Node]:

@@ -14,6 +14,7 @@ from fermiac.graph.views import aligned, broadcast_shapes, broadcast_to, view
 
 #: An axis up to this long is written out as straight code, which also vectorises over a batch of matrices.
 SHORT = 4
+_TINY = 3  # the same for elimination, whose pivoting takes more code
 
 
 def matmul(left: Any, right: Any) -> Any:
@@ -152,7 +153,29 @@ def solve(left: Any, right: Any) -> Any:
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
     system = _system(a, b, "np.linalg.solve")
+    if 0 < a.shape[-1] <= _TINY:
+        upper, rows, _ = _eliminate(a, [b[..., i, :] for i in range(a.shape[-1])])
+        return _substitute(upper.mT, stack(np.broadcast_arrays(*rows), -2), True)
     return make(SOLVE, system, None, system[1].shape)
+
+
+def _eliminate(a: Node, right: list[Any]) -> tuple[Node, list[Any], Any]:
+    """Gaussian elimination with pivoting, as straight code: the upper factor, `right` and the swaps' sign."""
+    left, sign = [a[..., i, :] for i in range(a.shape[-1])], 1
+    sides = [left, right] if right else [left]
+    for k in range(len(left)):
+        below = range(k + 1, len(left))
+        for i in below:
+            swap = abs(left[i][..., k, None]) > abs(left[k][..., k, None])
+            sign = where(swap[..., 0], -sign, sign)
+            for rows in sides:
+                rows[k], rows[i] = where(swap, rows[i], rows[k]), where(swap, rows[k], rows[i])
+        pivot = left[k][..., k, None]
+        for i in below:
+            ratio = where(pivot == 0, 0, left[i][..., k, None] / pivot)
+            for rows in sides:
+                rows[i] = rows[i] - ratio * rows[k]
+    return stack(left, -2), right, sign
 
 
 def _solve_derivative(node: Node, g: Node, position: int) -> Any:
@@ -170,8 +193,13 @@ def _signed_logdet(a: Node) -> Node:
 
 
 def slogdet(value: Any) -> Any:
-    both = _signed_logdet(_square(value, "np.linalg.slogdet"))
-    return type(np.linalg.slogdet([[1.0]]))(both[..., 0], both[..., 1])
+    a, pair = _square(value, "np.linalg.slogdet"), type(np.linalg.slogdet([[1.0]]))
+    if 0 < a.shape[-1] <= _TINY:
+        upper, _, sign = _eliminate(a, [])
+        pivots = upper.diagonal(0, -2, -1)
+        return pair(sign * np.sign(pivots).prod(-1), np.log(abs(pivots)).sum(-1))
+    both = _signed_logdet(a)
+    return pair(both[..., 0], both[..., 1])
 
 
 def _slogdet_derivative(node: Node, g: Node, position: int) -> Any:
