@@ -1,5 +1,6 @@
 """A story sorted by what inference does with each part: sample it, score it, or draw it afterwards."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,15 +40,17 @@ def rewritten(site: Site, rewrite: Rewriter) -> Site:
 
 def joint_of(story: Story) -> Joint:
     joint, rewrite, gaps = Joint(), Rewriter(), []
+    statements = [site for site in story.sites.values() if site.role is not Role.TRACKED]
+    read = functools.cache(lambda: set(variables(x for site in statements for x in site.inputs)))
     for site in story.sites.values():
         site = rewritten(site, rewrite) if gaps else site
         if site.role is Role.OBSERVED and (count := int(np.isnan(site.value).sum())):
-            pieces = split(site)
+            pieces = split(site, site.node in read())
             joint.terms += pieces.terms
             joint.unknowns += pieces.gaps
             joint.entries |= pieces.entries
             gaps += pieces.gaps
-            joint.outputs[site.name] = rewrite[site.node] = as_node(pieces.filled)
+            joint.outputs[site.name] = rewrite[site.node] = as_node(pieces.filled())
             joint.notes.append(f"{site.name}: {count:,} of {site.value.size:,} values are missing.")
         elif site.role in (Role.LATENT, Role.TRACKED):
             joint.outputs[site.name] = site.node

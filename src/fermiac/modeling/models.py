@@ -11,6 +11,7 @@ from fermiac.errors import ModelError
 from fermiac.graph import Node, asarray, evaluate, gradient
 from fermiac.modeling.arguments import lend, snapshot
 from fermiac.modeling.diagram import mermaid
+from fermiac.modeling.discrete import marginal_of
 from fermiac.modeling.joint import Joint, joint_of
 from fermiac.modeling.story import Role, Story, tell
 from fermiac.modeling.terms import log_joint
@@ -75,6 +76,11 @@ class Model:
     def joint(self) -> Joint:
         """The unknowns and the terms of the density, with missing data resolved."""
         return joint_of(self.story)
+
+    @functools.cached_property
+    def marginal(self) -> Joint:
+        """The same with discrete latents summed out where they can be, as samplers see it."""
+        return marginal_of(self.joint)
 
     @functools.cached_property
     def _density(self) -> Node:

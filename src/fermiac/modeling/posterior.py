@@ -14,7 +14,7 @@ from fermiac.graph import Node, as_node, evaluate, gradient, toposort, variable
 from fermiac.graph.callbacks import callbacks, differentiable
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.batch import Batch
-from fermiac.modeling.centring import ByHand, Centred, Placement, centred, placements
+from fermiac.modeling.centring import Centred, coordinates_of
 from fermiac.modeling.coordinates import Coordinates, Whole
 from fermiac.modeling.discrete import least_count
 from fermiac.modeling.joint import rewritten
@@ -41,7 +41,7 @@ class Posterior(Target):
         self.coords = story.coords
         self._rewrite = Rewriter()
         with np.errstate(all="ignore"):
-            self.unknowns = self._coordinates()
+            self.unknowns = coordinates_of(self.joint, self._rewrite)
             self.terms = {site: reduced_term(rewritten(site, self._rewrite)) for site in self.joint.terms}
         continuous = [c.free for c in self.unknowns if not isinstance(c, Whole)]
         self._point = continuous + [c.free for c in self.unknowns if isinstance(c, Whole)]
@@ -62,22 +62,6 @@ class Posterior(Target):
         self.has_gradient = self.compiled or differentiable(self._values, continuous)
         self._continuous = continuous
         self._programs: dict[bool, Program] = {}
-
-    def _coordinates(self) -> list[Coordinates]:
-        sites = self.joint.unknowns
-        by_hand = placements(sites, [x for site in (*sites, *self.joint.terms) for x in site.inputs])
-        found = []
-        for site in sorted(sites, key=lambda site: bool(site.inputs) or site in by_hand):
-            found.append(self._coordinates_of(rewritten(site, self._rewrite), by_hand.get(site)))
-            self._rewrite[site.node] = found[-1].value
-        return found
-
-    def _coordinates_of(self, site: Site, placement: Placement | None) -> Coordinates:
-        if placement:
-            return ByHand(site, *map(self._rewrite, placement))
-        if site.d.discrete:
-            return Whole(site)
-        return centred(site) or Coordinates(site)
 
     def entry(self, gradient: bool) -> Entry:
         if gradient not in self._programs:

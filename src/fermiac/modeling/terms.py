@@ -1,14 +1,14 @@
 """The terms of a log density, as graphs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
 
-from fermiac.distributions.fallbacks import select
+from fermiac.distributions.limits import log_mass
 from fermiac.graph import Array, Node, as_node
-from fermiac.graph.special import log1mexp
 from fermiac.modeling.joint import Joint
+from fermiac.modeling.pieces import at_rows
 from fermiac.modeling.story import Site
 
 
@@ -29,40 +29,39 @@ def scored(site: Site, x: Array) -> Array:
 @np.errstate(all="ignore")
 def log_term(site: Site) -> Node:
     """The whole contribution of an observation or a factor."""
+    weights, conditions = _weights_and_conditions(site)
+    return add_up([*weights, barrier(conditions)])
+
+
+@np.errstate(all="ignore")
+def log_parts(site: Site) -> list[Array]:
+    """Arrays that add up to the contribution of any site, with each row's validity kept apart."""
+    weights, conditions = _weights_and_conditions(site)
+    return [*weights, *(np.where(condition, 0, -np.inf) for condition in conditions)]
+
+
+def _weights_and_conditions(site: Site) -> tuple[list[Array], list[Array]]:
     if site.d is None:
-        return add_up([site.node])
+        return [site.node], []
     if not site.node.size:
-        return as_node(0)
-    if site.upper is None:
-        return add_up(
-            [scored(site, site.value), barrier([*site.d.conditions(), site.d.contains(site.value)])]
-        )
-    return add_up([*(part for _, part in censored_parts(site)), barrier(site.d.conditions())])
+        return [], []
+    if site.upper is not None:
+        return [part for _, part in censored_parts(site)], site.d.conditions()
+    x = site.node if site.value is None else site.value
+    return [scored(site, x)], [*site.d.conditions(), site.d.contains(x)]
 
 
 def censored_parts(site: Site) -> list[tuple[Array, Array]]:
     """For each kind of outcome that occurs: where it does, and its log probabilities there."""
     lower, upper = np.atleast_1d(site.value, site.upper)
-    exact = lower == upper
-    before = np.ceil(lower) - 1 if site.d.discrete else np.nextafter(lower, -np.inf)  # so the end is included
-    kinds: list[tuple[Array, Callable[..., Array]]] = [
-        (exact, lambda d, a, b: d.logpdf(b)),
-        (~exact & (upper == np.inf), lambda d, a, b: d.logsf(a)),
-        (~exact & (upper < np.inf) & (lower == -np.inf), lambda d, a, b: d.logcdf(b)),
-        (~exact & (upper < np.inf) & (lower > -np.inf), _log_between),
-    ]
-    return [
-        (rows, score(select(site.d, lower.shape, rows.nonzero()), before[rows], upper[rows]))
-        for rows, score in kinds
-        if rows.any()
-    ]
-
-
-def _log_between(d: Array, a: Array, b: Array) -> Array:
-    """From whichever tail is the smaller, so that the difference does not cancel."""
-    low = d.logcdf(a) < -np.log(2)
-    outer, inner = np.where(low, d.logcdf(b), d.logsf(a)), np.where(low, d.logcdf(a), d.logsf(b))
-    return np.where(outer == -np.inf, -np.inf, outer + log1mexp(inner - outer))
+    kinds = np.select([lower == upper, upper == np.inf, lower == -np.inf], [0, 1, 2], 3)
+    parts = []
+    for kind in np.unique(kinds):
+        rows = kinds == kind
+        d = at_rows(site.d, lower.shape, rows)
+        log_p = log_mass(d, lower[rows], upper[rows]) if kind else d.logpdf(lower[rows])
+        parts.append((rows, np.broadcast_to(log_p, lower[rows].shape)))
+    return parts
 
 
 @np.errstate(all="ignore")

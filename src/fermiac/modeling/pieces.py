@@ -1,0 +1,55 @@
+"""The parts into which an observed variable with gaps falls."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.fallbacks import select
+from fermiac.graph import Array, Node, Shape, variable
+from fermiac.modeling.selection import narrowed
+from fermiac.modeling.story import Role, Site
+
+
+def at_rows(d: Any, shape: Shape, rows: Any) -> Any:
+    """The distributions where a mask over a batch of this shape is true, along one axis."""
+    if len(shape) > 1:
+        return select(d, shape, rows.nonzero())
+    return d.map_parameters(lambda p, core: narrowed(p, np.flatnonzero(rows), -1 - core))
+
+
+@dataclass
+class Pieces:
+    site: Site
+    #: Observations without gaps.
+    terms: list[Site] = field(default_factory=list)
+    #: Latents, each with its distribution given what was seen and the gaps before it.
+    gaps: list[Site] = field(default_factory=list)
+    #: Each gap's index into the variable.
+    entries: dict[str, Any] = field(default_factory=dict)
+
+    def add_term(self, d: Any, value: Array, upper: Array = None) -> None:
+        self.terms.append(Site(self.site.name, Role.OBSERVED, variable(value.shape), d, (), value, upper))
+
+    def add_gap(self, d: Any, index: Any) -> None:
+        name = f"{self.site.name}/missing{len(self.gaps)}"
+        self.gaps.append(
+            Site(name, Role.LATENT, variable(self.site.value[index].shape, self.site.node.kind), d)
+        )
+        self.entries[name] = index
+
+    def filled(self) -> Array:
+        """The variable, with the gaps so far in their places and 0 in any others."""
+        site, nodes = self.site, [gap.node for gap in self.gaps]
+        known = np.where(np.isnan(site.value), 0, site.value)
+        known = known.astype(int) if site.d.discrete and site.upper is None else known
+        if not nodes:
+            return known
+        if self.entries[self.gaps[-1].name] is ...:
+            return nodes[-1]
+        source: Node = nodes[0] if len(nodes) == 1 else np.concatenate([node.ravel() for node in nodes])
+        position, start = np.full(site.shape, -1), 0
+        for node, index in zip(nodes, self.entries.values(), strict=True):
+            position[index] = start + np.arange(node.size).reshape(node.shape)
+            start += node.size
+        return np.where(position >= 0, source[np.unravel_index(np.maximum(position, 0), source.shape)], known)

@@ -1,0 +1,111 @@
+"""Distributions that inference puts in the place of a model's own."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fermiac.distributions import Distribution, HiddenMarkov
+from fermiac.distributions.base import ParameterMap
+from fermiac.distributions.numerics import choose
+from fermiac.graph import Array, Shape
+from fermiac.math import logsumexp, softmax
+
+
+class Known(Distribution):
+    """A value that follows from others."""
+
+    def __init__(self, value: Array) -> None:
+        self.value = value
+
+    def map_parameters(self, f: ParameterMap) -> Self:
+        return type(self)(f(self.value, 0))
+
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return np.broadcast_to(self.value, shape)
+
+
+class Unweighted(Distribution):
+    """A latent whose density is counted in another term. `like` gives it a support and starting values."""
+
+    proper = False  # its draws are not from the prior
+
+    def __init__(self, like: Any) -> None:
+        self.like, self.discrete, self.event_ndim = like, like.discrete, like.event_ndim
+
+    support = property(lambda self: self.like.support)  # type: ignore[assignment]
+    transform = property(lambda self: self.like.transform)  # type: ignore[assignment]
+
+    def map_parameters(self, f: ParameterMap) -> Self:
+        return type(self)(self.like.map_parameters(f))
+
+    def logpdf(self, x: Array) -> Array:
+        return 0.0
+
+    def contains(self, x: Array) -> Array:
+        return np.True_
+
+    def conditions(self) -> list[Array]:
+        return []
+
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return self.like.draw(shape, rng)
+
+
+class Near(Distribution):
+    """A support, and values in it to start from."""
+
+    def __init__(self, start: Array, lower: Array, upper: Array, discrete: bool) -> None:
+        self.start, self.support, self.discrete = start, (lower, upper), discrete
+
+    def map_parameters(self, f: ParameterMap) -> Self:
+        start, lower, upper = (f(p, 0) if hasattr(p, "shape") else p for p in (self.start, *self.support))
+        return type(self)(start, lower, upper, self.discrete)
+
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return np.broadcast_to(self.start, shape)
+
+
+class Completed(Distribution):
+    """A series whose `missing` entries are drawn by `d.fill`."""
+
+    def __init__(self, d: Any, series: Array, missing: Any) -> None:
+        self.d, self.series, self.missing, self.event_ndim = d, series, missing, d.event_ndim
+
+    def map_parameters(self, f: ParameterMap) -> Self:
+        return type(self)(self.d.map_parameters(f), f(self.series, self.event_ndim), self.missing)
+
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return self.d.fill(np.broadcast_to(np.where(self.missing, np.nan, self.series), shape), rng)
+
+
+class GappyHiddenMarkov(HiddenMarkov):
+    """A hidden Markov series that was not observed at the steps that are `skipped`."""
+
+    def __init__(self, whole: HiddenMarkov, skipped: Any) -> None:
+        super().__init__(whole.initial, whole.transition, whole.d)
+        self.skipped = skipped
+
+    def contains(self, x: Array) -> Array:
+        return np.all(self._in_any(x) | self.skipped, axis=-1)
+
+    def log_density(self, x: Array, missing: Array = False) -> Array:
+        return super().log_density(x, self.skipped | missing)
+
+    @np.errstate(all="ignore")
+    def fill(self, series: Any, rng: np.random.Generator) -> Any:
+        """The series with its gaps drawn given the rest: filter forwards, then draw the states backwards."""
+        gaps = np.isnan(series)
+        emissions = np.where(self.skipped[..., None], 0, self._log_densities(np.where(gaps, 0, series)))
+        first, *later = np.moveaxis(emissions, -2, 0)
+        batch, moves = first.shape[:-1], np.log(self.transition)
+        beliefs = [np.log(self.initial) + first]
+        for emission in later:
+            beliefs.append(logsumexp(beliefs[-1][..., None] + moves, -2) + emission)
+        arrivals, rows = (
+            np.broadcast_to(moves.mT, (*batch, *moves.shape[-2:])),
+            np.indices(batch, sparse=True),
+        )
+        states = [choose(softmax(beliefs.pop()), batch, rng)]
+        for belief in reversed(beliefs):
+            states.append(choose(softmax(belief + arrivals[(*rows, states[-1])]), batch, rng))
+        return np.where(gaps, self._draw_from(np.stack(states[::-1], -1), first.shape[-1], rng), series)
