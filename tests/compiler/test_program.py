@@ -124,6 +124,11 @@ def test_a_graph_too_large_is_refused(monkeypatch):
         build([[x]], [[scalar_chain(x)]])
 
 
+def test_division_by_a_whole_latent_is_exact():
+    period, days = variable((), "int"), 49.0 * np.arange(9)
+    assert (compile_function([period], [days // period])(49)[0] == np.arange(9)).all()
+
+
 def test_wrong_buffers_are_refused():
     x = variable((9,))
     double = build([[x]], [[2 * x]])

@@ -88,7 +88,11 @@ class Block:
         if not node.op.elementwise:
             return _INLINE[node.op.name](self, node, index)
         args = [self.value(arg, _broadcast(index, arg.shape)) for arg in node.args]
-        if node.op.name == "divide" and args[1].depth < args[0].depth and node.args[0].kind == "real":
+        if (
+            node.op.name == "divide"
+            and args[1].depth < args[0].depth
+            and "int" not in (x.kind for x in node.args)
+        ):
             return args[0] * (1 / args[1])  # the division leaves the loop; whole numbers still divide exactly
         return LOWERINGS[node.op.name](*args)
 

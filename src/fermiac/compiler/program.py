@@ -6,6 +6,7 @@ of lengths and offsets, but the same text of IR, and so reuses the machine code.
 
 import ctypes
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -142,8 +143,9 @@ def _structure(
     return (*rows, *[number[node] for node in outputs])
 
 
+@np.errstate(all="ignore")
 def _is_finite(leaf: Node) -> bool:
-    return bool(np.isfinite(leaf.param.min(initial=0)) and np.isfinite(leaf.param.max(initial=0)))
+    return math.isfinite(leaf.param.sum())
 
 
 @functools.lru_cache(256)

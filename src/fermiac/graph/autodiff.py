@@ -46,8 +46,15 @@ def pull_back(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node], masked
 
 
 def _masks(node: Node) -> bool:
-    """Every row of a recurrence is used by the next, so a slice of one hides nothing."""
-    return node.op.masks and not (node.op is SLICE and node.args[0].op.name == "item")
+    """Every row of a recurrence is used by the next, so a slice that reaches its end hides nothing."""
+    if (
+        node.op is SLICE
+        and (history := node.args[0]).op.name == "item"
+        and node.shape[1:] == history.shape[1:]
+    ):
+        start, step = node.param[0]
+        return bool(max(start, start + step * (len(node) - 1)) < len(history) - 2)
+    return node.op.masks
 
 
 def _back(node: Node, parts: list[Any], wanted: list[int], guarded: bool) -> list[Any]:
