@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from fermiac.distributions.limits import log_mass
+from fermiac.distributions import limits
 from fermiac.graph import Array, Node, as_node
 from fermiac.modeling.joint import Joint
 from fermiac.modeling.pieces import at_rows
@@ -59,7 +59,7 @@ def censored_parts(site: Site) -> list[tuple[Array, Array]]:
     for kind in np.unique(kinds):
         rows = kinds == kind
         d = at_rows(site.d, lower.shape, rows)
-        log_p = log_mass(d, lower[rows], upper[rows]) if kind else d.logpdf(lower[rows])
+        log_p = limits.log_mass(d, lower[rows], upper[rows]) if kind else d.logpdf(lower[rows])
         parts.append((rows, np.broadcast_to(log_p, lower[rows].shape)))
     return parts
 
