@@ -93,7 +93,9 @@ def test_mass_and_draws_agree_in_unbounded_coordinates(example):
     assert abs(weights.mean() - 1) < 5 * weights.std() / DRAWS**0.5 < 0.06
     for statistic in (lambda v: v < np.median(u, 0), lambda v: np.tanh(v * np.roll(v, 1, 1))):
         weighted, drawn = weights[:, None] * statistic(tried), statistic(u)
-        assert np.all(abs(weighted.mean(0) - drawn.mean(0)) < 5 * np.sqrt((weighted.var(0) + drawn.var(0)) / DRAWS))
+        assert np.all(
+            abs(weighted.mean(0) - drawn.mean(0)) < 5 * np.sqrt((weighted.var(0) + drawn.var(0)) / DRAWS)
+        )
 
 
 @each(SCALARS)
@@ -140,7 +142,9 @@ def test_compiled_values_and_gradients(example):
     value, slopes = compiled(f, x, *example.parameters)
     assert_allclose(value, f(x, *map(np.asarray, example.parameters)), rtol=1e-11, atol=1e-12)
     if free:
-        assert_allclose(slopes[0], differences(lambda x: f(x, *map(np.asarray, example.parameters)), x)[0], 2e-6, 1e-6)
+        assert_allclose(
+            slopes[0], differences(lambda x: f(x, *map(np.asarray, example.parameters)), x)[0], 2e-6, 1e-6
+        )
     assert_allclose(slopes[1:], differences(lambda *p: f(x, *p), *example.parameters), rtol=2e-6, atol=1e-6)
 
 
@@ -162,7 +166,9 @@ def test_parameters_evaluated_at_many_draws_broadcast(example):
     assert_allclose(d.logpdf(x), [example.build(*case).logpdf(x) for case in cases], rtol=1e-11)
     if not d.event_ndim:
         assert_allclose(d.cdf(x), [example.build(*case).cdf(x) for case in cases], rtol=1e-11)
-        assert_allclose(d.ppf([0.2, 0.8]), [example.build(*case).ppf([0.2, 0.8]) for case in cases], rtol=1e-9)
+        assert_allclose(
+            d.ppf([0.2, 0.8]), [example.build(*case).ppf([0.2, 0.8]) for case in cases], rtol=1e-9
+        )
     draws = d.draw((3, 2000, *x.shape[1:]), np.random.default_rng(6))
     assert draws.shape == (3, 2000, *x.shape[1:])
     assert np.isfinite(d.logpdf(draws)).all()
@@ -173,7 +179,9 @@ def test_parameters_evaluated_at_many_draws_broadcast(example):
 @each([example for example in SCALARS if example.far])
 def test_far_tails(example):
     d = example()
-    for x, end, tail, other in zip(example.far, d.support, ("logcdf", "logsf"), ("logsf", "logcdf"), strict=True):
+    for x, end, tail, other in zip(
+        example.far, d.support, ("logcdf", "logsf"), ("logsf", "logcdf"), strict=True
+    ):
         if x is None:
             continue
         x = np.array(float(x))

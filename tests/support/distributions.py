@@ -71,7 +71,9 @@ def table(p):
 
 def blend(weights, parts):
     return density(
-        lambda x: special.logsumexp([np.log(w) + d.logpdf(x) for w, d in zip(weights, parts, strict=True)], 0),
+        lambda x: special.logsumexp(
+            [np.log(w) + d.logpdf(x) for w, d in zip(weights, parts, strict=True)], 0
+        ),
         lambda x: sum(w * d.cdf(x) for w, d in zip(weights, parts, strict=True)),
     )
 
@@ -107,7 +109,9 @@ def covariance(r):
 
 def lkj(matrix, eta):
     """Theorem 5 of Lewandowski, Kurowicka and Joe (2009), for three dimensions."""
-    constant = sum(m * ((2 * eta - 2 + m) * np.log(2) + special.betaln(*[eta + (m - 1) / 2] * 2)) for m in (1, 2))
+    constant = sum(
+        m * ((2 * eta - 2 + m) * np.log(2) + special.betaln(*[eta + (m - 1) / 2] * 2)) for m in (1, 2)
+    )
     return (eta - 1) * np.linalg.slogdet(matrix)[1] - constant
 
 
@@ -122,7 +126,9 @@ def all_paths(initial, transition, emissions):
 
 def hidden(transition):
     return density(
-        lambda xs: np.array([all_paths([0.3, 0.7], transition, stats.norm([-1, 2]).logpdf(x[:, None])) for x in xs])
+        lambda xs: np.array(
+            [all_paths([0.3, 0.7], transition, stats.norm([-1, 2]).logpdf(x[:, None])) for x in xs]
+        )
     )
 
 

@@ -11,7 +11,7 @@ from fermiac.distributions.numerics import Shape, Value, spread, traced
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import ModelError
-from fermiac.graph import asarray
+from fermiac.graph import asarray, depends, variable
 from fermiac.graph.special import log1mexp
 
 ParameterMap: TypeAlias = Callable[[Value, int], Value]
@@ -74,8 +74,8 @@ class Distribution:
         """The density, or the probability if discrete."""
         x = asarray(x)
         with np.errstate(all="ignore"):
-            outside = ~type(self).contains(self, x) & (not self.event_ndim and x == x)
-            return result(np.where(outside, 0.0, np.exp(self.logpdf(x))))
+            density = np.where(Distribution.contains(self, x), np.exp(self.logpdf(x)), 0.0)
+        return result(np.where(np.isnan(x), np.nan, density))
 
     def cdf(self, x: Value) -> Value:
         """The probability of a value of at most `x`."""
@@ -117,7 +117,7 @@ class Distribution:
         if (-1 in self.shape) != (length is not None):
             rule = "has no length of its own: pass length=" if length is None else "does not take length="
             raise ModelError(f"{type(self).__name__}.sample {rule}")
-        shape = (*leading, *(length if n == -1 else n for n in self.shape))
+        shape = (*leading, *(length or 0 if n == -1 else n for n in self.shape))
         return result(self.draw(shape, np.random.default_rng(rng)))
 
     @classmethod
@@ -154,7 +154,14 @@ class Distribution:
 
     def log_density(self, x: Value) -> Value:
         """`logpdf` for valid parameters and `x` in the support. The caller silences NumPy's warnings."""
-        return self.logpdf(x)
+        log_p = self.logpdf(x)
+        if np.size(log_p) < np.size(x) and not self.event_ndim:
+            probe = variable(np.shape(x))
+            if depends(self.logpdf(probe), probe):
+                raise ModelError(
+                    f"{type(self).__name__}.logpdf must give one value per element: drop its sum"
+                )
+        return log_p
 
     def contains(self, x: Value) -> Value:
         """Whether `x` is in the support, for each batch element."""

@@ -31,14 +31,19 @@ class Chances(Family):
 
     @derived
     def _classes(self) -> int:
-        return int(self._log_weights()[0].shape[-1])
+        return int(self.parameters["logit" if "logit" in self.parameters else "p"].shape[-1])
 
-    @np.errstate(all="ignore")
     def _log_weights(self) -> tuple[Value, Value]:
         """The log of each class's weight, and of their total."""
-        if "logit" in self.parameters:
-            return self.parameters["logit"], logsumexp(self.parameters["logit"], axis=-1)
-        return np.log(self.p), 0.0
+        if "logit" not in self.parameters:
+            return np.log(self.p), 0.0
+        # A lone largest class gets a weight of exactly 1, so that it keeps its digits when almost certain.
+        logit = self.parameters["logit"]
+        top = np.max(logit, axis=-1, keepdims=True)
+        tied = np.sum(logit == top, axis=-1) > 1
+        lone = (logit == top) & ~expand(tied)
+        relative = np.where(lone, 0.0, logit - top)
+        return relative, np.log1p(np.sum(np.where(lone, 0.0, np.exp(relative)), axis=-1) - tied)
 
 
 class Categorical(Chances):
@@ -48,8 +53,7 @@ class Categorical(Chances):
         self._bind_one_of({"p": p, "logit": logit})
 
     def _prepare(self) -> None:
-        (given,) = self.parameters.values()
-        self.support = (0.0, given.shape[-1] - 1.0)
+        self.support = (0.0, self._classes - 1.0)
 
     def log_density(self, x: Value) -> Value:
         log_weights, log_total = self._log_weights()

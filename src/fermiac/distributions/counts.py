@@ -10,7 +10,16 @@ from fermiac.distributions.base import derived
 from fermiac.distributions.bounded import Beta
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import Shape, Value, expand, spread, traced, weighted, when_huge
+from fermiac.distributions.numerics import (
+    Shape,
+    Value,
+    argument_of,
+    expand,
+    spread,
+    traced,
+    weighted,
+    when_huge,
+)
 from fermiac.errors import TraceError
 from fermiac.graph import special
 from fermiac.math import logsumexp
@@ -64,7 +73,12 @@ class Binomial(Count):
         return special.expit(self.parameters["logit"])
 
     def _log_odds(self) -> Value | None:
-        return self.parameters.get("logit")
+        return self.parameters["logit"] if "logit" in self.parameters else argument_of("expit", self.p)
+
+    def _own_log_odds(self, x: Value) -> Value | None:
+        """The log odds, if each value has its own. Shared ones are cheaper to turn into logs just once."""
+        eta = self._log_odds()
+        return None if eta is None or eta.size < np.size(x) else eta
 
     def _q(self) -> Value:
         eta = self._log_odds()
@@ -85,7 +99,7 @@ class Binomial(Count):
         )
 
     def _direct(self, x: Value) -> Value:
-        eta = self._log_odds()
+        eta = self._own_log_odds(x)
         if eta is None:
             log_p, log_q = self._log_chances()
             return weighted(x, log_p) + weighted(self.n - x, log_q) + _log_choose(self.n, x)
@@ -117,7 +131,7 @@ class Bernoulli(Binomial):
         self._bind_one_of({"p": p, "logit": logit})
 
     def log_density(self, x: Value) -> Value:
-        eta = self._log_odds()
+        eta = self._own_log_odds(x)
         if eta is None:
             return np.where(x == 1, *self._log_chances())
         return -special.softplus((1 - 2 * x) * eta)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.distributions.numerics import Value, all_of, always, diagonal, traced
+from fermiac.distributions.numerics import Value, all_of, always, argument_of, diagonal, traced
 
 TOLERANCE = 1e-6
 """How far a sum or a symmetry may be off: enough for data that passed through single precision."""
@@ -39,6 +39,15 @@ def _unchecked(x: Value) -> Value:
     return np.True_
 
 
+def _unless(function: str, holds: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """A test that the results of a function pass without being looked at."""
+    return lambda x: holds(x) if argument_of(function, x) is None else np.True_
+
+
+def _is_probability(x: Value) -> Value:
+    return (x >= 0) & (x <= 1)
+
+
 def _on_simplex(x: Value) -> Value:
     return np.all(x >= 0, axis=-1) & (np.abs(np.sum(x, axis=-1) - 1) <= TOLERANCE)
 
@@ -63,9 +72,11 @@ def _cholesky_factor(x: Value) -> Value:
 REAL = Domain("finite", np.isfinite, 0, _unchecked)
 EXTENDED = Domain("a number", lambda x: x == x, 0, _unchecked)
 LOG_SCALE = Domain("a number below infinity", lambda x: x < np.inf, 0, _unchecked)
-POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf), 0, lambda x: x > 0)
-NON_NEGATIVE = Domain("finite and at least 0", lambda x: (x >= 0) & (x < np.inf), 0, lambda x: x >= 0)
-PROBABILITY = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf), 0, _unless("exp", lambda x: x > 0))
+NON_NEGATIVE = Domain(
+    "finite and at least 0", lambda x: (x >= 0) & (x < np.inf), 0, _unless("exp", lambda x: x >= 0)
+)
+PROBABILITY = Domain("between 0 and 1", _is_probability, 0, _unless("expit", _is_probability))
 POSITIVE_PROBABILITY = Domain("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
 INTEGER = Domain("a whole number", lambda x: (np.floor(x) == x) & (np.abs(x) < np.inf))
 COUNT = Domain("a whole number, at least 0", lambda x: (np.floor(x) == x) & (x >= 0) & (x < np.inf))

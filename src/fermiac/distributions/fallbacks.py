@@ -46,11 +46,16 @@ def _map_leaves(value: Any, f: Callable[[Value, int], Value]) -> Any:
         return {key: _map_leaves(item, f) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_map_leaves(item, f) for item in value)
-    if traced(value):
-        return f(value, 0)
-    if hasattr(value, "__array__") and not np.isscalar(value) and np.asarray(value).dtype.kind in "biuf":
-        return f(np.asarray(value), 0)
-    return value
+    if not traced(value):
+        if (
+            np.isscalar(value)
+            or not hasattr(value, "__array__")
+            or np.asarray(value).dtype.kind not in "biuf"
+        ):
+            return value
+        value = np.asarray(value)
+    mapped = f(value, 0)
+    return mapped if traced(mapped) else np.asarray(mapped)
 
 
 def _map(d: Any, f: Callable[[Value, int], Value]) -> Any:
@@ -90,7 +95,7 @@ def parts(d: Any) -> list[Any]:
 
 def batch_shape(d: Any) -> Shape:
     """The shape of the density at one point. An attribute may be a table, so theirs are a last resort."""
-    if "_conditions" in vars(d):
+    if "_conditions" in vars(d):  # A built-in family knows its shape.
         return tuple(d.shape)
     if not hasattr(d, _LAYOUT):
         with np.errstate(all="ignore"), suppress(Exception):

@@ -124,10 +124,12 @@ class Family(Distribution):
         valid = all_of(self.contains(x), *(self._per_element(c) for c in self.conditions()))
         log_p = self.log_density(x)
         if not always(valid):
-            log_p = np.where(valid, log_p, -np.inf)
-            if not traced(x):
-                log_p = np.where(np.isnan(x).any(axis=tuple(range(-self.event_ndim, 0))), np.nan, log_p)
+            log_p = self._keep_nan(x, np.where(valid, log_p, -np.inf))
         return result(spread(spread(log_p, self.batch_shape), x.shape[: x.ndim - self.event_ndim]))
+
+    @np.errstate(all="ignore")
+    def pdf(self, x: Value) -> Value:
+        return np.exp(self.logpdf(x))
 
     def _per_element(self, condition: Value) -> Value:
         """A condition that broadcasts against the batch. One with core axes rejects the whole batch."""
@@ -146,7 +148,13 @@ class Family(Distribution):
         if self.discrete:
             x = np.floor(x)
         too_low = (x < lower) | (x == -np.inf) if self.discrete or self.has_atoms else x <= lower
-        return result(spread(np.where(too_low, below, np.where(x >= upper, above, inside(x))), self.shape))
+        log_p = np.where(too_low, below, np.where(x >= upper, above, inside(x)))
+        return result(spread(self._keep_nan(x, log_p), self.shape))
+
+    def _keep_nan(self, x: Value, log_p: Value) -> Value:
+        if traced(x):
+            return log_p
+        return np.where(np.isnan(x).any(axis=tuple(range(-self.event_ndim, 0))), np.nan, log_p)
 
     def _logcdf(self, x: Value) -> Value:
         raise ModelError(f"{type(self).__name__} has no cdf: only proper distributions of single numbers do")

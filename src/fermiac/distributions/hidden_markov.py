@@ -12,7 +12,7 @@ from fermiac.distributions.mixtures import Switching
 from fermiac.distributions.numerics import Shape, Value, choose, expand, spread, traced, unless_impossible
 from fermiac.errors import ModelError
 from fermiac.graph import detach, evaluate, scan, variables
-from fermiac.math import logsumexp, softmax
+from fermiac.math import logsumexp
 
 
 class HiddenMarkov(Switching):
@@ -86,10 +86,16 @@ def _scaled_forward(start: Value, transition: Value, emissions: Value) -> Value:
         total = np.sum(joint, axis=-1)
         return joint / expand(total), total
 
-    best = detach(np.max(emissions, axis=-1))
-    _, totals = scan(step, softmax(start, axis=-1), np.exp(emissions - expand(best)))
-    log_p = logsumexp(start, axis=-1) + np.sum(np.log(totals) + best, axis=0)
-    return log_p if traced(log_p) else np.where(np.isnan(log_p), -np.inf, log_p)
+    (first, best_first), (likelihoods, best) = _scaled(start), _scaled(emissions)
+    total = np.sum(first, axis=-1)
+    _, totals = scan(step, first / expand(total), likelihoods)
+    return np.log(total) + best_first + np.sum(np.log(totals) + best, axis=0)
+
+
+def _scaled(log_p: Value) -> tuple[Value, Value]:
+    """Probabilities relative to the largest, and its log. If all are 0, that log alone says so."""
+    best = detach(np.max(log_p, axis=-1))
+    return np.exp(np.where(expand(best) == -np.inf, 0.0, log_p - expand(best))), best
 
 
 def _log_forward(start: Value, transition: Value, emissions: Value) -> Value:

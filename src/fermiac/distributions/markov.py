@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from fermiac.distributions import fallbacks
 from fermiac.distributions.base import Distribution, ParameterMap
 from fermiac.distributions.composite import Composite, nested
 from fermiac.distributions.custom import adopt
-from fermiac.distributions.numerics import Shape, Value, all_of, always, at_least, spread, traced
+from fermiac.distributions.domains import within
+from fermiac.distributions.numerics import Shape, Value, all_of, always, spread, traced
+from fermiac.distributions.steps import Step, apply_batched, trace_rule
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
-from fermiac.errors import ModelError
 from fermiac.graph import (
     Node,
     as_node,
@@ -21,91 +22,15 @@ from fermiac.graph import (
     evaluate,
     scan,
     substitute,
-    toposort,
     variable,
-    variables,
     vmap,
 )
-from fermiac.graph.recurrence import trace_step
-from fermiac.graph.traverse import dependents
-
-Step = Callable[[Any, Any], tuple[Any, Distribution]]
 
 
-class Rule(NamedTuple):
-    """A step function as a closed graph, in which variables stand for everything that it reads."""
-
-    previous: Node
-    carries: list[Node]
-    captured: list[Node]
-    starts: list[Node]
-    next_carries: list[Node]
-    template: Distribution
-    """The distribution that the step returns."""
-    parameters: list[Node]
-    """The template's traced parameters, in the order that `map_parameters` meets them."""
-
-    def distribution(self, values: Sequence[Value], batch_ndim: int, leading: int) -> Distribution:
-        """The template with these parameters, whose `leading` extra axes go before an element's axes."""
-        remaining = iter(values)
-
-        def replace(p: Value, core: int) -> Value:
-            if not isinstance(p, Node):
-                return p
-            value = next(remaining)
-            return np.reshape(value, (*value.shape[:leading], *at_least(p, batch_ndim + core).shape))
-
-        return self.template.map_parameters(replace)
-
-
-def _trace(first: Distribution, step: Step, carry: Any) -> tuple[Rule, list[Node]]:
-    """The rule, and the traced values that `step` closes over."""
-
-    def checked(carry: Any, previous: Node) -> tuple[Any, Distribution]:
-        returned = step(carry, previous)
-        if not isinstance(returned, tuple) or len(returned) != 2:
-            raise ModelError("the step of Markov must return (carry, distribution)")
-        return returned[0], adopt(returned[1], "the step of Markov")
-
-    element = first.shape
-    if -1 in element:
-        raise ModelError(f"Markov: the first element needs a fixed shape, which {first!r} does not have")
-    for _ in range(2):  # The step may widen a scalar first element.
-        previous = variable(element, "int" if first.discrete else "real")
-        carried, template = trace_step(checked, carry, previous)
-        if -1 not in template.shape:
-            element = np.broadcast_shapes(element, template.shape)
-        if element == previous.shape:
-            break
-    if element != previous.shape or template.discrete != first.discrete or -1 in template.shape:
-        raise ModelError(f"Markov: the step gives {template!r}, whose values differ in kind from {first!r}")
-    carries, starts, next_carries = ([triple[i] for triple in carried] for i in range(3))
-    outputs = starts + next_carries + fallbacks.traced_parameters(template)
-    order = toposort(outputs)
-    moving, unknown = dependents(order, [previous, *carries]), dependents(order, variables(outputs))
-    edge = [arg for node in order if node in moving for arg in node.args] + outputs
-    free = [node for node in dict.fromkeys(edge) if node in unknown and node not in moving]
-    captured = [variable(node.shape, node.kind) for node in free]
-    closed, n = substitute(outputs, dict(zip(free, captured, strict=True))), len(carries)
-    return Rule(previous, carries, captured, closed[:n], closed[n : 2 * n], template, closed[2 * n :]), free
-
-
-def _bound(outputs: list[Node], inputs: dict[Node, Value], batch: Shape) -> list[Value]:
-    """The outputs at inputs that may have leading batch axes. Each result has as many, some of length 1."""
-    size = math.prod(batch)
-    wide = {
-        v: as_node(spread(x, (*batch, *v.shape))).reshape(size, *v.shape)
-        for v, x in inputs.items()
-        if x.ndim > v.ndim
-    }
-    results = [
-        vmap([out], wide, size)[0].reshape((*batch, *out.shape))
-        if depends(out, wide)
-        else at_least(out, len(batch) + out.ndim)
-        for out in outputs
-    ]
-    results = substitute(results, {v: as_node(x) for v, x in inputs.items() if v not in wide})
-    return [node if variables([node]) else evaluate([node], {})[0] for node in results]
+def _known_bounds(d: Distribution) -> tuple[Value, Value]:
+    """The support, without any end that is traced."""
+    lower, upper = d.support
+    return -np.inf if traced(lower) else lower, np.inf if traced(upper) else upper
 
 
 class Markov(Composite):
@@ -116,7 +41,7 @@ class Markov(Composite):
 
     def __init__(self, first: Distribution, step: Step, carry: Any = ()) -> None:
         self.first = adopt(first, "Markov")
-        self._rule, self.captured = _trace(self.first, step, carry)
+        self._rule, self.captured = trace_rule(self.first, step, carry)
         self._element = self._rule.previous.shape
         self._bind()
 
@@ -136,9 +61,8 @@ class Markov(Composite):
             first.normalised and template.normalised,
         )
         self.has_atoms = first.has_atoms or template.has_atoms
-        lows, highs = zip(first.support, template.support, strict=True)
-        lower = -np.inf if traced(*lows) else min(map(np.min, lows))
-        self.support = (lower, np.inf if traced(*highs) else max(map(np.max, highs)))
+        lows, highs = zip(_known_bounds(first), _known_bounds(template), strict=True)
+        self.support = (min(map(np.min, lows)), max(map(np.max, highs)))
 
     def map_parameters(self, f: ParameterMap) -> Self:
         mapped = copy.copy(self)
@@ -180,7 +104,9 @@ class Markov(Composite):
             as_node(each) if depends(p, inputs) else p[None]
             for p, each in zip(rule.parameters, stacked, strict=True)
         ]
-        values = _bound(outputs, {rows: past, **dict(zip(rule.captured, self.captured, strict=True))}, batch)
+        values = apply_batched(
+            outputs, {rows: past, **dict(zip(rule.captured, self.captured, strict=True))}, batch
+        )
         return rule.distribution(values, len(self._element) - rule.template.event_ndim, len(batch) + 1)
 
     def _over(
@@ -191,23 +117,32 @@ class Markov(Composite):
         return reduce(values, axis=tuple(range(d.event_ndim - axes, 0)))
 
     def contains(self, x: Value) -> Value:
+        """Bounds that follow from the series are left to `log_density`."""
         start, _, rest = self._split(x)
-        inside = self._over(np.all, self.first.contains(start), self.first, start, self.event_ndim - 1)
-        if not rest.size:
-            return inside
-        later = self.conditionals(x)
-        return inside & self._over(np.all, later.contains(rest), later, rest, self.event_ndim)
+        first = self._over(np.all, self.first.contains(start), self.first, start, self.event_ndim - 1)
+        later = spread(within(rest, *_known_bounds(self._rule.template), self.discrete), rest.shape)
+        return first & np.all(later, axis=tuple(range(-self.event_ndim, 0)))
 
     def log_density(self, x: Value) -> Value:
-        start, _, rest = self._split(x)
+        if traced(x, *fallbacks.traced_parameters(self)) or (inside := self.contains(x)).all():
+            return self._log_density(x)
+        # The step may make no sense of a series that is outside the support.
+        batch = np.broadcast_shapes(inside.shape, self.batch_shape)
+        inside, log_p = spread(inside, batch), np.full(batch, -np.inf)
+        if inside.any():
+            series = spread(x, (*batch, *x.shape[-self.event_ndim :]))[inside]
+            log_p[inside] = fallbacks.select(self, batch, inside)._log_density(series)
+        return log_p
+
+    def _log_density(self, x: Value) -> Value:
+        (start, _, rest), template = self._split(x), self._rule.template
         log_p = self._over(np.sum, self.first.log_density(start), self.first, start, self.event_ndim - 1)
         if not rest.size:
             return log_p
-        # The step's parameters and bounds follow from the series, so they can only be checked here.
         later = self.conditionals(x)
         log_p = log_p + self._over(np.sum, later.log_density(rest), later, rest, self.event_ndim)
         valid = all_of(*map(np.all, later.conditions()))
-        if traced(*self._rule.template.support):
+        if traced(*template.support) or template.event_ndim or fallbacks.parts(template):
             valid = all_of(valid, self._over(np.all, later.contains(rest), later, rest, self.event_ndim))
         return log_p if always(valid) else np.where(valid, log_p, -np.inf)
 
@@ -228,6 +163,8 @@ class Markov(Composite):
         return FirstAndRest(first, rest, self._element)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+        if traced(*self.captured):
+            raise fallbacks.untraceable(self, "sample")
         return self.fill(np.full(shape, np.nan), rng)
 
     def fill(self, series: Value, rng: np.random.Generator) -> Value:

@@ -27,6 +27,11 @@ def traced(*values: Value) -> bool:
     return any(isinstance(value, Node) for value in values)
 
 
+def argument_of(function: str, x: Value) -> Value | None:
+    """`u`, if `x` was traced as this function of it."""
+    return x.args[0] if isinstance(x, Node) and x.op.name == function else None
+
+
 def always(condition: Value) -> bool:
     """Whether a condition is known, without the value of any latent, to hold everywhere."""
     return not isinstance(condition, Node) and bool(np.all(condition))

@@ -26,7 +26,7 @@ def plot_density(d: Any, ax: Any) -> Any:
     for _, element in fallbacks.elements(d, shape):
         x = _grid(element)
         y = element.pdf(x)
-        label = repr(element) if type(element).__repr__ is not object.__repr__ else name
+        label = name if repr(element).startswith("<") else repr(element)
         (line,) = ax.plot(x, y, "o" if d.discrete else "-", markersize=4, label=label)
         if d.discrete:
             ax.vlines(x, 0, y, color=line.get_color(), alpha=0.5)

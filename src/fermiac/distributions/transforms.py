@@ -6,6 +6,7 @@ density, which therefore stays exact where the value itself has rounded onto a b
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from fermiac.distributions.numerics import LOG_2, LOG_SQRT_2PI, Shape, Value, always, spread
 from fermiac.graph.special import expit, logit, softplus
 from fermiac.math import logsumexp
+
+Map = Callable[[Value], tuple[Value, Value]]
 
 
 class Transform(ABC):
@@ -48,30 +51,30 @@ class Interval(Transform):
     lower: Value
     upper: Value
 
+    @np.errstate(all="ignore")
     def forward(self, u: Value) -> tuple[Value, Value]:
-        cases = [(self._between(u), self._above(u)), (self._below(u), (u, np.zeros(())))]
-        x, log_jacobian = (self._select([[case[i] for case in row] for row in cases]) for i in (0, 1))
+        capped = self.upper < np.inf
+        floored, bottomless = (
+            _either(capped, self._between, self._above),
+            _either(capped, self._below, Identity().forward),
+        )
+        x, log_jacobian = _either(self.lower > -np.inf, floored, bottomless)(u)
         return x, spread(log_jacobian, np.shape(x))
 
-    def inverse(self, x: Value) -> Value:
-        with np.errstate(all="ignore"):
-            above, below = np.log(x - self.lower), -np.log(self.upper - x)
-            return self._select([[above + below, above], [below, x]])
-
-    def _select(self, cases: list[list[Value]]) -> Value:
-        """Choose by which bounds exist, from [[both, lower only], [upper only, neither]]."""
-        with_lower, without = (_choose(self.upper < np.inf, *row) for row in cases)
-        return _choose(self.lower > -np.inf, with_lower, without)
-
     @np.errstate(all="ignore")
+    def inverse(self, x: Value) -> Value:
+        above, below = np.log(x - self.lower), -np.log(self.upper - x)
+        capped = self.upper < np.inf
+        return np.where(
+            self.lower > -np.inf, np.where(capped, above + below, above), np.where(capped, below, x)
+        )
+
     def _above(self, u: Value) -> tuple[Value, Value]:
         return (np.exp(u) if always(self.lower == 0) else self.lower + np.exp(u)), u
 
-    @np.errstate(all="ignore")
     def _below(self, u: Value) -> tuple[Value, Value]:
         return self.upper - np.exp(-u), -u
 
-    @np.errstate(all="ignore")
     def _between(self, u: Value) -> tuple[Value, Value]:
         width, log_slope = self.upper - self.lower, -softplus(u) - softplus(-u)
         if always(self.lower == 0):
@@ -81,10 +84,14 @@ class Interval(Transform):
         return x, np.log(width) + log_slope
 
 
-def _choose(condition: Value, a: Value, b: Value) -> Value:
-    if always(condition):
-        return a
-    return b if always(np.logical_not(condition)) else np.where(condition, a, b)
+def _either(condition: Value, chosen: Map, otherwise: Map) -> Map:
+    """One map or the other for each element. A map that no element needs is never run."""
+
+    def mixed(u: Value) -> tuple[Value, Value]:
+        x, log_jacobian = (np.where(condition, a, b) for a, b in zip(chosen(u), otherwise(u), strict=True))
+        return x, log_jacobian
+
+    return chosen if always(condition) else otherwise if always(np.logical_not(condition)) else mixed
 
 
 def interval(lower: Value, upper: Value) -> Transform:
