@@ -11,6 +11,7 @@ from fermiac.distributions.fallbacks import bounds
 from fermiac.graph import Array, Node, as_node, depends, evaluate, toposort, variable, variables
 from fermiac.graph.node import is_constant
 from fermiac.graph.rewriter import Rewriter
+from fermiac.graph.views import broadcast_to
 from fermiac.math import logsumexp
 from fermiac.modeling.enumeration import Table, at_each, collect, largest, possible, tabulate
 from fermiac.modeling.joint import Joint, rewritten
@@ -98,7 +99,7 @@ def _without(joint: Joint, choices: dict[Site, Any], sites: list[Site], result: 
         terms.append(Site(f"of the priors with {names} summed out", Role.PRIOR_FACTOR, prior))
     if len(priors) == len(choices) or len(priors) < len(sites):
         terms.append(Site(f"of {_names(sites)} with {names} summed out", Role.FACTOR, result.total - prior))
-    anyhow = Rewriter({s.node: np.broadcast_to(as_node(v[0]), s.shape) for s, v in choices.items()})
+    anyhow = Rewriter({s.node: broadcast_to(as_node(v[0]), s.shape) for s, v in choices.items()})
     unknowns = [
         replace(site, d=Unweighted(rewritten(site, anyhow).d)) if site in sites else site
         for site in joint.unknowns
@@ -133,13 +134,13 @@ def _choices(joint: Joint) -> dict[Site, Any]:
             first, last = ranges[site.node] = np.ceil(lower[0]), np.floor(upper[1])
             if 0 <= last - first < MAX_ELEMENTS:
                 found[site] = np.arange(int(first), int(last) + 1)
-    while found and (tied := _bounding(joint, found)):
-        found = {site: values for site, values in found.items() if site not in tied}
-    return {site: found[site] for site in sorted(reversed(found), key=lambda site: -site.node.size)}
+    for site in _bounding(joint, found) if found else []:
+        del found[site]
+    return {site: found[site] for site in sorted(found, key=lambda site: site.node.size)[::-1]}
 
 
 def _bounding(joint: Joint, summed: dict[Site, Any]) -> list[Site]:
-    """Those that set the bounds of a continuous latent, whose coordinates then have no meaning without them."""
+    """Those that bound a continuous latent, whose coordinates have no meaning without them."""
     ends = [end for site in joint.unknowns if not site.d.discrete for end in bounds(site.d.support)]
     needed = set(variables(end for end in ends if isinstance(end, Node)))
     return [site for site in summed if site.node in needed]
@@ -171,7 +172,7 @@ def _range(end: Node, ranges: dict[Node, Range]) -> Range:
 
 
 def least_count(joint: Joint, site: Site) -> Any:
-    """For each element of an unknown count, the largest observation that it bounds, as n does a Binomial's."""
+    """The largest observation that each element of an unknown count bounds, as n does a Binomial's."""
     least = np.full(site.node.size, -np.inf)
     for term in joint.terms:
         if (
@@ -209,10 +210,8 @@ def _left_out(cases: list[Node], found: list[Any], z: Node, given: Node) -> Node
     index = np.unravel_index(np.maximum(found[0], 0), z.shape)
 
     def of_others(parts: list[Array]) -> Array:
-        return (
-            sum(collect(part, owner, z.shape) for part, owner in zip(parts, found, strict=True))[index]
-            - parts[0]
-        )
+        total: Array = sum(collect(part, owner, z.shape) for part, owner in zip(parts, found, strict=True))
+        return total[index] - parts[0]
 
     finite = of_others([np.where(case > -np.inf, case, 0) for case in cases])
     weights = np.where(of_others([np.where(case > -np.inf, 0, 1) for case in cases]) > 0, -np.inf, finite)

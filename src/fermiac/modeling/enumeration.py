@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, toposort, variable, variables, vmap
-from fermiac.modeling.hoisting import Hoister
 from fermiac.graph.node import data
 from fermiac.graph.structure import scatter
-from fermiac.graph.views import view
+from fermiac.graph.views import broadcast_to, move_axes, narrow, view
 from fermiac.math import logsumexp, take
+from fermiac.modeling.hoisting import Hoister
 from fermiac.modeling.ownership import NOBODY, constant, owners
 
 #: Joint values of an array whose elements meet in one term.
@@ -49,7 +49,7 @@ def tabulate(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table |
         return None
     cases = at_each(z, values, terms)
     scores = [collect(case, owner, z.shape) for case, owner in zip(cases, found, strict=True)]
-    return Table(possible(reduce(np.add, scores)), values, _unowned([x[..., 0] for x in cases], found))
+    return Table(_total(scores), values, _unowned([x[..., 0] for x in cases], found))
 
 
 def largest(terms: Sequence[Node], z: Node) -> int:
@@ -66,12 +66,17 @@ def possible(scores: Array) -> Node:
     return as_node(np.where(scores > -np.inf, scores, -np.inf))
 
 
+def _total(scores: Sequence[Array]) -> Node:
+    """What is the same in all rows is added up first."""
+    return possible(reduce(np.add, sorted(map(as_node, scores), key=lambda score: narrow(score).size)))
+
+
 def at_each(z: Node, values: Any, terms: Sequence[Node]) -> list[Node]:
     """The terms with a last axis for the values. A value that is a number is given to all elements of z."""
     count, own = len(values), range(1, z.ndim + 1) if values.ndim > 1 else [None] * z.ndim
     hoist = Hoister()
     cases = vmap(terms, {z: view(data(values, "int"), [0, *own], (count, *z.shape))}, count)
-    return [np.moveaxis(hoist(case), 0, -1) for case in cases]
+    return [move_axes(hoist(case), [0], case.ndim) for case in cases]
 
 
 def collect(term: Node, owner: Any, shape: Shape) -> Array:
@@ -107,7 +112,7 @@ def _jointly(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table |
     if count > MAX_COMBINATIONS or count * largest(terms, z) > limit:
         return None
     arrays = np.reshape(list(itertools.product(values, repeat=z.size)), (count, *z.shape))
-    return Table(possible(reduce(np.add, _totals(z, arrays, terms))), arrays, [])
+    return Table(_total(_totals(z, arrays, terms)), arrays, [])
 
 
 def _single(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table | None:
@@ -123,7 +128,7 @@ def _single(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table | 
         # Two sums and no difference, since a row may be impossible on one side.
         scores += [np.cumsum(after[:-1]), np.cumsum(before[:0:-1])[::-1]]
         rest = _unowned([switch.before for switch in found], [switch.moment for switch in found])
-    return Table(possible(reduce(np.add, scores)), values, rest)
+    return Table(_total(scores), values, rest)
 
 
 class _Switch(NamedTuple):
@@ -140,10 +145,7 @@ def _switch(z: Node, values: Any, term: Node) -> _Switch | None:
         return None
     before, after = (
         Hoister(
-            {
-                node: np.broadcast_to(data(late == side, "bool"), node.shape)
-                for node, (_, late) in gates.items()
-            }
+            {node: broadcast_to(data(late == side, "bool"), node.shape) for node, (_, late) in gates.items()}
         )(term)
         for side in (False, True)
     )
@@ -154,7 +156,7 @@ def _switch(z: Node, values: Any, term: Node) -> _Switch | None:
 
 
 def _gate(z: Node, values: Any, node: Node) -> tuple[Any, bool] | None:
-    """For a comparison of data with a number that rises with z: where it flips, and what it is from there on."""
+    """For a comparison of data with a number that rises with z: where it flips, and to what."""
     if node.op.name not in ("less", "less_equal") or node.size == 1:
         return None
     late = node.args[1].size == 1  # data < z becomes true

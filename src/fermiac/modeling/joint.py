@@ -32,14 +32,14 @@ def rewritten(site: Site, rewrite: Rewriter) -> Site:
     """The site with the rewriter's replacements made in all that it was given."""
     if site.d is None:
         return replace(site, node=rewrite(site.node))
-    changes = {"value": rewrite(site.value)} if isinstance(site.value, Node) else {}
+    changes: dict[str, Any] = {"value": rewrite(site.value)} if isinstance(site.value, Node) else {}
     if any(rewrite(p) is not p for p in traced_parameters(site.d)):
         changes["d"] = site.d.map_parameters(lambda p, _: rewrite(p) if isinstance(p, Node) else p)
     return replace(site, **changes) if changes else site
 
 
 def joint_of(story: Story) -> Joint:
-    joint, rewrite, gaps = Joint(), Rewriter(), []
+    joint, rewrite, gaps = Joint(), Rewriter(), list[Site]()
     statements = [site for site in story.sites.values() if site.role is not Role.TRACKED]
     read = functools.cache(lambda: set(variables(x for site in statements for x in site.inputs)))
     for site in story.sites.values():

@@ -10,9 +10,9 @@ from fermiac.distributions.fallbacks import parts
 from fermiac.distributions.multivariate import Elliptical
 from fermiac.errors import ModelError
 from fermiac.graph import Array, solve_triangular
-from fermiac.modeling.selection import narrowed
 from fermiac.modeling.observations import place
 from fermiac.modeling.pieces import Pieces, at_rows
+from fermiac.modeling.selection import narrowed
 from fermiac.modeling.stand_ins import Completed, GappyHiddenMarkov, Near, Unweighted
 from fermiac.modeling.story import Site
 
@@ -54,7 +54,7 @@ def _independent(pieces: Pieces, whole: Any, absent: Any) -> None:
     site = pieces.site
     if whole.any():
         upper = None if site.upper is None else site.upper[whole]
-        pieces.add_term(at_rows(site.d, whole.shape, whole), site.value[whole], upper)
+        pieces.add_term(at_rows(site.d, whole.shape, whole), site.value[whole], upper, whole)
     if absent.any():
         pieces.add_gap(at_rows(site.d, absent.shape, absent), absent)
 
@@ -67,7 +67,7 @@ def _elliptical(pieces: Pieces, partial: Any) -> None:
         rowwise = tuple(index[:, None] for index in rows.nonzero()) if rows.ndim else ()
         y, kept = site.value[(*rowwise, order[..., :seen])], order[..., :seen]
         nu = [d.nu] if isinstance(d, families.MvStudentT) else []
-        pieces.add_term(type(d)(*nu, _entries(d.mu, kept), chol=_factor(d, kept)), y)
+        pieces.add_term(type(d)(*nu, _entries(d.mu, kept), chol=_factor(d, kept)), y, rows=rows)
 
         # With the seen entries first, the whole factor holds the regression on them and what it leaves.
         chol = _factor(d, order)
@@ -127,7 +127,7 @@ def _markov(pieces: Pieces) -> None:
         if rows.all():
             pieces.add_term(site.d, past)
         else:
-            pieces.add_term(at_rows(site.d, rows.shape, rows), past[rows])
+            pieces.add_term(at_rows(site.d, rows.shape, rows), past[rows], rows=rows)
     if future.any():
         pieces.add_gap(Completed(site.d, series, future), ...)
 

@@ -89,8 +89,20 @@ def _scatter(node: Node, x: Any, *chosen_by: Any) -> Any:
     return total
 
 
+def _reduced(node: Node, x: Any) -> Any:
+    return x.max(node.param)
+
+
+def _product(node: Node, a: Any, b: Any) -> Any:
+    return np.maximum(a.max(-1, keepdims=True), b.max(-2, keepdims=True))
+
+
+def _factorised(node: Node, a: Any) -> Any:
+    return a.max((-2, -1), keepdims=True)
+
+
 def _solved(node: Node, a: Any, b: Any) -> Any:
-    return np.maximum(a.max((-2, -1), keepdims=True), b.max(-2, keepdims=True))
+    return _product(node, _factorised(node, a), b)
 
 
 _RULES: dict[str, Rule] = {
@@ -99,10 +111,10 @@ _RULES: dict[str, Rule] = {
     "place": _place,
     "gather": _gather,
     "scatter": _scatter,
-    "sum": lambda node, x: x.max(node.param),
-    "max": _moved,
-    "matmul": lambda node, a, b: np.maximum(a.max(-1, keepdims=True), b.max(-2, keepdims=True)),
-    "cholesky": lambda node, a: a.max((-2, -1), keepdims=True),
+    "sum": _reduced,
+    "max": _reduced,
+    "matmul": _product,
+    "cholesky": _factorised,
     "solve": _solved,
     "solve_triangular": _solved,
 }

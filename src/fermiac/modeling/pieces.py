@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions.fallbacks import select
-from fermiac.graph import Array, Node, Shape, variable
+from fermiac.graph import Array, Shape, variable
 from fermiac.modeling.selection import narrowed
 from fermiac.modeling.story import Role, Site
 
@@ -28,8 +28,9 @@ class Pieces:
     #: Each gap's index into the variable.
     entries: dict[str, Any] = field(default_factory=dict)
 
-    def add_term(self, d: Any, value: Array, upper: Array = None) -> None:
-        self.terms.append(Site(self.site.name, Role.OBSERVED, variable(value.shape), d, (), value, upper))
+    def add_term(self, d: Any, value: Array, upper: Array = None, rows: Any = True) -> None:
+        node = variable(value.shape)
+        self.terms.append(Site(self.site.name, Role.OBSERVED, node, d, (), value, upper, rows))
 
     def add_gap(self, d: Any, index: Any) -> None:
         name = f"{self.site.name}/missing{len(self.gaps)}"
@@ -47,7 +48,7 @@ class Pieces:
             return known
         if self.entries[self.gaps[-1].name] is ...:
             return nodes[-1]
-        source: Node = nodes[0] if len(nodes) == 1 else np.concatenate([node.ravel() for node in nodes])
+        source: Array = nodes[0] if len(nodes) == 1 else np.concatenate([node.ravel() for node in nodes])
         position, start = np.full(site.shape, -1), 0
         for node, index in zip(nodes, self.entries.values(), strict=True):
             position[index] = start + np.arange(node.size).reshape(node.shape)

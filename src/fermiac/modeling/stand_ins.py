@@ -32,8 +32,8 @@ class Unweighted(Distribution):
     def __init__(self, like: Any) -> None:
         self.like, self.discrete, self.event_ndim = like, like.discrete, like.event_ndim
 
-    support = property(lambda self: self.like.support)  # type: ignore[assignment]
-    transform = property(lambda self: self.like.transform)  # type: ignore[assignment]
+    support = property(lambda self: self.like.support)
+    transform = property(lambda self: self.like.transform)
 
     def map_parameters(self, f: ParameterMap) -> Self:
         return type(self)(self.like.map_parameters(f))
