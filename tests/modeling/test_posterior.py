@@ -52,9 +52,10 @@ CENTRED = {
     "one vector": lambda: vectors(6, None),
     "series": lambda: series(fm.Normal, 7),
     "several series": lambda: series(fm.Normal, (2, 6)),
-    "series with jumps": lambda: series(lambda mu, tau: fm.StudentT(4, mu + np.floor(mu), tau), 6),
+    "heavy series": lambda: series(lambda mu, tau: fm.StudentT(4, mu / 2, tau), 6),
 }
 PLAIN = {
+    "series with jumps": lambda: series(lambda mu, tau: fm.Normal(np.floor(mu), tau), 6),
     "moving bounds": lambda: fm.latent("x", fm.Uniform(mean(), 5 + scale()), shape=(6, 2)),
     "ordered": lambda: fm.latent("x", fm.Ordered(fm.Normal(0, scale())), shape=3),
 }
@@ -146,6 +147,21 @@ def test_a_hierarchy_matches_quadrature_at_a_steady_cost(error):
 
 def log_normal(x, sigma):
     return -0.5 * (x / sigma) ** 2 - np.log(sigma)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_local_level_does_not_sink_to_zero_noise(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.normal(0, 0.2, 200).cumsum() + rng.normal(0, 0.7, 200)
+
+    @fm.model
+    def level():
+        tau = scale()
+        x = fm.latent("x", fm.Markov(fm.Normal(0, 5), lambda carry, x: (carry, fm.Normal(x, tau))), shape=200)
+        fm.observe("y", fm.Normal(x, fm.latent("noise", fm.HalfNormal(1))), y)
+
+    fit = fm.sample(level(), rng=seed)
+    assert fit.ok and fit.stats["n_steps"].mean() < 10
 
 
 def test_correlated_effects_with_few_rows_per_group():

@@ -22,8 +22,8 @@ class Placement(NamedTuple):
 class ByHand(CentredElements):
     """The unknown is z itself, and the coordinates are those that `mu + sigma * z` would have."""
 
-    def __init__(self, site: Site, mu: Node, sigma: Node) -> None:
-        super().__init__(site, mu, sigma)
+    def __init__(self, site: Site, noise: Array, mu: Node, sigma: Node) -> None:
+        super().__init__(site, noise, mu, sigma)
         self.value, self.log_jacobian = self.z, add_up([self.log_spread])
 
     def inverse(self, x: Array) -> Array:

@@ -14,23 +14,24 @@ from fermiac.modeling.terms import add_up, barrier, scored
 
 
 class Centred(Coordinates, ABC):
-    """Coordinates v, from which follow the standard form z and the value x, on the line before any transform."""
+    """Coordinates v, from which follow the standard form z and the value x, before any transform."""
 
     starting_precision = 0.0
     shift: Array  # the mean of z, in units of its spread
 
-    def __init__(self, site: Site, mu: Array, scale: Array) -> None:
+    def __init__(self, site: Site, noise: Array, mu: Array, scale: Array) -> None:
         self.site, self.transform, self.mu, self.scale = site, site.d.transform, mu, scale
+        self.noise = noise
         self.free, v = free_array(site.shape)
         stored_precision, precision = free_array(self._precision_shape())
         stored_centre, centre = free_array(site.shape)
         self.settings = {stored_precision: self.starting_precision, stored_centre: 0.0}
-        self.log_spread = self._condition(precision, centre)
+        self.log_spread = self._condition(precision / noise**2, centre)
         self.z, self.x = map(as_node, self._forward(v + self.shift))
         value, own_jacobian = self.transform.forward(self.x)
         self.value = as_node(value)
         self.log_jacobian = add_up([own_jacobian, self.log_spread, self._log_scale()])
-        terms = [self._log_standard(self.z, self.x), self.log_spread, barrier(site.d.conditions())]
+        terms = [self._log_standard(self.z), self.log_spread, barrier(site.d.conditions())]
         self.log_prior = add_up(terms)
 
     def inverse(self, x: Array) -> Array:
@@ -42,7 +43,8 @@ class Centred(Coordinates, ABC):
         batch.known[stored], batch.known[x] = gradients, batch([self.x])[0]
         z, shifted = self._backward(x)
         # The pull of the rest of the model is the gradient in x, less that of x's own prior.
-        draws, pulls = batch([x, *gradient(np.sum(slope * shifted) - self._log_standard(z, x), [x])])
+        (pull,) = gradient(np.sum(slope * shifted) - self._log_standard(z), [x])
+        draws, pulls = batch([x, pull * self.noise**2])
         # A Gaussian pulls with precision * (centre - x), so the ratio of the spreads is its precision.
         precision = np.nan_to_num(pulls.std(0) / draws.std(0), posinf=0)
         centre = np.nan_to_num(draws.mean(0) + pulls.mean(0) / precision, posinf=0, neginf=0)
@@ -52,7 +54,7 @@ class Centred(Coordinates, ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, site: Site) -> Self | None:
+    def of(cls, site: Site, noise: Array) -> Self | None:
         """These coordinates for a latent, if it is of their kind."""
 
     @abstractmethod
@@ -73,7 +75,7 @@ class Centred(Coordinates, ABC):
     def _log_scale(self) -> Array:
         return np.broadcast_to(np.log(self.scale), self.site.shape)
 
-    def _log_standard(self, z: Array, x: Array) -> Node:
+    def _log_standard(self, z: Array) -> Node:
         """The log density of z."""
         value, log_jacobian = self.transform.forward(z)
         return add_up([scored(replace(self.site, d=self.site.d.standard()), value), log_jacobian])
@@ -81,11 +83,11 @@ class Centred(Coordinates, ABC):
 
 class CentredElements(Centred):
     @classmethod
-    def of(cls, site: Site) -> Self | None:
+    def of(cls, site: Site, noise: Array) -> Self | None:
         d = site.d
         if d.event_ndim or d.standard() is None or Node not in (type(d.mu), type(d.sigma)):
             return None
-        return cls(site, d.mu, d.sigma)
+        return cls(site, noise, d.mu, d.sigma)
 
     def _condition(self, precision: Array, centre: Array) -> Array:
         information = 1 + precision * self.scale**2

@@ -1,8 +1,7 @@
 """Centred coordinates for a series with `x[t] = mu[t] + slope[t] * x[t - 1] + scale[t] * z[t]`.
 
 An element is pulled by the later ones too. A backward information filter collects that pull, so that the
-coordinates are the independent innovations of a Kalman smoother. The density is the series' own, so the
-change of variables is exact even where its steps are not quite of this form.
+coordinates are the independent innovations of a Kalman smoother.
 """
 
 from typing import Any, Self
@@ -10,39 +9,44 @@ from typing import Any, Self
 import numpy as np
 
 from fermiac.distributions import Markov
+from fermiac.distributions.fallbacks import traced_parameters
 from fermiac.distributions.transforms import Identity
-from fermiac.graph import Array, Node, as_node, depends, gradient, scan, substitute, variable
+from fermiac.graph import Array, Node, as_node, depends, gradient, scan, substitute, toposort, variable
 from fermiac.graph.elementwise import zeros
+from fermiac.graph.traverse import dependents
 from fermiac.modeling.centring.elements import Centred
 from fermiac.modeling.story import Site
-from fermiac.modeling.terms import add_up, scored
+from fermiac.modeling.terms import add_up, barrier
 
 
 class CentredSeries(Centred):
     starting_precision = 1.0  # with none, a slope above 1 would make the series explode
 
-    def __init__(self, site: Site, mu: Array, slope: Array, scale: Array) -> None:
-        self.slope = slope
-        super().__init__(site, mu, scale)
+    def __init__(self, site: Site, noise: Array, series: Node, rest: Any) -> None:
+        first, shape = site.d.first, series[..., 1:].shape
+        means = np.broadcast_to(as_node(rest.mu), shape)
+        self.slope = _lagged(gradient(means.sum(), [series])[0])
+        self.standards = first.standard() or first, rest.standard()
+        mu, sigma = (0.0, 1.0) if first.standard() is None else (first.mu, first.sigma)
+        (offsets,) = substitute([means], {series: zeros(site.shape)})
+        scales = np.broadcast_to(as_node(rest.sigma), shape)
+        super().__init__(site, noise, _joined(mu, offsets), _joined(sigma, scales))
 
     @classmethod
-    def of(cls, site: Site) -> Self | None:
+    def of(cls, site: Site, noise: Array) -> Self | None:
         d, series = site.d, variable(site.shape)
         if not isinstance(d, Markov) or d.event_ndim != 1 or site.shape[-1] < 2:
             return None
-        first: Any = d.first
         rest: Any = d.conditionals(series)
         if not isinstance(d.transform, Identity) or rest.standard() is None:
             return None
-        means = as_node(np.broadcast_to(rest.mu, series[..., 1:].shape))
-        slope = gradient(means.sum(), [series])[0]
-        if depends(slope, series) or depends(rest.sigma, series):
+        if any(depends(p, series) for p in (rest.sigma, *traced_parameters(rest.standard()))):
             return None
-        start = (0.0, 1.0) if first.standard() is None else (first.mu, first.sigma)
-        (offsets,) = substitute([means], {series: zeros(site.shape)})
-        return cls(
-            site, _joined(start[0], offsets), _lagged(slope), _joined(start[1], rest.sigma, means.shape)
-        )
+        if not _is_affine(as_node(rest.mu), series):
+            return None
+        found = cls(site, noise, series, rest)
+        found.log_prior += barrier(c for c in rest.conditions() if not depends(c, series))
+        return found
 
     def _condition(self, precision: Array, centre: Array) -> Array:
         def step(later: tuple[Node, Node], row: tuple[Node, ...]) -> Any:
@@ -55,29 +59,38 @@ class CentredSeries(Centred):
         results = scan(step, (0.0, 0.0), tuple(np.moveaxis(row, -1, 0)[::-1] for row in rows))[1]
         total, pull = (np.moveaxis(result[::-1], 0, -1) for result in results)
         information = 1 + total * self.scale**2
-        self.spread, self.kept = 1 / np.sqrt(information), self.slope / information
+        self.spread = 1 / np.sqrt(information)
+        self.drag = self.spread * self.scale * total * self.slope
         self.shift = self.spread * self.scale * (pull - total * self.mu)
         return -0.5 * np.log(information)
 
     def _forward(self, shifted: Array) -> tuple[Array, Array]:
-        rows = self.kept, self.mu + self.scale * self.spread * shifted
-        x = scan(lambda x, row: (row[0] * x + row[1],) * 2, 0.0, tuple(np.moveaxis(r, -1, 0) for r in rows))[
-            1
-        ]
-        x = np.moveaxis(x, 0, -1)
-        return self._backward(x)[0], x
+        rows = self.slope * self.spread**2, self.mu + self.scale * self.spread * shifted
+        by_time = tuple(np.moveaxis(row, -1, 0) for row in rows)
+        x = np.moveaxis(scan(lambda x, row: (row[0] * x + row[1],) * 2, 0.0, by_time)[1], 0, -1)
+        # Not from differences of x, which a small scale would round to 0.
+        return self.spread * (shifted - self.drag * _lagged(x)), x
 
     def _backward(self, x: Array) -> tuple[Array, Array]:
-        offset, previous = x - self.mu, _lagged(x)
-        z = (offset - self.slope * previous) / self.scale
-        return z, (offset - self.kept * previous) / (self.scale * self.spread)
+        z = (x - self.mu - self.slope * _lagged(x)) / self.scale
+        return z, z / self.spread + self.drag * _lagged(x)
 
-    def _log_standard(self, z: Array, x: Array) -> Node:
-        return add_up([scored(self.site, x), self._log_scale()])
+    def _log_standard(self, z: Array) -> Node:
+        first, rest = self.standards
+        return add_up([first.log_density(z[..., 0]), rest.log_density(z[..., 1:])])
 
 
-def _joined(first: Array, rest: Array, shape: tuple[int, ...] | None = None) -> Array:
-    rest = np.broadcast_to(as_node(rest), shape or rest.shape)
+def _is_affine(output: Node, x: Node) -> bool:
+    moving = dependents(toposort([output]), [x])
+    for node in moving - {x}:
+        uses = [arg in moving for arg in node.args]
+        scaling = {"multiply": not all(uses), "divide": not uses[-1]}
+        if not scaling.get(node.op.name, node.op.name in ("add", "subtract", "negative", "view", "slice")):
+            return False
+    return True
+
+
+def _joined(first: Array, rest: Array) -> Array:
     return np.concatenate([np.broadcast_to(as_node(first), rest.shape[:-1])[..., None], rest], -1)
 
 

@@ -12,11 +12,11 @@ from fermiac.modeling.story import Site
 
 class CentredVectors(Centred):
     @classmethod
-    def of(cls, site: Site) -> Self | None:
+    def of(cls, site: Site, noise: Array) -> Self | None:
         d = site.d
         if d.event_ndim != 1 or d.standard() is None or Node not in (type(d.mu), type(d.chol)):
             return None
-        return cls(site, d.mu, d.chol)
+        return cls(site, noise, d.mu, d.chol)
 
     def _precision_shape(self) -> Shape:
         """Long vectors share their precisions, since each set of them costs a call of LAPACK."""
