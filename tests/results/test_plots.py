@@ -6,7 +6,7 @@ import pytest
 from support.chains import autoregressive
 
 from fermiac.errors import ModelError
-from fermiac.results import Draws, plot
+from fermiac.results import Draws, Replicates, plot
 from fermiac.results.plots import KINDS
 
 
@@ -34,7 +34,11 @@ def awkward(chains, draws):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 50)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_awkward_names_and_values_render(kind, shape):
-    figure = plot(awkward(*shape), kind, variables=["$x^$", "k"])
+    draws = awkward(*shape)
+    checks = {name: Replicates(x[0, 0] * 1.0, None, x[0] * 1.0) for name, x in draws.values.items()}
+    figure = plot(
+        draws, kind, variables=["$x^$", "k"], simulated=checks if kind == "predictive" else draws.values
+    )
     figure.savefig(io.BytesIO(), dpi=30)
     assert plt.get_fignums() == [figure.number]
 

@@ -6,18 +6,22 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from fermiac import results
+from fermiac.inference import origin as modelled
+from fermiac.inference import updating
+from fermiac.inference.origin import Origin
 from fermiac.results import Diagnosis, Draws
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.figure import Figure
 
 
 class Fit:
     """Posterior draws with their diagnostics. `fit[name]` has the shape (chain, draw, ...)."""
 
-    def __init__(self, draws: Draws, diagnosis: Diagnosis) -> None:
-        self._draws, self._diagnosis = draws, diagnosis
+    def __init__(self, draws: Draws, diagnosis: Diagnosis, origin: Origin | None = None) -> None:
+        self._draws, self._diagnosis, self._origin = draws, diagnosis, origin or Origin()
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._draws.values:
@@ -68,8 +72,31 @@ class Fit:
     def plot(
         self, kind: str = "trace", *, variables: str | Sequence[str] | None = None, warmup: bool = False
     ) -> "Figure":
-        """A figure of the draws. By default, a histogram beside each trace; `warmup` adds the burn-in."""
-        return results.plot(self._draws, kind, variables=variables, warmup=warmup)
+        """A figure of the draws. By default, a histogram beside each trace; `warmup` adds the burn-in.
+
+        The other kinds are forest, pair, rank, autocorr, energy, prior and predictive.
+        """
+        return modelled.plot(self._origin, self._draws, kind, variables, warmup)
+
+    def predict(self, /, *, rng: Any = None, **arguments: Any) -> dict[str, NDArray[Any]]:
+        """Every observed variable, latent and tracked value for each draw, shaped (chain, draw, ...).
+
+        Arguments that are not given keep their fitted values. An unseen group is drawn from the population.
+        Later code sees the data that `observe` was given; pass None for them to have it see the draws.
+        """
+        return modelled.predict(self._origin, self._draws, arguments, rng)
+
+    def update(self, /, *, rng: Any = None, **arguments: Any) -> "Fit":
+        """A new fit, with the same options, to the old and the new data joined.
+
+        Each argument given is appended along its first axis, and scalars are stacked. Other arguments, the
+        codes of groups and `fm.fixed` values stay.
+        """
+        return updating.update(self._origin, arguments, rng)
+
+    def to_arviz(self, *, log_likelihood: bool = True, warmup: bool = False) -> "xr.DataTree":
+        """The draws, the sampler's statistics, the data and the log likelihood, in ArviZ's schema."""
+        return modelled.to_arviz(self._origin, self._draws, log_likelihood, warmup)
 
     def __repr__(self) -> str:
         return results.as_text(self._draws, self._diagnosis)

@@ -8,14 +8,17 @@ import numpy as np
 
 from fermiac.errors import FitWarning, ModelError
 from fermiac.inference.fit import Fit
+from fermiac.inference.origin import Origin
 from fermiac.inference.progress import Progress
 from fermiac.inference.recording import draws_of
-from fermiac.modeling import Posterior, posterior_of
+from fermiac.modeling import Model, Posterior, posterior_of
+from fermiac.modeling.simulation import generator_of
+from fermiac.native.cores import available_cores
 from fermiac.results import diagnose
 from fermiac.samplers import NUTS, Metropolis, Run, Sampler
 from fermiac.samplers.options import whole
 from fermiac.samplers.state import STAT_COUNT
-from fermiac.samplers.threads import available_cores, serial_blas
+from fermiac.samplers.threads import serial_blas
 
 
 def sample(
@@ -47,8 +50,11 @@ def sample(
     cores = available_cores() if cores is None else whole("cores", cores, 1)
     if not (sampler is None or isinstance(sampler, Sampler)):
         raise ModelError(f"sampler must be an object such as fm.NUTS() or fm.Metropolis(), not {sampler!r}")
-    generator = _generator(rng)
+    generator = generator_of(rng)
     posterior = posterior_of(target, init)
+    options: dict[str, Any] = {"draws": draws, "chains": chains, "warmup": warmup, "thin": thin, "sampler": sampler}
+    options |= {"init": posterior.inits, "cores": cores, "progress": progress}
+    origin = Origin(target, options) if isinstance(target, Model) else Origin(plain=True)
     _check_size(posterior, chains, draws + (warmup or 0))
     sampler = sampler or (NUTS() if posterior.has_gradient and posterior.size else Metropolis())
 
@@ -61,17 +67,10 @@ def sample(
         bar.begin("Sampling", draws)
         trace = run.advance(transition, draws, thin)
         record = draws_of(posterior, run, transition, trace, _describe(sampler, run, thin))
-    fit = Fit(record, diagnose(record, cores))
+    fit = Fit(record, diagnose(record, cores), origin)
     if not fit.ok:
         warnings.warn("\n".join(["This fit should not be trusted:", *fit.problems]), FitWarning, stacklevel=2)
     return fit
-
-
-def _generator(rng: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"rng must be a seed of at least 0 or a NumPy Generator, not {rng!r}") from error
 
 
 def _check_size(posterior: Posterior, chains: int, length: int) -> None:

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from fermiac.modeling.arguments import lend, snapshot
 from fermiac.modeling.diagram import mermaid
 from fermiac.modeling.discrete import marginal_of
 from fermiac.modeling.joint import Joint, joint_of
-from fermiac.modeling.story import Role, Story, tell
+from fermiac.modeling.story import Reader, Role, Story, tell
 from fermiac.modeling.terms import log_joint
 
 
@@ -26,6 +27,8 @@ class ModelFunction:
         functools.update_wrapper(self, function)
         self.function, self.signature = function, inspect.signature(function)
         self.name: str = getattr(function, "__name__", "model")
+        #: The name of its `**keywords`, if it has any.
+        self.keywords = "".join(n for n, p in self.signature.parameters.items() if p.kind is p.VAR_KEYWORD)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Model":
         try:
@@ -34,6 +37,12 @@ class ModelFunction:
             raise ModelError(f"{self.name}{self.signature} cannot take these arguments: {error}") from None
         bound.apply_defaults()
         return Model(self, {name: snapshot(value) for name, value in bound.arguments.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """pickle finds a function by its name, which the decorator has taken, so it is renamed."""
+        if getattr(sys.modules.get(self.__module__), self.name, None) is self:
+            self.function.__qualname__ = f"{self.name}.function"
+        return ModelFunction, (self.function,)
 
     def __repr__(self) -> str:
         return f"<model function {self.name}{self.signature}>"
@@ -60,17 +69,45 @@ class Model:
     @functools.cached_property
     def story(self) -> Story:
         """The statements of the model, in order."""
+        return self.run()
+
+    def run(self, read: Reader | None = None) -> Story:
+        """Run the function anew, perhaps with another reading of its observations."""
         try:
-            return self._run(writable=False)
+            return self._run(read, writable=False)
         except ValueError as error:
             if "read-only" not in str(error):
                 raise
-        return self._run(writable=True)  # only a function that changes its arguments pays for copies
+        return self._run(read, writable=True)  # only a function that changes its arguments pays for copies
 
-    def _run(self, writable: bool) -> Story:
+    def _run(self, read: Reader | None, writable: bool) -> Story:
         lent = {name: lend(value, writable) for name, value in self.arguments.items()}
         bound = inspect.BoundArguments(self.function.signature, lent)
-        return tell(lambda: self.function.function(*bound.args, **bound.kwargs), *self._inherited)
+        return tell(lambda: self.function.function(*bound.args, **bound.kwargs), *self._inherited, read)
+
+    @property
+    def named_arguments(self) -> dict[str, Any]:
+        """The arguments, with those that the function takes as `**keywords` under their own names."""
+        rest = self.function.keywords
+        return {**{n: x for n, x in self.arguments.items() if n != rest}, **self.arguments.get(rest, {})}
+
+    def check_names(self, names: Iterable[str]) -> None:
+        """Refuse any name that is not among the `named_arguments`."""
+        for name in names:
+            if name not in (known := self.named_arguments):
+                raise ModelError(
+                    f"{self.function.name} has no argument {name!r}: choose from {', '.join(known)}"
+                )
+
+    def changed(self, changes: Mapping[str, Any], coords: Mapping[str, Any] | None = None) -> "Model":
+        """The model with some arguments replaced. Its labels, or else `coords`, and its fixed values stay."""
+        arguments, rest = dict(self.arguments), self.function.keywords
+        for name, value in changes.items():
+            if name in self.arguments:
+                arguments[name] = snapshot(value)
+            else:
+                arguments[rest] = arguments[rest] | {name: snapshot(value)}
+        return Model(self.function, arguments, coords or self.story.coords, self.story.fixed)
 
     @functools.cached_property
     def joint(self) -> Joint:

@@ -17,12 +17,18 @@ def checked(name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, An
         if -1 in d.shape:
             raise ModelError(f"{name} is a series of no set length: pass np.full(n, np.nan) in place of None")
         return np.full(d.shape, np.nan), None
-    value = _array(name, value)
+    value = frozen(name, value)
     _check_shape(name, d, value.shape)
     if upper is not None:
-        return value, _check_upper(name, d, value, _array(f"upper of {name}", upper))
+        return value, _check_upper(name, d, value, frozen(f"upper of {name}", upper))
     _check_support(name, d, value, np.isnan(value))
     return value, None
+
+
+def read(story: Any, name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
+    """The `Reader` of a model that is to be fitted."""
+    value, upper = checked(name, d, value, upper)
+    return value, upper, value.shape
 
 
 def place(wrong: Any) -> str:
@@ -36,7 +42,8 @@ def broadcasts(shape: Shape, to: Shape) -> bool:
     return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))
 
 
-def _array(name: str, value: Any) -> Any:
+def frozen(name: str, value: Any) -> Any:
+    """Data as an array that nobody can change."""
     try:
         array = asarray(value)
     except ModelError as error:
@@ -52,11 +59,15 @@ def _array(name: str, value: Any) -> Any:
     return array
 
 
-def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
+def fits(d: Distribution, shape: Shape) -> bool:
+    """Whether the distribution broadcasts to data of this shape."""
     split, own = len(shape) - d.event_ndim, len(d.shape) - d.event_ndim
-    batch = d.shape[:own]
-    fits = split >= 0 and all(n in (m, -1) for n, m in zip(d.shape[own:], shape[split:], strict=True))
-    if not (fits and broadcasts(batch, shape[:split])):
+    event = split >= 0 and all(n in (m, -1) for n, m in zip(d.shape[own:], shape[split:], strict=True))
+    return event and broadcasts(d.shape[:own], shape[:split])
+
+
+def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
+    if not fits(d, shape):
         same = [n for n in shape if n != 1] == [n for n in d.shape if n != 1]
         advice = "drop the axis of length 1 with .ravel()" if same else "give one observation per element"
         raise ModelError(f"{name} has shape {shape} but {type(d).__name__} has shape {d.shape}: {advice}")

@@ -40,12 +40,14 @@ def observe(name: str, d: Distribution, value: Any, upper: Any = None) -> Array:
     `[value, upper]`: equal for an exact one, infinite for right censoring.
     """
     story, d = _story("observe", name), adopt(d, name)
-    value, upper = observations.checked(name, d, value, upper)
-    node = variable(value.shape, "int" if d.discrete else "real")
+    value, upper, shape = (story.read or observations.read)(story, name, d, value, upper)
+    node = variable(shape, "int" if d.discrete else "real")
     _add(story, Site(name, Role.OBSERVED, node, d, value=value, upper=upper))
     missing = np.isnan(value)
     known = np.where(missing, 0, value).astype(np.int64) if d.discrete and upper is None else value
-    return np.where(missing, node, known) if missing.any() else known[()]
+    if not missing.any():
+        return known[()]
+    return np.where(missing, node, known) if shape == value.shape else value  # old outcomes, beside new rows
 
 
 def track(name: str, value: Any, dims: Dims = None) -> Any:

@@ -38,6 +38,7 @@ class Site:
     dims: tuple[str | None, ...] = ()
     value: Array = None  # what was observed, with NaN where it is missing
     upper: Array = None
+    rows: Any = True  # for part of an observed variable, its mask over the batch of the whole
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,6 +65,7 @@ class Story:
     sites: dict[str, Site] = field(default_factory=dict)
     seen: set[Node] = field(default_factory=set)  # nodes whose data have been checked
     declared: set[str] = field(default_factory=set)  # the names in `fixed` that this run has reached
+    read: "Reader | None" = None
 
     def with_role(self, *roles: Role) -> list[Site]:
         return [site for site in self.sites.values() if site.role in roles]
@@ -73,6 +75,9 @@ class Story:
         found = set(variables(nodes))
         return [site.name for site in self.with_role(Role.LATENT, Role.OBSERVED) if site.node in found]
 
+
+#: (story, name, d, value, upper) -> (value, upper, shape of the site), in place of the checks of `observe`.
+Reader = Callable[[Story, str, Any, Any, Any], tuple[Any, Any, tuple[int, ...]]]
 
 _current: ContextVar[Story | None] = ContextVar("story", default=None)
 
@@ -84,9 +89,11 @@ def current(statement: str) -> Story:
     return story
 
 
-def tell(function: Callable[[], Any], coords: Mapping[str, Any], fixed: Mapping[str, Any]) -> Story:
+def tell(
+    function: Callable[[], Any], coords: Mapping[str, Any], fixed: Mapping[str, Any], read: Reader | None
+) -> Story:
     """Run a model function. An error gains the line that caused it."""
-    story = Story(dict(coords), dict(fixed))
+    story = Story(dict(coords), dict(fixed), read=read)
     token = _current.set(story)
     try:
         with np.errstate(all="ignore"):

@@ -1,8 +1,19 @@
 """The record of a run, and summaries and plots as functions of it."""
 
+from fermiac.results.datatree import to_datatree
 from fermiac.results.diagnosis import Diagnosis, diagnose
-from fermiac.results.draws import Draws
+from fermiac.results.draws import Draws, Replicates
 from fermiac.results.plots import plot
 from fermiac.results.tables import as_html, as_text, summary
 
-__all__ = ["Diagnosis", "Draws", "as_html", "as_text", "diagnose", "plot", "summary"]
+__all__ = [
+    "Diagnosis",
+    "Draws",
+    "Replicates",
+    "as_html",
+    "as_text",
+    "diagnose",
+    "plot",
+    "summary",
+    "to_datatree",
+]

@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 Arrays = Mapping[str, NDArray[Any]]
+
+
+class Replicates(NamedTuple):
+    """An observed variable, any upper ends of its outcomes, and draws of it along a first axis."""
+
+    value: NDArray[Any]
+    upper: NDArray[Any] | None
+    draws: NDArray[Any]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What the plots share: the figure, its panels and the histogram."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots.selection import Selection
 
-_MOST_PANELS = 16
+MOST_PANELS = 16
 _MOST_BINS = 60
 
 
@@ -48,7 +48,7 @@ def chain_legend(figure: Figure, chains: int) -> None:
         figure.legend(handles=lines, loc="outside lower center", ncols=5, frameon=False, fontsize="small")
 
 
-def note_omissions(figure: Figure, shown: int, selection: Selection) -> None:
+def note_omissions(figure: Figure, shown: int, selection: Sized) -> None:
     """Say so when elements were left out."""
     if shown < len(selection):
         figure.suptitle(
@@ -56,18 +56,37 @@ def note_omissions(figure: Figure, shown: int, selection: Selection) -> None:
         )
 
 
+def shared_legend(figure: Figure) -> None:
+    """One legend for what the panels have labelled."""
+    handles = {
+        label: x for ax in figure.axes for x, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(
+        handles.values(), handles, loc="outside lower center", ncols=3, frameon=False, fontsize="small"
+    )
+
+
+def grid(
+    titles: Sequence[str], xlabel: str, ylabel: str, size: tuple[float, float] = (3, 2.1)
+) -> tuple[Figure, list[Axes]]:
+    """A figure with a panel of this size for each title."""
+    across = math.ceil(math.sqrt(len(titles)))
+    down = math.ceil(len(titles) / across)
+    figure, axes = new_figure(down, across, (max(5.5, size[0] * across), size[1] * down + 0.9))
+    for i, (ax, title) in enumerate(zip(axes.flat, titles, strict=False)):
+        ax.set_title(title, size="medium", parse_math=False)
+        ax.set(xlabel=xlabel if i + across >= len(titles) else "", ylabel="" if i % across else ylabel)
+    for ax in axes.flat[len(titles) :]:
+        ax.remove()
+    return figure, list(axes.flat[: len(titles)])
+
+
 def panels(selection: Selection, draw: Callable[[Axes, Floats], None], xlabel: str, ylabel: str) -> Figure:
     """A grid with a panel for each element, in which each chain has a colour."""
-    shown = selection.first(_MOST_PANELS)
-    across = math.ceil(math.sqrt(len(shown)))
-    down = math.ceil(len(shown) / across)
-    figure, axes = new_figure(down, across, (max(5.5, 3 * across), 2.1 * down + 0.9))
-    for i, (ax, column) in enumerate(zip(axes.flat, shown, strict=False)):
+    shown = selection.first(MOST_PANELS)
+    figure, axes = grid([selection.name(column) for column in shown], xlabel, ylabel)
+    for ax, column in zip(axes, shown, strict=True):
         draw(ax, selection.values(column))
-        ax.set_title(selection.name(column), size="medium", parse_math=False)
-        ax.set(xlabel=xlabel if i + across >= len(shown) else "", ylabel="" if i % across else ylabel)
-    for ax in axes.flat[len(shown) :]:
-        ax.remove()
     chain_legend(figure, selection.columns.chains)
     note_omissions(figure, len(shown), selection)
     return figure

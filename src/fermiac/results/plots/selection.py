@@ -1,6 +1,6 @@
 """Which elements a plot shows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from fermiac.diagnostics import Columns, printable
 from fermiac.diagnostics.columns import Floats, Indices
 from fermiac.errors import ModelError
 from fermiac.results.diagnosis import columns_of
-from fermiac.results.draws import Draws
+from fermiac.results.draws import Arrays, Draws, Replicates
 
 _LONGEST_NAME = 32
 _LARGEST = 1e300  # Matplotlib's axes overflow near the end of the floats
@@ -23,6 +23,7 @@ class Selection:
     columns: Columns
     groups: list[list[int]]
     warmup: bool
+    simulated: Arrays
 
     def __len__(self) -> int:
         return sum(map(len, self.groups))
@@ -36,8 +37,7 @@ class Selection:
 
     def name(self, column: int) -> str:
         """A column's name, short enough for a label."""
-        name = printable(self.columns.name(column))
-        return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 11]}…{name[-10:]}"
+        return shortened(self.columns.name(column))
 
     def values(self, column: int) -> Floats:
         """A column's draws, shaped (chain, draw), with NaN for those that cannot be drawn."""
@@ -45,11 +45,21 @@ class Selection:
 
     def burn_in(self, column: int) -> Floats:
         """A column's warm-up draws, or none if they were not asked for or not kept."""
+        return self.element(self.draws.warmup if self.warmup else {}, column)
+
+    def element(self, others: Arrays, column: int) -> Floats:
+        """A column's element in other draws of the variables, or none if its variable is not among them."""
         variable = self.columns.variable(column)
-        if not self.warmup or variable not in self.draws.warmup:
+        if variable not in others:
             return np.empty((self.columns.chains, 0))
         element = column - self.columns.of([variable])[0]
-        return _drawable(Columns({variable: self.draws.warmup[variable]}), element)
+        return _drawable(Columns({variable: others[variable]}), element)
+
+
+def shortened(name: str) -> str:
+    """A name as a label."""
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 11]}…{name[-10:]}"
 
 
 def _drawable(columns: Columns, column: int) -> Floats:
@@ -57,7 +67,7 @@ def _drawable(columns: Columns, column: int) -> Floats:
     return np.where(np.abs(values) < _LARGEST, values, np.nan)
 
 
-def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool) -> Selection:
+def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool, simulated: Arrays) -> Selection:
     """The elements named, or else all that vary, latents first."""
     columns = columns_of(draws)
     if not columns.draws:
@@ -70,7 +80,18 @@ def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool) ->
         groups = [_find(columns, name) for name in ([variables] if isinstance(variables, str) else variables)]
     if not any(groups):
         raise ModelError(f"there is nothing to plot: name some of {printable(', '.join(draws.values))}")
-    return Selection(draws, columns, groups, warmup)
+    return Selection(draws, columns, groups, warmup, simulated)
+
+
+def select_checks(
+    checks: Mapping[str, Replicates], variables: str | Sequence[str] | None
+) -> dict[str, Replicates]:
+    """The observed variables named, or else all."""
+    names = list(checks if variables is None else [variables] if isinstance(variables, str) else variables)
+    if not names or not checks.keys() >= set(names):
+        choices = f"choose from {printable(', '.join(checks))}" if checks else "declare some with fm.observe"
+        raise ModelError(f"a predictive plot shows observed variables that have data: {choices}")
+    return {name: checks[name] for name in names}
 
 
 def _varying(values: Floats) -> Indices:

@@ -1,0 +1,55 @@
+"""The prior of each element against its posterior."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fermiac.diagnostics.columns import Floats
+from fermiac.results.plots import canvas
+from fermiac.results.plots.selection import Selection
+
+_WIDEST = 12  # times the posterior's range, so that it stays visible beside a vague prior
+
+
+def draw(selection: Selection) -> Figure:
+    """Each density is scaled to its own peak. A prior that cannot be simulated is left out."""
+    shown = selection.first(canvas.MOST_PANELS)
+    figure, axes = canvas.grid([selection.name(column) for column in shown], "", "")
+    for ax, column in zip(axes, shown, strict=True):
+        _panel(ax, selection.values(column), selection.element(selection.simulated, column))
+    canvas.shared_legend(figure)
+    canvas.note_omissions(figure, len(shown), selection)
+    return figure
+
+
+def _panel(ax: Axes, posterior: Floats, prior: Floats) -> None:
+    edges = canvas.bin_edges(posterior)
+    _scaled(ax, posterior, edges, "C0", alpha=0.8, label="posterior", zorder=2)
+    ax.set(yticks=[], ylim=(0, 1.15))
+    ax.spines["left"].set_visible(False)
+    if not prior.size:
+        ax.text(0.02, 0.98, "the prior has no draws", transform=ax.transAxes, size="small", va="top")
+        return
+    reach = (edges[-1] - edges[0]) * (_WIDEST - 1) / 2
+    near = prior[(prior > edges[0] - reach) & (prior < edges[-1] + reach)]
+    visible = near if near.size >= 200 else prior
+    _scaled(ax, visible, canvas.bin_edges(visible), "0.8", label="prior")
+    if (share := visible.size / prior.size) < 0.9:
+        ax.text(
+            0.02, 0.98, f"{share:.0%} of the prior is in view", transform=ax.transAxes, size="small", va="top"
+        )
+
+
+def _scaled(ax: Axes, values: Floats, edges: Floats, colour: str, **style: Any) -> None:
+    heights = canvas.density(values, edges)
+    ax.stairs(
+        heights / (np.max(heights) or 1),
+        edges,
+        fill=True,
+        linewidth=0.8,
+        edgecolor=colour,
+        facecolor=colour,
+        **style,
+    )
