@@ -2,6 +2,13 @@ import numpy as np
 import pytest
 
 from fermiac.samplers.metric import diagonal, fit_to_draws, fit_to_gradients, stretch_into
+from fermiac.samplers.threads import serial_blas
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with serial_blas(600):
+        yield
 
 
 def covariance_of(metric):

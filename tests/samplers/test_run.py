@@ -3,6 +3,7 @@ import threading
 
 import numpy as np
 import pytest
+import threadpoolctl
 from support import targets
 from support.targets import run_chains
 
@@ -53,3 +54,20 @@ def test_ctrl_c_stops_a_kernel_in_the_middle_of_a_draw(cores):
     threading.Timer(0.2, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         run.advance(transition, 1, thin=10**12)
+
+
+def test_blas_is_held_until_the_last_of_overlapping_runs_ends():
+    def counts():
+        return {
+            library["num_threads"]
+            for library in threadpoolctl.threadpool_info()
+            if library["user_api"] == "blas"
+        }
+
+    with threadpoolctl.threadpool_limits(2):
+        before, first, second = counts(), threads.serial_blas(100), threads.serial_blas(100)
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert counts() <= {1}
+        assert counts() == before

@@ -52,7 +52,13 @@ def sample(
         raise ModelError(f"sampler must be an object such as fm.NUTS() or fm.Metropolis(), not {sampler!r}")
     generator = generator_of(rng)
     posterior = posterior_of(target, init)
-    options: dict[str, Any] = {"draws": draws, "chains": chains, "warmup": warmup, "thin": thin, "sampler": sampler}
+    options: dict[str, Any] = {
+        "draws": draws,
+        "chains": chains,
+        "warmup": warmup,
+        "thin": thin,
+        "sampler": sampler,
+    }
     options |= {"init": posterior.inits, "cores": cores, "progress": progress}
     origin = Origin(target, options) if isinstance(target, Model) else Origin(plain=True)
     _check_size(posterior, chains, draws + (warmup or 0))

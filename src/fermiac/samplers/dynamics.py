@@ -17,7 +17,8 @@ from fermiac.target import Floats
 LEFT, RIGHT, NEXT, CURRENT, CANDIDATE, GHOST, MIDWAY = range(7)
 STATE_COUNT = 7
 _TOLERANCE = 2.0  # the energy error above which a step is halved
-_SMALLEST_KICK = 1e-3  # a step that has collapsed would make every long trajectory 100 times dearer
+#: Halving stops at these, or a step that has collapsed would make every long trajectory 100 times dearer.
+_SMALLEST_KICK, _MOST_STEPS = 1e-3, 16384
 
 
 class Phase(NamedTuple):
@@ -119,7 +120,7 @@ def stride(system: System, source: int, out: int, kick: float, count: int) -> tu
     be used: that keeps the map its own inverse under a flip of momentum, and so the sampler exact.
     """
     most = system.halvings
-    while most and abs(kick) < _SMALLEST_KICK * (1 << most):
+    while most and (abs(kick) < _SMALLEST_KICK * (1 << most) or count << most > _MOST_STEPS):
         most -= 1
     halvings = min(_halved(system, source, out, kick, count, most), most)
     if halvings == 0 or system.phase.energy[out] == math.inf:

@@ -156,9 +156,9 @@ def _fisher_directions(x: Floats, g: Floats, count: int, dense: bool) -> tuple[F
         variances, vectors, traced = _solve_fisher(x.T @ x, g.T @ g)
     except np.linalg.LinAlgError:
         return x[:0], np.empty(0)
-    misfit = 2 * min(max(1 + float(np.vdot(x, g)) / traced, 0.0), 1.0)
+    misfit = 2 * min(max(1 + float(np.einsum("ij,ij->", x, g)) / traced, 0.0), 1.0)
     noise = 2 * math.sqrt(misfit * len(variances) / count)
-    # A direction adds about log(variance)^2 to the energy error, beside the `misfit` that each coordinate adds.
+    # A direction adds about log(variance)^2 to the energy error, and each coordinate about `misfit`.
     worthwhile = min(max(math.sqrt(_SHARE * misfit * size), 0.05), math.log(2))
     keep = np.abs(np.log(variances)) > max(noise, worthwhile)
     directions = vectors.T[keep]

@@ -26,6 +26,7 @@ _STATS = {
     "reached_max_treedepth": (state.SATURATED, bool),
 }
 _WINDOWS = (10, 20, 40, 80, 120, 180, 250, 300)  # for four chains or more
+_DENSE_AT_ONCE = 60
 _HALVINGS = 6
 _LONGEST_IN_TREE = 1.1  # three such steps pass a half turn
 _RETRIES = 3
@@ -84,7 +85,10 @@ class _Warmup:
         run.chains.steps.fill(0.5)
 
     def until_settled(self) -> None:
+        size = self.run.target.size
         for length in _WINDOWS:
+            if size <= _DENSE_AT_ONCE:  # a slightly longer window that spans the space saves a whole one
+                length = max(length, size // 2 + 2)
             before = self.fitted
             settled = self._learn_metric(length * 4 // min(self.run.count, 4))
             gaussian = self.fitted.misfit < _GAUSSIAN
@@ -184,4 +188,4 @@ def _arc_for(misfit: float) -> float:
     That coordinate's squared frequency is about `1 - misfit / 2`. The further the posterior is from Gaussian,
     the longer it takes to cross its tails.
     """
-    return math.pi / 2 / math.sqrt(1 - min(misfit, 1.9) / 2) * (1.08 + 0.6 * min(misfit, 0.7))
+    return math.pi / 2 / math.sqrt(1 - min(misfit, 1.9) / 2) * (1.08 + 0.6 * misfit)

@@ -4,9 +4,12 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
+
+from fermiac.native.cores import available_cores
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +19,7 @@ Task = Callable[[int, int], Callable[[], None]]
 
 _WORTH_A_THREAD = 3e-4  # seconds of work
 _BRIEF = 2e-3  # the caller joins in only when it will soon be back to see a Ctrl-C
-
-
-def available_cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_HOLDING, _HOLDERS, _LIMITS = threading.Lock(), set[object](), contextlib.ExitStack()
 
 
 @functools.cache
@@ -66,10 +65,24 @@ def _work(calls: Iterator[Callable[[], None]]) -> float:
     return time.perf_counter() - began
 
 
-def serial_blas(size: int) -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def serial_blas(size: int) -> Iterator[None]:
     """Hold BLAS to one thread, since its sums depend on their number. Small metrics never use threads."""
     uses_lapack = "scipy.linalg" in sys.modules
-    return _blas(uses_lapack).limit(limits=1) if uses_lapack or size > 16 else contextlib.nullcontext()
+    if not uses_lapack and size <= 16:
+        yield
+        return
+    holder = object()
+    try:
+        with _HOLDING:
+            _HOLDERS.add(holder)
+            _LIMITS.enter_context(_blas(uses_lapack).limit(limits=1))
+        yield
+    finally:
+        with _HOLDING:  # runs on several threads may end in any order, so the last one lifts all limits
+            _HOLDERS.discard(holder)
+            if not _HOLDERS:
+                _LIMITS.close()
 
 
 @functools.cache

@@ -52,8 +52,8 @@ class Plan(NamedTuple):
 
     step: float
     kick: float  # of a tree
-    count: int
-    coarse: float  # the kick of an arc of `count` steps
+    steps: int
+    coarse: float  # the kick of an arc of that many steps
     fine: float  # and of one more
     fine_share: float
 
@@ -219,7 +219,7 @@ def _transition(system: System, stretches: Floats, stream: Stream, tuning: Tunin
     if uniform(stream) < tuning.tree_share:
         return _tree(system, stretches, stream, plan.kick * jitter, tuning.max_depth)
     count, kick = (
-        (plan.count + 1, plan.fine) if uniform(stream) < plan.fine_share else (plan.count, plan.coarse)
+        (plan.steps + 1, plan.fine) if uniform(stream) < plan.fine_share else (plan.steps, plan.coarse)
     )
     count = int(count * _around_one(stream, tuning.spread) + uniform(stream))
     return _arc(system, stream, kick * jitter, min(max(count, 1), (1 << tuning.max_depth) - 1))
