@@ -22,6 +22,7 @@ from fermiac.distributions.numerics import (
 )
 from fermiac.distributions.transforms import Angle
 from fermiac.graph import special
+from fermiac.graph.elementwise import expit
 
 
 class Uniform(Family):
@@ -84,7 +85,7 @@ class Beta(Family):
         return scipy_special().betaincinv(self.alpha, self.beta, q)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
-        return special.expit(log_gamma_draws(self.alpha, shape, rng) - log_gamma_draws(self.beta, shape, rng))
+        return expit(log_gamma_draws(self.alpha, shape, rng) - log_gamma_draws(self.beta, shape, rng))
 
     def _moments(self) -> tuple[Value, Value]:
         total = self.alpha + self.beta

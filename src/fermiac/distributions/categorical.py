@@ -10,7 +10,8 @@ from fermiac.distributions.base import derived
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import Shape, Value, choose, expand, pick
-from fermiac.graph.special import expit, log1mexp, softplus
+from fermiac.graph.elementwise import expit, softplus
+from fermiac.graph.special import log1mexp
 from fermiac.math import logsumexp, softmax
 
 

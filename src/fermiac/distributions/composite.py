@@ -53,6 +53,9 @@ class Composite(Family):
         else:
             self.d = nested(self.d, f, self._inner_axes)
 
+    def conditions(self) -> list[Value]:
+        return [*super().conditions(), *Distribution.conditions(self)]
+
     @derived
     def transform(self) -> Transform:
         if self.has_atoms and not self.discrete:

@@ -22,6 +22,7 @@ from fermiac.distributions.numerics import (
 )
 from fermiac.errors import TraceError
 from fermiac.graph import special
+from fermiac.graph.elementwise import expit, softplus
 from fermiac.math import logsumexp
 
 
@@ -70,7 +71,7 @@ class Binomial(Count):
     @derived
     def p(self) -> Value:
         """The probability of a success."""
-        return special.expit(self.parameters["logit"])
+        return expit(self.parameters["logit"])
 
     def _log_odds(self) -> Value | None:
         return self.parameters["logit"] if "logit" in self.parameters else argument_of("expit", self.p)
@@ -82,13 +83,13 @@ class Binomial(Count):
 
     def _q(self) -> Value:
         eta = self._log_odds()
-        return 1 - self.p if eta is None else special.expit(-eta)
+        return 1 - self.p if eta is None else expit(-eta)
 
     def _log_chances(self) -> tuple[Value, Value]:
         eta = self._log_odds()
         if eta is None:
             return np.log(self.p), np.log1p(-self.p)
-        return -special.softplus(-eta), -special.softplus(eta)
+        return -softplus(-eta), -softplus(eta)
 
     def log_density(self, x: Value) -> Value:
         rest = self.n - x
@@ -105,7 +106,7 @@ class Binomial(Count):
             return weighted(x, log_p) + weighted(self.n - x, log_q) + _log_choose(self.n, x)
         # In terms of the rarer outcome, so that no two large terms cancel.
         rare_odds, rare_count = np.where(eta > 0, -eta, eta), np.where(eta > 0, self.n - x, x)
-        return weighted(rare_count, rare_odds) - self.n * special.softplus(rare_odds) + _log_choose(self.n, x)
+        return weighted(rare_count, rare_odds) - self.n * softplus(rare_odds) + _log_choose(self.n, x)
 
     def _logcdf(self, x: Value) -> Value:
         tail = tails.beta_below(self.n - x, x + 1, self._q(), self.p)
@@ -134,7 +135,7 @@ class Bernoulli(Binomial):
         eta = self._own_log_odds(x)
         if eta is None:
             return np.where(x == 1, *self._log_chances())
-        return -special.softplus((1 - 2 * x) * eta)
+        return -softplus((1 - 2 * x) * eta)
 
     def _logcdf(self, x: Value) -> Value:
         return self._log_chances()[1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.distributions import fallbacks
 from fermiac.distributions.base import Distribution, ParameterMap, derived, result
-from fermiac.distributions.domains import Domain
+from fermiac.distributions.domains import Domain, within
 from fermiac.distributions.numerics import HUGE, TINY, Shape, Value, all_of, always, spread, traced
 from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import asarray
@@ -95,7 +95,7 @@ class Family(Distribution):
         """Replace the distributions that this one is built from, in place."""
 
     def conditions(self) -> list[Value]:
-        return [*self._conditions, *super().conditions()]
+        return list(self._conditions)
 
     @derived
     def batch_shape(self) -> Shape:
@@ -103,7 +103,7 @@ class Family(Distribution):
         return self.shape[: len(self.shape) - self.event_ndim]
 
     def contains(self, x: Value) -> Value:
-        inside = super().contains(x)
+        inside = spread(within(x, *self.support, self.discrete), np.shape(x))
         return np.all(inside, axis=tuple(range(-self.event_ndim, 0))) if self.event_ndim else inside
 
     def _value(self, x: Value) -> Value:

@@ -24,7 +24,7 @@ HUGE = float(np.finfo(float).max)
 
 def traced(*values: Value) -> bool:
     """Whether any of the values depends on a latent."""
-    return any(isinstance(value, Node) for value in values)
+    return Node in map(type, values)
 
 
 def argument_of(function: str, x: Value) -> Value | None:
@@ -34,7 +34,9 @@ def argument_of(function: str, x: Value) -> Value | None:
 
 def always(condition: Value) -> bool:
     """Whether a condition is known, without the value of any latent, to hold everywhere."""
-    return not isinstance(condition, Node) and bool(np.all(condition))
+    if isinstance(condition, Node):
+        return False
+    return bool(condition.all() if getattr(condition, "ndim", 0) else condition)
 
 
 def all_of(*conditions: Value) -> Value:
@@ -101,6 +103,8 @@ def at_least(x: Value, ndim: int) -> Value:
 
 def spread(x: Value, shape: Shape) -> Value:
     """`x` broadcast against a shape."""
+    if not shape or np.shape(x) == shape:
+        return x
     full = np.broadcast_shapes(np.shape(x), shape)
     return x if np.shape(x) == full else np.broadcast_to(x, full)
 

@@ -1,5 +1,6 @@
 """A picture of a distribution."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -24,27 +25,44 @@ def plot_density(d: Any, ax: Any) -> Any:
 
         _, ax = plt.subplots(figsize=(6, 3.5), layout="constrained")
     for _, element in fallbacks.elements(d, shape):
-        x = _grid(element)
-        y = element.pdf(x)
-        label = name if repr(element).startswith("<") else repr(element)
-        (line,) = ax.plot(x, y, "o" if d.discrete else "-", markersize=4, label=label)
-        if d.discrete:
-            ax.vlines(x, 0, y, color=line.get_color(), alpha=0.5)
-            ax.xaxis.get_major_locator().set_params(integer=True)
-        else:
-            ax.fill_between(x, y, color=line.get_color(), alpha=0.15, linewidth=0)
+        label = name if repr(element).startswith("<") else repr(element if shape else d)
+        _draw(ax, element, textwrap.fill(label, 60))
     ax.set(xlabel="value", ylabel="probability" if d.discrete else "density")
+    if d.discrete:
+        ax.locator_params(axis="x", integer=True)
     ax.autoscale(axis="y")
     ax.set_ylim(bottom=0)
-    for text in ax.legend(frameon=False).get_texts():
+    legend = ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize="small")
+    for text in legend.get_texts():
         text.set_parse_math(False)
     return ax
 
 
+def _draw(ax: Any, d: Any, label: str) -> None:
+    x = _grid(d)
+    atoms = x if d.discrete else _atoms(d)
+    curve = x[~np.isin(x, atoms)]
+    if d.discrete:
+        (line,) = ax.plot(x, d.pdf(x), "o", markersize=4, label=label)
+    else:
+        (line,) = ax.plot(curve, d.pdf(curve), label=label)
+        ax.fill_between(*line.get_data(), color=line.get_color(), alpha=0.15, linewidth=0)
+        ax.scatter(atoms, d.pdf(atoms), s=16, color=line.get_color())
+    ax.vlines(atoms, 0, d.pdf(atoms), color=line.get_color(), alpha=0.5)
+
+
+def _atoms(d: Any) -> Any:
+    """The point masses of a continuous distribution: the values that several quantiles share."""
+    if not d.has_atoms:
+        return np.empty(0)
+    values, counts = np.unique(d.ppf(np.linspace(0.0005, 0.9995, 1000)), return_counts=True)
+    return values[counts > 1]
+
+
 def _grid(d: Any) -> Any:
     """Points that cover the bulk, cut short in heavy tails and carried to an end of the support nearby."""
-    first, low, high, last = d.ppf(np.array([0.0005, 0.1, 0.9, 0.9995]))
-    reach = 1.5 * (high - low) + 3 * d.discrete
+    first, low, high, last = d.ppf(np.array([0.0005, 0.03, 0.97, 0.9995]))
+    reach = 0.5 * (high - low) + 3 * d.discrete
     first, last = max(first, low - reach), min(last, high + reach)
     lower, upper = fallbacks.bounds(d.support)
     margin = 0.1 * (last - first)

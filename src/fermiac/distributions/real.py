@@ -19,7 +19,8 @@ from fermiac.distributions.numerics import (
     scipy_special,
 )
 from fermiac.errors import ModelError
-from fermiac.graph.special import log_ndtr, logit, softplus
+from fermiac.graph.elementwise import softplus
+from fermiac.graph.special import log_ndtr, logit
 
 
 class LocationScale(Family):

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fermiac.distributions.numerics import LOG_2, LOG_SQRT_2PI, Shape, Value, always, spread
-from fermiac.graph.special import expit, logit, softplus
+from fermiac.graph.elementwise import expit, softplus
+from fermiac.graph.special import logit
 from fermiac.math import logsumexp
 
 Map = Callable[[Value], tuple[Value, Value]]
