@@ -116,9 +116,10 @@ def test_a_higher_target_accept_gives_smaller_steps():
     assert high[state.ACCEPTANCE_RATE].mean() > 0.98
 
 
-def test_the_depth_limit_holds_and_is_reported():
-    stats = run_chains(targets.funnel(), NUTS(max_depth=2))[2].stats
-    assert stats[state.TREE_DEPTH].max() == 2
+@pytest.mark.parametrize("depth", [2, 3], ids=["trees", "arcs"])
+def test_the_depth_limit_holds_and_is_reported(depth):
+    stats = run_chains(targets.log_gammas(1, 1), NUTS(0.99, depth))[2].stats
+    assert stats[state.TREE_DEPTH].max() == depth
     assert stats[state.SATURATED].mean() > 0.1
 
 

@@ -111,9 +111,8 @@ class _Warmup:
     def transition(self, pace: float, depth: int = 30) -> Transition:
         """The move that suits what is known so far. Until the metric is trusted, `depth` bounds its cost."""
         misfit, depth = self.fitted.misfit, min(depth, self.max_depth)
-        halvings = (
-            _HALVINGS if self.windows > 1 or not pace else 0
-        )  # on the way in, any drop in energy will do
+        arriving = pace > 0 and self.windows < 2  # on the way in, any drop in energy will do
+        halvings = 0 if arriving else _HALVINGS
         arc, accept = _arc_for(misfit), self.target_accept
         if depth <= 2 or (misfit >= _REGULAR and (self.windows < 3 or self.travel > 2 * arc)):
             trees = 1.0
@@ -144,12 +143,8 @@ class _Warmup:
             run.chains.steps.fill(math.pi)
         elif moved or self.recentred:
             run.chains.steps.fill(max(step, 0.5))
-        return not (
-            moved
-            or self.windows < 2
-            or are_apart(points, self.fitted)
-            or (self.recentred and self.windows < 4)
-        )
+        too_soon = self.windows < (4 if self.recentred else 2)
+        return not (too_soon or moved or are_apart(points, self.fitted))
 
     def _worth_recentring(self, trace: Trace) -> bool:
         """Whether draws cost enough to repay an attempt, which takes as long as thousands of small steps."""

@@ -183,7 +183,7 @@ def _tree(system: System, stretches: Floats, stream: Stream, kick: float, max_de
 
 
 @jit
-def _arc(system: System, stream: Stream, kick: float, count: int) -> Outcome:
+def _arc(system: System, stream: Stream, kick: float, count: int, saturated: bool) -> Outcome:
     """Plain Hamiltonian Monte Carlo: go `count` steps, then accept or stay."""
     halvings, reversible = stride(system, CURRENT, NEXT, kick, count)
     error = system.phase.energy[NEXT] - system.phase.energy[CURRENT]
@@ -193,7 +193,7 @@ def _arc(system: System, stream: Stream, kick: float, count: int) -> Outcome:
     depth = 1
     while count >> depth:
         depth += 1
-    return Outcome(0.0 if halvings else chance, error > DIVERGENCE, depth, False)
+    return Outcome(0.0 if halvings else chance, error > DIVERGENCE, depth, saturated)
 
 
 @jit
@@ -222,7 +222,8 @@ def _transition(system: System, stretches: Floats, stream: Stream, tuning: Tunin
         (plan.steps + 1, plan.fine) if uniform(stream) < plan.fine_share else (plan.steps, plan.coarse)
     )
     count = int(count * _around_one(stream, tuning.spread) + uniform(stream))
-    return _arc(system, stream, kick * jitter, min(max(count, 1), (1 << tuning.max_depth) - 1))
+    most = (1 << tuning.max_depth) - 1
+    return _arc(system, stream, kick * jitter, min(max(count, 1), most), count >= most)
 
 
 @jit
