@@ -21,7 +21,7 @@ def weibull(treated, time, upper):
     fm.observe("time", fm.Weibull(shape, scale * np.exp(effect * treated)), time, upper=upper)
 
 
-# Each event lies between time and upper: they are equal if it was seen, and upper is inf if it is yet to come.
+# Each event lies between time and upper: they are equal if it was seen, and otherwise upper is inf.
 fit = fm.sample(weibull(treated, time, np.where(censored, np.inf, time)), rng=1)
 print(f"{censored.mean():.0%} of the times are censored.\n\n{fit}")
 

@@ -133,6 +133,32 @@ def some_rows():
 
 
 @case(z=range(2))
+def one_label_apart():
+    z = switches(5)
+    fm.observe("y", fm.Normal(z * real("a"), 1), Y)
+    fm.observe("k", fm.Poisson(1 + z[3]), COUNTS)
+
+
+@case(z=range(2), v=range(2))
+def labels_on_different_rows():
+    z, v = switches(2), fm.latent("v", fm.Bernoulli(0.3), shape=3)
+    fm.observe("y", fm.Normal(np.concatenate([z, v]) * real("a"), 1), Y)
+    fm.observe("k", fm.Poisson(1 + np.where(T[:3] < 1, v, z[1])), COUNTS[:3])
+
+
+@case(z=range(2))
+def one_hot():
+    z = switches(5)
+    fm.observe("y", fm.Normal((z[:, None] == np.arange(2)) @ real("mu", 2), 1), Y)
+
+
+@case(z=range(2))
+def partly_missing_vectors():
+    y = np.where(SEEN[:3], np.nan, Y[:3])
+    fm.observe("y", fm.MvNormal(real("mu", (2, 3))[switches(3)], np.eye(3) + 0.5), y)
+
+
+@case(z=range(2))
 def summed_factor():
     fm.factor("f", np.sum(-((Y - switches(5) * real("a")) ** 2)) + real("b"))
 
@@ -416,7 +442,7 @@ def test_what_cannot_be_summed_is_left_alone(function):
     assert "Metropolis steps: z" in model.marginal.notes[-1]
 
 
-@pytest.mark.parametrize("name", ["indexed", "two_outcomes", "occupancy", "raters"])
+@pytest.mark.parametrize("name", ["indexed", "two_outcomes", "occupancy", "raters", "bounds_by_row"])
 def test_pointwise_likelihood_leaves_one_point_out(name):
     function, values = CASES[name]
     model = function()
@@ -425,7 +451,8 @@ def test_pointwise_likelihood_leaves_one_point_out(name):
     each, z = scored(site, site.value), model.story.sites["z"].node
     (found,) = evaluate([summed_pointwise(model.joint, site, each)], given)
     states, logp = enumerated(model, values, point)
-    own = np.array([evaluate([each], given | {z: state["z"]})[0].ravel() for state in states])
+    checked = site.d.logpdf(site.value)
+    own = np.array([evaluate([checked], given | {z: state["z"]})[0].ravel() for state in states])
     others = [s for s in model.joint.terms if s is not site]
     rest = log_joint(type(model.joint)(model.joint.unknowns, others))
     base = np.array([evaluate([rest], given | {z: state["z"]})[0] for state in states])

@@ -275,6 +275,15 @@ def test_hidden_markov(batch):
     assert (draws[:, 2] * draws[:, 3]).mean() == pytest.approx(together, abs=0.45)
 
 
+def test_part_of_any_other_vector_is_a_latent():
+    @fm.model
+    def clusters(y):
+        fm.observe("y", fm.Mixture([0.5, 0.5], fm.MvNormal([[0, 0], [2, 1]], np.eye(2))), y)
+
+    y = fm.sample(clusters([[1.5, NAN], [0, 1], [NAN, NAN]]), rng=1)["y"]
+    np.testing.assert_allclose(y.mean((0, 1)), [[1.5, special.expit(1)], [0, 1], [1, 0.5]], atol=0.12)
+
+
 def test_whole_vectors_may_be_missing():
     model = observed(lambda a: fm.Dirichlet(a * np.array([1, 2, 3])), [[0.2, 0.3, 0.5], [NAN] * 3])
     assert model.logp(a=2) == pytest.approx(stats.dirichlet.logpdf([0.2, 0.3, 0.5], [2, 4, 6]))

@@ -198,7 +198,9 @@ def summed_pointwise(joint: Joint, site: Site, pointwise: Node) -> Node:
         if z.size == 1 or not depends(pointwise, z):
             continue
         others = [term for s in _involved(joint, [label]) if s is not site for term in _terms(s)]
-        terms = [pointwise, *(term for term in others if depends(term, z))]
+        others += [np.where(condition, 0, -np.inf) for condition in site.d.conditions()]
+        inside = site.d.contains(site.value) if site.upper is None else True
+        terms = [as_node(np.where(inside, pointwise, -np.inf)), *(x for x in others if depends(x, z))]
         found = owners(terms, {z: np.arange(z.size).reshape(z.shape)})
         if found is not None and len(values) * largest(terms, z) <= _limit(joint):
             return _left_out([possible(case) for case in at_each(z, values, terms)], found, z, pointwise)

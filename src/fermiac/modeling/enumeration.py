@@ -68,7 +68,7 @@ def possible(scores: Array) -> Node:
 
 def _total(scores: Sequence[Array]) -> Node:
     """What is the same in all rows is added up first."""
-    return possible(reduce(np.add, sorted(map(as_node, scores), key=lambda score: narrow(score).size)))
+    return possible(sum(sorted(map(as_node, scores), key=lambda score: narrow(score).size)))
 
 
 def at_each(z: Node, values: Any, terms: Sequence[Node]) -> list[Node]:
@@ -82,6 +82,8 @@ def at_each(z: Node, values: Any, terms: Sequence[Node]) -> list[Node]:
 def collect(term: Node, owner: Any, shape: Shape) -> Array:
     """Each owner's share of a term, which may have more axes after those of `owner`."""
     trailing = term.shape[owner.ndim :]
+    if (owner == NOBODY).all():
+        return np.zeros(shape + trailing)
     shared = tuple(axis for axis in range(owner.ndim) if (owner == owner.take([0], axis)).all())
     term, owner = (
         np.sum(term, shared),
@@ -91,8 +93,6 @@ def collect(term: Node, owner: Any, shape: Shape) -> Array:
         return term
     if (owner == NOBODY).any():
         term, owner = term[owner != NOBODY], owner[owner != NOBODY]
-    if not owner.size:
-        return np.zeros(shape + trailing)
     return scatter(
         as_node(term), [data(i, "index") for i in np.unravel_index(owner, shape)], shape + trailing
     )

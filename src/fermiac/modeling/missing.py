@@ -1,6 +1,7 @@
 """Splits an observed variable that has gaps into what was seen and what is unknown."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,9 @@ def split(site: Site, used: bool) -> Pieces:
     elif isinstance(d, families.HiddenMarkov) and not used and _whole_steps(missing, d.event_ndim):
         _hidden_markov(pieces)
     else:
-        _inside(pieces, missing)
-        pieces.add_term(d, pieces.filled())
+        _independent(pieces, whole, absent)
+        _inside(pieces, missing & ~np.expand_dims(absent, event))
+        pieces.add_rows(pieces.filled(), ~whole & ~absent)
     return pieces
 
 
@@ -123,11 +125,7 @@ def _markov(pieces: Pieces) -> None:
         _inside(pieces, missing & ~future)
     series, lengths = pieces.filled(), np.sum(~ahead, -1)
     for length in np.unique(lengths[lengths > 0]):
-        rows, past = lengths == length, series[(*[slice(None)] * time, slice(int(length)))]
-        if rows.all():
-            pieces.add_term(site.d, past)
-        else:
-            pieces.add_term(at_rows(site.d, rows.shape, rows), past[rows], rows=rows)
+        pieces.add_rows(series[(*[slice(None)] * time, slice(int(length)))], lengths == length)
     if future.any():
         pieces.add_gap(Completed(site.d, series, future), ...)
 
@@ -139,10 +137,11 @@ def _whole_steps(missing: Any, event_ndim: int) -> bool:
 
 def _hidden_markov(pieces: Pieces) -> None:
     site, missing = pieces.site, np.isnan(pieces.site.value)
-    d = GappyHiddenMarkov(site.d, missing.all(tuple(range(1 - site.d.event_ndim, 0))))
-    series = pieces.filled()
-    pieces.add_term(d, series)
-    pieces.add_gap(Completed(d, series, missing), ...)
+    skipped, series = missing.all(tuple(range(1 - site.d.event_ndim, 0))), pieces.filled()
+    pieces.add_rows(series, rows := ~skipped.all(-1))
+    term = pieces.terms.pop()
+    pieces.terms.append(replace(term, d=GappyHiddenMarkov(term.d, skipped if rows.all() else skipped[rows])))
+    pieces.add_gap(Completed(GappyHiddenMarkov(site.d, skipped), series, missing), ...)
 
 
 def _inside(pieces: Pieces, gaps: Any) -> None:

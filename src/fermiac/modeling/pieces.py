@@ -7,6 +7,8 @@ import numpy as np
 
 from fermiac.distributions.fallbacks import select
 from fermiac.graph import Array, Shape, variable
+from fermiac.graph.node import data
+from fermiac.graph.structure import scatter
 from fermiac.modeling.selection import narrowed
 from fermiac.modeling.story import Role, Site
 
@@ -32,6 +34,11 @@ class Pieces:
         node = variable(value.shape)
         self.terms.append(Site(self.site.name, Role.OBSERVED, node, d, (), value, upper, rows))
 
+    def add_rows(self, value: Array, rows: Any) -> None:
+        """A term for these rows of a value."""
+        d = self.site.d
+        self.add_term(*((d, value) if rows.all() else (at_rows(d, rows.shape, rows), value[rows])), rows=rows)
+
     def add_gap(self, d: Any, index: Any) -> None:
         name = f"{self.site.name}/missing{len(self.gaps)}"
         self.gaps.append(
@@ -48,9 +55,13 @@ class Pieces:
             return known
         if self.entries[self.gaps[-1].name] is ...:
             return nodes[-1]
-        source: Array = nodes[0] if len(nodes) == 1 else np.concatenate([node.ravel() for node in nodes])
-        position, start = np.full(site.shape, -1), 0
-        for node, index in zip(nodes, self.entries.values(), strict=True):
-            position[index] = start + np.arange(node.size).reshape(node.shape)
-            start += node.size
-        return np.where(position >= 0, source[np.unravel_index(np.maximum(position, 0), source.shape)], known)
+        flattened = [node.ravel() for node in nodes]
+        source: Array = np.concatenate(flattened) if len(nodes) > 1 else flattened[0]
+        flat = np.arange(site.node.size).reshape(site.shape)
+        places = np.concatenate([flat[index].ravel() for index in self.entries.values()])
+        if not site.d.discrete:  # a scatter visits only the gaps, but does not keep whole numbers whole
+            indices = [data(index, "index") for index in np.unravel_index(places, site.shape)]
+            return known + scatter(source, indices, site.shape)
+        position = np.full(site.shape, -1)
+        position.flat[places] = np.arange(len(places))
+        return np.where(position >= 0, source[np.maximum(position, 0)], known)
