@@ -169,11 +169,6 @@ def test_new_points_of_a_process_add_nothing_to_the_density():
     assert max(node.size for node in toposort([log_joint(model.joint)])) == 20 * 20
 
 
-def pinned(value):
-    """A constant that is traced as a latent is."""
-    return value + 0 * fm.latent("a", fm.Normal(0, 1))
-
-
 def autoregression(a):
     return fm.Markov(fm.Normal(0, 1), lambda carry, previous: (carry, fm.Normal(a * previous, 1)))
 
@@ -211,7 +206,7 @@ def test_forecast_continues_the_carry():
 def test_gaps_inside_a_series(used):
     @fm.model
     def series(y):
-        y = fm.observe("y", autoregression(pinned(0.8)), y)
+        y = fm.observe("y", autoregression(0.8), y)
         if used:
             fm.observe("echo", fm.Normal(y[-1], 1), 2.0)
 
@@ -237,8 +232,11 @@ def path_chances(n):
 def test_discrete_series(inner):
     @fm.model
     def chain(y):
-        moves = pinned(MOVES)
-        fm.observe("y", fm.Markov(fm.Categorical(INITIAL), lambda c, x: (c, fm.Categorical(moves[x]))), y)
+        fm.observe(
+            "y",
+            fm.Markov(fm.Categorical(INITIAL), lambda c, x: (c, fm.Categorical(fm.math.take(MOVES, x)))),
+            y,
+        )
 
     y = np.array([0, *[NAN] * inner, 1, NAN, NAN])
     paths, chances = path_chances(len(y))
@@ -251,8 +249,7 @@ def test_discrete_series(inner):
 def test_series_of_vectors_with_a_partial_step():
     @fm.model
     def walk(y):
-        slope = pinned(1)
-        fm.observe("y", fm.Markov(fm.MvNormal(0, noise), lambda c, x: (c, fm.MvNormal(slope * x, noise))), y)
+        fm.observe("y", fm.Markov(fm.MvNormal(0, noise), lambda c, x: (c, fm.MvNormal(x, noise))), y)
 
     noise, y = np.array([[1, 0.6], [0.6, 2]]), np.array([[0, 1], [NAN, NAN], [2, NAN], [NAN, NAN]])
     cov = np.kron(np.minimum.outer(*[np.arange(1, 5)] * 2), noise)

@@ -198,7 +198,7 @@ def summed_pointwise(joint: Joint, site: Site, pointwise: Node) -> Node:
         if z.size == 1 or not depends(pointwise, z):
             continue
         others = [term for s in _involved(joint, [label]) if s is not site for term in _terms(s)]
-        others += [np.where(condition, 0, -np.inf) for condition in site.d.conditions()]
+        others += [as_node(np.where(condition, 0, -np.inf)) for condition in site.d.conditions()]
         inside = site.d.contains(site.value) if site.upper is None else True
         terms = [as_node(np.where(inside, pointwise, -np.inf)), *(x for x in others if depends(x, z))]
         found = owners(terms, {z: np.arange(z.size).reshape(z.shape)})
