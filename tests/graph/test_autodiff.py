@@ -67,6 +67,14 @@ def test_steps_of_a_scan_that_are_not_used_contribute_exactly_zero():
         assert_allclose(slope, [0.25] + [0] * 8)
 
 
+def test_a_reverse_scan_starts_from_the_last_row():
+    for slope in slopes(
+        lambda x: scan(lambda c, row: (np.sqrt(c * row),) * 2, 1.0, x, reverse=True)[1][-1],
+        [-1.0] * 8 + [4.0],
+    ):
+        assert_allclose(slope, [0] * 8 + [0.25])
+
+
 def test_nan_in_the_branch_taken_is_not_hidden():
     for slope in slopes(lambda x: np.where(x < 0, np.sqrt(x), 0), [-1.0, 1.0]):
         assert_allclose(slope, [np.nan, 0])

@@ -53,7 +53,8 @@ def _masks(node: Node) -> bool:
         and node.shape[1:] == history.shape[1:]
     ):
         start, step = node.param[0]
-        return bool(max(start, start + step * (len(node) - 1)) < len(history) - 2)
+        ends = start, start + step * (len(node) - 1)
+        return bool(min(ends) > 1 if history.args[0].param.reverse else max(ends) < len(history) - 2)
     return node.op.masks
 
 

@@ -14,6 +14,9 @@ from fermiac.graph.node import LITERAL, Node, Op, as_node, is_whole, make, varia
 from fermiac.graph.traverse import dependents, evaluate, run, substitute, toposort, variables, vmap
 from fermiac.graph.views import batched, broadcast_shapes, broadcast_to, expand, move_axes
 
+# By direction, the rows of a history before each step and after it, and its first and last.
+_ENDS = {False: (slice(-1), slice(1, None), 0, -1), True: (slice(1, None), slice(-1), -1, 0)}
+
 
 @dataclass(frozen=True, eq=False)
 class Body:
@@ -77,9 +80,7 @@ def _derivative(node: Node, parts: list[tuple[int, Node]], wanted: list[int], ma
     """The carries' cotangents follow a recurrence the other way; the rest then need no loop."""
     body: Body = node.param
     _, rows, constants = body.split(node.args)
-    before, after, first, last = (
-        (slice(1, None), slice(-1), -1, 0) if body.reverse else (slice(-1), slice(1, None), 0, -1)
-    )
+    before, after, first, last = _ENDS[body.reverse]
     shapes = [(body.length + 1, *carry.shape) for carry in body.carries]
     past = [make(ITEM, [node], i, shapes[i], c.kind)[before] for i, c in enumerate(body.carries)]
     direct = [total([g for j, g in parts if j == i] or [zeros(shape)]) for i, shape in enumerate(shapes)]
@@ -132,11 +133,14 @@ def _like(tree: Any, leaves: Iterator[Any]) -> Any:
     return None if tree is None else next(leaves)
 
 
-def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, *, reverse: bool = False
+) -> tuple[Any, Any]:
     """A compiled loop. Returns the last carry and the stacked outs.
 
     `step(carry, x) -> (carry, out)` is applied along the first axis of `xs`. The carry, `xs` and `out` may
     each be a tuple. `step` is traced, so it may not branch on its arguments or declare variables.
+    With `reverse` it starts from the last row, and the outs stay in the order of `xs`.
     """
     arrays = [as_node(x) for x in _leaves(xs)]
     lengths = {x.shape[:1] for x in arrays}
@@ -149,11 +153,12 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tu
     outs = [as_node(leaf) for leaf in _leaves(out)]
     finals = [start for _, start, _ in steps]
     if steps and length:
-        histories = recur(steps, rows, length)
-        finals = [history[-1] for history in histories]
+        histories = recur(steps, rows, length, reverse)
+        before, after, _, last = _ENDS[reverse]
+        finals = [history[last] for history in histories]
         pairs = list(zip(steps, histories, strict=True))
-        rows |= {result: history[1:] for (*_, result), history in pairs if result.args}
-        rows |= {current: history[:-1] for (current, *_), history in pairs}
+        rows |= {result: history[after] for (*_, result), history in pairs if result.args}
+        rows |= {current: history[before] for (current, *_), history in pairs}
     stacked = vmap(outs, rows, length) if length else [expand(leaf, 0) for leaf in outs]
     results: list[Any] = finals + stacked
     if not variables(results):

@@ -4,6 +4,7 @@ An element is pulled by the later ones too. A backward information filter collec
 coordinates are the independent innovations of a Kalman smoother.
 """
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -49,25 +50,25 @@ class CentredSeries(Centred):
         return found
 
     def _condition(self, precision: Array, centre: Array) -> Array:
-        def step(later: tuple[Node, Node], row: tuple[Node, ...]) -> Any:
-            own_precision, own_pull, mu, slope, variance = row
-            total, pull = own_precision + later[0], own_pull + later[1]
-            passed = slope / (1 + total * variance)
-            return (slope * total * passed, (pull - total * mu) * passed), (total, pull)
+        def pass_back(later: Node, row: tuple[Node, ...]) -> tuple[Node, Node]:
+            own, squared_slope, variance = row
+            total = own + later
+            return squared_slope * total / (1 + total * variance), total
 
-        rows = precision, precision * centre, self.mu, self.slope, self.scale**2
-        results = scan(step, (0.0, 0.0), tuple(np.moveaxis(row, -1, 0)[::-1] for row in rows))[1]
-        total, pull = (np.moveaxis(result[::-1], 0, -1) for result in results)
+        total = _along_time(pass_back, precision, self.slope**2, self.scale**2, reverse=True)
         information = 1 + total * self.scale**2
-        self.spread = 1 / np.sqrt(information)
+        self.spread, self.kept = 1 / np.sqrt(information), self.slope / information
+        own = precision * centre - total * self.mu
+        pull = _along_time(
+            lambda later, row: (row[0] * (later + row[1]), later + row[1]), self.kept, own, reverse=True
+        )
         self.drag = self.spread * self.scale * total * self.slope
-        self.shift = self.spread * self.scale * (pull - total * self.mu)
+        self.shift = self.spread * self.scale * pull
         return -0.5 * np.log(information)
 
     def _forward(self, shifted: Array) -> tuple[Array, Array]:
-        rows = self.slope * self.spread**2, self.mu + self.scale * self.spread * shifted
-        by_time = tuple(np.moveaxis(row, -1, 0) for row in rows)
-        x = np.moveaxis(scan(lambda x, row: (row[0] * x + row[1],) * 2, 0.0, by_time)[1], 0, -1)
+        fresh = self.mu + self.scale * self.spread * shifted
+        x = _along_time(lambda x, row: (row[0] * x + row[1],) * 2, self.kept, fresh)
         # Not from differences of x, which a small scale would round to 0.
         return self.spread * (shifted - self.drag * _lagged(x)), x
 
@@ -78,6 +79,10 @@ class CentredSeries(Centred):
     def _log_standard(self, z: Array) -> Node:
         first, rest = self.standards
         return add_up([first.log_density(z[..., 0]), rest.log_density(z[..., 1:])])
+
+
+def _along_time(step: Callable[..., Any], *rows: Array, reverse: bool = False) -> Array:
+    return np.moveaxis(scan(step, 0.0, tuple(np.moveaxis(x, -1, 0) for x in rows), reverse=reverse)[1], 0, -1)
 
 
 def _is_affine(output: Node, x: Node) -> bool:
