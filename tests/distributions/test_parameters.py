@@ -120,3 +120,14 @@ def test_standard_vectors_and_families_without_one():
     d = fd.MvStudentT(3, [1, 2], 4 * EYE)
     assert_allclose(d.standard().logpdf([1, 1]) - np.log(4), d.logpdf([3, 4]))
     assert fd.Gamma(1, 1).standard() is None
+
+
+def test_changing_an_array_later_does_not_change_the_distribution():
+    mu = np.zeros(2)
+    d = fd.Normal(mu, 1)
+    mu += 1
+    assert_array_equal(d.mean, 0)
+
+
+def test_a_cdf_never_exceeds_one():
+    assert fd.Mixture([0.5, 0.5000001], [NORMAL, NORMAL]).cdf(20) == 1

@@ -102,8 +102,12 @@ class Distribution:
         q, (lower, upper) = asarray(q), fallbacks.bounds(self.support)
         if traced(q, *fallbacks.traced_parameters(self)):
             raise fallbacks.untraceable(self, "ppf")
+        levels = np.where((q > 0) & (q < 1), q, 0.5)
+        invert = (
+            type(self)._ppf if np.all(levels > 1e-50) else Distribution._ppf
+        )  # SciPy's can overflow there.
         with np.errstate(all="ignore"):
-            inside = np.clip(self._ppf(np.where((q > 0) & (q < 1), q, 0.5)), lower, upper)
+            inside = np.clip(invert(self, levels), lower, upper)
         return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, inside], np.nan))
 
     def _ppf(self, q: Value) -> Value:

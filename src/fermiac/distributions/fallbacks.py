@@ -181,4 +181,7 @@ def quantile(d: Any, log_below: Value, log_above: Value, lower: Value, upper: Va
         return np.where(left, from_left, left.all() or d.logsf(x) <= log_above * (1 - slack))
 
     shape = np.broadcast_shapes(left.shape, batch_shape(d), np.shape(lower), np.shape(upper))
+    if d.discrete and np.all(np.isfinite(lower)):  # Counts are seldom far from their least value.
+        ends = (np.minimum(lower + reach, upper) for reach in (3, 63, 2**16))
+        upper = next((end for end in ends if reached(end).all()), upper)
     return bisect(reached, lower, upper, shape, d.discrete)

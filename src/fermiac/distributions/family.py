@@ -12,6 +12,7 @@ from fermiac.distributions.domains import Domain, within
 from fermiac.distributions.numerics import HUGE, TINY, Shape, Value, all_of, always, spread, traced
 from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import asarray
+from fermiac.graph.node import is_frozen
 
 
 class Family(Distribution):
@@ -55,6 +56,9 @@ class Family(Distribution):
                     f"{type(self).__name__}: {name} must be {domain.text}, but has shape {p.shape}"
                 )
         self._require(domain.test(p), f"{name} must be {domain.text}", p)
+        if not (traced(p) or "parameters" in vars(self) or is_frozen(p)):
+            p = p.copy()  # The caller may go on to change the array that it passed.
+            p.flags.writeable = False
         return p
 
     def _require(self, holds: Value, rule: str, *values: Value) -> None:
@@ -148,7 +152,8 @@ class Family(Distribution):
         if self.discrete:
             x = np.floor(x)
         too_low = (x < lower) | (x == -np.inf) if self.discrete or self.has_atoms else x <= lower
-        log_p = np.where(too_low, below, np.where(x >= upper, above, inside(x)))
+        log_p = inside(x)
+        log_p = np.where(too_low, below, np.where(x >= upper, above, np.where(log_p > 0, 0.0, log_p)))
         return result(spread(self._keep_nan(x, log_p), self.shape))
 
     def _keep_nan(self, x: Value, log_p: Value) -> Value:

@@ -9,6 +9,7 @@ from fermiac.distributions import domains, fallbacks, quadrature
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite
 from fermiac.distributions.domains import Domain
+from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     LOG_2,
     Shape,
@@ -41,11 +42,14 @@ def _log_between(d: Distribution, after: Value, upper: Value) -> Value:
         return log1mexp(d.log_density(after)) if only_first else d.logsf(after)
     # Differences are taken in the tail that the interval is nearer to, where they keep their digits.
     below = d.logcdf(after)
-    from_left, from_right = (
-        log_difference(d.logcdf(upper), below),
-        log_difference(d.logsf(after), d.logsf(upper)),
-    )
-    return np.where(below < -LOG_2, from_left, from_right)
+    left = below < -LOG_2
+    larger, smaller = np.where(left, d.logcdf(upper), d.logsf(after)), np.where(left, below, d.logsf(upper))
+    log_p = log_difference(larger, smaller)
+    if d.discrete or isinstance(d, Composite) or not isinstance(d, Family):
+        return log_p
+    # Over a sliver even that difference cancels, but a density without gaps is as good as constant.
+    sliver = (larger - smaller < 1e-6) & (upper > after)
+    return np.where(sliver, d.log_density(0.5 * (after + upper)) + np.log(upper - after), log_p)
 
 
 @np.errstate(all="ignore")
