@@ -29,6 +29,7 @@ _WINDOWS = (10, 20, 40, 80, 120, 180, 250, 300)  # for four chains or more
 _DENSE_AT_ONCE = 60
 _HALVINGS = 6
 _LONGEST_IN_TREE = 1.1  # three such steps pass a half turn
+_FAR = 32.0  # a mean angle that only trees reach: twice the longest arc
 _RETRIES = 3
 _TREE_SHARE = 0.3  # of the transitions on a posterior with several time scales
 _ARC_REJECTIONS = 0.35  # beside a tree's, since a rejected arc is lost whole
@@ -114,7 +115,7 @@ class _Warmup:
         arriving = pace > 0 and self.windows < 2  # on the way in, any drop in energy will do
         halvings = 0 if arriving else _HALVINGS
         arc, accept = _arc_for(misfit), self.target_accept
-        if depth <= 2 or (misfit >= _REGULAR and (self.windows < 3 or self.travel > 2 * arc)):
+        if depth <= 2 or (misfit >= _REGULAR and (self.windows < 3 or self.travel > _FAR)):
             trees = 1.0
         else:
             trees = _TREE_SHARE if misfit >= _REGULAR else 0.0
