@@ -1,18 +1,12 @@
 """Probability distributions: densities, draws, supports and their transforms."""
 
 from fermiac.distributions.base import Distribution
+from fermiac.distributions.binomial import Bernoulli, BetaBinomial, Binomial
 from fermiac.distributions.bounded import Beta, Uniform, VonMises
 from fermiac.distributions.categorical import Categorical, OrderedLogistic
 from fermiac.distributions.correlation import LKJCholesky, LKJCorr
-from fermiac.distributions.counts import (
-    Bernoulli,
-    BetaBinomial,
-    Binomial,
-    DiscreteUniform,
-    Geometric,
-    NegativeBinomial,
-    Poisson,
-)
+from fermiac.distributions.counts import DiscreteUniform, Geometric, NegativeBinomial, Poisson
+from fermiac.distributions.half import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 from fermiac.distributions.hidden_markov import HiddenMarkov
 from fermiac.distributions.limits import Censored, Truncated
 from fermiac.distributions.markov import Markov
@@ -23,10 +17,6 @@ from fermiac.distributions.positive import (
     ChiSquared,
     Exponential,
     Gamma,
-    HalfCauchy,
-    HalfFlat,
-    HalfNormal,
-    HalfStudentT,
     InverseGamma,
     LogNormal,
     Pareto,

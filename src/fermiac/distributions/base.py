@@ -103,9 +103,8 @@ class Distribution:
         if traced(q, *fallbacks.traced_parameters(self)):
             raise fallbacks.untraceable(self, "ppf")
         levels = np.where((q > 0) & (q < 1), q, 0.5)
-        invert = (
-            type(self)._ppf if np.all(levels > 1e-50) else Distribution._ppf
-        )  # SciPy's can overflow there.
+        # Very far out, SciPy's quantile functions can overflow, so the cdf is inverted instead.
+        invert = type(self)._ppf if np.all(levels > 1e-50) else Distribution._ppf
         with np.errstate(all="ignore"):
             inside = np.clip(invert(self, levels), lower, upper)
         return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, inside], np.nan))

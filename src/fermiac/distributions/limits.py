@@ -41,9 +41,10 @@ def _log_between(d: Distribution, after: Value, upper: Value) -> Value:
         only_first = d.discrete and always(after == d.support[0])
         return log1mexp(d.log_density(after)) if only_first else d.logsf(after)
     # Differences are taken in the tail that the interval is nearer to, where they keep their digits.
-    below = d.logcdf(after)
+    below: Value = d.logcdf(after)
     left = below < -LOG_2
-    larger, smaller = np.where(left, d.logcdf(upper), d.logsf(after)), np.where(left, below, d.logsf(upper))
+    larger: Value = np.where(left, d.logcdf(upper), d.logsf(after))
+    smaller: Value = np.where(left, below, d.logsf(upper))
     log_p = log_difference(larger, smaller)
     if d.discrete or isinstance(d, Composite) or not isinstance(d, Family):
         return log_p

@@ -15,16 +15,7 @@ from fermiac.distributions.domains import within
 from fermiac.distributions.numerics import Shape, Value, all_of, always, spread, traced
 from fermiac.distributions.steps import Step, apply_batched, trace_rule
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
-from fermiac.graph import (
-    Node,
-    as_node,
-    depends,
-    evaluate,
-    scan,
-    substitute,
-    variable,
-    vmap,
-)
+from fermiac.graph import Node, as_node, depends, evaluate, scan, substitute, variable, vmap
 
 
 def _known_bounds(d: Distribution) -> tuple[Value, Value]:
@@ -46,28 +37,25 @@ class Markov(Composite):
         self._bind()
 
     def _prepare(self) -> None:
-        first, template, pairs = (
-            self.first,
-            self._rule.template,
-            zip(self._rule.captured, self.captured, strict=True),
-        )
-        batches = [x.shape[: x.ndim - v.ndim] for v, x in pairs] + [
-            first.shape[: -len(self._element) or None]
-        ]
-        self.shape = (*np.broadcast_shapes(*batches), -1, *self._element)
+        first, template = self.first, self._rule.template
+        batches = [x.shape[: x.ndim - v.ndim] for v, x in self._inputs().items()]
+        batch = np.broadcast_shapes(first.shape[: -len(self._element) or None], *batches)
+        self.shape = (*batch, -1, *self._element)
         self.event_ndim, self.discrete = 1 + len(self._element), first.discrete
-        self.proper, self.normalised = (
-            first.proper and template.proper,
-            first.normalised and template.normalised,
-        )
+        self.proper = first.proper and template.proper
+        self.normalised = first.normalised and template.normalised
         self.has_atoms = first.has_atoms or template.has_atoms
         lows, highs = zip(_known_bounds(first), _known_bounds(template), strict=True)
         self.support = (min(map(np.min, lows)), max(map(np.max, highs)))
 
+    def _inputs(self) -> dict[Node, Value]:
+        """The value for each variable that stands for something the step closes over."""
+        return dict(zip(self._rule.captured, self.captured, strict=True))
+
     def map_parameters(self, f: ParameterMap) -> Self:
         mapped = copy.copy(self)
         mapped.first = nested(self.first, f, len(self._element) - self.first.event_ndim)
-        mapped.captured = [f(x, v.ndim) for v, x in zip(self._rule.captured, self.captured, strict=True)]
+        mapped.captured = [f(x, v.ndim) for v, x in self._inputs().items()]
         mapped._bind()
         return mapped
 
@@ -87,16 +75,13 @@ class Markov(Composite):
         """The distribution of each element after the first, given those before it."""
         rule, past = self._rule, self._split(series)[1]
         split = past.ndim - self.event_ndim
-        batch, rows = (
-            np.broadcast_shapes(self.batch_shape, past.shape[:split]),
-            variable(past.shape[split:], rule.previous.kind),
-        )
+        batch = np.broadcast_shapes(self.batch_shape, past.shape[:split])
+        rows = variable(past.shape[split:], rule.previous.kind)
         inputs, n = [*rule.carries, rule.previous], len(rule.carries)
 
         def step(carry: tuple[Node, ...], previous: Node) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
-            new = substitute(
-                rule.next_carries + rule.parameters, dict(zip(inputs, (*carry, previous), strict=True))
-            )
+            given = dict(zip(inputs, (*carry, previous), strict=True))
+            new = substitute(rule.next_carries + rule.parameters, given)
             return tuple(new[:n]), tuple(new[n:])
 
         stacked = scan(step, tuple(rule.starts), rows)[1]
@@ -104,9 +89,7 @@ class Markov(Composite):
             as_node(each) if depends(p, inputs) else p[None]
             for p, each in zip(rule.parameters, stacked, strict=True)
         ]
-        values = apply_batched(
-            outputs, {rows: past, **dict(zip(rule.captured, self.captured, strict=True))}, batch
-        )
+        values = apply_batched(outputs, {rows: past, **self._inputs()}, batch)
         return rule.distribution(values, len(self._element) - rule.template.event_ndim, len(batch) + 1)
 
     def _over(
@@ -173,12 +156,9 @@ class Markov(Composite):
         batch, size = series.shape[:time], math.prod(series.shape[:time])
         known = np.moveaxis(series, time, 0)
         wide = {v: variable((size, *v.shape), v.kind) for v in [rule.previous, *rule.carries, *rule.captured]}
-        starts, advance = (
-            vmap(outputs, wide, size) for outputs in (rule.starts, rule.next_carries + rule.parameters)
-        )
+        starts, advance = vmap(rule.starts, wide, size), vmap(rule.next_carries + rule.parameters, wide, size)
         state = {
-            wide[v]: spread(x, (*batch, *v.shape)).reshape(wide[v].shape)
-            for v, x in zip(rule.captured, self.captured, strict=True)
+            wide[v]: spread(x, (*batch, *v.shape)).reshape(wide[v].shape) for v, x in self._inputs().items()
         }
         carries, d, drawn = evaluate(starts, state), self.first, list[Value]()
         for given in known:

@@ -1,6 +1,5 @@
 """Distributions of positive numbers."""
 
-import math
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -10,8 +9,6 @@ from fermiac.distributions import tails
 from fermiac.distributions.domains import POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
-    LOG_2,
-    LOG_PI,
     LOG_SQRT_2PI,
     Shape,
     Value,
@@ -19,7 +16,6 @@ from fermiac.distributions.numerics import (
     weighted,
     when_huge,
 )
-from fermiac.distributions.real import Cauchy, Flat, LocationScale, Normal, StudentT
 from fermiac.graph import special
 
 
@@ -234,99 +230,3 @@ class Pareto(Positive):
     def _moments(self) -> tuple[Value, Value]:
         mean = np.where(self.alpha > 1, self.scale * self.alpha / (self.alpha - 1), np.inf)
         return mean, np.where(self.alpha > 2, mean / np.sqrt(self.alpha * (self.alpha - 2)), np.inf)
-
-
-class Half(Positive):
-    """The absolute value of a distribution that is symmetric about 0."""
-
-    sigma: Value
-
-    def __init__(self, sigma: Value = 1.0) -> None:
-        self._bind(sigma=sigma)
-
-    def _whole(self) -> LocationScale:
-        raise NotImplementedError
-
-    def log_density(self, x: Value) -> Value:
-        whole = self._whole()
-        return whole._kernel(x / self.sigma) - (np.log(self.sigma) + (whole._log_constant() - LOG_2))
-
-    def _logcdf(self, x: Value) -> Value:
-        return special.log1mexp(self._logsf(x))
-
-    def _logsf(self, x: Value) -> Value:
-        return LOG_2 + self._whole()._above(x / self.sigma)
-
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
-        return self.sigma * np.abs(self._whole()._draw(shape, rng))
-
-
-class HalfNormal(Half):
-    """The absolute value of `Normal(0, sigma)`."""
-
-    def _whole(self) -> LocationScale:
-        return Normal()
-
-    def _logcdf(self, x: Value) -> Value:
-        return tails.normal_within(x / self.sigma)
-
-    def _ppf(self, q: Value) -> Value:
-        return self.sigma * math.sqrt(2) * scipy_special().erfinv(q)
-
-    def _moments(self) -> tuple[Value, Value]:
-        return self.sigma * math.sqrt(2 / math.pi), self.sigma * math.sqrt(1 - 2 / math.pi)
-
-
-class HalfCauchy(Half):
-    """The absolute value of `Cauchy(0, sigma)`."""
-
-    def _whole(self) -> LocationScale:
-        return Cauchy()
-
-    def _logcdf(self, x: Value) -> Value:
-        return _log_quarter_turn(x, self.sigma)
-
-    def _logsf(self, x: Value) -> Value:
-        return _log_quarter_turn(self.sigma, x)
-
-    def _ppf(self, q: Value) -> Value:
-        return self.sigma * np.sin(np.pi / 2 * q) / np.sin(np.pi / 2 * (1 - q))
-
-    def _moments(self) -> tuple[Value, Value]:
-        return np.inf, np.inf
-
-
-def _log_quarter_turn(up: Value, across: Value) -> Value:
-    """The log of an angle as a share of a quarter turn."""
-    steep = np.log1p(-2 / np.pi * np.arctan2(across, up))
-    return np.where(up > across, steep, np.log(np.arctan2(up, across)) + (LOG_2 - LOG_PI))
-
-
-class HalfStudentT(Half):
-    """The absolute value of `StudentT(nu, 0, sigma)`."""
-
-    nu: Value
-
-    def __init__(self, nu: Value, sigma: Value = 1.0) -> None:
-        self._bind(nu=nu, sigma=sigma)
-
-    def _whole(self) -> LocationScale:
-        return StudentT(self.nu)
-
-    def _logsf(self, x: Value) -> Value:
-        return tails.student_beyond(self.nu, x / self.sigma)
-
-    def _ppf(self, q: Value) -> Value:
-        near = q * np.exp(tails.student_log_constant(self.nu) - LOG_2)
-        return self.sigma * np.where(q < 1e-6, near, -scipy_special().stdtrit(self.nu, (1 - q) / 2))
-
-    def _moments(self) -> tuple[Value, Value]:
-        nu = self.nu
-        mean = np.where(nu > 1, 2 * nu / (nu - 1) * np.exp(-tails.student_log_constant(nu)), np.inf)
-        return self.sigma * mean, self.sigma * np.where(nu > 2, np.sqrt(nu / (nu - 2) - mean**2), np.inf)
-
-
-class HalfFlat(Flat):
-    """The improper prior with density 1 on the positive numbers."""
-
-    support = (0.0, np.inf)
