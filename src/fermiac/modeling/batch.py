@@ -5,42 +5,58 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.compiler.program import compile_function
+from fermiac.compiler.rows import map_rows
 from fermiac.distributions.fallbacks import traced_parameters
 from fermiac.errors import ModelError
-from fermiac.graph import Node, evaluate, toposort, variable, vmap
+from fermiac.graph import Node, evaluate, substitute, toposort, variable, vmap
 from fermiac.graph.callbacks import callbacks
+from fermiac.graph.views import VIEW
 from fermiac.modeling.story import Site
 
-_COMPILE_FROM = 100_000  # elements in the average operation, from which machine code pays for itself
+_COMPILE_FROM = 2_000_000  # operations on elements, from which machine code pays for itself
 
 
 class Batch:
-    """Values of nodes for `count` draws. `known` ones have a leading axis of draws; `shared` ones do not."""
+    """Values of nodes for `count` draws. `known` ones have a leading axis of draws; `shared` ones do not.
+
+    Much work is compiled, which rounds differently. Where draws come in parts that must agree to the last
+    bit, `total` is the number to decide by.
+    """
 
     def __init__(
-        self, count: int, known: Mapping[Node, Any], shared: Mapping[Node, Any] | None = None
+        self, count: int, known: Mapping[Node, Any], shared: Mapping[Node, Any] | None = None, total: int = 0
     ) -> None:
         self.count, self.known, self.shared = count, dict(known), shared or {}
+        self.total = total or count
 
-    def __call__(self, nodes: Sequence[Node], may_compile: bool = False) -> list[Any]:
+    def __call__(self, nodes: Sequence[Node]) -> list[Any]:
         """Each node's values. They are remembered, so that a chain of sites costs no more than its length."""
-        if wanted := [node for node in nodes if node not in self.known]:
+        if wanted := [node for node in dict.fromkeys(nodes) if node not in self.known]:
             order = toposort(wanted, self.known)
-            wide = {x: variable((self.count, *x.shape), x.kind) for x in order if x in self.known}
-            given = {x: self.shared[x] for x in order if x in self.shared}
-            given |= {new: self.known[old] for old, new in wide.items()}
-            outputs = vmap(wanted, wide, self.count)
-            if may_compile and _worth_compiling(outputs):
-                values = compile_function(list(given), outputs)(*given.values())
-            else:
-                values = evaluate(outputs, given)
-            self.known.update(zip(wanted, values, strict=True))
+            rows = {x: self.known[x] for x in order if x in self.known}
+            shared = {x: self.shared[x] for x in order if x in self.shared}
+            work = self.total * sum(x.size for x in order if x.args and x not in rows and x.op is not VIEW)
+            run = (
+                self._compiled
+                if work > _COMPILE_FROM and rows and not callbacks(wanted)
+                else self._interpreted
+            )
+            self.known.update(zip(wanted, run(wanted, rows, shared), strict=True))
         return [self.known[node] for node in nodes]
+
+    def _interpreted(self, nodes: list[Node], rows: dict[Node, Any], shared: dict[Node, Any]) -> list[Any]:
+        wide = {x: variable((self.count, *x.shape), x.kind) for x in rows}
+        return evaluate(vmap(nodes, wide, self.count), shared | {wide[x]: rows[x] for x in rows})
+
+    def _compiled(self, nodes: list[Node], rows: dict[Node, Any], shared: dict[Node, Any]) -> list[Any]:
+        inputs = {x: variable(x.shape, x.kind) for x in rows if x.args}
+        given = {inputs.get(x, x): np.asarray(value) for x, value in rows.items()}
+        results = map_rows(substitute(nodes, inputs), given, shared, self.count)
+        return [value.astype(node.dtype, copy=False) for node, value in zip(nodes, results, strict=True)]
 
     def distribution(self, site: Site) -> Any:
         """The site's distribution with plain parameters and a leading axis of draws."""
-        if not self(traced_parameters(site.d), may_compile=True):
+        if not self(traced_parameters(site.d)):
             return site.d
 
         def at_draws(p: Any, core_ndim: int) -> Any:
@@ -60,16 +76,19 @@ class Batch:
 
     def results(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
         """Values as users get them: arrays of their own, with integers where the values are whole."""
-        values = self(list(nodes.values()))
+        values, taken = self(list(nodes.values())), set[int]()
         return {
-            name: np.array(typed(node, value), order="C")
+            name: _own(typed(node, value), taken)
             for (name, node), value in zip(nodes.items(), values, strict=True)
         }
 
 
-def _worth_compiling(outputs: Sequence[Node]) -> bool:
-    sizes = [node.size for node in toposort(outputs) if node.args]
-    return len(sizes) > 10 and sum(sizes) > _COMPILE_FROM * len(sizes) and not callbacks(outputs)
+def _own(array: Any, taken: set[int]) -> Any:
+    """The array, or a copy if it is a view or has been handed out already."""
+    if array.base is not None or not array.flags.c_contiguous or id(array) in taken:
+        return np.array(array, order="C")
+    taken.add(id(array))
+    return array
 
 
 def typed(node: Node, value: Any) -> Any:

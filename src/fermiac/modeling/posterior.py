@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from fermiac.modeling.terms import add_up
 from fermiac.target import Entry, Floats, Target, Values
 
 _CHUNK = 1 << 20  # elements in the largest array that recording draws may make at once
+_USUAL_DRAWS = 4000
 _SAME = 0.98  # the correlation with the old coordinates above which new ones are not worth a restart
 
 
@@ -77,8 +79,9 @@ class Posterior(Target):
             callback.raise_failure()
         super().raise_failure()
 
-    def _batch(self, points: Floats, settings: Floats) -> Batch:
-        return Batch(len(points), _unpack(points, self._columns), _unpack(settings, _spans(self._settings)))
+    def _batch(self, points: Floats, settings: Floats, total: int = 0) -> Batch:
+        shared = _unpack(settings, _spans(self._settings))
+        return Batch(len(points), _unpack(points, self._columns), shared, total)
 
     def constrain(self, points: Floats, settings: Floats) -> Values:
         return self._batch(points, settings).results({c.site.name: c.value for c in self.unknowns})
@@ -88,7 +91,7 @@ class Posterior(Target):
         afterwards, outputs, step = self._recording
         parts = []
         for start in range(0, max(len(points), 1), step):
-            batch = self._batch(points[start : start + step], settings)
+            batch = self._batch(points[start : start + step], settings, _USUAL_DRAWS)
             for site in afterwards:
                 batch.known[site.node] = batch.draw(site, rng)
             parts.append(batch.results(outputs))
@@ -99,6 +102,8 @@ class Posterior(Target):
         afterwards = [rewritten(site, self._rewrite) for site in self.joint.afterwards]
         outputs = {name: self._rewrite(node) for name, node in self.joint.outputs.items()}
         nodes = toposort([*outputs.values(), *(x for site in afterwards for x in site.inputs)])
+        if not afterwards and not callbacks(nodes):  # whatever is large is compiled, and makes no arrays
+            return afterwards, outputs, sys.maxsize
         return afterwards, outputs, max(1, _CHUNK // max(1, *(node.size for node in nodes if node.args), 1))
 
     def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:

@@ -1,0 +1,52 @@
+"""Runs a compiled graph once for each row of its inputs, without returning to Python in between."""
+
+import ctypes
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fermiac.compiler.ir import INT, POINTER, Code
+from fermiac.compiler.program import build, machine_code
+from fermiac.graph import Node
+from fermiac.native import machine
+
+_DRIVER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+
+
+def map_rows(
+    outputs: Sequence[Node], rows: Mapping[Node, Any], shared: Mapping[Node, Any], count: int
+) -> list[Any]:
+    """The outputs as float64, with a leading axis of `count` that the values of `rows` have too."""
+    program = build([[x] for x in (*rows, *shared)], [[x] for x in outputs])
+    given = [*rows.values(), *(np.broadcast_to(value, (count, *x.shape)) for x, value in shared.items())]
+    results = [np.empty((count, *x.shape)) for x in outputs]
+    buffers = [*map(_with_dense_rows, given), *results]
+    places = [word for buffer in buffers for word in (buffer.ctypes.data, buffer.strides[0])]
+    table = np.array([program.address, program.data, count, *places], np.int64)
+    scratch, driver = np.zeros(program.scratch_words + 8), _driver(len(buffers))
+    if count:
+        _DRIVER(driver.address("entry"))(table.ctypes.data, scratch.ctypes.data)
+    return results
+
+
+def _with_dense_rows(array: Any) -> Any:
+    dense = array.dtype == np.float64 and array[:1].flags.c_contiguous
+    return array if dense else np.ascontiguousarray(array, np.float64)
+
+
+@functools.lru_cache(32)
+def _driver(buffers: int) -> machine.Library:
+    """A loop that calls a program. Its table holds the entry, the data, the count, and each buffer's place."""
+    code = Code(1, 0)
+    words = [code.effect(f"load i64, {code.offset(code.data, i)}", INT) for i in range(3 + 2 * buffers)]
+    entry, data, count, *places = words
+    with code.loop(count) as loop:
+        moved = [
+            start + loop.counter * stride for start, stride in zip(places[::2], places[1::2], strict=True)
+        ]
+        function, *pointers = (word.cast("inttoptr", POINTER) for word in (entry, data, *moved))
+        pointers.insert(1, code.scratch)
+        code.effect(f"call i64 {function.ref}({', '.join(map(str, pointers))})", INT)
+    return machine_code(code.text(), 0)
