@@ -41,6 +41,13 @@ class Columns:
         spans = dict(zip(self._names, itertools.pairwise(self._starts), strict=True))
         return np.concatenate([np.arange(0), *(np.arange(*spans[name]) for name in variables)])
 
+    def find(self, name: str) -> list[int]:
+        """The columns of a variable, or that of one element as the summary names it, or none."""
+        if name in self.values:
+            return list(self.of([name]))
+        owners = [variable for variable in self.values if str(name).startswith(f"{variable}[")]
+        return [column for column in self.of(owners) if self.name(column) == name]
+
     def variable(self, column: int) -> str:
         """The variable that a column belongs to."""
         return self._locate(column)[0]

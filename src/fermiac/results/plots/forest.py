@@ -1,10 +1,14 @@
 """The median and the central 50% and 90% intervals of each element."""
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
 from fermiac.results.plots.selection import Selection
 
@@ -21,18 +25,24 @@ def draw(selection: Selection) -> Figure:
     rows = np.cumsum([crowding if a != b else 1 for a, b in zip([None, *variables], variables, strict=False)])
     figure, axes = canvas.new_figure(1, 1, (7, 1.2 + 0.2 * min(rows[-1] / crowding, 2 * _MOST_LABELS)))
     ax = axes[0, 0]
+    intervals(ax, rows, map(selection.values, shown), crowding)
+    named = _spaced(rows.tolist(), max(crowding, rows[-1] // (2 * _MOST_LABELS)))
+    ax.set_yticks(rows[named], [selection.name(shown[i]) for i in named], parse_math=False)
+    ax.set_ylim(rows[-1] + crowding, 0)
+    canvas.note_omissions(figure, len(shown), selection)
+    return figure
+
+
+def intervals(ax: Axes, rows: Any, draws: Iterable[Floats], crowding: int) -> None:
+    """Draw each set of draws at its row, thinner when `crowding` rows share the height of a label."""
     levels = [0.05, 0.25, 0.5, 0.75, 0.95]
-    q5, q25, q50, q75, q95 = np.transpose([np.quantile(selection.values(column), levels) for column in shown])
+    q5, q25, q50, q75, q95 = np.transpose([np.quantile(values, levels) for values in draws])
     ax.hlines(rows, q5, q95, linewidth=max(1 / crowding, 0.3))
     ax.hlines(rows, q25, q75, linewidth=max(3.5 / crowding, 0.8))
     ax.plot(q50, rows, "o", color="black", markersize=max(4 / crowding, 0.7))
-    named = _spaced(rows.tolist(), max(crowding, rows[-1] // (2 * _MOST_LABELS)))
-    ax.set_yticks(rows[named], [selection.name(shown[i]) for i in named], parse_math=False)
-    ax.set(ylim=(rows[-1] + crowding, 0), xlabel="median, with 50% and 90% intervals")
+    ax.set_xlabel("median, with 50% and 90% intervals")
     ax.grid(axis="x", color="0.92")
     ax.set_axisbelow(True)
-    canvas.note_omissions(figure, len(shown), selection)
-    return figure
 
 
 def _spaced(rows: list[int], gap: int) -> list[int]:

@@ -62,9 +62,13 @@ def shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 11]}…{name[-10:]}"
 
 
-def _drawable(columns: Columns, column: int) -> Floats:
-    values = columns.take([column])[:, :, 0]
+def drawable(values: Floats) -> Floats:
+    """The values, with NaN for those that cannot be drawn."""
     return np.where(np.abs(values) < _LARGEST, values, np.nan)
+
+
+def _drawable(columns: Columns, column: int) -> Floats:
+    return drawable(columns.take([column])[:, :, 0])
 
 
 def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool, simulated: Arrays) -> Selection:
@@ -99,10 +103,7 @@ def _varying(values: Floats) -> Indices:
 
 
 def _find(columns: Columns, name: str) -> list[int]:
-    if name in columns.values:
-        return list(columns.of([name]))
-    owners = [variable for variable in columns.values if str(name).startswith(f"{variable}[")]
-    if found := [column for column in columns.of(owners) if columns.name(column) == name]:
+    if (found := columns.find(name)) or name in columns.values:
         return found
     raise ModelError(
         f"there is no variable {name!r} to plot: choose from {printable(', '.join(columns.values))}, "
