@@ -92,7 +92,11 @@ class Family(Distribution):
     def map_parameters(self, f: ParameterMap) -> Self:
         mapped = copy.copy(self)
         mapped._map_parts(f)
-        mapped._bind(**{name: f(p, self.domains[name].ndim) for name, p in self.parameters.items()})
+        values = {name: f(p, self.domains[name].ndim) for name, p in self.parameters.items()}
+        before, after = vars(self) | self.parameters, vars(mapped) | values
+        # Listing the parameters changes none, and need not check them again.
+        if any(x is not before.get(name) for name, x in after.items()):
+            mapped._bind(**values)
         return mapped
 
     def _map_parts(self, f: ParameterMap) -> None:

@@ -1,5 +1,6 @@
 """One run of a model function: what it declared, in order."""
 
+import functools
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -48,7 +49,7 @@ class Site:
     def batch_shape(self) -> tuple[int, ...]:
         return self.shape[: len(self.shape) - self.d.event_ndim]
 
-    @property
+    @functools.cached_property
     def inputs(self) -> list[Node]:
         """The traced values that the statement was given."""
         if self.d is None:
