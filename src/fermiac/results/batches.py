@@ -54,7 +54,7 @@ def problems(batch: Batch) -> list[str]:
         )
     if batch.unfinished:
         found.append(
-            f"The batch was interrupted and is incomplete: {_some(batch, batch.unfinished)} had not finished, "
+            f"An interrupt left the batch incomplete: {_some(batch, batch.unfinished)} had not finished, "
             "and fits.unfinished lists them. With checkpoint=, the same call goes on from here."
         )
     return [printable(line) for line in found]

@@ -1,0 +1,78 @@
+"""Work on someone else's scheduler: a `concurrent.futures.Executor` or a Dask client."""
+
+import functools
+import pickle
+import traceback
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any
+
+from fermiac.errors import ModelError
+from fermiac.native.cores import available_cores
+
+
+class Workers:
+    """An executor, with what it takes to send it functions that were defined in a notebook."""
+
+    def __init__(self, executor: Any) -> None:
+        if isinstance(executor, futures.Executor):
+            self._executor, self._client = executor, getattr(executor, "_client", None)
+        elif hasattr(executor, "get_executor"):
+            self._executor, self._client = executor.get_executor(pure=False), executor
+        else:
+            raise ModelError(
+                f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r:.60}"
+            )
+        self.share_memory = isinstance(executor, futures.ThreadPoolExecutor)
+
+    def count(self) -> int:
+        """How many tasks can run at once. A cluster may grow, and may start with no worker at all."""
+        if hasattr(self._client, "nthreads"):
+            return max(1, sum(self._client.nthreads().values()))  # type: ignore[union-attr]
+        return getattr(self._executor, "_max_workers", None) or available_cores()
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> "futures.Future[Any]":
+        """Start a call. If it cannot be sent, or the pool has broken, the future holds the error."""
+        try:
+            if self.share_memory:
+                return self._executor.submit(function, *arguments)
+            return self._executor.submit(fermiac_task, _packed(functools.partial(function, *arguments)))
+        except Exception as error:
+            failed: futures.Future[Any] = futures.Future()
+            failed.set_exception(error)
+            return failed
+
+    def result(self, future: "futures.Future[Any]") -> Any:
+        """What a submitted call returned."""
+        return future.result() if self.share_memory else pickle.loads(future.result())
+
+
+def fermiac_task(call: bytes) -> bytes:
+    """Runs on a worker. Dask's dashboard shows tasks under this name."""
+    try:
+        return _packed(pickle.loads(call)())
+    except Exception as error:
+        raise portable(error) from None
+
+
+def _packed(value: Any) -> bytes:
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise ModelError(
+            f"the model cannot be sent to a worker ({error}): let it refer to no open file, lock or "
+            "connection, or leave out executor="
+        ) from error
+
+
+def portable(error: Exception) -> Exception:
+    """The error in a form that survives the way back from a worker, with its traceback as a note."""
+    note = "On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    try:
+        copy: Exception = pickle.loads(_packed(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(note)
+    return copy
