@@ -31,7 +31,7 @@ PACKAGES = {
 def parse():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     known = [*SUITES, "accuracy", "table"]
-    parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default race to features")
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default all from race on")
     parser.add_argument("--data", help="the folder that holds data/ and reference/")
     names = sorted({*cases.CASES, *cases.SIMULATED, *FEATURES})
     parser.add_argument("--cases", nargs="+", choices=names, metavar="CASE", help="cases or features")

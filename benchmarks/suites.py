@@ -5,6 +5,7 @@ from statistics import median
 from benchmarks import cases
 from benchmarks.contestants import CHAINS, DRAWS
 from benchmarks.features import FEATURES
+from benchmarks.forward import FORWARD
 from benchmarks.launch import cached_files, launch, measure
 from benchmarks.scoring import score
 
@@ -114,4 +115,12 @@ def features(options):
                     break
 
 
-SUITES = {suite.__name__: suite for suite in (warm, race, first, hierarchy, rows, features)}
+def workflow(options):
+    """Simulation and prediction. PyMC runs under nutpie's name."""
+    for case in chosen(options, FORWARD):
+        steps = {"forward": {"case": case, "repeats": options.seeds}}
+        for name in entrants(options, ["nutpie", "numpyro"]):
+            yield case, name, with_warm_caches(name, case, options.data, steps, steps)
+
+
+SUITES = {suite.__name__: suite for suite in (warm, race, first, hierarchy, rows, features, workflow)}

@@ -174,7 +174,7 @@ def report(path):
     races = {case: suites["race"][case] for case in CASES if case in suites["race"]} | suites["hierarchy"]
     raced = {case: records for case, records in suites["rows"].items() if len(records) > 1}
     distinct = ("fermiac", "nutpie", "stanli", "numpyro")
-    compiled = ("stanli", "numpyro")
+    compiled, forward = ("stanli", "numpyro"), ("fermiac", "nutpie", "numpyro")
     parts = [
         speed_table(races),
         factor_table(races),
@@ -193,6 +193,16 @@ def report(path):
             1e-6,
             compiled,
             ("fermiac", *compiled),
+        ),
+        *(
+            cost_table(title, suites["workflow"], key, unit, forward[1:], forward)
+            for title, key, unit in [
+                ("Simulation, first call, ms", "first simulate", 1e-3),
+                ("Simulation, later calls, ms", "simulate", 1e-3),
+                ("Prediction, first call, ms", "first predict", 1e-3),
+                ("Prediction, later calls, ms", "predict", 1e-3),
+                ("Simulation and prediction, peak memory in MB", "memory", 1e6),
+            ]
         ),
         notes(latest.values()),
         *dict.fromkeys(describe(record["machine"]) for record in latest.values()),

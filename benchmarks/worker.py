@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks import cases, features
 from benchmarks.contestants import CONTESTANTS
+from benchmarks.forward import calls
 from benchmarks.timing import seconds_per_call
 
 #: A first fit that is shorter than this many seconds is timed again, without its one-off costs.
@@ -72,7 +73,18 @@ def footprint(contestant):
     yield {"memory": peak_memory()}
 
 
-STEPS = {step.__name__: step for step in (race, compilation, gradient, footprint)}
+def forward(contestant, case, repeats):
+    """Seconds for the first call, which compiles, and for the fastest later one."""
+    tasks, size = calls(contestant, case)
+    for task, call in tasks.items():
+        runs = [timed(lambda seed=seed, call=call: call(seed).size) for seed in range(1 + repeats)]
+        if runs[0][0] != size:
+            raise RuntimeError(f"{task} gave {runs[0][0]} values, not {size}")
+        yield {f"first {task}": runs[0][1], task: min(seconds for _, seconds in runs[1:])}
+    yield {"memory": peak_memory()}
+
+
+STEPS = {step.__name__: step for step in (race, compilation, gradient, footprint, forward)}
 
 
 def work(output, name, package, names, folder, steps):

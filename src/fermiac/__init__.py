@@ -5,9 +5,10 @@ from fermiac.distributions import *  # noqa: F403
 from fermiac.errors import FitWarning, ModelError
 from fermiac.graph import scan
 from fermiac.graph.callbacks import external
-from fermiac.inference import Fit, sample
+from fermiac.inference import Fit, Fits, calibrate, compare, sample, sample_many
 from fermiac.modeling import (
     Model,
+    Prior,
     factor,
     fixed,
     groups,
@@ -15,6 +16,7 @@ from fermiac.modeling import (
     log_density,
     model,
     observe,
+    optimize,
     simulate,
     track,
 )
@@ -26,9 +28,13 @@ __all__ = [
     "NUTS",
     "Fit",
     "FitWarning",
+    "Fits",
     "Metropolis",
     "Model",
     "ModelError",
+    "Prior",
+    "calibrate",
+    "compare",
     "external",
     "factor",
     "fixed",
@@ -38,7 +44,9 @@ __all__ = [
     "math",
     "model",
     "observe",
+    "optimize",
     "sample",
+    "sample_many",
     "scan",
     "simulate",
     "track",

@@ -1,6 +1,10 @@
 """From a model or a function to a checked fit."""
 
+from fermiac.inference.batch import sample_many
+from fermiac.inference.calibration import calibrate
+from fermiac.inference.comparison import compare
 from fermiac.inference.fit import Fit
+from fermiac.inference.fits import Fits
 from fermiac.inference.sampling import sample
 
-__all__ = ["Fit", "sample"]
+__all__ = ["Fit", "Fits", "calibrate", "compare", "sample", "sample_many"]

@@ -1,15 +1,17 @@
 """The result of sampling."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from fermiac import results
+from fermiac.inference import estimates, updating
 from fermiac.inference import origin as modelled
-from fermiac.inference import updating
 from fermiac.inference.origin import Origin
-from fermiac.results import Diagnosis, Draws
+from fermiac.modeling import Prior
+from fermiac.results import Diagnosis, Draws, Evidence, Loo
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,9 +96,28 @@ class Fit:
         """
         return updating.update(self._origin, arguments, rng)
 
+    def as_prior(self) -> Prior:
+        """A joint density fitted to the draws, for `Model.with_prior`. It keeps correlation, skew and bounds.
+
+        Its `error` is the most by which a probability is off. Above 0.1 it comes with a `FitWarning`.
+        """
+        return estimates.as_prior(self._origin.model_for("as_prior"), self._draws)
+
+    def loo(self, name: str | None = None) -> Loo:
+        """Leave-one-out cross-validation of an observed variable; `name` it if there are several."""
+        return estimates.loo(self._origin.model_for("loo"), self._draws, self._diagnosis, name)
+
+    def evidence(self, *, rng: Any = 0) -> Evidence:
+        """The log marginal likelihood and its error, by bridge sampling. Priors must be normalised."""
+        return estimates.evidence(self._origin.model_for("evidence"), self._draws, rng)
+
     def to_arviz(self, *, log_likelihood: bool = True, warmup: bool = False) -> "xr.DataTree":
         """The draws, the sampler's statistics, the data and the log likelihood, in ArviZ's schema."""
         return modelled.to_arviz(self._origin, self._draws, log_likelihood, warmup)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML file that works offline: the verdict, the table, the diagram and the checks."""
+        modelled.report(self._origin, self._draws, self._diagnosis, path)
 
     def __repr__(self) -> str:
         return results.as_text(self._draws, self._diagnosis)

@@ -14,6 +14,7 @@ from fermiac.modeling.arguments import lend, snapshot
 from fermiac.modeling.diagram import mermaid
 from fermiac.modeling.discrete import marginal_of
 from fermiac.modeling.joint import Joint, joint_of
+from fermiac.modeling.priors import Prior
 from fermiac.modeling.story import Reader, Role, Story, tell
 from fermiac.modeling.terms import log_joint
 
@@ -62,8 +63,9 @@ class Model:
         arguments: Mapping[str, Any],
         coords: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
+        prior: Prior | None = None,
     ) -> None:
-        self.function, self.arguments = function, arguments
+        self.function, self.arguments, self.prior = function, arguments, prior
         self._inherited = coords or {}, fixed or {}
 
     @functools.cached_property
@@ -83,7 +85,17 @@ class Model:
     def _run(self, read: Reader | None, writable: bool) -> Story:
         lent = {name: lend(value, writable) for name, value in self.arguments.items()}
         bound = inspect.BoundArguments(self.function.signature, lent)
-        return tell(lambda: self.function.function(*bound.args, **bound.kwargs), *self._inherited, read)
+        story = tell(lambda: self.function.function(*bound.args, **bound.kwargs), *self._inherited, read)
+        return self.prior.applied(story) if self.prior else story
+
+    def with_prior(self, prior: Prior) -> "Model":
+        """This model with `fit.as_prior()` in place of the priors of the latents that it covers.
+
+        That fit's labels and `fm.fixed` values carry over. New groups keep the model's own prior.
+        """
+        if not isinstance(prior, Prior):
+            raise ModelError(f"with_prior takes the result of fit.as_prior(), not {prior!r:.60}")
+        return Model(self.function, self.arguments, prior.coords, prior.fixed, prior)
 
     @property
     def named_arguments(self) -> dict[str, Any]:
@@ -107,7 +119,7 @@ class Model:
                 arguments[name] = snapshot(value)
             else:
                 arguments[rest] = arguments[rest] | {name: snapshot(value)}
-        return Model(self.function, arguments, coords or self.story.coords, self.story.fixed)
+        return Model(self.function, arguments, coords or self.story.coords, self.story.fixed, self.prior)
 
     @functools.cached_property
     def joint(self) -> Joint:
@@ -156,7 +168,7 @@ class Model:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.function, self.arguments, *self._inherited)
+        return Model, (self.function, self.arguments, *self._inherited, self.prior)
 
     def __repr__(self) -> str:
         return f"<Model {self.function.name}({', '.join(self.arguments)})>"

@@ -10,13 +10,14 @@ import numpy as np
 
 from fermiac.compiler import Program, build
 from fermiac.distributions.fallbacks import bounds
+from fermiac.distributions.transforms import Angle
 from fermiac.errors import ModelError
 from fermiac.graph import Node, as_node, evaluate, gradient, toposort, variable
 from fermiac.graph.callbacks import callbacks, differentiable
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.batch import Batch
 from fermiac.modeling.centring import Centred, coordinates_of
-from fermiac.modeling.coordinates import Coordinates, Whole
+from fermiac.modeling.coordinates import Coordinates, Whole, as_stored
 from fermiac.modeling.discrete import least_count
 from fermiac.modeling.joint import rewritten
 from fermiac.modeling.models import Model
@@ -41,6 +42,8 @@ class Posterior(Target):
         self.latents = tuple(site.name for site in story.with_role(Role.LATENT))
         self.dims = {site.name: site.dims for site in story.sites.values() if site.dims}
         self.coords = story.coords
+        filled = [site for site in story.with_role(Role.OBSERVED) if site.name in self.joint.outputs]
+        self.gaps = {site.name: np.flatnonzero(np.isnan(site.value)) for site in filled}
         self._rewrite = Rewriter()
         with np.errstate(all="ignore"):
             self.unknowns = coordinates_of(self.joint, self._rewrite)
@@ -63,15 +66,17 @@ class Posterior(Target):
         self.compiled = not self._callbacks
         self.has_gradient = self.compiled or differentiable(self._values, continuous)
         self._continuous = continuous
-        self._programs: dict[bool, Program] = {}
+        self._programs: dict[tuple[bool, bool], Program] = {}
 
-    def entry(self, gradient: bool) -> Entry:
-        if gradient not in self._programs:
+    def entry(self, gradient: bool, jacobian: bool = True) -> Entry:
+        """Without the `jacobian`, it is the density in the variables' own spaces."""
+        if (key := (gradient, jacobian)) not in self._programs:
             prior, likelihood = self._values
+            prior = prior if jacobian else prior - add_up(c.log_jacobian for c in self.unknowns)
             objective = prior + self._settings[0] * likelihood if gradient else None
             wrt = self._continuous if gradient else []
-            self._programs[gradient] = build([self._settings, self._point], [self._values], objective, wrt)
-        program = self._programs[gradient]
+            self._programs[key] = build([self._settings, self._point], [[prior, likelihood]], objective, wrt)
+        program = self._programs[key]
         return Entry(program.address, program.data, program.scratch_words)
 
     def raise_failure(self) -> None:
@@ -108,6 +113,15 @@ class Posterior(Target):
 
     def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:
         return self._moved(points, settings, lambda c, batch: values.get(c.site.name))
+
+    def with_radii(self, points: Floats, rng: np.random.Generator) -> Floats:
+        """Points from `unconstrain` with a draw of each angle's radius, which its value does not hold."""
+        points = np.array(points)
+        for c in self.unknowns:
+            if not isinstance(c, Whole) and isinstance(c.transform, Angle):
+                radii = rng.lognormal(0, Angle.RADIAL_SD, (len(points), *c.site.shape, 1)).repeat(2, -1)
+                points[:, self._columns[c.free]] *= as_stored(radii, c.free.ndim).reshape(len(points), -1)
+        return points
 
     def guess(self, count: int, rng: np.random.Generator) -> Floats:
         def prior_draw(c: Coordinates, batch: Batch) -> Any:

@@ -88,7 +88,8 @@ class Probe:
             if site.shape[named:] != before[named:]:
                 raise ModelError(
                     f"the shape of the latent {site.name}, {before}, follows from {self.names}. "
-                    f"If it has an element for each group, declare it with fm.groups and dims=. Otherwise: {FORECAST}"
+                    f"If it has an element for each group, declare it with fm.groups and dims=. "
+                    f"Otherwise: {FORECAST}"
                 )
 
     def _parameters(self, story: Story, site: Site) -> list[Any]:

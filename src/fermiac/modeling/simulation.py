@@ -10,6 +10,7 @@ from fermiac.errors import ModelError
 from fermiac.modeling.batch import Batch, corner, typed
 from fermiac.modeling.blocks import by_blocks
 from fermiac.modeling.models import Model, as_model, checked_values
+from fermiac.modeling.priors import LEARNT
 from fermiac.modeling.story import Role, Site, Story
 from fermiac.target import Values
 
@@ -26,9 +27,10 @@ def simulate(
         raise ModelError(f"draws must be a whole number of at least 1, not {draws!r}")
     latents, count, rng = story.with_role(Role.LATENT), operator.index(draws), generator_of(rng)
     values = checked_values(story, given or {}, [site.name for site in latents])
-    for site in story.with_role(Role.PRIOR_FACTOR):
+    for site in _prior_factors(story):
         raise ModelError(f"the prior factor {site.name} cannot be simulated: write it as a distribution")
-    repeated = {name: np.broadcast_to(value, (count, *value.shape)) for name, value in values.items()}
+    repeated = learnt_draws(model, count, rng)
+    repeated |= {name: np.broadcast_to(value, (count, *value.shape)) for name, value in values.items()}
     for site in latents:
         if not site.d.proper and site.name not in repeated:
             raise ModelError(
@@ -46,19 +48,28 @@ def generator_of(rng: Any) -> np.random.Generator:
         raise ModelError(f"rng must be a seed of at least 0 or a NumPy Generator, not {rng!r}") from error
 
 
+def learnt_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
+    """Draws of the latents that `with_prior` covers."""
+    return model.prior.draws(model.story, count, rng) if model.prior else {}
+
+
+def _prior_factors(story: Story) -> list[Site]:
+    return [site for site in story.with_role(Role.PRIOR_FACTOR) if site.name != LEARNT]
+
+
 def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
     """Draws of those latents and tracked values whose priors can be simulated."""
     story, drawable = model.story, Story()
-    barred = set(story.names([site.node for site in story.with_role(Role.PRIOR_FACTOR)]))
-    while barred != (barred := barred | set(story.names([x for n in barred for x in story.sites[n].inputs]))):
-        pass  # a factor on a latent also reweights its parents
+    given, barred = learnt_draws(model, count, rng), set(story.names([s.node for s in _prior_factors(story)]))
+    for site in reversed(story.sites.values()):  # a factor on a latent also reweights its parents
+        barred.update(story.names(site.inputs) if site.name in barred else ())
     needed = set(story.names([x for site in story.sites.values() for x in site.inputs]))
     for site in story.with_role(Role.LATENT, Role.TRACKED, Role.OBSERVED):
         wanted = site.name in needed if site.role is Role.OBSERVED else site.name not in barred
-        proper = site.d is None or site.d.proper
+        proper = site.d is None or site.d.proper or site.name in given
         if wanted and proper and drawable.sites.keys() >= set(story.names(site.inputs)):
             drawable.sites[site.name] = site
-    draws = forward(drawable, count, {}, rng)
+    draws = forward(drawable, count, {name: x for name, x in given.items() if name in drawable.sites}, rng)
     return {name: value for name, value in draws.items() if story.sites[name].role is not Role.OBSERVED}
 
 
@@ -79,16 +90,29 @@ def forward(story: Story, count: int, given: Mapping[str, Any], rng: np.random.G
         values = {name: value[rows] for name, value in given.items()}
         batch = Batch(rows.stop - rows.start, {story.sites[name].node: x for name, x in values.items()})
         for site in drawn:
-            kept, values[site.name] = values.get(site.name), batch.draw(site, stream)
-            if kept is None or site.role is Role.LATENT:
-                batch.known[site.node] = values[site.name]
-            if kept is not None and site.role is Role.LATENT:
-                values[site.name][corner(kept.shape)] = kept
+            if site.role is Role.LATENT:
+                values[site.name] = batch.known[site.node] = draw_rest(
+                    batch, site, values.get(site.name), stream
+                )
+            else:
+                values[site.name] = batch.draw(site, stream)
+                batch.known.setdefault(site.node, values[site.name])
         batch(tracked)
         return {s.name: typed(s.node, batch.known[s.node] if s.d is None else values[s.name]) for s in sites}
 
     nodes = [*(site.node for site in sites), *(x for site in drawn for x in site.inputs)]
     return by_blocks(work, count, nodes, any(-1 in site.d.shape for site in drawn))
+
+
+def draw_rest(batch: Batch, site: Site, kept: Any, rng: np.random.Generator) -> Any:
+    """Draws of a latent whose first groups, if any, are `kept`."""
+    if kept is not None and kept.shape[1:] == site.shape:
+        return kept
+    values = batch.draw(site, rng)
+    if kept is not None:
+        values = np.array(values)
+        values[corner(kept.shape)] = kept
+    return values
 
 
 def _complete(site: Site, given: Mapping[str, Any]) -> bool:

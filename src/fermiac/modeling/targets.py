@@ -13,17 +13,17 @@ from fermiac.modeling.posterior import Posterior
 from fermiac.modeling.story import Role
 
 
-def posterior_of(target: Any, init: Any) -> Posterior:
+def posterior_of(target: Any, init: Any, caller: str = "fm.sample") -> Posterior:
     """The posterior of a model or a log-density function, with `init` checked and made a list of dicts."""
     listed = isinstance(init, list | tuple) and bool(init) and all(isinstance(x, Mapping) for x in init)
     inits = [] if init is None else list(init) if listed else [init]
     notes = []
     if isinstance(target, Model | ModelFunction):
-        model = as_model(target, "fm.sample")
+        model = as_model(target, caller)
         if inits and not isinstance(inits[0], Mapping):
             raise ModelError(f'init must be a dict by name, such as {{"mu": 0.0}}, not {init!r:.60}')
     elif not callable(target):
-        raise ModelError(f"fm.sample needs a model or a log-density function, not {target!r:.60}")
+        raise ModelError(f"{caller} needs a model or a log-density function, not {target!r:.60}")
     elif not inits:
         raise ModelError(
             'a plain function needs a start: pass init={"mu": 0.0} for named arguments, or an array for one '

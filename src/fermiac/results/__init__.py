@@ -1,14 +1,19 @@
 """The record of a run, and summaries and plots as functions of it."""
 
+from fermiac.results.calibration import Calibration
 from fermiac.results.datatree import to_datatree
 from fermiac.results.diagnosis import Diagnosis, diagnose
 from fermiac.results.draws import Draws, Replicates
 from fermiac.results.plots import plot
+from fermiac.results.scores import Evidence, Loo
 from fermiac.results.tables import as_html, as_text, summary
 
 __all__ = [
+    "Calibration",
     "Diagnosis",
     "Draws",
+    "Evidence",
+    "Loo",
     "Replicates",
     "as_html",
     "as_text",

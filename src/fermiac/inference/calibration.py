@@ -1,0 +1,67 @@
+"""Simulation-based calibration: fit the model to its own simulations, and rank the truth among the draws."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import FitWarning
+from fermiac.inference.fit import Fit
+from fermiac.inference.origin import pooled
+from fermiac.inference.sampling import sample
+from fermiac.modeling import Model, pointwise
+from fermiac.modeling.models import as_model
+from fermiac.modeling.replicas import check_generative, replica
+from fermiac.modeling.simulation import generator_of
+from fermiac.results import Calibration, Draws
+from fermiac.results.calibration import RANKED
+from fermiac.samplers import Sampler
+from fermiac.samplers.options import whole
+from fermiac.target import Values
+
+_DRAWS = 5 * RANKED  # of each of two chains
+_MOST_STRETCH = 20
+
+
+def calibrate(
+    model: Model, count: int = 200, *, sampler: Sampler | None = None, rng: Any = None
+) -> Calibration:
+    """Simulate `count` data sets from the prior, fit each, and test that the true values rank uniformly.
+
+    It finds a density that disagrees with the draws of its distribution, and a sampler that is biased on the
+    model. A right model fails once in 500 runs. Simulated values replace the data at the `observe` calls.
+    """
+    model, count, rng = as_model(model, "fm.calibrate"), whole("count", count, 1), generator_of(rng)
+    check_generative(model)
+    rows = []
+    for _ in range(count):
+        twin, truth = replica(model, rng)
+        draws = _well_mixed(twin, sampler, rng)._draws
+        rows.append(_ranks(twin, truth, draws, rng))
+    ranks = {name: np.array([[row[name] for row in rows]]) for name in rows[0]}
+    return Calibration(Draws(ranks, latents=draws.latents, dims=draws.dims, coords=draws.coords))
+
+
+def _well_mixed(model: Model, sampler: Sampler | None, rng: np.random.Generator) -> Fit:
+    """Autocorrelation would pass for a posterior that is too narrow, so a slow run is made again, longer."""
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        fit = sample(model, _DRAWS, chains=2, sampler=sampler, rng=rng, progress=False)
+        least = np.fmin.reduce(fit._diagnosis.statistics.ess_bulk, initial=np.inf)
+        if least >= RANKED:
+            return fit
+        stretch = min(math.ceil(2 * RANKED / least), _MOST_STRETCH)
+        return sample(model, stretch * _DRAWS, chains=2, sampler=sampler, rng=rng, progress=False)
+
+
+def _ranks(model: Model, truth: Values, draws: Draws, rng: np.random.Generator) -> Values:
+    """The log likelihood is ranked too: a posterior that ignores the data ranks every latent uniformly."""
+    values = {
+        name: np.concatenate([truth[name], x]) for name, x in pooled(draws, RANKED).items() if name in truth
+    }
+    ranked = {name: values[name] for name in draws.latents}
+    for name, site in pointwise.observed_sites(model).items():
+        ranked[f"log p({name})"] = pointwise.log_likelihood(model, values, site).sum(1)
+    return {
+        name: (x[1:] < x[0]).sum(0) + rng.integers((x[1:] == x[0]).sum(0) + 1) for name, x in ranked.items()
+    }

@@ -1,0 +1,71 @@
+"""What is estimated from a fit's draws and its model: a prior, cross-validation and the evidence."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import FitWarning, ModelError
+from fermiac.inference.origin import by_chain, pooled
+from fermiac.modeling import Model, Posterior, Prior, pointwise
+from fermiac.modeling.density import Density, refuse_discrete, tuned_points
+from fermiac.modeling.flows import Flow, Whitening
+from fermiac.modeling.learning import check_spread, learn
+from fermiac.modeling.priors import check_normalised
+from fermiac.modeling.simulation import generator_of
+from fermiac.results import Diagnosis, Draws, Evidence, Loo, scores
+
+_LARGE_PRIOR_ERROR = 0.1
+_LARGE_EVIDENCE_ERROR = 0.2  # beyond which the error is itself an underestimate
+_MOST_DRAWS = 50_000
+
+
+def as_prior(model: Model, draws: Draws) -> Prior:
+    prior = learn(model, pooled(draws, _MOST_DRAWS))
+    if prior.error > _LARGE_PRIOR_ERROR:
+        _warn(
+            f"This prior is a poor copy of the posterior: probabilities are off by up to {prior.error:.2f}. "
+            "Use fit.update, which is exact, or sample more draws if there are many latents."
+        )
+    return prior
+
+
+def loo(model: Model, draws: Draws, diagnosis: Diagnosis, name: str | None) -> Loo:
+    site = pointwise.observed_site(model, name)
+    seen = pointwise.present(site)
+    if site.d.event_ndim and seen.sum() < 2:
+        raise ModelError(
+            f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
+            "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
+        )
+    points = pointwise.log_likelihood(model, pooled(draws), site)
+    result = scores.loo(by_chain(draws, points.reshape(-1, *seen.shape) if seen.all() else points), diagnosis)
+    if (unreliable := ~(result.pareto_k <= result.good_k)).any():
+        _warn(
+            f"The leave-one-out estimate is unreliable for {unreliable.sum():,} of {unreliable.size:,} "
+            f"values of {site.name}, whose pareto_k is above {result.good_k:.2g}. Each moves the posterior "
+            "much: refit without it, or use a likelihood with heavier tails."
+        )
+    return result
+
+
+def evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
+    """A normal proposal is fitted to the first half of each chain, and bridged to the second."""
+    check_normalised(model.story)
+    refuse_discrete(model.marginal.unknowns, "evidence")
+    rng, density = generator_of(rng), Density(Posterior(model))
+    first, second = np.array_split(by_chain(draws, tuned_points(density, pooled(draws), rng)), 2, axis=1)
+    first, own = (half.reshape(-1, half.shape[2]) for half in (first, second))
+    check_spread(first, "evidence")
+    flow = Flow.fit(first, [Whitening.fit])
+    at_draws, at_proposals = (
+        density.at_each(x) - flow.log_density(x) for x in (own, flow.draw(2 * len(own), rng))
+    )
+    result = scores.bridge(at_draws.reshape(second.shape[:2]), at_proposals)
+    if result.se > _LARGE_EVIDENCE_ERROR:
+        _warn(f"The log evidence has an error of at least {result.se:.2g}: sample more draws.")
+    return result
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FitWarning, stacklevel=4)

@@ -1,0 +1,167 @@
+"""A density fitted to draws, as a chain of invertible maps onto independent standard normals.
+
+Each map takes rows of coordinates, plain or traced, and gives the mapped rows with their log Jacobians.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from fermiac.distributions.numerics import LOG_SQRT_2PI
+from fermiac.graph import Array
+
+_SHRINKAGES = 0.0, 1e-3, 0.01, 0.1, 0.3, 0.6, 1.0
+_MOST_ROWS = 10_000  # for the maps that are fitted by iteration
+
+
+class Layer(Protocol):
+    def forward(self, u: Array) -> tuple[Array, Array]: ...
+    def inverse(self, z: Any) -> Any: ...
+
+
+class Flow(NamedTuple):
+    size: int
+    layers: tuple[Layer, ...]
+
+    @classmethod
+    def fit(cls, draws: Any, steps: Sequence[Callable[[Any], Layer]]) -> Self:
+        """Each step fits a layer to what the layers before it leave of the draws."""
+        layers = []
+        for step in steps:
+            layers.append(step(draws))
+            draws = layers[-1].forward(draws)[0]
+        return cls(draws.shape[1], tuple(layers))
+
+    def log_density(self, u: Array) -> Array:
+        total = -self.size * LOG_SQRT_2PI
+        for layer in self.layers:
+            u, log_jacobian = layer.forward(u)
+            total = total + log_jacobian
+        return total - 0.5 * np.sum(u * u, -1)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Any:
+        z = rng.standard_normal((count, self.size))
+        for layer in reversed(self.layers):
+            z = layer.inverse(z)
+        return z
+
+
+class Whitening(NamedTuple):
+    """Removes means and correlations. It is triangular: each coordinate is regressed on those before it."""
+
+    mean: Any
+    matrix: Any
+
+    @classmethod
+    def fit(cls, draws: Any) -> Self:
+        """Correlations shrink by as much as best predicts one half of the draws from the other."""
+        first, second = np.array_split(draws, 2)
+
+        def score(shrinkage: float) -> float:
+            try:
+                return float(Flow(draws.shape[1], (cls._shrunk(first, shrinkage),)).log_density(second).sum())
+            except np.linalg.LinAlgError:
+                return -np.inf
+
+        return cls._shrunk(draws, max(_SHRINKAGES, key=score))
+
+    @classmethod
+    def _shrunk(cls, draws: Any, shrinkage: float) -> Self:
+        mean, sd = draws.mean(0), draws.std(0)
+        z = (draws - mean) / sd
+        correlation = (1 - shrinkage) * (z.T @ z) / len(z) + shrinkage * np.eye(len(sd))
+        return cls(mean, np.tril(np.linalg.inv(np.linalg.cholesky(correlation))) / sd)
+
+    def forward(self, u: Array) -> tuple[Array, Array]:
+        return (u - self.mean) @ self.matrix.T, np.log(self.matrix.diagonal()).sum()
+
+    def inverse(self, z: Any) -> Any:
+        from scipy.linalg import solve_triangular
+
+        return self.mean + solve_triangular(self.matrix, z.T, lower=True).T
+
+
+class Spread(NamedTuple):
+    """Lets the first coordinates set the log scale of the rest, as sigma does that of mu."""
+
+    offset: Any
+    slopes: Any
+
+    @classmethod
+    def fit(cls, draws: Any, leading: int) -> Self:
+        draws = _thinned(draws)
+        design, squares = np.column_stack([np.ones(len(draws)), draws[:, :leading]]), draws[:, leading:] ** 2
+
+        def loss(weights: Any) -> tuple[float, Any]:
+            log_scale = design @ weights
+            standard = squares * np.exp(-2 * log_scale)
+            return (0.5 * standard + log_scale).mean(0).sum(), design.T @ (1 - standard) / len(draws)
+
+        weights = _minimum(loss, (1 + leading, squares.shape[1]))
+        return cls(weights[0], weights[1:])
+
+    def forward(self, u: Array) -> tuple[Array, Array]:
+        first, rest = u[..., : len(self.slopes)], u[..., len(self.slopes) :]
+        log_scale = self.offset + first @ self.slopes
+        return np.concatenate([first, rest * np.exp(-log_scale)], -1), -np.sum(log_scale, -1)
+
+    def inverse(self, z: Any) -> Any:
+        first, rest = np.split(z, [len(self.slopes)], -1)
+        return np.concatenate([first, rest * np.exp(self.offset + first @ self.slopes)], -1)
+
+
+class Marginals(NamedTuple):
+    """Gives each coordinate its own skew and tails, by the sinh-arcsinh map of Jones and Pewsey."""
+
+    location: Any
+    scale: Any
+    skew: Any
+    tail: Any
+
+    @classmethod
+    def fit(cls, draws: Any) -> Self:
+        mean, sd = draws.mean(0), draws.std(0)
+        standard = (_thinned(draws) - mean) / sd
+        ridge = 2 / len(standard)  # near a normal, the scale and the tail trade off
+
+        def loss(p: Any) -> tuple[float, Any]:
+            x, tail = (standard - p[0]) * np.exp(-p[1]), np.exp(p[3])
+            root, angle = np.hypot(1, x), np.arcsinh(x)
+            z = np.sinh(tail * angle - p[2])
+            cosh = np.hypot(1, z)
+            value = (0.5 * z * z - np.log(cosh / root)).mean(0) + p[1] - p[3]
+            by_inner = z * cosh - z / cosh
+            by_x = (by_inner * tail + x / root) / root
+            slopes = [-by_x * np.exp(-p[1]), 1 - by_x * x, -by_inner, by_inner * tail * angle - 1]
+            return value.sum() + ridge * np.sum(p * p), np.array([s.mean(0) for s in slopes]) + 2 * ridge * p
+
+        p = _minimum(loss, (4, len(sd)))
+        return cls(mean + sd * p[0], sd * np.exp(p[1]), p[2], np.exp(p[3]))
+
+    def forward(self, u: Array) -> tuple[Array, Array]:
+        x = (u - self.location) / self.scale
+        z = np.sinh(self.tail * np.arcsinh(x) - self.skew)
+        return z, np.sum(0.5 * (np.log1p(z * z) - np.log1p(x * x)) + np.log(self.tail / self.scale), -1)
+
+    def inverse(self, z: Any) -> Any:
+        return self.location + self.scale * np.sinh((np.arcsinh(z) + self.skew) / self.tail)
+
+
+def _thinned(draws: Any) -> Any:
+    return draws[:: -(-len(draws) // _MOST_ROWS)]
+
+
+@np.errstate(all="ignore")
+def _minimum(loss: Callable[[Any], tuple[float, Any]], shape: tuple[int, int]) -> Any:
+    from scipy.optimize import minimize
+
+    def flat(p: Any) -> tuple[float, Any]:
+        value, slopes = loss(p.reshape(shape))
+        return value, slopes.ravel()
+
+    size = shape[0] * shape[1]
+    found = minimize(
+        flat, np.zeros(size), jac=True, method="L-BFGS-B", bounds=[(-4, 4)] * size, options={"maxiter": 60}
+    )
+    return found.x.reshape(shape)

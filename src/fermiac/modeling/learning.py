@@ -1,0 +1,67 @@
+"""Fits a `Prior` to a posterior's draws."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.transforms import Identity
+from fermiac.errors import ModelError
+from fermiac.modeling.batch import Batch
+from fermiac.modeling.density import Density, points_of, refuse_discrete
+from fermiac.modeling.flows import Flow, Marginals, Spread, Whitening
+from fermiac.modeling.models import Model
+from fermiac.modeling.posterior import Posterior
+from fermiac.modeling.priors import Prior, support_of, unbounded
+from fermiac.modeling.story import Role
+
+_FEWEST_DRAWS = 100
+_MOST_SHAPED = 200  # coordinates; with more, the noise in their correlations outweighs any skew
+_MOST_SCALES = 20
+
+
+@np.errstate(all="ignore")
+def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
+    """Of a few flows fitted to the draws, the one whose density is closest to the model's own."""
+    story = model.story
+    refuse_discrete(model.joint.unknowns, "as_prior")
+    for gap in (site for site in model.joint.unknowns if site.name not in story.sites):
+        raise ModelError(
+            f"as_prior cannot integrate out the gaps in {gap.name.partition('/')[0]}: use fit.update"
+        )
+    sites = sorted(story.with_role(Role.LATENT), key=lambda site: isinstance(site.d.transform, Identity))
+    shapes, count = {site.name: site.shape for site in sites}, len(next(iter(draws.values())))
+    posterior = Posterior(model)
+    points = points_of(posterior, draws, posterior.settings, np.random.default_rng(0))
+    u, log_jacobian = Batch(count, {site.node: draws[site.name] for site in sites})(unbounded(story, shapes))
+    check_spread(u, "as_prior")
+    log_p = Density(posterior, jacobian=False).at_each(points) + log_jacobian
+
+    flows = [Flow.fit(u, [Whitening.fit])]
+    if u.shape[1] <= _MOST_SHAPED:
+        flows.append(Flow.fit(u, [Marginals.fit, Whitening.fit]))
+        scales = u.shape[1] - sum(site.node.size for site in sites if isinstance(site.d.transform, Identity))
+        if 0 < scales < min(u.shape[1], _MOST_SCALES):
+            flows.append(
+                Flow.fit(u, [Whitening.fit, functools.partial(Spread.fit, leading=scales), Marginals.fit])
+            )
+    errors = [_total_variation(flow.log_density(u) - log_p) for flow in flows]
+    best = int(np.argmin(errors))
+    supports = {site.name: support_of(site.d) for site in sites}
+    factors = {site.name for site in story.with_role(Role.PRIOR_FACTOR)}.union(
+        model.prior.factors if model.prior else ()
+    )
+    return Prior(errors[best], shapes, flows[best], supports, story.coords, story.fixed, frozenset(factors))
+
+
+def check_spread(points: Any, purpose: str) -> None:
+    """Refuse draws that no density can be fitted to."""
+    if len(points) < _FEWEST_DRAWS or not all(np.ptp(part, 0).all() for part in np.array_split(points, 2)):
+        raise ModelError(f"{purpose} needs at least {_FEWEST_DRAWS} draws that move: sample for longer")
+
+
+def _total_variation(log_ratios: Any) -> float:
+    """From the log ratios, up to a constant, of one density to another at draws from the latter."""
+    ratios = np.exp(log_ratios - log_ratios.max())
+    return float(np.nan_to_num(0.5 * np.abs(ratios / ratios.mean() - 1).mean(), nan=1.0))

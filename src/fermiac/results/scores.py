@@ -1,0 +1,122 @@
+"""How well a model predicts its data: leave-one-out cross-validation, and the evidence."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fermiac.diagnostics import summarize
+from fermiac.diagnostics.columns import Floats
+from fermiac.errors import ModelError
+from fermiac.results.diagnosis import Diagnosis
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FEWEST_DRAWS = 25  # which leave five for the Pareto fit
+
+
+@dataclass(frozen=True, eq=False)
+class Loo:
+    """Leave-one-out cross-validation, estimated by Pareto-smoothed importance sampling."""
+
+    #: The sum of the log predictive densities of the observations, each given all others, and its error.
+    elpd: float
+    se: float
+    #: The effective number of parameters.
+    p: float
+    #: Each observation's term, and the shape of its weights' tail. Missing observations are left out.
+    pointwise: Floats = field(repr=False)
+    pareto_k: Floats = field(repr=False)
+    #: The largest `pareto_k` at which a term is reliable, for this many draws.
+    good_k: float = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log of the marginal likelihood, and its Monte Carlo standard error."""
+
+    log: float
+    se: float
+
+
+@np.errstate(all="ignore")
+def loo(log_likelihood: Floats, diagnosis: Diagnosis) -> Loo:
+    """From an array shaped (chain, draw, ...)."""
+    chains, draws, *shape = log_likelihood.shape
+    if (count := chains * draws) < _FEWEST_DRAWS:
+        raise ModelError(
+            f"loo needs at least {_FEWEST_DRAWS} draws, and is better with thousands: sample more"
+        )
+    sizes = (diagnosis.statistics.sd / diagnosis.statistics.mcse_mean) ** 2
+    sizes = sizes[np.isfinite(sizes)]
+    efficiency = sizes.mean() / count if chains > 1 and sizes.size else 1.0
+    columns = np.moveaxis(log_likelihood.reshape(chains, draws, -1), 2, 0)
+    elpd, k, p = np.transpose([_left_out(np.ascontiguousarray(column), efficiency) for column in columns])
+    good_k = min(1 - 1 / float(np.log10(count)), 0.7)
+    return Loo(
+        float(elpd.sum()),
+        _se_of_sum(elpd),
+        float(p.sum()),
+        elpd.reshape(shape or -1),
+        k.reshape(shape or -1),
+        good_k,
+    )
+
+
+def _left_out(values: Floats, efficiency: float) -> tuple[Any, ...]:
+    """One observation's elpd, Pareto k and effective number of parameters."""
+    from arviz_stats.base import array_stats
+
+    try:
+        return tuple(array_stats.loo(values, r_eff=efficiency))
+    except ValueError:  # the largest weights are all equal, so there is no tail to smooth
+        elpd = -_log_mean_exp(-values)
+        return elpd, 0.0, _log_mean_exp(values) - elpd
+
+
+def _log_mean_exp(x: Floats) -> float:
+    return float(x.max() + np.log(np.exp(x - x.max()).mean()))
+
+
+def _se_of_sum(terms: Floats) -> float:
+    return float(np.sqrt(terms.size * terms.var()))
+
+
+def ranking(scores: Mapping[Any, Loo]) -> "pd.DataFrame":
+    """A row for each model, best first, with the error of its difference from the best."""
+    import pandas as pd
+
+    order = sorted(scores, key=lambda label: -scores[label].elpd)
+    best = scores[order[0]]
+    rows = [
+        (s.elpd, s.se, s.elpd - best.elpd, _se_of_sum(s.pointwise - best.pointwise), s.p, s.pareto_k.max())
+        for s in map(scores.__getitem__, order)
+    ]
+    return pd.DataFrame(
+        rows, pd.Index(order, tupleize_cols=False), ["elpd", "se", "elpd_diff", "se_diff", "p", "max_k"]
+    )
+
+
+@np.errstate(all="ignore")
+def bridge(at_draws: Floats, at_proposals: Floats) -> Evidence:
+    """Bridge sampling (Meng and Wong), from the log ratios of a posterior's density to a proposal's.
+
+    They are taken at the posterior's draws, shaped (chain, draw), and at independent draws of the proposal.
+    The error adds the relative variances of the two means, allowing for autocorrelation.
+    """
+    from scipy.optimize import brentq
+    from scipy.special import expit
+
+    odds = np.log(at_draws.size / at_proposals.size)
+
+    def balance(log: float) -> float:
+        return float(expit(at_proposals + odds - log).sum() - expit(log - at_draws - odds).sum())
+
+    ratios = np.concatenate([at_draws.ravel(), at_proposals[np.isfinite(at_proposals)]])
+    log = brentq(balance, ratios.min() - 50, ratios.max() + 50, maxiter=2000)
+    proposed, own = expit(at_proposals + odds - log), summarize(expit(log - at_draws - odds))
+    variance = proposed.var() / proposed.mean() ** 2 / proposed.size
+    variance += (own.mcse_mean[0] / own.mean[0]) ** 2 if own.sd[0] else 0
+    return Evidence(float(log), float(np.sqrt(np.nan_to_num(variance, nan=np.inf))))

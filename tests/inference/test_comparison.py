@@ -1,0 +1,187 @@
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from scipy import integrate, special, stats
+from support.workflow import (
+    SD,
+    coin,
+    grouped_data,
+    grouped_fit,
+    line,
+    line_data,
+    line_evidence,
+    line_fit,
+    normal,
+)
+
+import fermiac as fm
+
+X, Y = line_data()
+
+
+def assert_evidence(fit, exact, se=0.02):
+    found = fit.evidence(rng=1)
+    assert 0 < found.se < se
+    assert abs(found.log - exact) < 4 * found.se
+
+
+def test_the_evidence_of_a_coin():
+    assert_evidence(fm.sample(coin(57, 100), rng=1), -np.log(101), 0.005)
+
+
+def test_the_evidence_of_a_regression_with_and_without_gaps():
+    assert_evidence(line_fit(), line_evidence(X, Y))
+    assert_evidence(fm.sample(line(X, np.append(Y[:-3], [np.nan] * 3)), rng=1), line_evidence(X[:-3], Y[:-3]))
+
+
+def test_the_evidence_of_a_conjugate_regression_with_unknown_noise():
+    design = np.column_stack([np.ones(30), X, X**2])
+
+    @fm.model
+    def model():
+        sigma = np.sqrt(fm.latent("variance", fm.InverseGamma(3, 2)))
+        fm.observe("y", fm.Normal(design @ fm.latent("beta", fm.Normal(0, 2 * sigma), shape=3), sigma), Y)
+
+    exact = stats.multivariate_t(shape=2 / 3 * (np.eye(30) + 4 * design @ design.T), df=6).logpdf(Y)
+    assert_evidence(fm.sample(model(), rng=1), exact)
+
+
+def test_the_evidence_of_a_hierarchy():
+    group, y = grouped_data()
+    same = np.equal.outer(group, group)
+
+    def joint(tau):
+        return stats.multivariate_normal(cov=25 + tau**2 * same + SD**2 * np.eye(35)).pdf(
+            y
+        ) * stats.halfnorm.pdf(tau, 0, 2)
+
+    assert_evidence(grouped_fit(), np.log(integrate.quad(joint, 0, 12, epsabs=0)[0]))
+
+
+def test_the_evidence_of_an_angle():
+    @fm.model
+    def model():
+        fm.observe("y", fm.VonMises(fm.latent("mu", fm.VonMises(3, 1)), 4), -3.0)
+
+    resultant = abs(np.exp(3j) + 4 * np.exp(-3j))
+    assert_evidence(
+        fm.sample(model(), rng=1), np.log(special.i0(resultant) / (2 * np.pi * special.i0(1) * special.i0(4)))
+    )
+
+
+def test_the_error_of_the_evidence_is_honest():
+    found = [fm.sample(coin(2, 10), rng=seed).evidence(rng=seed) for seed in range(40)]
+    assert 0.6 < np.sqrt(np.mean([((x.log + np.log(11)) / x.se) ** 2 for x in found])) < 1.5
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        (lambda: fm.latent("m", fm.Flat()), "improper"),
+        (lambda: fm.latent("m", fm.Ordered(fm.Normal([0.0, 1.0], 1)))[0], "unnormalised"),
+        (
+            lambda: (m := fm.latent("m", fm.Normal()), fm.factor("f", -(m**2), prior=True))[0],
+            "prior factor f",
+        ),
+        (lambda: fm.latent("m", fm.Poisson(3)), "m is discrete"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
+def test_no_evidence(prior, message):
+    fit = fm.sample(fm.model(lambda: fm.observe("y", fm.Normal(prior(), 1), 2.0))(), 100, rng=1)
+    with pytest.raises(fm.ModelError, match=message):
+        fit.evidence()
+
+
+def test_loo_matches_arviz_and_exact_refits():
+    fit, found = line_fit(), line_fit().loo()
+    efficiency = np.mean(np.hstack([array_stats.ess(fit[name], 0, 1, method="mean") for name in fit])) / 4000
+    elpd, k, p = array_stats.loo(stats.norm.logpdf(Y, fit["mu"], SD), 0, 1, efficiency)
+    np.testing.assert_allclose([found.pointwise, found.pareto_k], [elpd, k], rtol=1e-6)
+    np.testing.assert_allclose(
+        [found.elpd, found.se, found.p], [elpd.sum(), np.sqrt(30) * elpd.std(), p.sum()]
+    )
+    exact = [line_evidence(X, Y) - line_evidence(np.delete(X, i), np.delete(Y, i)) for i in range(30)]
+    np.testing.assert_allclose(found.pointwise, exact, atol=0.03)
+
+
+def assert_against_quadrature(fit, log_likelihood, log_prior, grid):
+    """For one continuous latent, whose log likelihood is given by (grid point, observation)."""
+
+    def total(terms):
+        return special.logsumexp(terms.sum(1) + log_prior) + np.log(grid[1] - grid[0])
+
+    whole = total(log_likelihood)
+    exact = [whole - total(np.delete(log_likelihood, i, 1)) for i in range(log_likelihood.shape[1])]
+    np.testing.assert_allclose(fit.loo().pointwise, exact, atol=0.04)
+    assert_evidence(fit, whole)
+
+
+def test_censored_and_missing_outcomes():
+    lower = np.array([0.5, 2, np.nan, 1, 0.2, 1.5, 0.7, 0.1, 1.1])
+    upper = np.array([0.5, np.inf, np.nan, 1.4, 0.2, np.inf, 0.7, 0.9, 1.1])
+    model = fm.model(
+        lambda: fm.observe("t", fm.Exponential(fm.latent("rate", fm.Gamma(6, 6))), lower, upper=upper)
+    )
+    rate, (a, b) = np.linspace(1e-3, 6, 3000)[:, None], np.delete([lower, upper], 2, 1)
+    terms = np.log(np.where(a == b, rate * np.exp(-rate * a), np.exp(-rate * a) - np.exp(-rate * b)))
+    assert_against_quadrature(
+        fm.sample(model(), rng=1), terms, stats.gamma.logpdf(rate[:, 0], 6, scale=1 / 6), rate[:, 0]
+    )
+
+
+def test_labels_are_summed_out():
+    @fm.model
+    def model():
+        z = fm.latent("z", fm.Bernoulli(fm.latent("p", fm.Beta(2, 2))), shape=30)
+        fm.observe("y", fm.Normal(2 + 1.5 * z, 0.4), Y)
+
+    p = np.linspace(1e-4, 1 - 1e-4, 3000)[:, None]
+    terms = np.log((1 - p) * stats.norm.pdf(Y, 2, 0.4) + p * stats.norm.pdf(Y, 3.5, 0.4))
+    assert_against_quadrature(fm.sample(model(), rng=1), terms, stats.beta.logpdf(p[:, 0], 2, 2), p[:, 0])
+
+
+def test_partly_missing_vectors_keep_their_order():
+    y, cov = Y.reshape(15, 2).copy(), np.array([[1, 0.5], [0.5, 1]])
+    y[1, 0] = y[4, 1] = y[6] = np.nan
+    model = fm.model(lambda: fm.observe("y", fm.MvNormal(fm.latent("m", fm.Normal(0, 5)), cov), y))
+    m = np.linspace(0, 6, 2000)
+    terms = [
+        stats.multivariate_normal(cov=cov[seen][:, seen]).logpdf(row[seen] - m[:, None])
+        for row in y
+        if (seen := ~np.isnan(row)).any()
+    ]
+    assert_against_quadrature(fm.sample(model(), rng=1), np.transpose(terms), stats.norm.logpdf(m, 0, 5), m)
+
+
+def test_an_influential_point_warns():
+    with pytest.warns(fm.FitWarning, match="1 of 31 values of y"):
+        assert line_fit().update(x=30.0, y=0.0, rng=1).loo().pareto_k.argmax() == 30
+
+
+def test_several_observed_variables_need_a_name():
+    @fm.model
+    def model():
+        m = fm.latent("m", fm.Normal(0, 5))
+        fm.observe("y", fm.Normal(m, 1), Y.reshape(5, 6))
+        fm.observe("constant", fm.Normal(0, 1), X)
+        fm.observe("vector", fm.MvNormal(m, np.eye(2)), X[:2])
+
+    fit = fm.sample(model(), rng=1)
+    assert fit.loo("y").pareto_k.shape == (5, 6)
+    assert fit.loo("constant").elpd == pytest.approx(stats.norm.logpdf(X).sum())
+    for name, message in (None, "from y, constant"), ("m", "name="), ("vector", "no independent parts"):
+        with pytest.raises(fm.ModelError, match=message):
+            fit.loo(name)
+
+
+def test_compare_ranks_fits_to_the_same_data():
+    flat = fm.sample(normal(Y), rng=1)
+    table = fm.compare({"flat": flat, "line": line_fit()})
+    difference = flat.loo().pointwise - line_fit().loo().pointwise
+    assert list(table.index) == ["line", "flat"]
+    np.testing.assert_allclose(table["elpd_diff"], [0, difference.sum()])
+    np.testing.assert_allclose(table["se_diff"], [0, np.sqrt(30) * difference.std()])
+    for other in Y[::-1], Y[1:], np.log(Y):
+        with pytest.raises(fm.ModelError, match="different data"):
+            fm.compare({"line": line_fit(), "other": fm.sample(normal(other), rng=1)})

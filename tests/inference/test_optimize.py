@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from scipy import optimize
+from support.workflow import coin, grouped, line, line_data, line_posterior, normal
+
+import fermiac as fm
+
+
+@pytest.mark.parametrize("heads", [57, 0, 100])
+def test_the_peak_has_no_jacobian_and_may_lie_on_a_bound(heads):
+    assert fm.optimize(coin(heads, 100)) == {"p": pytest.approx(heads / 100, abs=1e-7)}
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e6, 0), (1e-6, 0), (1, 1e4)])
+def test_regressions_of_any_scale(scale, offset):
+    x, y = line_data()
+    x = scale * x + offset
+    mean, cov = line_posterior(x, y)
+    found = fm.optimize(line(x, y))
+    assert list(found) == ["a", "b"]
+    assert (np.abs([found["a"], found["b"]] - mean) < 1e-4 * np.sqrt(cov.diagonal())).all()
+
+
+def test_the_gradient_vanishes_there():
+    model = normal(line_data()[1])
+    assert np.abs(list(model.grad(**fm.optimize(model)).values())).max() < 1e-5
+
+
+def test_a_kink_a_simplex_and_many_latents():
+    @fm.model
+    def model(y, counts):
+        fm.observe("z", fm.Normal(fm.latent("lasso", fm.Laplace(0, 0.1)), 1), 0.5)
+        fm.observe("counts", fm.Multinomial(10, fm.latent("p", fm.Dirichlet([2, 2, 2]))), counts)
+        fm.observe("y", fm.Normal(fm.latent("theta", fm.Normal(0, 1), shape=len(y)), 1), y)
+
+    for count in 3, 500:
+        y = np.linspace(-3, 3, count)
+        found = fm.optimize(model(y, [7, 3, 0]))
+        np.testing.assert_allclose(found["lasso"], 0, atol=1e-4)
+        np.testing.assert_allclose(found["p"], np.array([8, 4, 1]) / 13, atol=1e-3)
+        np.testing.assert_allclose(found["theta"], y / 2, atol=1e-3)
+
+
+def test_without_a_gradient_and_from_a_start():
+    @fm.model
+    def model():
+        x = fm.latent("x", fm.Normal(0.5, 3))
+        fm.observe("y", fm.Normal(fm.external(lambda x: float(x) ** 2, x), 1), 4.0)
+
+    for init, side in (None, (1, 3)), ({"x": -2.1}, (-3, -1)):
+        exact = optimize.brentq(lambda x: (0.5 - x) / 9 + 2 * x * (4 - x * x), *side)
+        assert fm.optimize(model(), init=init)["x"] == pytest.approx(exact, abs=1e-5)
+
+
+@fm.model
+def ridge():
+    fm.observe("y", fm.Normal(fm.latent("a", fm.Flat()) + fm.latent("b", fm.Flat()), 1), [1.0, 2.0])
+
+
+@fm.model
+def separated():
+    fm.observe("y", fm.Bernoulli(logit=fm.latent("b", fm.Flat()) * np.array([-1, 1, 2])), [0, 1, 1])
+
+
+@fm.model
+def horned():
+    fm.latent("p", fm.Beta(0.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (ridge(), "a, b"),
+        (separated(), "b"),
+        (horned(), "p"),
+        (normal([2.0, 2.0, 2.0]), "sigma"),
+        (grouped(list("abcd"), [0.1, 0.3, -0.2, 0.0]), "tau"),
+    ],
+)
+def test_it_says_when_there_is_no_peak(model, name):
+    with pytest.warns(fm.FitWarning, match=f"no single peak.*{name}.* changes"):
+        fm.optimize(model)
+
+
+def test_discrete_latents_are_refused():
+    with pytest.raises(fm.ModelError, match="z is discrete"):
+        fm.optimize(fm.model(lambda: fm.latent("z", fm.Bernoulli(0.5)))())
