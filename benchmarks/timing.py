@@ -1,8 +1,9 @@
-"""Time per gradient, from loops of machine code, so that no library pays for a call from Python."""
+"""Peak memory, and time per gradient from loops of machine code, so that none pays for calls from Python."""
 
 import ctypes
 import time
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -23,6 +24,12 @@ end:
   ret i32 %status
 }
 """
+
+
+def peak_memory():
+    """In bytes. `ru_maxrss` would not do: a process inherits it from its parent."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
 @cache

@@ -8,24 +8,17 @@ import pickle
 import signal
 import sys
 import time
-from pathlib import Path
 
-from benchmarks import cases, features
+from benchmarks import batches, cases, features
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.forward import calls
-from benchmarks.timing import seconds_per_call
+from benchmarks.timing import peak_memory, seconds_per_call
 
 #: A first fit that is shorter than this many seconds is timed again, without its one-off costs.
 REPEAT_UNDER = 2.0
 
 #: ArviZ takes milliseconds for each element, so a longer variable is scored on its first elements.
 SCORED_ELEMENTS = 500
-
-
-def peak_memory():
-    """In bytes. `ru_maxrss` would not do: a process inherits it from its parent."""
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
 def timed(call, *arguments, limit=0):
@@ -87,15 +80,22 @@ def forward(contestant, case, repeats):
 STEPS = {step.__name__: step for step in (race, compilation, gradient, footprint, forward)}
 
 
+def measurements(name, package, case, folder, steps):
+    if package == "batches":
+        yield batches.measure(name, case)
+        return
+    data = features.load(case) if package == "features" else cases.load(case, folder)
+    contestant = CONTESTANTS[name](package, case, data)
+    for step, options in steps.items():
+        yield from STEPS[step](contestant, **options)
+
+
 def work(output, name, package, names, folder, steps):
     """Take each of `steps`, a dict of step names and their options, on each case in `names`."""
     for case in names:
-        data = features.load(case) if package == "features" else cases.load(case, folder)
-        contestant = CONTESTANTS[name](package, case, data)
-        for step, options in steps.items():
-            for measurement in STEPS[step](contestant, **options):
-                with open(output, "ab") as file:
-                    pickle.dump({"case": case, **measurement}, file)
+        for measurement in measurements(name, package, case, folder, steps):
+            with open(output, "ab") as file:
+                pickle.dump({"case": case, **measurement}, file)
 
 
 if __name__ == "__main__":
