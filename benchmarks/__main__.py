@@ -9,7 +9,7 @@ import time
 from importlib.metadata import distributions
 from pathlib import Path
 
-from benchmarks import accuracy, cases, tables
+from benchmarks import accuracy, batches, cases, tables
 from benchmarks.contestants import PEERS
 from benchmarks.features import FEATURES
 from benchmarks.suites import SUITES, chosen
@@ -23,6 +23,7 @@ PACKAGES = {
     "nutpie",
     "numpyro",
     "jax",
+    "distributed",
     "stanli",
     "arviz-stats",
 }
@@ -33,7 +34,7 @@ def parse():
     known = [*SUITES, "accuracy", "table"]
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default all from race on")
     parser.add_argument("--data", help="the folder that holds data/ and reference/")
-    names = sorted({*cases.CASES, *cases.SIMULATED, *FEATURES})
+    names = sorted({*cases.CASES, *cases.SIMULATED, *FEATURES, *batches.CASES})
     parser.add_argument("--cases", nargs="+", choices=names, metavar="CASE", help="cases or features")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none: Fermiac alone")
     parser.add_argument("--seeds", type=int, default=3)

@@ -123,4 +123,22 @@ def workflow(options):
             yield case, name, with_warm_caches(name, case, options.data, steps, steps)
 
 
-SUITES = {suite.__name__: suite for suite in (warm, race, first, hierarchy, rows, features, workflow)}
+def batches(options, names):
+    """Only on the coins are there peers."""
+    for case in chosen(options, names):
+        for name in entrants(options, ["nutpie", "stanli"] if case.startswith("coins") else []):
+            records, end = launch(name, [case], options.data, {}, package="batches")
+            yield case, name, records[case] | end
+
+
+def many(options):
+    return batches(options, ["coins:500", "lengths:500", "memory:1000", "memory:10000"])
+
+
+def cluster(options):
+    return batches(options, ["regressions:2000"])
+
+
+SUITES = {
+    suite.__name__: suite for suite in (warm, race, first, hierarchy, rows, features, workflow, many, cluster)
+}

@@ -144,6 +144,61 @@ def growth_table(results):
     return table("Fermiac on a logistic regression with 20 predictors", header, rows)
 
 
+def coin_table(results):
+    rows = []
+    for case, records in results.items():
+        for name in records if case.startswith("coins") else ():
+            seconds, ours = figure(records, name, "seconds"), figure(records, "fermiac", "seconds")
+            gain = "" if name == "fermiac" else ratio(seconds / ours)
+            rows.append([case, name, number(seconds), gain, number(figure(records, name, "worst"))])
+    header = ["case", "contestant", "s", "over Fermiac's", "worst error of a mean, in posterior sds"]
+    return table("A batch of coins against a loop", header, rows)
+
+
+#: For each case that Fermiac runs alone: a title, and the columns as functions of its measurements.
+BATCH_TABLES = {
+    "lengths": (
+        "Logistic regressions of equal and of unequal length",
+        {
+            "equal, s": lambda x: x["equal"],
+            "unequal, s": lambda x: x["unequal"],
+            "unequal / equal": lambda x: x["unequal"] / x["equal"],
+        },
+    ),
+    "memory": (
+        "The memory of a batch of coins",
+        {
+            "s": lambda x: x["seconds"],
+            "growth of the peak, MB": lambda x: x["growth"] / 1e6,
+            "draws and their statistics, MB": lambda x: x["held"] / 1e6,
+            "flagged": lambda x: x["flagged"],
+        },
+    ),
+    "regressions": (
+        "Linear regressions on single-threaded Dask workers",
+        {
+            "one local core, s": lambda x: x["local"],
+            "one worker, s": lambda x: x["one"],
+            "two workers, s": lambda x: x["two"],
+            "one / two": lambda x: x["one"] / x["two"],
+            "an empty task, ms": lambda x: 1e3 * x["task"],
+            "client and scheduler, ms per fit": lambda x: 1e3 * x["client"],
+        },
+    ),
+}
+
+
+def batch_tables(results):
+    for kind, (title, columns) in BATCH_TABLES.items():
+        found = {case: records["fermiac"] for case, records in results.items() if case.startswith(kind)}
+        rows = [
+            [case, *(number(column(record)) for column in columns.values())]
+            for case, record in found.items()
+            if not record.keys() & {"error", "timeout"}
+        ]
+        yield table(title, ["case", *columns], rows)
+
+
 def notes(records):
     lines = []
     for record in records:
@@ -204,6 +259,8 @@ def report(path):
                 ("Simulation and prediction, peak memory in MB", "memory", 1e6),
             ]
         ),
+        coin_table(suites["many"]),
+        *batch_tables(suites["many"] | suites["cluster"]),
         notes(latest.values()),
         *dict.fromkeys(describe(record["machine"]) for record in latest.values()),
     ]
