@@ -1,5 +1,6 @@
 """What a fit was sampled from, and what needs only that and its draws."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -8,8 +9,9 @@ import numpy as np
 
 from fermiac import results
 from fermiac.errors import ModelError
-from fermiac.modeling import Model, pointwise, prediction, simulation
-from fermiac.results import Draws, Replicates
+from fermiac.modeling import Model, diagram, pointwise, prediction, simulation
+from fermiac.results import Diagnosis, Draws, Replicates
+from fermiac.results.report import Outline, write_fit
 from fermiac.target import Values
 
 if TYPE_CHECKING:
@@ -27,6 +29,12 @@ class Origin:
     options: Mapping[str, Any] = field(default_factory=dict)
     #: Whether the target was a log-density function.
     plain: bool = False
+    #: The diagram that a file kept, for when the model is not at hand.
+    saved_outline: Outline = ()
+
+    @property
+    def outline(self) -> Outline:
+        return self.saved_outline if self.model is None else diagram.outline(self.model.story)
 
     def model_for(self, purpose: str) -> Model:
         if self.plain:
@@ -66,6 +74,23 @@ def to_arviz(origin: Origin, draws: Draws, log_likelihood: bool, warmup: bool) -
             points = pointwise.log_likelihood(origin.model_for("to_arviz"), pooled(draws), site)
             scored[name] = by_chain(draws, points), pointwise.present(site)
     return results.to_datatree(draws, observed, scored, warmup)
+
+
+def report(origin: Origin, draws: Draws, diagnosis: Diagnosis, path: str | os.PathLike[str]) -> None:
+    absent = (
+        "this fit is of a plain function, which has no priors or data to simulate."
+        if origin.plain
+        else "it is simulated from the model, which a saved fit does not hold. To get it, use "
+        "fermiac fit --report, or fm.load(path, model=...).report(...)."
+    )
+    write_fit(
+        path,
+        draws,
+        diagnosis,
+        origin.outline,
+        lambda kind, variables: plot(origin, draws, kind, variables, False),
+        absent if origin.model is None else "",
+    )
 
 
 def plot(

@@ -58,14 +58,16 @@ def draws_of(posterior: Posterior, run: Run, transition: Transition, trace: Trac
 
     return Draws(
         values,
-        transition.read_stats(trace.stats),
+        transition.read_stats(trace.stats)
+        | {name: np.full(trace.points.shape[:2], value) for name, value in run.constants.items()},
         _Lazy(warmup),
         _Lazy(warmup_stats),
         tuple(posterior.latents),
         posterior.dims,
         posterior.coords,
-        (note, *posterior.notes),
+        (note, *run.notes, *posterior.notes),
         tuple(run.alarms),
+        posterior.gaps,
     )
 
 

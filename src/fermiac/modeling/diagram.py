@@ -1,6 +1,7 @@
 """A model's variables, plates and arrows, as Mermaid text."""
 
 from collections import defaultdict
+from typing import Any
 
 from fermiac.graph import Node, toposort
 from fermiac.modeling.story import Role, Site, Story
@@ -24,6 +25,24 @@ def plate(site: Site) -> str:
     shape = site.shape if site.d is None else site.batch_shape
     named = [f"{dim} ({n})" for dim, n in zip(site.dims, shape, strict=False)]
     return " x ".join([*named, *map(str, shape[len(named) :])])
+
+
+def outline(story: Story) -> list[dict[str, Any]]:
+    """The diagram as plain data, for the report to draw and a file to keep. Parents go by position."""
+    position = {site: i for i, site in enumerate(story.sites.values())}
+    parents = defaultdict(list)
+    for parent, child in arrows(story):
+        parents[child].append(position[parent])
+    return [
+        {
+            "name": site.name,
+            "role": site.role.value,
+            "distribution": "" if site.d is None else type(site.d).__name__,
+            "plate": plate(site),
+            "parents": parents[site],
+        }
+        for site in position
+    ]
 
 
 def mermaid(story: Story) -> str:

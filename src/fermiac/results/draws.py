@@ -36,3 +36,5 @@ class Draws:
     notes: tuple[str, ...] = ()
     #: Problems that the sampler itself found.
     alarms: tuple[str, ...] = ()
+    #: For an observed variable with missing entries, their positions in the flattened data.
+    gaps: Arrays = field(default_factory=dict)

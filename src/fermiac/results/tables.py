@@ -48,9 +48,9 @@ class Page(NamedTuple):
 
     def text(self) -> str:
         rows = [self.header, *self.rows]
-        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+        widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
         lines = [
-            "  ".join([name + " " * (widths[0] - _width(name)), *map(str.rjust, cells, widths[1:])]).rstrip()
+            "  ".join([name + " " * (widths[0] - width(name)), *map(str.rjust, cells, widths[1:])]).rstrip()
             for name, *cells in rows
         ]
         bullet = textwrap.TextWrapper(100, "- ", "  ", break_on_hyphens=False)
@@ -70,17 +70,18 @@ class Page(NamedTuple):
 
 def as_text(draws: Draws, diagnosis: Diagnosis) -> str:
     """The table, the notes and the verdict, for a terminal."""
-    return _page(draws, diagnosis).text()
+    return page(draws, diagnosis).text()
 
 
 def as_html(draws: Draws, diagnosis: Diagnosis) -> str:
     """The table, the notes and the verdict, for a notebook."""
-    return _page(draws, diagnosis).html()
+    return page(draws, diagnosis).html()
 
 
-def _page(draws: Draws, diagnosis: Diagnosis) -> Page:
+def page(draws: Draws, diagnosis: Diagnosis, most: int = _MOST_ROWS) -> Page:
+    """A table of about `most` rows at most. Of an observed variable it has only the missing entries."""
     notes = [printable(note) for note in draws.notes]
-    return Page(("", *COLUMNS), _rows(draws, diagnosis), notes, "this fit", diagnosis.problems)
+    return Page(("", *COLUMNS), _rows(draws, diagnosis, most), notes, "this fit", diagnosis.problems)
 
 
 def _tags(tag: str, *texts: str) -> str:
@@ -88,20 +89,21 @@ def _tags(tag: str, *texts: str) -> str:
     return "".join(f"<{tag}>{text}</{tag}>" for text in escaped)
 
 
-def _width(text: str) -> int:
+def width(text: str) -> int:
     """The cells that a terminal gives to the text."""
     return sum(1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in text)
 
 
-def _rows(draws: Draws, diagnosis: Diagnosis) -> list[list[str]]:
+def _rows(draws: Draws, diagnosis: Diagnosis, most: int) -> list[list[str]]:
     columns = columns_of(draws)
-    share = len(columns) if len(columns) <= _MOST_ROWS else max(3, _MOST_ROWS // len(draws.values))
-    shown = [i for name in draws.values for i in ends(columns.of([name]).tolist(), share)]
+    unknown = [columns.of([name])[draws.gaps.get(name, ...)].tolist() for name in draws.values]
+    share = most if sum(map(len, unknown)) <= most else max(3, most // len(unknown))
+    shown = [i for elements in unknown for i in ends(elements, share)]
     return [
         [GAP, *[""] * len(COLUMNS)]
         if i is None
         else [printable(columns.name(i)), *_cells(diagnosis.statistics, i)]
-        for i in ends(shown, 2 * _MOST_ROWS)
+        for i in ends(shown, 2 * most)
     ]
 
 
