@@ -1,27 +1,146 @@
 """The commands of `fermiac`."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import fermiac
+from fermiac.cli import terminal
+from fermiac.cli.dataset import Choices, read_dataset
 from fermiac.cli.demo import DATA, INTRODUCTION, schools
-from fermiac.inference import sample
+from fermiac.cli.fitting import fit_dataset
+from fermiac.cli.paths import check_paths
+from fermiac.cli.source import load_model
 
-app = typer.Typer(no_args_is_help=True, add_completion=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Saved = Annotated[
+    Path, typer.Argument(metavar="FIT.nc", help="A file that `fermiac fit -o` or fit.save wrote.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only the summary, as {row: {column: value}}.")]
+
+
+class Mark(StrEnum):
+    POINT = "."
+    COMMA = ","
+
+
+def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **limits)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("fermiac", fermiac.__version__)
+        raise typer.Exit
 
 
 @app.callback()
-def main() -> None:
-    """Bayesian inference by Markov chain Monte Carlo."""
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Bayesian inference by Markov chain Monte Carlo.
+
+    The exit status is 0 for a sound fit, 3 for a fit with problems and 2 for wrong input.
+    """
+
+
+@app.command()
+def fit(
+    source: Annotated[Path, typer.Argument(metavar="MODEL.py", help="A file with an @fm.model function.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, Excel, Parquet or Stan's JSON.")],
+    model: Annotated[str | None, _option("NAME", "The model, if the file has several.", "--model")] = None,
+    by: Annotated[str | None, _option("COLUMN", "Fit each group of rows on its own.")] = None,
+    draws: Annotated[int, _option("N", "Draws to keep per chain.", min=1)] = 1000,
+    seed: Annotated[int | None, _option("N", "The same seed gives the same draws.", min=0)] = None,
+    output: Annotated[Path | None, _option("FIT.nc", "Save the fit.", "--output", "-o")] = None,
+    report: Annotated[Path | None, _option("REPORT.html", "Write a report.")] = None,
+    as_json: AsJson = False,
+    column: Annotated[
+        list[str] | None,
+        _option("ARGUMENT=COLUMN", "Give an argument a column of another name. Several make a matrix."),
+    ] = None,
+    labels: Annotated[list[str] | None, _option("COLUMN", "Read a column as labels.", "--labels")] = None,
+    sheet: Annotated[str | None, _option("NAME", "The sheet, if several have the columns.")] = None,
+    decimal: Annotated[
+        Mark | None, typer.Option(help="The decimal mark, if the file leaves it open.")
+    ] = None,
+    encoding: Annotated[str, _option("NAME", "The encoding of a text file.")] = "utf-8-sig",
+    scheduler: Annotated[
+        str | None, _option("ADDRESS", "Sample on the Dask cluster at this address.")
+    ] = None,
+) -> None:
+    """Fit a model to a data file. The model's argument names pick the columns."""
+    with terminal.guarded(source):
+        check_paths([source, data], [output, report])
+        function = load_model(source, model)
+        choices = Choices(column or (), labels or (), by, sheet, decimal and decimal.value, encoding)
+        dataset = read_dataset(data, function, choices)
+        for note in dataset.notes:
+            terminal.say(f"note: {note}")
+        result = fit_dataset(function, source, dataset, scheduler, draws=draws, rng=seed)
+        if output:
+            result.save(output)
+        if report:
+            result.report(report)
+    terminal.show(result, as_json)
+    terminal.conclude(result)
+
+
+@app.command()
+def summary(saved: Saved, as_json: AsJson = False) -> None:
+    """Print the table and the verdict of a saved fit."""
+    with terminal.guarded():
+        check_paths([saved], [])
+        result = fermiac.load(saved)
+    terminal.show(result, as_json)
+    terminal.conclude(result)
+
+
+@app.command()
+def report(
+    saved: Saved,
+    output: Annotated[
+        Path | None,
+        _option("REPORT.html", "Where to write it; by default, beside the fit.", "--output", "-o"),
+    ] = None,
+) -> None:
+    """Write the report of a saved fit.
+
+    The file holds no model, so the prior and the predictive check are left out: `fit --report` has them.
+    """
+    with terminal.guarded():
+        check_paths([saved], [])
+        output = output or saved.with_suffix(".html")
+        check_paths([saved], [output])
+        result = fermiac.load(saved)
+        result.report(output)
+    terminal.say(f"The report is in {output}.")
+    terminal.warn(result)
+    terminal.conclude(result)
 
 
 @app.command()
 def demo(
-    plot: Annotated[Path, typer.Option(help="Where to save the plot.")] = Path("fermiac-demo.png"),
+    plot: Annotated[Path, _option("PLOT.png", "Where to save the plot.")] = Path("fermiac-demo.png"),
+    report: Annotated[Path | None, _option("REPORT.html", "Write a report too.")] = None,
 ) -> None:
     """Fit the eight schools, print the table and the verdict, and save a plot."""
-    fit = sample(schools(**DATA), rng=1)
-    print(INTRODUCTION, fit, sep="\n")
-    fit.plot().savefig(plot)
-    print(f"\nThe histograms and traces are in {plot}.")
+    with terminal.guarded():
+        check_paths([], [plot, report])
+        result = fermiac.sample(schools(**DATA), rng=1)
+        result.plot().savefig(plot)
+        if report:
+            result.report(report)
+    print(INTRODUCTION, result, sep="\n")
+    terminal.say(f"\nThe histograms and traces are in {plot}.")

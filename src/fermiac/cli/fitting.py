@@ -1,0 +1,61 @@
+"""From a model function and a data set to a fit, here or on a cluster."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from fermiac.cli.dataset import Dataset
+from fermiac.cli.source import explain
+from fermiac.cli.terminal import say
+from fermiac.errors import ModelError
+from fermiac.inference import Fit, Fits, sample, sample_many
+from fermiac.modeling.models import ModelFunction
+
+_MOST_FAILURES = 5  # that are explained
+_PATIENCE = 10  # seconds for a scheduler to answer
+
+
+def fit_dataset(
+    function: ModelFunction, source: Path, dataset: Dataset, scheduler: str | None, **options: Any
+) -> Fit | Fits:
+    """One fit, or one for each group. A group that fails is explained, and only stops the rest if all do."""
+
+    def describe(error: BaseException, label: Any = None) -> str | None:
+        message = explain(error, source)
+        return message and "\n".join([message, *dataset.hints(message, label)])
+
+    with _client(scheduler) as executor:
+        options |= {"progress": sys.stderr.isatty()} | ({"executor": executor} if scheduler else {})
+        if not dataset.groups:
+            try:
+                return sample(dataset.model(function), **options)
+            except Exception as error:
+                if message := describe(error):
+                    raise ModelError(message) from None
+                raise
+        fits = sample_many({label: dataset.model(function, label) for label in dataset.groups}, **options)
+    failures = [
+        f"group {label}: {describe(error, label) or repr(error)}"
+        for label, error in list(fits.failed.items())[:_MOST_FAILURES]
+    ]
+    if failures and not fits:
+        raise ModelError(f"every group failed. The first is {failures[0]}")
+    for failure in failures:
+        say(f"error in {failure}")
+    return fits
+
+
+def _client(address: str | None) -> Any:
+    if address is None:
+        return contextlib.nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ModelError("--scheduler needs Dask: pip install 'fermiac[dask]'") from None
+    try:
+        return Client(address, timeout=_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"no Dask scheduler answers at {address} ({error}): give the address that `dask scheduler` prints"
+        ) from None
