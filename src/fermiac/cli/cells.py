@@ -28,6 +28,7 @@ _NUMBERS = {
     for mark, other in (".,", ",.")
 }
 _TO_PYTHON = {mark: str.maketrans(mark, ".", f"{other} '") for mark, other in (".,", ",.")}
+_QUANTITY = re.compile(r"\W*\d[\d.,]*\D*")  # such as $12 or 1.5 mg
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 
 
@@ -125,9 +126,12 @@ def _label(cell: Any) -> str:
 def doubts(column: Column, array: NDArray[Any], labelled: bool) -> list[str]:
     """What was read in the likelier of two ways, and should be said."""
     if array.dtype.kind == "U":
+        if not labelled and all(map(_QUANTITY.fullmatch, array.flat)):
+            return [f"{column.holds(0)}, so it is read as text; for numbers, leave only the digits"]
         first: dict[str, int] = {}
         for i in np.sort(np.unique(array, return_index=True)[1]):
-            j = first.setdefault(" ".join(array.flat[i].casefold().rstrip(".").split()), i)
+            folded = unicodedata.normalize("NFKC", array.flat[i]).casefold()
+            j = first.setdefault(" ".join(folded.rstrip(".").split()), i)
             if j != i:
                 return [f"{column.holds(j)} and {column.holds(i)}; they count as two labels"]
     elif not labelled and array.dtype.kind == "i":

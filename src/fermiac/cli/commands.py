@@ -139,7 +139,10 @@ def demo(
     with terminal.guarded():
         check_paths([], [plot, report])
         result = fermiac.sample(schools(**DATA), rng=1)
-        result.plot().savefig(plot)
+        try:
+            result.plot().savefig(plot)
+        except ValueError as error:
+            raise fermiac.ModelError(f"{plot} cannot be written: {error}") from None
         if report:
             result.report(report)
     print(INTRODUCTION, result, sep="\n")

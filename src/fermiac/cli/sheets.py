@@ -1,6 +1,7 @@
 """Data files as named columns of cells, before any cell is read as a number or a label."""
 
 import csv
+import functools
 import io
 import itertools
 import json
@@ -114,15 +115,27 @@ def _delimited(request: Request) -> Table:
     return _table(rows, request.names, separator)
 
 
-def _workbook(request: Request) -> Table:
+def _sheets(path: Path) -> dict[str, list[Row]]:
+    """The values on each sheet. A formula that was never worked out stays a formula, and is not a gap."""
     import openpyxl
 
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            book = openpyxl.load_workbook(request.path, data_only=True)
-    except Exception as error:  # whatever zipfile, the XML parser or openpyxl makes of a damaged file
-        raise ModelError(f"it is not an Excel workbook ({error}): save it again as .xlsx") from None
-    sheets = {sheet.title: list(sheet.values) for sheet in book.worksheets}
+    @functools.cache
+    def book(values: bool) -> Any:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+                return openpyxl.load_workbook(path, data_only=values)
+        except Exception as error:  # whatever zipfile, the XML parser or openpyxl makes of a damaged file
+            raise ModelError(f"it is not an Excel workbook ({error}): save it again as .xlsx") from None
+
+    def value(cell: Any) -> Any:
+        unknown = cell.value is None and cell.data_type == "n"
+        return book(False)[cell.parent.title].cell(cell.row, cell.column).value if unknown else cell.value
+
+    return {sheet.title: [list(map(value, row)) for row in sheet.rows] for sheet in book(True).worksheets}
+
+
+def _workbook(request: Request) -> Table:
+    sheets = _sheets(request.path)
     if request.sheet is not None:
         if request.sheet not in sheets:
             raise ModelError(f"it has no sheet {request.sheet!r}: choose from {', '.join(sheets)}")

@@ -1,0 +1,6 @@
+"""`python -m fermiac`."""
+
+from fermiac.cli import app
+
+if __name__ == "__main__":
+    app(prog_name="fermiac")
