@@ -5,7 +5,7 @@ from fermiac.distributions import *  # noqa: F403
 from fermiac.errors import FitWarning, ModelError
 from fermiac.graph import scan
 from fermiac.graph.callbacks import external
-from fermiac.inference import Fit, Fits, calibrate, compare, sample, sample_many
+from fermiac.inference import Fit, Fits, calibrate, compare, load, sample, sample_many
 from fermiac.modeling import (
     Model,
     Prior,
@@ -20,12 +20,14 @@ from fermiac.modeling import (
     simulate,
     track,
 )
-from fermiac.samplers import NUTS, Metropolis
+from fermiac.samplers import NUTS, SMC, Ensemble, Metropolis, TailoredMetropolis
 
 __version__ = "0.1.0.dev0"
 
 __all__ = [
     "NUTS",
+    "SMC",
+    "Ensemble",
     "Fit",
     "FitWarning",
     "Fits",
@@ -33,6 +35,7 @@ __all__ = [
     "Model",
     "ModelError",
     "Prior",
+    "TailoredMetropolis",
     "calibrate",
     "compare",
     "external",
@@ -40,6 +43,7 @@ __all__ = [
     "fixed",
     "groups",
     "latent",
+    "load",
     "log_density",
     "math",
     "model",

@@ -6,5 +6,6 @@ from fermiac.inference.comparison import compare
 from fermiac.inference.fit import Fit
 from fermiac.inference.fits import Fits
 from fermiac.inference.sampling import sample
+from fermiac.inference.storage import load
 
-__all__ = ["Fit", "Fits", "calibrate", "compare", "sample", "sample_many"]
+__all__ = ["Fit", "Fits", "calibrate", "compare", "load", "sample", "sample_many"]

@@ -22,8 +22,14 @@ if TYPE_CHECKING:
 class Fit:
     """Posterior draws with their diagnostics. `fit[name]` has the shape (chain, draw, ...)."""
 
-    def __init__(self, draws: Draws, diagnosis: Diagnosis, origin: Origin | None = None) -> None:
-        self._draws, self._diagnosis, self._origin = draws, diagnosis, origin or Origin()
+    def __init__(self, draws: Draws, diagnosis: Diagnosis | None, origin: Origin | None = None) -> None:
+        self._draws, self._checked, self._origin = draws, diagnosis, origin or Origin()
+
+    @property
+    def _diagnosis(self) -> Diagnosis:
+        """A fit that was loaded or interrupted is checked when the result is first needed."""
+        self._checked = self._checked or results.diagnose(self._draws, None)
+        return self._checked
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._draws.values:
@@ -65,7 +71,17 @@ class Fit:
     @property
     def ok(self) -> bool:
         """Whether the checks found no problem."""
-        return not self._diagnosis.problems
+        return not (self._draws.alarms or self._diagnosis.problems)
+
+    @property
+    def complete(self) -> bool:
+        """False if Ctrl-C left the fit with fewer draws than were asked for."""
+        return not self._origin.ending.get("missing")
+
+    @property
+    def seed(self) -> Any:
+        """The seed of the run, also one drawn for `rng=None`. For a Generator, its state at the start."""
+        return self._origin.seed
 
     def summary(self) -> "pd.DataFrame":
         """Mean, spread, quantiles and diagnostics, in a row for each element of each variable."""
@@ -96,6 +112,19 @@ class Fit:
         """
         return updating.update(self._origin, arguments, rng)
 
+    def extend(self, draws: int = 1000) -> "Fit":
+        """A new fit with `draws` more draws per chain: the same as one longer run would have given."""
+        from fermiac.inference.extending import extend
+        from fermiac.inference.sampling import warned
+
+        return warned(extend(self._origin, self._draws, draws))
+
+    def save(self, path: Any, *, log_likelihood: bool = False) -> None:
+        """Write a netCDF file for `fm.load` and ArviZ. An earlier file stays whole until this one is."""
+        from fermiac.inference.storage import save
+
+        save(self, path, log_likelihood)
+
     def as_prior(self) -> Prior:
         """A joint density fitted to the draws, for `Model.with_prior`. It keeps correlation, skew and bounds.
 
@@ -108,7 +137,7 @@ class Fit:
         return estimates.loo(self._origin.model_for("loo"), self._draws, self._diagnosis, name)
 
     def evidence(self, *, rng: Any = 0) -> Evidence:
-        """The log marginal likelihood and its error, by bridge sampling. Priors must be normalised."""
+        """The log marginal likelihood and its error, from SMC or bridge sampling. Priors must be proper."""
         return estimates.evidence(self._origin.model_for("evidence"), self._draws, rng)
 
     def to_arviz(self, *, log_likelihood: bool = True, warmup: bool = False) -> "xr.DataTree":

@@ -31,6 +31,16 @@ class Origin:
     plain: bool = False
     #: The diagram that a file kept, for when the model is not at hand.
     saved_outline: Outline = ()
+    #: The fingerprint that a file kept, likewise.
+    saved_model: Mapping[str, Any] | None = None
+    #: The model that stands for a log-density function.
+    density: Model | None = None
+    seed: Any = None
+    #: Where the run stopped, as plain data from which it can go on.
+    ending: Mapping[str, Any] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "density": None}  # a lambda must not keep its fit from being pickled
 
     @property
     def outline(self) -> Outline:

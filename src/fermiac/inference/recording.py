@@ -1,7 +1,8 @@
 """From a run's points to the user's variables."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from fermiac.results import Draws
 from fermiac.samplers import Run, Transition
 from fermiac.samplers.state import Trace
 from fermiac.target import Floats, Values
+
+_BLOCK = 500  # draws
 
 
 class _Lazy(Mapping[str, NDArray[Any]]):
@@ -36,24 +39,23 @@ class _Lazy(Mapping[str, NDArray[Any]]):
         return dict, (self._arrays(),)
 
 
-def draws_of(posterior: Posterior, run: Run, transition: Transition, trace: Trace, note: str) -> Draws:
-    """The record of a run whose kept draws are `trace`."""
-    values = _record(posterior, trace.points, run.settings, run.rng)
-    seed, none = (
-        run.rng.bit_generator.random_raw(),
-        Trace(trace.points[:, :0], trace.gradients, trace.stats[..., :0]),
-    )
+def draws_of(
+    posterior: Posterior, run: Run, transition: Transition, trace: Trace, note: str, seed: int
+) -> Draws:
+    """The record of a run whose kept draws are `trace`. The seed is for what is drawn afterwards."""
+    values = _kept(posterior, trace.points, run.settings, seed, 0)
+    no_stats = trace.stats[..., :0].copy()
     burn_in = [(window, settings) for window, settings in run.burn_in if window.points.size]
     empty = {name: value[:, :0] for name, value in values.items()}
 
     def warmup() -> Values:
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng([1, seed])
         parts = [empty, *(_record(posterior, window.points, settings, rng) for window, settings in burn_in)]
-        return {name: np.concatenate([part[name] for part in parts], axis=1) for name in empty}
+        return _joined(parts)
 
     def warmup_stats() -> Values:
         return transition.read_stats(
-            np.concatenate([none.stats, *(window.stats for window, _ in burn_in)], axis=2)
+            np.concatenate([no_stats, *(window.stats for window, _ in burn_in)], axis=2)
         )
 
     return Draws(
@@ -69,6 +71,81 @@ def draws_of(posterior: Posterior, run: Run, transition: Transition, trace: Trac
         tuple(run.alarms),
         posterior.gaps,
     )
+
+
+def ending_of(
+    posterior: Posterior, points: Floats, count: int, wanted: int, alarms: Sequence[str]
+) -> dict[str, Any]:
+    """What `continued` needs to know of a record of `count` draws, whose last ones are at `points`."""
+    spare = count % _BLOCK if posterior.joint.afterwards else 0
+    return {
+        "layout": layout_of(posterior),
+        "last_block": points[:, points.shape[1] - spare :].copy(),
+        "alarms": tuple(alarms),
+        "missing": wanted - count,
+    }
+
+
+def layout_of(posterior: Posterior) -> list[Any]:
+    """What each stretch of a point stands for."""
+    return [(c.site.name, c.free.shape, type(c).__name__) for c in posterior.unknowns]
+
+
+def marked(draws: Draws, ending: Mapping[str, Any]) -> Draws:
+    """The record with a first problem that says how many draws it lacks, if it lacks any."""
+    if not (missing := ending["missing"]):
+        return draws
+    count = draws.stats["lp"].shape[1]
+    alarm = (
+        f"The run is incomplete: it was interrupted after {count:,} of {count + missing:,} draws per chain. "
+        f"fit.extend({missing}) finishes it, and so does the same call if it had a checkpoint."
+    )
+    return replace(draws, alarms=(alarm, *draws.alarms))
+
+
+def continued(
+    old: Draws,
+    ending: Mapping[str, Any],
+    posterior: Posterior,
+    transition: Transition,
+    trace: Trace,
+    wanted: int,
+) -> tuple[Draws, dict[str, Any]]:
+    """The record with the draws of `trace` added, and its ending."""
+    points = np.concatenate([ending["last_block"], trace.points], axis=1)
+    first = old.stats["lp"].shape[1] - ending["last_block"].shape[1]
+    values = _kept(posterior, points, ending["state"]["settings"], ending["seed"], first)
+    new = replace(
+        old,
+        values=_joined([{name: x[:, :first] for name, x in old.values.items()}, values]),
+        stats=_joined([old.stats, transition.read_stats(trace.stats)]),
+        alarms=ending["alarms"],
+    )
+    ending = {**ending, **ending_of(posterior, points, first + points.shape[1], wanted, new.alarms)}
+    return marked(new, ending), ending
+
+
+def _kept(posterior: Posterior, points: Floats, settings: Floats, seed: int, first: int) -> Values:
+    """The values from draw `first` on. Each block has a stream of its own, which later draws leave alone."""
+    if not posterior.joint.afterwards:
+        return _record(posterior, points, settings, _unused_generator())
+    return _joined(
+        [
+            _record(
+                posterior, points[:, i : i + _BLOCK], settings, np.random.default_rng([0, first + i, seed])
+            )
+            for i in range(0, points.shape[1], _BLOCK)
+        ]
+    )
+
+
+@functools.cache
+def _unused_generator() -> np.random.Generator:
+    return np.random.default_rng(0)
+
+
+def _joined(parts: Sequence[Mapping[str, NDArray[Any]]]) -> Values:
+    return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
 
 
 def _record(posterior: Posterior, points: Floats, settings: Floats, rng: np.random.Generator) -> Values:

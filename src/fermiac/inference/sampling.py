@@ -1,23 +1,26 @@
 """`sample`: check the options, run the chains, and judge the result."""
 
-import os
+import contextlib
 import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from fermiac.errors import FitWarning, ModelError
+from fermiac.inference import fingerprints
 from fermiac.inference.fit import Fit
+from fermiac.inference.limits import check_size
 from fermiac.inference.origin import Origin
 from fermiac.inference.progress import Progress
-from fermiac.inference.recording import draws_of
+from fermiac.inference.recording import draws_of, ending_of, marked
 from fermiac.modeling import Model, Posterior, posterior_of
 from fermiac.modeling.simulation import generator_of
 from fermiac.native.cores import available_cores
-from fermiac.results import diagnose
-from fermiac.samplers import NUTS, Metropolis, Run, Sampler
+from fermiac.results import Draws, diagnose
+from fermiac.samplers import NUTS, Run, Sampler, default_for
 from fermiac.samplers.options import whole
-from fermiac.samplers.state import STAT_COUNT
+from fermiac.samplers.run import Journal
 from fermiac.samplers.threads import serial_blas
 
 
@@ -32,75 +35,124 @@ def sample(
     init: Any = None,
     rng: Any = None,
     cores: int | None = None,
+    checkpoint: Any = None,
     progress: bool | None = None,
 ) -> Fit:
     """Draw from the posterior of a model, or from a log-density function.
 
     Each chain takes `warmup` steps, then keeps `draws` draws that are `thin` steps apart. The default is
-    NUTS where there is a gradient and tuned Metropolis elsewhere, and it chooses the warm-up and the lag.
+    NUTS where there is a gradient and TailoredMetropolis elsewhere; it chooses the warm-up and the lag.
     Chain 0 starts at `init` and the others around it; a list gives one start per chain. The draws depend on
     `rng` but not on `cores`. The progress bar shows on long runs, unless `progress` says otherwise.
 
-    A fit with problems is returned with a `FitWarning`. Draws that would take more than half of the machine's
-    memory are refused.
+    With a `checkpoint` path, the same call resumes after a kill and ends with the draws of an unbroken run.
+    Ctrl-C after warm-up returns the draws so far, marked as incomplete. A fit with problems is returned with
+    a `FitWarning`. Draws that would take more than half of the machine's memory are refused.
     """
-    draws, chains = whole("draws", draws, 1), whole("chains", chains, 1)
-    warmup = None if warmup is None else whole("warmup", warmup, 0)
-    thin = None if thin is None else whole("thin", thin, 1, 10**9)
-    cores = available_cores() if cores is None else whole("cores", cores, 1)
+    options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
+    return warned(fit_of(target, options, init, rng, checkpoint))
+
+
+def checked_options(
+    draws: Any, chains: Any, warmup: Any, thin: Any, sampler: Any, cores: Any, progress: bool | None
+) -> dict[str, Any]:
+    """The options of `sample` that can be checked without the target."""
     if not (sampler is None or isinstance(sampler, Sampler)):
         raise ModelError(f"sampler must be an object such as fm.NUTS() or fm.Metropolis(), not {sampler!r}")
-    generator = generator_of(rng)
-    posterior = posterior_of(target, init)
-    options: dict[str, Any] = {
-        "draws": draws,
-        "chains": chains,
-        "warmup": warmup,
-        "thin": thin,
+    return {
+        "draws": whole("draws", draws, 1),
+        "chains": whole("chains", chains, 1),
+        "warmup": None if warmup is None else whole("warmup", warmup, 0),
+        "thin": None if thin is None else whole("thin", thin, 1, 10**9),
         "sampler": sampler,
+        "cores": available_cores() if cores is None else whole("cores", cores, 1),
+        "progress": progress,
     }
-    options |= {"init": posterior.inits, "cores": cores, "progress": progress}
-    origin = Origin(target, options) if isinstance(target, Model) else Origin(plain=True)
-    _check_size(posterior, chains, draws + (warmup or 0))
-    sampler = sampler or (NUTS() if posterior.has_gradient and posterior.size else Metropolis())
 
-    run = Run(posterior, chains, generator, cores)
-    run.density(posterior.has_gradient and isinstance(sampler, NUTS))  # compiling may bring in SciPy's BLAS
-    with Progress(progress) as bar, serial_blas(posterior.size), np.errstate(all="ignore"):
+
+def fit_of(target: Any, options: Mapping[str, Any], init: Any, rng: Any, checkpoint: Any = None) -> Fit:
+    """`sample` with `checked_options`, and without its warning."""
+    generator, posterior = generator_of(rng), posterior_of(target, init)
+    _check_unknowns(posterior, options["chains"])
+    check_size(posterior, options["chains"], options["draws"] + (options["warmup"] or 0))
+    plain, seed = not isinstance(target, Model), fingerprints.seed_of(rng, generator)
+    by_name = not plain or isinstance(init[0] if isinstance(init, list | tuple) else init, Mapping)
+    options = {**options, "init": posterior.inits if by_name else posterior.inits[0]["x"]}
+    if checkpoint is None:
+        draws, ending = _run(posterior, options, generator, None)
+    else:
+        from fermiac.inference import checkpoints, log
+
+        with log.held(checkpoint) as journal:
+            seed = checkpoints.claim_for(journal, posterior, options, seed, rng is not None)
+            generator = fingerprints.generator_at(seed) if rng is None else generator
+            draws, ending = _run(posterior, options, generator, journal)
+    model, density = (None, posterior.model) if plain else (target, None)
+    return judged(
+        draws, Origin(model, options, plain, density=density, seed=seed, ending=ending), options["cores"]
+    )
+
+
+def _run(
+    posterior: Posterior, options: Mapping[str, Any], generator: np.random.Generator, journal: Journal | None
+) -> tuple[Draws, dict[str, Any]]:
+    sampler = options["sampler"] or default_for(posterior)
+    run, wanted = Run(posterior, options["chains"], generator, options["cores"]), options["draws"]
+    run.journal = journal
+    with running(run, sampler, options["progress"]) as bar:
+        try:
+            transition = sampler.warm_up(run, posterior.inits, options["warmup"])
+            thin, seed = options["thin"] or transition.thin, generator.bit_generator.random_raw()
+            bar.begin("Sampling", wanted)
+            trace, state = run.keep(transition, wanted, thin)
+        except KeyboardInterrupt as interrupt:
+            way = (
+                "The same call resumes it" if journal else "With checkpoint=, a run can resume in warm-up too"
+            )
+            interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
+            raise
+        note = _describe(sampler, run, thin)
+        try:
+            draws = draws_of(posterior, run, transition, trace, note, seed)
+        except KeyboardInterrupt:  # the chains have stopped, and only a second one costs their draws
+            draws = draws_of(posterior, run, transition, trace, note, seed)
+    ending = ending_of(posterior, trace.points, trace.points.shape[1], wanted, draws.alarms)
+    ending |= {"state": state, "thin": thin, "seed": seed, "sampler": fingerprints.described(sampler)}
+    return marked(draws, ending), ending
+
+
+@contextlib.contextmanager
+def running(run: Run, sampler: Sampler, progress: bool | None) -> Iterator[Progress]:
+    """The conditions under which chains move."""
+    run.density(run.target.has_gradient and isinstance(sampler, NUTS))  # compiling may bring in SciPy's BLAS
+    with Progress(progress) as bar, serial_blas(run.target.size), np.errstate(all="ignore"):
         run.on_round = bar.advance
-        transition = sampler.warm_up(run, posterior.inits, warmup)
-        thin = thin or transition.thin
-        bar.begin("Sampling", draws)
-        trace = run.advance(transition, draws, thin)
-        record = draws_of(posterior, run, transition, trace, _describe(sampler, run, thin))
-    fit = Fit(record, diagnose(record, cores), origin)
-    if not fit.ok:
-        warnings.warn("\n".join(["This fit should not be trusted:", *fit.problems]), FitWarning, stacklevel=2)
+        yield bar
+
+
+def judged(draws: Draws, origin: Origin, cores: int) -> Fit:
+    """The fit with its diagnosis, unless Ctrl-C says not to wait for that."""
+    try:
+        return Fit(draws, None if origin.ending["missing"] else diagnose(draws, cores), origin)
+    except KeyboardInterrupt:
+        return Fit(draws, None, origin)
+
+
+def warned(fit: Fit) -> Fit:
+    """The fit, after a warning to the caller's caller if it has problems."""
+    unchecked = fit._draws.alarms or ["Ctrl-C stopped its checks: fit.problems runs them."]
+    if problems := unchecked if fit._checked is None else fit.problems:
+        warnings.warn("\n".join(["This fit should not be trusted:", *problems]), FitWarning, stacklevel=3)
     return fit
 
 
-def _check_size(posterior: Posterior, chains: int, length: int) -> None:
+def _check_unknowns(posterior: Posterior, chains: int) -> None:
     if len(posterior.inits) not in (0, 1, chains):
         raise ModelError(
             f"init has {len(posterior.inits)} starts for {chains} chains: give one, or one per chain"
         )
-    width = posterior.size + posterior.discrete
-    if not width:
+    if not posterior.size + posterior.discrete:
         raise ModelError("there is nothing to sample: declare an unknown with fm.latent")
-    needed, limit = 16 * chains * length * (width + STAT_COUNT), _memory() / 2  # as points, and as variables
-    if needed > limit:
-        raise ModelError(
-            f"{chains} chains of {length:,} draws and warm-up steps need {needed / 1e9:,.1f} GB, "
-            f"and the limit is {limit / 1e9:,.1f} GB, half of this machine's memory: "
-            "ask for fewer draws, with a larger thin="
-        )
-
-
-def _memory() -> float:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):  # Windows does not say
-        return 16e9
 
 
 def _describe(sampler: Sampler, run: Run, thin: int) -> str:

@@ -76,7 +76,16 @@ class Independent:
 
     def transition(self) -> Transition:
         """The move that uses these proposals up."""
-        return Transition(self._prepare, False, walks.STATS)
+        return Transition(self._prepare, False, walks.STATS, save=self._saved, carried=[self._held])
+
+    def _saved(self) -> dict[str, Any]:
+        return {"held": self._held.copy(), "points": self._points.copy(), "log_q": self._log_q.copy()}
+
+    def restore(self, saved: Mapping[str, Any]) -> Transition:
+        """The move that goes on with the proposals that were left over."""
+        self._held[:], self._log_q = saved["held"], saved["log_q"]
+        self._points = saved["points"].reshape(self._run.count, self._log_q.shape[1], self._points.shape[2])
+        return self.transition()
 
     def _prepare(self, span: Round) -> tuple[Any, tuple[Any, ...]]:
         steps = (span.end - span.begin) * span.thin

@@ -1,7 +1,8 @@
 """The linear map under which the posterior looks most like a standard normal, fitted to warm-up draws."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,12 @@ class Fitted(NamedTuple):
 def diagonal(scale: Floats) -> Metric:
     """The metric that only scales."""
     return Metric(scale, np.empty((0, len(scale))), np.empty(0))
+
+
+def restored(saved: Mapping[str, Any], size: int) -> Metric:
+    """A metric from its `_asdict`. Kernels check no bounds, so the shapes are checked here."""
+    stretch = saved["stretch"].ravel()
+    return Metric(saved["scale"].reshape(size), saved["directions"].reshape(len(stretch), size), stretch)
 
 
 @jit

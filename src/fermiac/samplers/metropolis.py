@@ -9,7 +9,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.samplers import independent, starts, walks
-from fermiac.samplers.metric import Fitted, diagonal, fit_to_draws
+from fermiac.samplers.metric import Fitted, Metric, diagonal, fit_to_draws, restored
 from fermiac.samplers.options import between
 from fermiac.samplers.run import Run, Sampler, Transition
 from fermiac.samplers.state import PADDING
@@ -67,6 +67,30 @@ class Metropolis(Sampler):
         run.burn(transition, _UNTUNED_WARMUP if length is None else length)
         return transition
 
+    def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
+        if self.independent is not None:
+            proposals = independent.by_name(self.independent, run.target)
+            return independent.Independent(proposals, run).restore(saved)
+        return _walking(run, restored(saved["metric"], run.target.size), walks.Walk(**saved["walk"]))
+
+
+def _walking(run: Run, metric: Metric, walk: walks.Walk) -> Transition:
+    work = np.empty((run.count, walks.WORK_ROWS, run.chains.points.shape[1] + PADDING))
+    prepared = walks.walk, (metric, walk, work)
+    return Transition(
+        lambda span: prepared,
+        False,
+        walks.STATS,
+        save=lambda: {"metric": metric._asdict(), "walk": walk._asdict()},
+    )
+
+
+def sweep_for_scales(run: Run, sweeps: int, guess: Floats) -> Floats:
+    """Move one coordinate at a time, which finds scales of any size fast, and return those scales."""
+    run.burn(_Warmup(run, guess).transition(pace=1.5, jointly=False), sweeps)
+    scales: Floats = np.median(run.chains.widths[:, : run.target.size], axis=0) / _STEP
+    return scales
+
 
 class _Warmup:
     """One coordinate at a time, which finds scales of any size fast, then windows for the covariance."""
@@ -74,20 +98,16 @@ class _Warmup:
     def __init__(self, run: Run, scale: Floats) -> None:
         self.run, self.size = run, run.target.size
         self.fitted = Fitted(diagonal(scale), scale)
-        self.work = np.empty((run.count, walks.WORK_ROWS, run.chains.points.shape[1] + PADDING))
         run.chains.widths[:, : self.size] = scale
 
     def transition(self, pace: float, jointly: bool = True) -> Transition:
         accept = _ACCEPTANCE + (SCALAR_ACCEPTANCE - _ACCEPTANCE) / max(self.size, 1)
-        prepared = (
-            walks.walk,
-            (self.fitted.metric, walks.Walk(jointly and self.size > 0, accept, pace), self.work),
-        )
-        return Transition(lambda span: prepared, False, walks.STATS)
+        return _walking(self.run, self.fitted.metric, walks.Walk(jointly and self.size > 0, accept, pace))
 
     def tune(self, length: int | None) -> Transition:
         sweeps = _SWEEPS if length is None else min(_SWEEPS, length // 4)
-        self._learn_scales(sweeps)
+        scale = sweep_for_scales(self.run, sweeps, self.fitted.spread)
+        self._use(Fitted(diagonal(scale), scale))
         first = 50 + 15 * self.size
         if length is None:
             last = self._until_settled(first)
@@ -111,11 +131,6 @@ class _Warmup:
             if self.size:
                 self.run.alarms.append(unsettled(self.run, before, self.fitted))
         return min(4 * length, longest)
-
-    def _learn_scales(self, sweeps: int) -> None:
-        self.run.burn(self.transition(pace=1.5, jointly=False), sweeps)
-        scale = np.median(self.run.chains.widths[:, : self.size], axis=0) / _STEP
-        self._use(Fitted(diagonal(scale), scale))
 
     def _learn_metric(self, length: int) -> None:
         points = self.run.burn(self.transition(pace=1.0), length).points[:, length // 5 :, : self.size]

@@ -1,18 +1,20 @@
 """The no-U-turn sampler's options and its warm-up."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.samplers import starts, state, trajectories
-from fermiac.samplers.metric import Fitted, diagonal, fit_to_gradients
+from fermiac.samplers.metric import Fitted, Metric, diagonal, fit_to_gradients, restored
 from fermiac.samplers.metropolis import Metropolis
 from fermiac.samplers.options import between, whole
 from fermiac.samplers.run import Run, Sampler, Transition
 from fermiac.samplers.state import Trace
-from fermiac.samplers.trajectories import Tuning, new_workspace
+from fermiac.samplers.trajectories import Tuning, Workspace, new_workspace
 from fermiac.samplers.windows import are_apart, has_moved, pool_steps, split, unsettled
 
 _STATS = {
@@ -66,6 +68,23 @@ class NUTS(Sampler):
         else:
             warmup.for_exactly(length)
         return warmup.transition(pace=0.0)
+
+    def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
+        if not (size := run.target.size):
+            return Metropolis().restore(run, saved)
+        tuning = Tuning(**saved["tuning"])
+        workspace = new_workspace(run.count, size, run.chains.points.shape[1], tuning.max_depth)
+        return _transition(restored(saved["metric"], size), tuning, workspace)
+
+
+def _transition(metric: Metric, tuning: Tuning, workspace: Workspace) -> Transition:
+    prepared = trajectories.advance, (metric, tuning, workspace)
+    return Transition(
+        lambda span: prepared,
+        True,
+        _STATS,
+        save=lambda: {"metric": metric._asdict(), "tuning": tuning._asdict()},
+    )
 
 
 class _Warmup:
@@ -123,8 +142,7 @@ class _Warmup:
         # An arc of one step can stick in a tail, so the less Gaussian the posterior, the more arcs take two.
         longest = _LONGEST_IN_TREE if trees else arc / min(1.05 + 8 * misfit, 2.0)
         tuning = Tuning(depth, trees, arc, min(misfit, 0.5), longest, halvings, accept, pace)
-        prepared = trajectories.advance, (self.fitted.metric, tuning, self.workspace)
-        return Transition(lambda span: prepared, True, _STATS)
+        return _transition(self.fitted.metric, tuning, self.workspace)
 
     def _learn_metric(self, length: int) -> bool:
         """Run a window and fit the metric to it. Returns whether warm-up seems to have nothing left to do."""

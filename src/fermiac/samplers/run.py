@@ -1,12 +1,14 @@
 """A run: the chains' state, advanced in rounds whose lengths change none of the draws."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fermiac.errors import ModelError
 from fermiac.samplers import state, threads
 from fermiac.samplers.state import PADDING, Chains, Density, Round, Trace, evaluate_rows
 from fermiac.samplers.stream import new_streams
@@ -14,6 +16,7 @@ from fermiac.target import Floats, Target, Values
 
 _ROUND_SECONDS = 0.25
 _FEWEST_PATHS = 8
+_NAN_ADVICE = "If they are impossible, return -inf or bound the variables; if not, the draws miss them."
 
 
 class Transition(NamedTuple):
@@ -24,6 +27,10 @@ class Transition(NamedTuple):
     gradient: bool
     stats: Mapping[str, tuple[int, type]]  # the row of the trace and the type of each, under ArviZ's names
     thin: int = 1  # unless the user says otherwise
+    #: Gives the plain data, as of now, that `Sampler.restore` takes. None if the run cannot be extended.
+    save: Callable[[], dict[str, Any]] | None = None
+    #: The arrays beside `Chains` in which the kernel carries something from one round to the next.
+    carried: Sequence[Any] = ()
 
     def read_stats(self, stats: Floats) -> Values:
         """A trace's statistics by name."""
@@ -36,6 +43,19 @@ class Sampler(ABC):
     @abstractmethod
     def warm_up(self, run: "Run", inits: Sequence[Mapping[str, Any]], length: int | None) -> Transition:
         """Start the chains, take them through `length` steps or as many as they need, and stop adapting."""
+
+    def restore(self, run: "Run", saved: Mapping[str, Any]) -> Transition:
+        """The final transition again, from a copy of what it saved. The chains are already in place."""
+        raise NotImplementedError
+
+
+class Journal(Protocol):
+    """Where a run notes the outcome of each costly step, so that a repeat of the run can skip the step."""
+
+    def read(self) -> Any:
+        """The next record of an earlier run, or None once there are no more."""
+
+    def append(self, record: Any) -> None: ...
 
 
 class Run:
@@ -51,7 +71,10 @@ class Run:
         )
         self.burn_in: list[tuple[Trace, Floats]] = []  # with the settings that were in force
         self.alarms: list[str] = []
+        self.notes: list[str] = []  # for the printed fit
+        self.constants: dict[str, float] = {}  # statistics of the run as a whole
         self.on_round: Callable[[int], None] = lambda draws: None
+        self.journal: Journal | None = None
         self._values = np.zeros((self.rows, PADDING))
         self._stop = np.zeros(1, np.int64)
         self._densities: dict[bool, Density] = {}
@@ -79,12 +102,48 @@ class Run:
         """The log density and its gradient (0 if not asked for) at points shaped (chain, row, width)."""
         values, gradients = np.empty(points.shape[:2]), np.zeros((*points.shape[:2], self.target.size))
         arguments = (self.density(gradient), points, values, gradients)
-        self.share(lambda first, last: evaluate_rows.bind(*arguments, first, last), len(points), values.size)
+        self.share(
+            lambda first, last: evaluate_rows.bind(*arguments, first, last),
+            len(points),
+            values.size,
+            (values, gradients) if gradient else (values,),
+        )
         return values, gradients
 
-    def share(self, task: threads.Task, count: int, calls: float) -> int:
-        """Do a task that will call the density about `calls` times, and return how often it did."""
-        expected = calls * self._seconds_per_call if self.target.compiled else 0.0
+    def share(self, task: threads.Task, count: int, calls: float, outputs: Sequence[Any] = ()) -> None:
+        """Do a task that calls the density about `calls` times. With `outputs`, a resumed run skips it."""
+        if outputs:
+            self.remember(outputs, lambda: self._share(task, count, calls))
+        else:
+            self._share(task, count, calls)
+
+    def remember(self, outputs: Sequence[Any], compute: Callable[[], object]) -> None:
+        """Call `compute`, unless the journal has what it made. It may change only `outputs` and `rng`."""
+        if (journal := self.journal) is None:
+            compute()
+            return
+        shapes, settings = [x.shape for x in outputs], float(np.abs(self.settings).sum())
+        if (record := journal.read()) is None:
+            self.journal = None  # what happens inside is skipped along with it
+            try:
+                compute()
+            finally:
+                self.journal = journal
+            pace = self._seconds_per_call, self._calls_per_step
+            journal.append([list(outputs), settings, self.rng.bit_generator.state, pace])
+            return
+        arrays, earlier, self.rng.bit_generator.state, (self._seconds_per_call, self._calls_per_step) = record
+        if shapes != [x.shape for x in arrays] or not math.isclose(settings, earlier, rel_tol=1e-6):
+            raise ModelError(
+                "this run takes another course than the one in its checkpoint, which is left as it is: "
+                "resume on the machine and with the library versions that began it, or choose a new path"
+            )
+        for output, array in zip(outputs, arrays, strict=True):
+            output[...] = array
+
+    def _share(self, task: threads.Task, count: int, calls: float) -> int:
+        threaded = self.target.compiled or self.target.recruit(min(self.cores, self.count))
+        expected = calls * self._seconds_per_call if threaded else 0.0
         seconds = threads.share(task, count, self.cores, expected, lambda: self._stop.fill(1))
         if self._stop[0]:
             self.target.raise_failure()
@@ -95,19 +154,9 @@ class Run:
 
     def advance(self, transition: Transition, draws: int, thin: int = 1, gradients: bool = False) -> Trace:
         """Move every chain on by `draws * thin` steps."""
-        shape = (self.count, draws)
-        trace = Trace(
-            np.empty((*shape, self.chains.points.shape[1])),
-            np.empty((*shape, self.target.size if gradients else 0)),
-            np.empty((state.STAT_COUNT, *shape)),
-        )
-        done = 0
+        trace, done = self._new_trace(draws, gradients), 0
         while done < draws:
-            seconds = self.count * thin * self._calls_per_step * self._seconds_per_call
-            span = Round(done, min(done + math.ceil(_ROUND_SECONDS / max(seconds, 1e-9)), draws), thin)
-            self._round(transition, trace, span)
-            self.on_round(span.end - done)
-            done = span.end
+            done = self._round(transition, trace, done, thin, range(state.STAT_COUNT))
         return trace
 
     def burn(self, transition: Transition, steps: int) -> Trace:
@@ -116,11 +165,69 @@ class Run:
         self.burn_in.append((trace._replace(gradients=np.empty(0)), self.settings))
         return trace
 
-    def _round(self, transition: Transition, trace: Trace, span: Round) -> None:
+    def keep(self, transition: Transition, draws: int, thin: int) -> tuple[Trace, dict[str, Any] | None]:
+        """Advance after warm-up. Returns the draws, fewer after Ctrl-C, and the state after the last."""
+        trace, rows = self._new_trace(draws, False), [row for row, _ in transition.stats.values()]
+        done, saved = 0, None
+        self.notes += [f"In warm-up, {report}" for report in self.target.nan_reports()]
+        try:
+            while done < draws:
+                done, saved = self._round(transition, trace, done, thin, rows), self._saved(transition)
+        except KeyboardInterrupt:
+            if not done:
+                raise
+        self.alarms += [f"{report} {_NAN_ADVICE}" for report in self.target.nan_reports()]
+        return Trace(trace.points[:, :done], trace.gradients[:, :done], trace.stats[..., :done]), saved
+
+    def _saved(self, transition: Transition) -> dict[str, Any] | None:
+        if transition.save is None:
+            return None
+        return {
+            "chains": {name: x.copy() for name, x in self.chains._asdict().items()},
+            "settings": self.settings,
+            "rng": self.rng.bit_generator.state,
+            "calls_per_step": self._calls_per_step,
+            "transition": transition.save(),
+        }
+
+    def restore(self, sampler: Sampler, saved: Mapping[str, Any]) -> Transition:
+        """Take up the state that `keep` gave, and return the transition."""
+        for name, array in self.chains._asdict().items():
+            array[:] = np.reshape(saved["chains"][name], array.shape)
+        self.resettle(np.reshape(saved["settings"], self.settings.shape), self.chains.points)
+        self.rng.bit_generator.state, self._calls_per_step = saved["rng"], saved["calls_per_step"]
+        transition = sampler.restore(self, copy.deepcopy(saved["transition"]))
+        self.evaluate(self.chains.points[:, None], transition.gradient)  # shows how long a round may be
+        return transition
+
+    def _new_trace(self, draws: int, gradients: bool) -> Trace:
+        shape = (self.count, draws)
+        return Trace(
+            np.empty((*shape, self.chains.points.shape[1])),
+            np.empty((*shape, self.target.size if gradients else 0)),
+            np.empty((state.STAT_COUNT, *shape)),
+        )
+
+    def _round(self, transition: Transition, trace: Trace, begin: int, thin: int, rows: Iterable[int]) -> int:
+        """Add a fraction of a second's draws to the trace, and return how many it then has."""
+        seconds = self.count * thin * self._calls_per_step * self._seconds_per_call
+        end = min(begin + math.ceil(_ROUND_SECONDS / max(seconds, 1e-9)), trace.points.shape[1])
+        outputs = []
+        if self.journal is not None:
+            self.remember([ends := np.array([end], np.int64)], lambda: None)  # the clock chose it
+            end = min(int(ends[0]), trace.points.shape[1])
+            made = [trace.points, trace.gradients, *(trace.stats[row] for row in rows)]
+            outputs = [*self.chains, *transition.carried, *(x[:, begin:end] for x in made)]
+        span, steps = Round(begin, end, thin), self.count * (end - begin) * thin
         kernel, own = transition.prepare(span)
         arguments = (*own, self.density(transition.gradient), self.chains, trace, span)
-        steps = self.count * (span.end - span.begin) * span.thin
-        made = self.share(
-            lambda *which: kernel.bind(*arguments, *which), self.count, steps * self._calls_per_step
-        )
-        self._calls_per_step = made / steps
+
+        def compute() -> None:
+            calls = self._share(
+                lambda *which: kernel.bind(*arguments, *which), self.count, steps * self._calls_per_step
+            )
+            self._calls_per_step = calls / steps
+
+        self.remember(outputs, compute)
+        self.on_round(end - begin)
+        return end

@@ -23,6 +23,12 @@ def place(run: Run, inits: Inits, gradient: bool) -> None:
     run.chains.points[:] = _finite_points(run, inits, run.count, gradient)
 
 
+def crowds(run: Run, inits: Inits, members: int) -> Floats:
+    """Starts of shape (chain, member, coordinate): around each chain's init, or dispersed."""
+    own = [inits[chain:][:1] or inits for chain in range(run.count)]
+    return np.array([_finite_points(run, init, members, False) for init in own])
+
+
 def place_by_climbing(run: Run, inits: Inits) -> Floats:
     """Put each chain near the typical set by a path of its own, and return the scales seen there."""
     if inits or run.target.discrete:  # a user's start is never dropped; nor one judged at fixed whole numbers
@@ -38,7 +44,7 @@ def place_by_climbing(run: Run, inits: Inits) -> Floats:
 def _climbed(run: Run, inits: Inits, count: int) -> Paths:
     paths = new_paths(_finite_points(run, inits, count, True), run.target.size, run.rng)
     density = run.density(True)
-    run.share(lambda first, last: climb.bind(density, paths, first, last), count, calls=20 * count)
+    run.share(lambda first, last: climb.bind(density, paths, first, last), count, 20 * count, paths)
     return paths
 
 

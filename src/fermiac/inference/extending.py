@@ -1,0 +1,48 @@
+"""More draws from where a fit's chains stopped."""
+
+import dataclasses
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.inference import fingerprints, recording, sampling
+from fermiac.inference.fit import Fit
+from fermiac.inference.limits import check_size
+from fermiac.inference.origin import Origin
+from fermiac.modeling import Posterior
+from fermiac.native.cores import available_cores
+from fermiac.results import Draws
+from fermiac.samplers import Run, Sampler
+from fermiac.samplers.options import whole
+
+
+def extend(origin: Origin, old: Draws, draws: int) -> Fit:
+    draws, options, ending = whole("draws", draws, 1), origin.options, origin.ending
+    if not ending.get("state"):
+        raise ModelError("this fit's sampler cannot go on, as SMC cannot: sample anew with more draws")
+    model = origin.density if origin.plain else origin.model_for("extend")
+    if model is None:
+        raise ModelError("extend needs the fit's function: pass it to fm.load(path, model=...)")
+    posterior = Posterior(model)
+    if ending["layout"] != recording.layout_of(posterior):
+        raise ModelError("this version of Fermiac samples the model in other coordinates: sample anew")
+    chains, had = next(iter(old.values.values())).shape[:2]
+    check_size(posterior, chains, had + draws)
+    sampler: Sampler = fingerprints.usable(options["sampler"] or fingerprints.rebuilt(ending["sampler"]))
+    cores = min(options["cores"], available_cores())
+    run = Run(posterior, chains, fingerprints.generator_at(ending["state"]["rng"]), cores)
+    with sampling.running(run, sampler, options["progress"]) as bar:
+        transition = run.restore(sampler, ending["state"])
+        _check_height(run, old, transition.gradient)
+        bar.begin("Sampling", draws)
+        trace, state = run.keep(transition, draws, ending["thin"])
+        new, ending = recording.continued(old, ending, posterior, transition, trace, had + draws)
+    options = {**options, "draws": had + draws}
+    origin = dataclasses.replace(origin, options=options, ending=ending | {"state": state})
+    return sampling.judged(new, origin, cores)
+
+
+def _check_height(run: Run, old: Draws, gradient: bool) -> None:
+    """A function that is called as it is may have changed, with the data that it reads."""
+    if not np.allclose(run.evaluate(run.chains.points[:, None], gradient)[0][:, 0], old.stats["lp"][:, -1]):
+        raise ModelError("the log density is not what it was when this fit was made: sample anew")

@@ -1,0 +1,40 @@
+"""The most memory that draws may take."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+
+from fermiac.errors import ModelError
+from fermiac.modeling import Posterior
+from fermiac.samplers.state import STAT_COUNT
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def check_size(posterior: Posterior, chains: int, length: int) -> None:
+    """Refuse draws that would take more than half of the memory, as points, variables and statistics."""
+    sizes = {name: node.size for name, node in posterior.joint.outputs.items()}
+    words = posterior.size + posterior.discrete + sum(sizes.values()) + 2 * STAT_COUNT
+    needed, limit = 8 * chains * length * words, memory() / 2
+    if needed > limit:
+        largest = max(sizes, key=sizes.__getitem__)
+        share = f", most of it for {largest}" if 2 * sizes[largest] > words else ""
+        raise ModelError(
+            f"{chains} chains of {length:,} draws and warm-up steps need {needed / 1e9:,.1f} GB{share}, "
+            f"and the limit is {limit / 1e9:,.1f} GB, half of this machine's memory: "
+            f"ask for fewer draws, with a larger thin={', or track less' if share else ''}"
+        )
+
+
+@functools.cache
+def memory() -> float:
+    """The bytes of the machine, or of the container if that has fewer."""
+    try:
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError):  # Windows does not say
+        return 16e9
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            total = min(total, int(Path(path).read_text()))
+    return total

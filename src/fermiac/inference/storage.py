@@ -1,0 +1,167 @@
+"""Fits as plain data, and in files."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac import results
+from fermiac.errors import ModelError
+from fermiac.inference import fingerprints
+from fermiac.inference.fit import Fit
+from fermiac.inference.fits import Fits
+from fermiac.inference.origin import Origin
+from fermiac.modeling import Model, posterior_of
+from fermiac.modeling.models import as_model
+from fermiac.results import Draws, netcdf
+
+#: The fields of `Draws` that ArviZ's schema has a group for.
+_GROUPS = {
+    "values": "posterior",
+    "stats": "sample_stats",
+    "warmup": "warmup_posterior",
+    "warmup_stats": "warmup_sample_stats",
+}
+
+
+def as_plain(fit: Fit) -> dict[str, Any]:
+    """All of a fit but its model, as data that `results.packing` takes."""
+    origin, draws = fit._origin, dict(vars(fit._draws))
+    record = {
+        "draws": draws | {field: dict(draws[field]) for field in _GROUPS},
+        "options": fingerprints.described(origin.options),
+        "plain": origin.plain,
+        "seed": origin.seed,
+        "ending": origin.ending,
+        "outline": origin.outline,
+    }
+    model = origin.model or origin.density
+    if model is None:
+        return record | {"model": origin.saved_model}
+    probes = [{name: x[end, end] for name, x in fit._draws.values.items()} for end in (0, -1)]
+    return record | {"model": {**fingerprints.fingerprint(model, probes), "fixed": model.story.fixed}}
+
+
+def from_plain(record: Mapping[str, Any], target: Any = None) -> Fit:
+    """The inverse. A model or function given as `target` must be the one that was sampled."""
+    draws, options = Draws(**record["draws"]), fingerprints.rebuilt(record["options"])
+    origin = Origin(
+        options=options,
+        plain=record["plain"],
+        seed=record["seed"],
+        ending=record["ending"],
+        saved_outline=record["outline"],
+        saved_model=record["model"],
+    )
+    return Fit(draws, None, origin if target is None else _reunited(origin, draws, target))
+
+
+def _reunited(origin: Origin, draws: Draws, target: Any) -> Origin:
+    if (known := origin.saved_model) is None:
+        raise ModelError("this fit had lost its model when it was saved, so none can be checked: omit model=")
+    if not origin.plain:
+        # An updated fit has the order of labels and the fixed values of its first data.
+        given = as_model(target, "fm.load")
+        model = Model(given.function, given.arguments, draws.coords, known["fixed"], given.prior)
+    elif isinstance(target, Model):
+        raise ModelError("this fit is of a plain function: pass that function as model=")
+    else:
+        model = posterior_of(target, origin.options["init"], "fm.load").model
+    if cause := fingerprints.difference(known, model):
+        raise ModelError(f"the saved fit comes from {cause}: pass the model and the data that were sampled")
+    return (
+        dataclasses.replace(origin, density=model)
+        if origin.plain
+        else dataclasses.replace(origin, model=model)
+    )
+
+
+def save(fit: Fit, path: Any, log_likelihood: bool) -> None:
+    record, tree = as_plain(fit), fit.to_arviz(log_likelihood=log_likelihood, warmup=True)
+    tree.attrs = {"seed": str(fit.seed), "settings": ascii(record["options"])}
+    arrays = {group: record["draws"].pop(field) for field, group in _GROUPS.items()}
+    netcdf.write(path, tree, {"fit": record}, arrays)
+
+
+def save_many(fits: Fits, path: Any) -> None:
+    """Variables that all fits have alike are stacked, with a dimension of data sets after chain and draw."""
+    records = {label: as_plain(fit) for label, fit in fits.items()}
+    parts = [record["draws"] for record in records.values()]
+    stacks = {field: _take_stacks(parts, field) for field in ("values", "stats")}
+    dims, coords = (parts[0]["dims"], parts[0]["coords"]) if parts else ({}, {})
+    dimension = "dataset"
+    while dimension in stacks["values"] or dimension in coords:
+        dimension += "_"
+    labels = np.array(list(fits)) if all(type(x) is int for x in fits) else np.fromiter(fits, object)
+    stacked = Draws(
+        stacks["values"],
+        stacks["stats"],
+        dims={name: (dimension, *dims.get(name, ())) for name in stacks["values"]},
+        coords={**coords, dimension: labels},
+    )
+    tree = results.to_datatree(stacked, {}, {})
+    if stacked.stats:
+        import xarray as xr
+
+        stats = {name: (("chain", "draw", dimension), x) for name, x in stacked.stats.items()}
+        tree["sample_stats"] = xr.Dataset(stats, {dimension: labels})
+    failed = {label: (type(error).__name__, str(error)) for label, error in fits.failed.items()}
+    record = {"fits": records, "failed": failed, "unfinished": fits.unfinished}
+    netcdf.write(path, tree, record, {_GROUPS[field]: arrays for field, arrays in stacks.items()})
+
+
+def _take_stacks(parts: list[dict[str, Any]], field: str) -> dict[str, Any]:
+    """Stack the arrays of one shape, type and labelling in all parts, and leave None in their place."""
+
+    def layout(part: Mapping[str, Any], name: str) -> Any:
+        if (x := part[field].get(name)) is None:
+            return None
+        return x.shape, x.dtype, [dim and part["coords"][dim].tolist() for dim in part["dims"].get(name, ())]
+
+    stacks = {}
+    for name in list(parts[0][field]) if parts else ():
+        first = layout(parts[0], name)
+        if all(layout(part, name) == first for part in parts):
+            stacks[name] = np.stack([part[field][name] for part in parts], axis=2)
+            for part in parts:
+                part[field][name] = None
+    return stacks
+
+
+def load(path: Any, *, model: Any = None) -> Any:
+    """The `Fit` or `Fits` that `save` wrote. Loading runs no code.
+
+    To predict, update or extend, pass the `model` with its data, or the log-density function; for a batch,
+    the list or dict of models. Any but the one that was sampled is refused.
+    """
+    record, arrays = netcdf.read(path)
+    if "fit" in record:
+        record["fit"]["draws"] |= {field: arrays[group] for field, group in _GROUPS.items()}
+        return from_plain(record["fit"], model)
+    models, fits = _by_label(model, record["fits"]), {}
+    for index, (label, own) in enumerate(record["fits"].items()):
+        for field in "values", "stats":
+            own["draws"][field] |= {name: x[:, :, index].copy() for name, x in arrays[_GROUPS[field]].items()}
+        try:
+            fits[label] = from_plain(own, models.get(label))
+        except ModelError as error:
+            raise ModelError(f"data set {label!r}: {error}") from None
+    failed = {
+        label: ModelError(text) if kind == "ModelError" else RuntimeError(f"{kind}: {text}")
+        for label, (kind, text) in record["failed"].items()
+    }
+    return Fits(fits, failed, record["unfinished"])
+
+
+def _by_label(models: Any, labels: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    if models is None:
+        return {}
+    if not (hasattr(models, "items") or isinstance(models, list | tuple)):
+        raise ModelError(
+            "this file holds a batch: pass as model= the list or dict that fm.sample_many was given"
+        )
+    labelled = dict(models.items() if hasattr(models, "items") else enumerate(models))
+    if absent := [label for label in labels if label not in labelled]:
+        raise ModelError(f"model= has none for the data set {absent[0]!r}: pass one for each label")
+    return labelled

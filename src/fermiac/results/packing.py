@@ -1,0 +1,144 @@
+"""Plain data as bytes and back, without pickle: reading builds values from a fixed table and runs no code.
+
+The bytes are the length of a JSON text, that text, and the memory of the arrays that it points to.
+"""
+
+import datetime
+import json
+import math
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+_WORD = 8
+
+
+def pack(value: Any) -> bytes:
+    """Numbers, text, dates, arrays and containers of them. Any other object becomes its text."""
+    return b"".join(pieces(value))
+
+
+def pieces(value: Any) -> list[Any]:
+    """Buffers that make up `pack(value)`, without a copy of contiguous arrays."""
+    writer = _Writer()
+    text = json.dumps(writer.tree(value), separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _WORD)
+    return [len(text).to_bytes(_WORD, "little"), text, *writer.buffers]
+
+
+def unpack(content: Any) -> Any:
+    """The inverse of `pack`. Arrays are views of `content`."""
+    view = memoryview(content)
+    start = _WORD + int.from_bytes(view[:_WORD], "little")
+    memory = view[start:]
+
+    def array(dtype: str, shape: list[int], offset: int) -> Any:
+        return np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)  # never of objects
+
+    readers = _READERS | {"array": array}
+
+    def read(tagged: dict[str, Any]) -> Any:
+        ((tag, parts),) = tagged.items()
+        return readers[tag](*parts)
+
+    return json.loads(bytes(view[_WORD:start]), object_hook=read)
+
+
+class _Writer:
+    """Makes a tree in which whatever JSON lacks is `{tag: parts}`."""
+
+    def __init__(self) -> None:
+        self.buffers: list[Any] = []
+        self._size = 0
+
+    def tree(self, value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (str, int, float, bool):
+            return value
+        if kind is np.ndarray and not value.dtype.hasobject:
+            return {"array": [value.dtype.str, value.shape, self._place(value)]}
+        if kind is list:
+            return list(map(self.tree, value))
+        tag, parts = _parts(value)
+        return {tag: list(map(self.tree, parts))}
+
+    def _place(self, array: Any) -> int:
+        offset, padding = self._size, -array.nbytes % _WORD
+        self.buffers += [array.ravel().view(np.uint8).data, bytes(padding)]
+        self._size += array.nbytes + padding
+        return offset
+
+
+def _parts(value: Any) -> tuple[str, Any]:
+    if isinstance(value, Mapping):
+        return "dict", [x for item in value.items() for x in item]
+    for module, name, tag, split in _WRITERS:
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            return tag, split(value)
+    return "text", [str(value)]
+
+
+def _zone(moment: Any) -> str | None:
+    return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
+
+
+def _imported(module: str) -> Any:
+    return __import__(module)
+
+
+def _datetime(text: str, zone: str | None) -> datetime.datetime:
+    moment = datetime.datetime.fromisoformat(text)
+    return moment.astimezone(_imported("zoneinfo").ZoneInfo(zone)) if zone else moment
+
+
+def _timestamp(text: str, zone: str | None, unit: str) -> Any:
+    moment = _imported("pandas").Timestamp(text).as_unit(unit)
+    return moment.tz_convert(zone) if zone else moment
+
+
+#: A subclass comes before its base. A type whose module is not imported cannot occur.
+_WRITERS: list[tuple[str, str, str, Callable[[Any], Any]]] = [
+    ("builtins", "tuple", "tuple", list),
+    ("numpy", "generic", "scalar", lambda x: [np.array(x)]),
+    ("numpy", "ndarray", "objects", lambda x: [x.shape, *x.ravel().tolist()]),
+    ("builtins", "frozenset", "frozenset", lambda x: sorted(x, key=repr)),
+    ("builtins", "bytes", "bytes", lambda x: [x.hex()]),
+    ("builtins", "complex", "complex", lambda x: [x.real, x.imag]),
+    ("builtins", "int", "int", lambda x: [int(x)]),
+    ("builtins", "str", "text", lambda x: [str.__str__(x)]),
+    ("pandas", "Timestamp", "timestamp", lambda x: [x.isoformat(), _zone(x), x.unit]),
+    ("pandas", "Timedelta", "duration", lambda x: [x.to_timedelta64()]),
+    ("pandas", "Period", "period", lambda x: [x.ordinal, x.freqstr]),
+    ("pandas", "Interval", "interval", lambda x: [x.left, x.right, x.closed]),
+    ("datetime", "datetime", "datetime", lambda x: [x.isoformat(), _zone(x)]),
+    ("datetime", "date", "date", lambda x: [x.isoformat()]),
+    ("datetime", "time", "time", lambda x: [x.isoformat()]),
+    ("datetime", "timedelta", "timedelta", lambda x: [x.days, x.seconds, x.microseconds]),
+    ("decimal", "Decimal", "decimal", lambda x: [str(x)]),
+    ("fractions", "Fraction", "fraction", lambda x: [x.numerator, x.denominator]),
+    ("uuid", "UUID", "uuid", lambda x: [str(x)]),
+]
+_READERS: dict[str, Callable[..., Any]] = {
+    "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    "tuple": lambda *items: items,
+    "scalar": lambda array: array[()],
+    "objects": lambda shape, *items: np.fromiter(items, object).reshape(shape),
+    "frozenset": lambda *items: frozenset(items),
+    "bytes": bytes.fromhex,
+    "complex": complex,
+    "int": int,
+    "text": str,
+    "timestamp": _timestamp,
+    "duration": lambda span: _imported("pandas").Timedelta(span),
+    "period": lambda ordinal, freq: _imported("pandas").Period(ordinal=ordinal, freq=freq),
+    "interval": lambda *ends: _imported("pandas").Interval(*ends),
+    "datetime": _datetime,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "timedelta": datetime.timedelta,
+    "decimal": lambda text: _imported("decimal").Decimal(text),
+    "fraction": lambda *terms: _imported("fractions").Fraction(*terms),
+    "uuid": lambda text: _imported("uuid").UUID(text),
+}
