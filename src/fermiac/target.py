@@ -78,6 +78,18 @@ class Target(ABC):
         """Settings that suit these warm-up draws better and the map from old points to new, if any do."""
         return None
 
+    def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """Points under the starting settings that follow the prior exactly."""
+        raise NotImplementedError("this target has no prior to draw from")
+
+    def recruit(self, workers: int) -> bool:
+        """Whether threads help although the entry calls Python, because processes now take those calls."""
+        return False
+
+    def nan_reports(self) -> list[str]:
+        """A sentence for each Python function that has returned NaN since the last report."""
+        return []
+
     def raise_failure(self) -> None:
         """Raise the exception behind a status other than 0."""
         raise RuntimeError("the log density failed without saying why")

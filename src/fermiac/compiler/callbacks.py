@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import reduce
 
-from fermiac.compiler.ir import POINTER, Code, Value
+from fermiac.compiler.ir import INT, POINTER, Code, Value
 from fermiac.compiler.storage import Memory
 from fermiac.graph import Node
 
@@ -19,5 +19,7 @@ def lower(code: Code, node: Node, address: Value, copy: Callable[[Node, Memory],
     with ExitStack() as nest:
         counters = [nest.enter_context(code.loop(code.integer(n, "length"))).counter for n in batch]
         pointers = [status, *(reduce(Memory.row, counters, x).pointer for x in (result, *operands))]
+        pending = code.effect(f"load i64, {status}", INT)  # the callback takes the 1 back when it succeeds
+        code.effect(f"store {code.effect(f'add {pending}, 1', INT)}, {status}")
         code.effect(f"call void {address.cast('inttoptr', POINTER).ref}({', '.join(map(str, pointers))})")
     return result

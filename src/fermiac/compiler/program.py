@@ -20,7 +20,7 @@ from fermiac.compiler.ir import INT, REAL, Code, Value
 from fermiac.compiler.storage import Memory, dense_strides, long_axes, padded_layout
 from fermiac.errors import TraceError
 from fermiac.graph import Node, Shape, as_node, detach, gradient, substitute, toposort, variable
-from fermiac.graph.callbacks import Callback
+from fermiac.graph.gateway import Callback
 from fermiac.graph.node import DATA, VARIABLE
 from fermiac.graph.recurrence import Body
 from fermiac.native import machine

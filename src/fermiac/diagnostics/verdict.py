@@ -182,7 +182,7 @@ def _shapes(run: _Run, suspects: Indices) -> Iterator[str]:
         yield (
             f"The chains settled in different modes of {run.name(apart)} (medians of {run.name(apart[:1])}: "
             f"{_join(medians)}), so their shares of the draws mean nothing. If the modes are relabellings, "
-            "order the components; otherwise rule out the unwanted ones with a prior."
+            "order the components; otherwise weigh them with sampler=fm.SMC(), or rule some out by a prior."
         )
     if (tied := causes.trading_off(run.columns, suspects)).size > 1:
         yield (

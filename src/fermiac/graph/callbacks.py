@@ -1,59 +1,21 @@
 """Python functions as opaque nodes, which compiled code calls back."""
 
-import ctypes
+import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fermiac.errors import ModelError, ParameterError
+from fermiac.errors import ModelError
+from fermiac.graph.differences import check_jacobians
 from fermiac.graph.elementwise import as_number
-from fermiac.graph.node import Array, Node, Op, Shape, as_node, asarray, data, holds_node, make
+from fermiac.graph.gateway import Callback
+from fermiac.graph.node import Array, Node, Op, Shape, as_node, asarray, holds_node, make
 from fermiac.graph.traverse import dependents, toposort
 from fermiac.graph.views import batched
 
-
-class Callback:
-    """A function of arrays with fixed shapes, and a C entry point `(status, result, *arguments)` for it.
-
-    ctypes would swallow an exception, so the entry point keeps it and sets the status.
-    """
-
-    def __init__(self, function: Callable[..., Any], shapes: Sequence[Shape], shape: Shape) -> None:
-        self.function, self.shapes, self.shape = function, shapes, shape
-        self.jacobians: Callback | None = None
-        self.failure: BaseException | None = None
-        self._entry = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (2 + len(shapes)))(self._serve)
-        self.address = data(ctypes.cast(self._entry, ctypes.c_void_p).value, "index")
-
-    def __call__(self, *values: Any) -> Any:
-        try:
-            result = self.function(*(np.array(value)[()] for value in values))
-        except ParameterError:
-            return np.full(self.shape, np.nan)
-        if np.shape(result) != self.shape:
-            raise ModelError(f"the function returned shape {np.shape(result)}, not {self.shape}: set shape=")
-        return result
-
-    def _serve(self, status: int, result: int, *arguments: int) -> None:
-        try:
-            if self.failure is None:
-                _at(result, self.shape)[...] = self(*map(_at, arguments, self.shapes))
-                return
-        except BaseException as error:
-            self.failure = error
-        ctypes.c_int64.from_address(status).value = 1
-
-    def raise_failure(self) -> None:
-        for callback in filter(None, (self, self.jacobians)):
-            failure, callback.failure = callback.failure, None
-            if failure is not None:
-                raise failure
-
-
-def _at(address: int, shape: Shape) -> Any:
-    return np.ndarray(shape, np.float64, memoryview((ctypes.c_double * math.prod(shape)).from_address(address)))
+_CHECKS = 3  # of a supplied gradient, at its first calls
 
 
 def external(
@@ -61,33 +23,70 @@ def external(
 ) -> Array:
     """The result of any deterministic Python function of NumPy values, such as an ODE solver.
 
-    `grad` takes the same arguments and returns one Jacobian for each, of shape `(*shape, *arg.shape)`.
+    `grad` takes the same arguments and returns one Jacobian for each, of shape `(*shape, *arg.shape)`. It is
+    checked against finite differences at its first calls.
     """
+    if not callable(f) or not (grad is None or callable(grad)):
+        raise ModelError("fm.external takes a function and then its arguments: pass f and grad uncalled")
+    return opaque(f, args, np.broadcast_shapes(shape), grad, _argument_names(f, len(args)))
+
+
+def opaque(
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    shape: Shape,
+    grad: Callable[..., Any] | None,
+    names: list[str],
+) -> Array:
+    """`external`, with the names that messages give to the arguments."""
     traced = [i for i, arg in enumerate(args) if holds_node(arg)]
     if not traced:
         return f(*args)
     nodes = [as_number(as_node(args[i])) for i in traced]
-    shape, shapes = np.broadcast_shapes(shape), [node.shape for node in nodes]
-
-    def filled(values: Sequence[Any]) -> list[Any]:
-        given = dict(zip(traced, values, strict=True))
-        return [given.get(i, arg) for i, arg in enumerate(args)]
+    shapes, names = [node.shape for node in nodes], [names[i] for i in traced]
+    count, fixed = len(args), [(i, arg) for i, arg in enumerate(args) if i not in traced]
+    function, name = _given(f, fixed), str(getattr(f, "__name__", type(f).__name__))
+    callback = Callback(function, name, names, shapes, shape)
 
     def jacobians(*values: Any) -> Any:
         assert grad
-        found = grad(*filled(values))
-        found = [found] if len(args) == 1 and not isinstance(found, list | tuple) else found
+        found = _given(grad, fixed)(*values)
+        found = [found] if count == 1 and not isinstance(found, list | tuple) else found
         wanted = [shape + own for own in shapes]
-        if len(found) != len(args) or [np.shape(found[i]) for i in traced] != wanted:
+        if np.isscalar(found) or len(found) != count or [np.shape(found[i]) for i in traced] != wanted:
             raise ModelError(
                 f"grad must return one Jacobian per argument, with the shapes {wanted} for latents"
             )
+        if len(checked) < _CHECKS:
+            check_jacobians(function, values, [found[i] for i in traced], names)
+            checked.append(values)
         return np.concatenate([np.reshape(asarray(found[i]), (*shape, -1)) for i in traced], -1)
 
-    callback = Callback(lambda *values: f(*filled(values)), shapes, shape)
     if grad:
-        callback.jacobians = Callback(jacobians, shapes, (*shape, sum(node.size for node in nodes)))
+        checked, width = list[Any](), sum(node.size for node in nodes)
+        callback.jacobians = Callback(jacobians, f"the gradient of {name}", names, shapes, (*shape, width))
     return _call(callback, [(callback.jacobians or callback).address, callback.address], nodes)
+
+
+def _given(f: Callable[..., Any], fixed: Sequence[tuple[int, Any]]) -> Callable[..., Any]:
+    """The function of the other arguments."""
+
+    def partial(*values: Any) -> Any:
+        args = list(values)
+        for position, arg in fixed:
+            args.insert(position, arg)
+        return f(*args)
+
+    return partial if fixed else f
+
+
+def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except ValueError:  # some built-in functions have none
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return [names[i] if i < len(names) else f"argument {i + 1}" for i in range(count)]
 
 
 def _call(callback: Callback, addresses: Sequence[Node], args: Sequence[Node]) -> Node:
@@ -98,7 +97,7 @@ def _call(callback: Callback, addresses: Sequence[Node], args: Sequence[Node]) -
 
 def _evaluate(node: Node, jacobians: Any, function: Any, *args: Any) -> Any:
     batch = node.shape[: node.ndim - len(node.param.shape)]
-    results = [node.param(*(arg[index] for arg in args)) for index in np.ndindex(batch)]
+    results = [node.param(*(np.asarray(arg[index]) for arg in args)) for index in np.ndindex(batch)]
     return np.array(results, np.float64).reshape(node.shape)
 
 
@@ -128,6 +127,15 @@ def _walk(outputs: Iterable[Node]) -> list[Node]:
 
 def callbacks(outputs: Iterable[Node]) -> list[Callback]:
     return [node.param for node in _walk(outputs) if node.op is EXTERNAL]
+
+
+def notes_on(functions: Iterable[Callback]) -> list[str]:
+    """Lines for the printed fit of a model that calls these functions."""
+    kinds = {x.name: "with its gradient" if x.jacobians else "without a gradient" for x in functions}
+    return [
+        f"The model was compiled, but fm.external has {name} called as it is, {kind}."
+        for name, kind in kinds.items()
+    ]
 
 
 def differentiable(outputs: Sequence[Node], inputs: Iterable[Node]) -> bool:

@@ -51,6 +51,8 @@ def loo(model: Model, draws: Draws, diagnosis: Diagnosis, name: str | None) -> L
 
 def evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     """A normal proposal is fitted to the first half of each chain, and bridged to the second."""
+    if "log_evidence" in draws.stats:  # SMC has its own
+        return Evidence(*(float(draws.stats[name].flat[0]) for name in ("log_evidence", "log_evidence_se")))
     check_normalised(model.story)
     refuse_discrete(model.marginal.unknowns, "evidence")
     rng, density = generator_of(rng), Density(Posterior(model))

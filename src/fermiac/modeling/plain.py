@@ -11,7 +11,8 @@ from fermiac.distributions import Distribution
 from fermiac.distributions.fallbacks import bounds as closed
 from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import Array, Node, as_node, asarray, evaluate, variable
-from fermiac.graph.callbacks import external
+from fermiac.graph.callbacks import opaque
+from fermiac.graph.differences import check_jacobians, describe
 from fermiac.graph.node import REFUSALS
 from fermiac.modeling.models import Model, model
 from fermiac.modeling.statements import factor, latent
@@ -75,6 +76,7 @@ class _Function:
 
     def __init__(self, density: LogDensity, start: Values, by_name: bool) -> None:
         self.density, self.names, self.by_name = density, list(start), by_name
+        self.__name__ = "the log density"
         try:
             signature = inspect.signature(density.function)
         except ValueError:  # some built-in functions have none
@@ -92,7 +94,8 @@ class _Function:
 
     def __call__(self, *values: Any) -> float:
         try:
-            result = self._call(self.density.function, values)
+            function = self.density.function
+            result = self._call(function, values) if self.by_name else function(*values)
         except ParameterError:
             return -np.inf
         if isinstance(result, float):
@@ -124,7 +127,8 @@ def model_of(density: LogDensity, start: Values, by_name: bool) -> tuple[Model, 
     def log_density() -> None:
         nodes = [latent(name, prior, start[name].shape) for name, prior in priors.items()]
         grad = function.slopes if density.grad else None
-        factor("log density", external(function, *nodes, grad=grad) if obstacle else function.traced(*nodes))
+        term = opaque(function, nodes, (), grad, list(start)) if obstacle else function.traced(*nodes)
+        factor("log density", term)
 
     note = (
         f"The function was called as it is, because {obstacle}." if obstacle else "The function was compiled."
@@ -136,7 +140,11 @@ def _obstacle(function: _Function, priors: Mapping[str, Box], start: Values) -> 
     """Why the function cannot be compiled. Its trace must agree with direct calls round the start."""
 
     def direct(point: list[Any]) -> float:
-        return function(*(x.copy()[()] for x in point))
+        try:
+            return function(*(x.copy()[()] for x in point))
+        except Exception as error:
+            error.add_note(f"Raised by the log density at {describe(function.names, point)}")
+            raise
 
     first, second = direct(list(start.values())), direct(list(start.values()))
     if not np.isclose(first, second, rtol=1e-12, atol=0, equal_nan=True):
@@ -165,4 +173,6 @@ def _obstacle(function: _Function, priors: Mapping[str, Box], start: Values) -> 
         expected, (found,) = direct(point), evaluate([trace], dict(zip(nodes, point, strict=True)))
         if np.isfinite(expected) and not np.isclose(found, expected, rtol=1e-9, atol=1e-9):
             return "its traced value differs from a direct call"
+        if function.density.grad and np.isfinite(expected):  # not needed, but a wrong one hints at a wrong f
+            check_jacobians(function, point, function.slopes(*(x.copy()[()] for x in point)), function.names)
     return None

@@ -12,8 +12,8 @@ from fermiac.compiler import Program, build
 from fermiac.distributions.fallbacks import bounds
 from fermiac.distributions.transforms import Angle
 from fermiac.errors import ModelError
-from fermiac.graph import Node, as_node, evaluate, gradient, toposort, variable
-from fermiac.graph.callbacks import callbacks, differentiable
+from fermiac.graph import Node, as_node, evaluate, gateway, gradient, toposort, variable
+from fermiac.graph.callbacks import callbacks, differentiable, notes_on
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.batch import Batch
 from fermiac.modeling.centring import Centred, coordinates_of
@@ -22,6 +22,7 @@ from fermiac.modeling.discrete import least_count
 from fermiac.modeling.joint import rewritten
 from fermiac.modeling.models import Model
 from fermiac.modeling.rewrites import reduced_term
+from fermiac.modeling.simulation import draw_unknowns
 from fermiac.modeling.story import Role, Site
 from fermiac.modeling.terms import add_up
 from fermiac.target import Entry, Floats, Target, Values
@@ -62,9 +63,11 @@ class Posterior(Target):
             add_up([*(c.log_prior for c in self.unknowns), *factors]),
             add_up(term for site, term in self.terms.items() if site.role is not Role.PRIOR_FACTOR),
         ]
-        self._callbacks = callbacks(self._values)
+        functions = callbacks(self._values)
+        self._callbacks = gateway.begin_run(functions)
         self.compiled = not self._callbacks
         self.has_gradient = self.compiled or differentiable(self._values, continuous)
+        self.notes = self.notes if notes else (*self.notes, *notes_on(functions))
         self._continuous = continuous
         self._programs: dict[tuple[bool, bool], Program] = {}
 
@@ -80,9 +83,17 @@ class Posterior(Target):
         return Entry(program.address, program.data, program.scratch_words)
 
     def raise_failure(self) -> None:
-        for callback in self._callbacks:
-            callback.raise_failure()
-        super().raise_failure()
+        gateway.raise_failure(self._callbacks) if self._callbacks else super().raise_failure()
+
+    def recruit(self, workers: int) -> bool:
+        return workers > 1 and sum(callback.recruit(workers) for callback in self._callbacks) > 0
+
+    def nan_reports(self) -> list[str]:
+        return gateway.nan_reports(self._callbacks)
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
+        values = draw_unknowns(self.model, count, rng)
+        return self.unconstrain(values, self.guess(count, rng), self.settings)
 
     def _batch(self, points: Floats, settings: Floats, total: int = 0) -> Batch:
         shared = _unpack(settings, _spans(self._settings))

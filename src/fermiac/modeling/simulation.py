@@ -10,6 +10,7 @@ from fermiac.errors import ModelError
 from fermiac.modeling.batch import Batch, corner, typed
 from fermiac.modeling.blocks import by_blocks
 from fermiac.modeling.models import Model, as_model, checked_values
+from fermiac.modeling.noise import Noise
 from fermiac.modeling.priors import LEARNT
 from fermiac.modeling.story import Role, Site, Story
 from fermiac.target import Values
@@ -73,6 +74,29 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
     return {name: value for name, value in draws.items() if story.sites[name].role is not Role.OBSERVED}
 
 
+@np.errstate(all="ignore")
+def draw_unknowns(model: Model, count: int, rng: np.random.Generator) -> Values:
+    """Exact draws from the prior that SMC starts at: of the latents, and of the gaps that others depend on."""
+    for site in model.story.with_role(Role.PRIOR_FACTOR):
+        raise ModelError(
+            f"SMC starts from draws of the prior, and the prior factor {site.name} has none: write it as a "
+            "distribution, or use the default sampler"
+        )
+    batch = Batch(count, {})
+    for site in model.joint.unknowns:
+        name, gap, _ = site.name.partition("/")
+        if not site.d.proper:
+            cause = (
+                f"the gaps inside {name} have no prior of their own" if gap else f"that of {name} is improper"
+            )
+            cure = "declare them with fm.latent" if gap else "write an @fm.model with proper priors"
+            raise ModelError(
+                f"SMC starts from draws of the prior, but {cause}: {cure}, or use another sampler"
+            )
+        batch.known[site.node] = batch.draw(site, rng)
+    return {site.name: batch.known[site.node] for site in model.joint.unknowns}
+
+
 def forward(story: Story, count: int, given: Mapping[str, Any], rng: np.random.Generator) -> Values:
     """Draw each variable in turn, but for the values given. All have a leading axis of draws.
 
@@ -86,7 +110,7 @@ def forward(story: Story, count: int, given: Mapping[str, Any], rng: np.random.G
 
     @np.errstate(all="ignore")
     def work(rows: slice) -> Values:
-        stream = np.random.Generator(np.random.SFC64([*seed, rows.start]))
+        stream = Noise(np.random.SFC64([*seed, rows.start]))
         values = {name: value[rows] for name, value in given.items()}
         batch = Batch(rows.stop - rows.start, {story.sites[name].node: x for name, x in values.items()})
         for site in drawn:
@@ -101,7 +125,7 @@ def forward(story: Story, count: int, given: Mapping[str, Any], rng: np.random.G
         return {s.name: typed(s.node, batch.known[s.node] if s.d is None else values[s.name]) for s in sites}
 
     nodes = [*(site.node for site in sites), *(x for site in drawn for x in site.inputs)]
-    return by_blocks(work, count, nodes, any(-1 in site.d.shape for site in drawn))
+    return by_blocks(work, count, nodes, [site.d for site in drawn])
 
 
 def draw_rest(batch: Batch, site: Site, kept: Any, rng: np.random.Generator) -> Any:

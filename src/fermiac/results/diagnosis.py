@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from fermiac.diagnostics import Columns, Statistics, find_problems, summarize
 from fermiac.results.draws import Arrays, Draws
 
@@ -27,5 +29,19 @@ def columns_of(draws: Draws, values: Arrays | None = None) -> Columns:
 def diagnose(draws: Draws, cores: int | None = 1) -> Diagnosis:
     """Check a run, on up to `cores` threads. None uses every core."""
     statistics = summarize(*draws.values.values(), cores=cores)
+    if (walkers := draws.stats.get("walker")) is not None and len(set(walkers[0].tolist())) < walkers.shape[
+        1
+    ]:
+        order = walkers[0].argsort(kind="stable")
+        statistics = _worse(statistics, summarize(*(x[:, order] for x in draws.values.values()), cores=cores))
     problems = find_problems(columns_of(draws), statistics, draws.latents, draws.stats)
     return Diagnosis(statistics, [*draws.alarms, *problems])
+
+
+def _worse(by_time: Statistics, by_walker: Statistics) -> Statistics:
+    """Walkers give draws in turn, so a drift shows in the order of time, and their memory only by walker."""
+    picks = dict.fromkeys(("mcse_mean", "mcse_sd", "r_hat"), np.fmax)
+    picks |= dict.fromkeys(("ess_bulk", "ess_tail", "r_hat_chance"), np.fmin)
+    return by_time._replace(
+        **{k: pick(getattr(by_time, k), getattr(by_walker, k)) for k, pick in picks.items()}
+    )

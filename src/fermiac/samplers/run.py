@@ -80,6 +80,7 @@ class Run:
         self._densities: dict[bool, Density] = {}
         self._seconds_per_call = 0.0
         self._calls_per_step = 4.0
+        self._round_seconds = _ROUND_SECONDS
         self.calls = 0  # of the density, by all chains
 
     def density(self, gradient: bool) -> Density:
@@ -211,7 +212,7 @@ class Run:
     def _round(self, transition: Transition, trace: Trace, begin: int, thin: int, rows: Iterable[int]) -> int:
         """Add a fraction of a second's draws to the trace, and return how many it then has."""
         seconds = self.count * thin * self._calls_per_step * self._seconds_per_call
-        end = min(begin + math.ceil(_ROUND_SECONDS / max(seconds, 1e-9)), trace.points.shape[1])
+        end = min(begin + math.ceil(self._round_seconds / max(seconds, 1e-9)), trace.points.shape[1])
         outputs = []
         if self.journal is not None:
             self.remember([ends := np.array([end], np.int64)], lambda: None)  # the clock chose it
@@ -219,15 +220,18 @@ class Run:
             made = [trace.points, trace.gradients, *(trace.stats[row] for row in rows)]
             outputs = [*self.chains, *transition.carried, *(x[:, begin:end] for x in made)]
         span, steps = Round(begin, end, thin), self.count * (end - begin) * thin
-        kernel, own = transition.prepare(span)
-        arguments = (*own, self.density(transition.gradient), self.chains, trace, span)
+        prepared = transition.prepare(span)
 
         def compute() -> None:
-            calls = self._share(
-                lambda *which: kernel.bind(*arguments, *which), self.count, steps * self._calls_per_step
-            )
-            self._calls_per_step = calls / steps
+            self._calls_per_step = self._move(transition, prepared, trace, span) / steps
 
         self.remember(outputs, compute)
         self.on_round(end - begin)
         return end
+
+    def _move(self, transition: Transition, prepared: tuple[Any, Any], trace: Trace, span: Round) -> int:
+        """Take all chains through a round, and return their calls of the density."""
+        kernel, own = prepared
+        arguments = (*own, self.density(transition.gradient), self.chains, trace, span)
+        calls = self.count * (span.end - span.begin) * span.thin * self._calls_per_step
+        return self._share(lambda *which: kernel.bind(*arguments, *which), self.count, calls)

@@ -38,9 +38,10 @@ class Proposals(NamedTuple):
 
 
 @jit
-def _record(
+def record(
     trace: Trace, chain: int, draw: int, point: Floats, lp: float, rate: float, accepted: bool
 ) -> None:
+    """Write one draw of a Metropolis move."""
     copy(point, trace.points[chain, draw])
     stats = trace.stats[:, chain, draw]
     stats[state.LP], stats[state.ACCEPTANCE_RATE], stats[state.ACCEPTED] = lp, rate, accepted
@@ -83,7 +84,7 @@ def _walk(
             if density.stop[0]:
                 return
             rates += rate
-        _record(trace, chain, draw, point, lp, rates / span.thin, accepted)
+        record(trace, chain, draw, point, lp, rates / span.thin, accepted)
         if walk.pace and walk.jointly:
             chains.steps[chain] = adapt(
                 chains.steps[chain], rates / span.thin - walk.target_accept, walk.pace, draw
@@ -145,4 +146,4 @@ def jump(
                 if accepted:
                     copy(trial, point)
                     lp, proposals.held[chain] = proposed, log_q
-            _record(trace, chain, draw, point, lp, rates / span.thin, accepted)
+            record(trace, chain, draw, point, lp, rates / span.thin, accepted)

@@ -1,0 +1,142 @@
+"""Mixtures of Student t densities that stand in for a posterior, and their fit to draws."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fermiac.target import Floats
+
+_DEGREES = (8, 4, 30)  # of freedom; a fit begins with the first
+_MOST_COMPONENTS = 16
+_MOST_DRAWS = 2000
+_ITERATIONS = 12
+#: One wide component keeps the ratio of posterior to mixture small where no draw has been (Hesterberg, 1995).
+_GUARD_WEIGHT, _GUARD_DEGREES, _GUARD_WIDTH = 0.04, 3, 1.5
+
+
+class Mixture(NamedTuple):
+    """A row for each component."""
+
+    weights: Floats
+    means: Floats
+    roots: Floats  # the lower Cholesky factors of the scale matrices
+    whiteners: Floats  # their inverses
+    degrees: Floats
+    heights: Floats  # the log of the weight times the density at the mean
+
+
+def mixture_of(weights: Floats, means: Floats, scales: Floats, degrees: Any) -> Mixture:
+    """The mixture with these scale matrices and whole degrees of freedom."""
+    size, degrees = means.shape[1], np.full(len(weights), degrees, float)
+    weights, roots = weights / weights.sum(), np.linalg.cholesky(scales)
+    constants = [
+        math.lgamma((nu + size) / 2) - math.lgamma(nu / 2) - size / 2 * math.log(nu * math.pi)
+        for nu in degrees
+    ]
+    heights = np.log(weights) + constants - np.log(roots.diagonal(0, 1, 2)).sum(1)
+    return Mixture(weights, np.ascontiguousarray(means), roots, np.linalg.inv(roots), degrees, heights)
+
+
+def guarded(mixture: Mixture) -> Mixture:
+    """The mixture with one more component, which is wider than the whole and has heavy tails."""
+    weights, means, roots, _, degrees, _ = mixture
+    scales, mean = roots @ roots.mT, weights @ means
+    whole = np.tensordot(weights, scales, 1) + (means - mean).T * weights @ (means - mean)
+    return mixture_of(
+        np.append(weights * (1 - _GUARD_WEIGHT), _GUARD_WEIGHT),
+        np.vstack([means, mean]),
+        np.concatenate([scales, [_GUARD_WIDTH**2 * _shrunk(whole, 1e-12)]]),
+        np.append(degrees, _GUARD_DEGREES),
+    )
+
+
+def thinned(points: Floats) -> Floats:
+    """As many of the draws as a fit can use."""
+    return points[:: -(-len(points) // _MOST_DRAWS)]
+
+
+def refit(points: Floats, effective: float, old: Mixture | None, rng: np.random.Generator) -> Mixture:
+    """The best mixture by Akaike's criterion, for draws of which about `effective` are independent.
+
+    The candidates are `old` as it is, one component, `old` refitted, and twice as many components as that.
+    """
+    points = thinned(points)
+    (count, size), effective = points.shape, min(effective, len(points))
+    centre, spread = np.median(points, 0), points.std(0)
+    still = ~(spread > 1e-14 * np.abs(centre) + 1e-100) | (spread == np.inf)
+    if still.any():  # a coordinate that never moved took steps that were too long
+        spread[still] = (0.1 * np.linalg.norm(old.roots[0], axis=1) if old else np.ones(size))[still]
+        points = np.where(still, centre + spread * rng.standard_normal(points.shape), points)
+    price = (size + 1) * (size + 2) / 2 / effective  # of a component
+    x = np.ascontiguousarray(points.T)
+    starts, known = [np.ones((1, count))], len(old.weights) if old else 1
+    if old and known > 1:
+        starts.append(_shares(old, x)[0])
+    if (more := min(max(2 * known, 3), _MOST_COMPONENTS, int(0.5 / price))) > 1:
+        starts.append(_clusters((points - centre) / spread, more, rng))
+    fits = [_fit(x, shares, spread, effective) for shares in starts]
+    scored = [(score - price * len(mixture.weights), mixture) for score, mixture in fits]
+    if old:
+        scored.append((_shares(old, x)[2], old))
+    return max(scored, key=lambda pair: pair[0])[1]
+
+
+def _shares(mixture: Mixture, x: Floats) -> tuple[Floats, Floats, float]:
+    """Each component's share of each column of `x`, the column's weight in it, and the mean log density."""
+    z = mixture.whiteners @ (x - mixture.means[..., None])
+    nu = mixture.degrees[:, None]
+    stretch = 1 + np.einsum("kin,kin->kn", z, z) / nu
+    terms = mixture.heights[:, None] - (nu + len(x)) / 2 * np.log(stretch)
+    top = terms.max(0)
+    shares = np.exp(terms - top)
+    total = shares.sum(0)
+    return shares / total, (1 + len(x) / nu) / stretch, float(np.mean(top + np.log(total)))
+
+
+def _clusters(points: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Membership of the cells around seeds chosen as in k-means++ (Arthur and Vassilvitskii, 2007)."""
+    distances, nearest = [], np.full(len(points), 1e100)
+    for _ in range(count):
+        gaps = points - points[np.searchsorted(nearest.cumsum(), rng.random() * nearest.sum()) % len(points)]
+        distances.append(np.vecdot(gaps, gaps))
+        nearest = np.minimum(nearest, distances[-1])
+    return np.equal.outer(np.arange(count), np.argmin(distances, 0)).astype(float)
+
+
+def _fit(x: Floats, shares: Floats, spread: Floats, effective: float) -> tuple[float, Mixture]:
+    """Expectation-maximisation (Peel and McLachlan, 2000), then the degrees of freedom that fit best."""
+
+    def improved(
+        shares: Floats, pulls: Floats, nu: int, rounds: int
+    ) -> tuple[float, Mixture, Floats, Floats]:
+        score = -math.inf
+        for _ in range(rounds):
+            mixture = _maximise(x, shares, pulls, nu, spread, effective)
+            before, (shares, pulls, score) = score, _shares(mixture, x)
+            if score - before < 0.003:
+                break
+        return score, mixture, shares, pulls
+
+    first = improved(shares, np.ones_like(shares), _DEGREES[0], _ITERATIONS)
+    others = [improved(first[2], first[3], nu, 2) for nu in _DEGREES[1:]]
+    return max([first, *others], key=lambda fit: fit[0])[:2]
+
+
+def _maximise(x: Floats, shares: Floats, pulls: Floats, nu: int, spread: Floats, effective: float) -> Mixture:
+    size, weights = len(x), shares.mean(1)
+    kept = (weights * effective > size + 1) | (weights == weights.max())
+    weights, pulls = weights[kept], (shares * pulls)[kept]
+    pulls /= pulls.sum(1, keepdims=True)
+    means = pulls @ x.T
+    gaps = x - means[..., None]
+    scales = (gaps * pulls[:, None]) @ gaps.mT + np.diag((1e-7 * spread) ** 2)
+    # Too few draws flatten a covariance in random directions, which a chain would then never explore.
+    doubt = np.clip(size / (weights * effective), 0, 1) ** 3 + 1e-12
+    return mixture_of(weights, means, _shrunk(scales, doubt[:, None, None]), nu)
+
+
+def _shrunk(scales: Floats, share: Any) -> Floats:
+    """Scale matrices with their correlations cut by `share`."""
+    shrunk: Floats = scales * (1 - share * (1 - np.eye(scales.shape[-1])))
+    return shrunk

@@ -1,0 +1,173 @@
+"""Sequential Monte Carlo: particles go from the prior to the posterior as the likelihood is phased in."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.samplers import guided, starts
+from fermiac.samplers.bends import no_bends
+from fermiac.samplers.mixtures import Mixture, guarded, mixture_of, refit
+from fermiac.samplers.options import whole
+from fermiac.samplers.populations import Population, population_at
+from fermiac.samplers.run import Run, Sampler, Transition
+from fermiac.samplers.windows import pool_steps
+from fermiac.target import Floats
+
+_KEPT = 0.7  # the share of the particles that each reweighting leaves effective
+_MEMORY = 0.2  # the correlation with their starts at which particles have moved far enough
+_MOST_PASSES, _MOST_STAGES = 8, 2000
+_FEWEST_VALID = 10
+
+
+@dataclass(frozen=True)
+class SMC(Sampler):
+    """Tempering from the prior to the posterior, which weighs separate modes and gives the evidence.
+
+    A chain is one run of `particles`: by default 2,000, or 1,000 if the model calls a Python function. At the
+    end the particles give the draws in turn, each after a few more moves. `warmup` adds draws to discard.
+    """
+
+    particles: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.particles is not None:
+            object.__setattr__(
+                self, "particles", whole("particles", self.particles, 2 * _FEWEST_VALID, 10**7)
+            )
+
+    def warm_up(self, run: Run, inits: starts.Inits, length: int | None) -> Transition:
+        count = self.particles or (2000 if run.target.compiled else 1000)
+        points = run.target.prior_draws(run.count * count, run.rng)
+        if inits:
+            raise ModelError("SMC starts from draws of the prior: leave out init=")
+        tempering = _Tempering(run, points.reshape(run.count, count, -1))
+        while run.settings[0] < 1:
+            tempering.reweigh()
+            tempering.move()
+        log, error = tempering.evidence()
+        run.constants |= {"log_evidence": log, "log_evidence_se": error}
+        run.notes.append(
+            f"Each chain took {count:,} particles through {tempering.stages} temperatures. "
+            f"The log evidence is {log:.3f} with a standard error of {error:.3f}."
+        )
+        run.alarms += tempering.alarms()
+        transition = tempering.transition(pace=0.0)
+        run.burn(transition, length or 0)
+        return transition._replace(thin=tempering.steps)
+
+
+class _Tempering:
+    """The runs share their temperatures and their moves, and never a particle."""
+
+    def __init__(self, run: Run, points: Floats) -> None:
+        self.run, self.stages, self.steps, self.independent = run, 0, 2, 0.5
+        self.mixture: Mixture | None = None
+        self.log_evidence, self.variance = np.zeros(run.count), 0.0
+        posterior = run.evaluate(points, False)[0]
+        run.chains.points[:] = points[:, 0]
+        self._heat(0.0)
+        self.population = population = population_at(run, points)
+        valid = np.isfinite(posterior + population.lp)
+        population.likelihood[:] = np.where(valid, posterior - population.lp, -np.inf)
+        if valid.sum(1).min() < _FEWEST_VALID:
+            cause = run.target.explain(points[~valid][0], run.target.settings)
+            raise ModelError(
+                f"only {valid.sum()} of {valid.size:,} draws from the prior are possible: at another, {cause}. "
+                "Use priors that keep to what the data allow, or more particles="
+            )
+        run.chains.steps.fill(0.7)
+
+    def _heat(self, temperature: float) -> None:
+        self.run.resettle(np.concatenate([[temperature], self.run.settings[1:]]), self.run.chains.points)
+
+    def transition(self, pace: float) -> Transition:
+        mixture = (
+            guarded(self.mixture)
+            if self.mixture
+            else mixture_of(np.ones(1), np.empty((1, 0)), np.empty((1, 0, 0)), 1)
+        )
+        hamiltonian = self.run.target.has_gradient and self.mixture is not None
+        moves = guided.Moves(self.independent, hamiltonian, pace)
+        return guided.transition(self.run, self.population, mixture, no_bends(self.run.target.size), moves)
+
+    def reweigh(self) -> None:
+        """Go to the next temperature, and resample."""
+        run, (points, lp, likelihood, _) = self.run, self.population
+        self.stages += 1
+        top, left = likelihood.max(1, keepdims=True), 1 - run.settings[0]
+        rise = left if self.stages == _MOST_STAGES else _rise(likelihood - top, left)
+        weights = np.exp(rise * (likelihood - top))
+        self.log_evidence += rise * top[:, 0] + np.log(weights.mean(1))
+        self.variance += (1 / _effective_share(weights) - 1) / weights.size
+        lp += rise * likelihood
+        for chain, own in enumerate(weights):
+            chosen = _resample(own, run.rng)
+            for array in points, lp, likelihood:
+                array[chain] = array[chain, chosen]
+        self._heat(1.0 if rise == left else run.settings[0] + rise)
+
+    def move(self) -> None:
+        """Fit the mixture, and move the particles until they have forgotten where they were, or stall."""
+        run, population, size = self.run, self.population, self.run.target.size
+        if size:
+            points = population.points[..., :size].reshape(-1, size)
+            self.mixture = refit(points, 0.4 * len(points), self.mixture, run.rng)
+        start, memory, steps, total = _marks(population), 1.0, max(self.steps // 2, 2), 0
+        for _ in range(_MOST_PASSES):
+            trace = run.advance(self.transition(pace=0.5), population.lp.shape[1], steps)
+            pool_steps(run)
+            self.independent, total = min(guided.share_for(trace.stats), 0.7), total + steps
+            before, memory = memory, float((start * _marks(population)).mean((0, 1)).max())
+            if memory < _MEMORY or memory > 0.97 * before:
+                break
+            steps = max(total // 2, 1)
+        self.steps = min(total, 100)
+
+    def evidence(self) -> tuple[float, float]:
+        """The log of the runs' mean, and its error: from their spread, but no less than the weights imply."""
+        top = self.log_evidence.max()
+        ratios = np.exp(self.log_evidence - top)
+        between = self.log_evidence.var(ddof=1) / len(ratios) if len(ratios) > 1 else 0.0
+        return float(top + np.log(ratios.mean())), math.sqrt(max(between, self.variance))
+
+    def alarms(self) -> list[str]:
+        if np.ptp(self.log_evidence) < 1 + 5 * math.sqrt(self.variance * self.run.count):
+            return []
+        return [
+            f"The runs of SMC disagree on the log evidence by {np.ptp(self.log_evidence):.1f}, so some lost "
+            f"part of the posterior of {', '.join(self.run.target.shapes)}. Try more: fm.SMC(particles=10000)."
+        ]
+
+
+def _effective_share(weights: Floats) -> float:
+    return float(np.mean(weights.mean(1) ** 2 / (weights**2).mean(1)))
+
+
+def _rise(likelihood: Floats, most: float) -> float:
+    """The rise in temperature that keeps enough of the possible particles effective, by bisection."""
+    aim = _KEPT * np.isfinite(likelihood).mean()
+    if _effective_share(np.exp(most * likelihood)) >= aim:
+        return most
+    low, high = -700.0, math.log(most)
+    for _ in range(16):
+        middle = (low + high) / 2
+        enough = _effective_share(np.exp(math.exp(middle) * likelihood)) >= aim
+        low, high = (middle, high) if enough else (low, middle)
+    return math.exp(low)
+
+
+def _resample(weights: Floats, rng: np.random.Generator) -> Floats:
+    """Systematic resampling, shuffled so that any stretch of the particles is a fair sample."""
+    edges = weights.cumsum()
+    marks = (np.arange(len(edges)) + rng.random()) * (edges[-1] / len(edges))
+    return rng.permutation(np.searchsorted(edges, marks.clip(max=np.nextafter(edges[-1], 0)), "right"))
+
+
+def _marks(population: Population) -> Floats:
+    """The side of the median on which each coordinate and the likelihood lie, standardised."""
+    values = np.concatenate([population.points, population.likelihood[..., None]], 2)
+    sides = np.sign(values - np.median(values, (0, 1)))
+    marks: Floats = np.nan_to_num((sides - sides.mean((0, 1))) / sides.std((0, 1)))
+    return marks
