@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.native import jit
+from fermiac.native import jit, kernel
 from fermiac.samplers.state import add_scaled, dot
 from fermiac.target import Floats
 
@@ -39,6 +39,20 @@ def bend(bends: Bends, point: Floats) -> None:
     """Undo `straighten`."""
     for i in range(len(bends.origins) - 1, -1, -1):
         add_scaled((dot(bends.axes[i], point) - bends.origins[i]) ** 2, bends.shifts[i], point)
+
+
+def straightened(bends: Bends, points: Floats) -> Floats:
+    """A copy of the rows of `points` after the shears."""
+    points = np.array(points, order="C")
+    if len(bends.origins):
+        _straighten_rows(bends, points)
+    return points
+
+
+@kernel
+def _straighten_rows(bends: Bends, points: Floats) -> None:
+    for row in range(len(points)):
+        straighten(bends, points[row])
 
 
 def find_bends(points: Floats, effective: float) -> tuple[Bends, Floats]:

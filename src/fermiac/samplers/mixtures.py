@@ -78,8 +78,13 @@ def refit(points: Floats, effective: float, old: Mixture | None, rng: np.random.
     fits = [_fit(x, shares, spread, effective) for shares in starts]
     scored = [(score - price * len(mixture.weights), mixture) for score, mixture in fits]
     if old:
-        scored.append((_shares(old, x)[2], old))
+        scored.append((mean_log_density(old, points), old))
     return max(scored, key=lambda pair: pair[0])[1]
+
+
+def mean_log_density(mixture: Mixture, points: Floats) -> float:
+    """How well the mixture fits the rows of `points`."""
+    return _shares(mixture, points.T)[2]
 
 
 def _shares(mixture: Mixture, x: Floats) -> tuple[Floats, Floats, float]:

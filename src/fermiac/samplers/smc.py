@@ -64,6 +64,7 @@ class _Tempering:
     def __init__(self, run: Run, points: Floats) -> None:
         self.run, self.stages, self.steps, self.independent = run, 0, 2, 0.5
         self.mixture: Mixture | None = None
+        self.earlier: tuple[Floats, Floats] | None = None  # points and their log likelihoods
         self.log_evidence, self.variance = np.zeros(run.count), 0.0
         posterior = run.evaluate(points, False)[0]
         run.chains.points[:] = points[:, 0]
@@ -93,7 +94,7 @@ class _Tempering:
         return guided.transition(self.run, self.population, mixture, no_bends(self.run.target.size), moves)
 
     def reweigh(self) -> None:
-        """Go to the next temperature, and resample."""
+        """Go to the next temperature, resample, and fit the mixture that guides the moves."""
         run, (points, lp, likelihood, _) = self.run, self.population
         self.stages += 1
         top, left = likelihood.max(1, keepdims=True), 1 - run.settings[0]
@@ -107,13 +108,21 @@ class _Tempering:
             for array in points, lp, likelihood:
                 array[chain] = array[chain, chosen]
         self._heat(1.0 if rise == left else run.settings[0] + rise)
+        if size := run.target.size:
+            self._refit(points[..., :size].reshape(-1, size).copy(), likelihood.flatten(), rise)
+
+    def _refit(self, points: Floats, likelihood: Floats, rise: float) -> None:
+        """Fit the mixture to the particles of a stage ago: one fitted to those it moves biases the evidence."""
+        guides = points
+        if self.earlier:
+            earlier, scores = self.earlier
+            guides = earlier[_resample(np.exp(rise * (scores - scores.max())), self.run.rng)]
+        self.mixture = refit(guides, 0.3 * len(guides), self.mixture, self.run.rng)
+        self.earlier = points, likelihood
 
     def move(self) -> None:
-        """Fit the mixture, and move the particles until they have forgotten where they were, or stall."""
-        run, population, size = self.run, self.population, self.run.target.size
-        if size:
-            points = population.points[..., :size].reshape(-1, size)
-            self.mixture = refit(points, 0.4 * len(points), self.mixture, run.rng)
+        """Move the particles until they have forgotten where they were, or stall."""
+        run, population = self.run, self.population
         start, memory, steps, total = _marks(population), 1.0, max(self.steps // 2, 2), 0
         for _ in range(_MOST_PASSES):
             trace = run.advance(self.transition(pace=0.5), population.lp.shape[1], steps)

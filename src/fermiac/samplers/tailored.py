@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fermiac.samplers import guided, starts, walks
-from fermiac.samplers.bends import Bends, find_bends, no_bends
+from fermiac.samplers.bends import Bends, find_bends, no_bends, straightened
 from fermiac.samplers.lags import autocorrelation_time
 from fermiac.samplers.metropolis import sweep_for_scales
-from fermiac.samplers.mixtures import Mixture, guarded, mixture_of, refit, thinned
+from fermiac.samplers.mixtures import Mixture, guarded, mean_log_density, mixture_of, refit, thinned
 from fermiac.samplers.peaks import find_peaks
 from fermiac.samplers.populations import Population, copy_of, population_at
 from fermiac.samplers.run import Run, Sampler, Transition
@@ -19,9 +19,10 @@ from fermiac.samplers.windows import pool_steps, split
 
 _NEGLIGIBLE = 15.0  # in log mass
 _SWEEPS = 60
-_MOST_WINDOWS = 8
+_MOST_WINDOWS, _MOST_DOUBLINGS = 24, 7
+_PROGRESS = 0.1  # in the mean log density of the mixture
 _WINDOW_WORDS = 2**21  # of one window's trace
-_TIMES_PER_WINDOW = 50  # autocorrelation times in a window that is long enough to trust
+_TIMES_PER_WINDOW = 200  # autocorrelation times, of all chains, in a window that is long enough to trust
 _TIME_PER_LAG = 2.2  # leaves 4,000 draws worth well over 1,000
 _LONGEST_LAG = 200
 
@@ -43,11 +44,7 @@ class TailoredMetropolis(Sampler):
             for window in split(length - sweeps, first):
                 warmup.learn(window)
             return warmup.transition(pace=0.0)
-        for doubling in range(_MOST_WINDOWS):
-            window = min(first << doubling, max(_WINDOW_WORDS // run.chains.points.size, first))
-            warmup.learn(window)
-            if doubling and window * run.count > 4 * _TIMES_PER_WINDOW * warmup.time:
-                break
+        warmup.until_settled(first)
         return warmup.transition(pace=0.0)
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
@@ -105,17 +102,33 @@ class _Warmup:
             thin=lag
         )
 
-    def learn(self, length: int) -> None:
+    def until_settled(self, length: int) -> None:
+        """Windows grow whenever the last one taught little, until one is long enough to trust."""
+        longest, doublings = max(_WINDOW_WORDS // self.run.chains.points.size, length), 0
+        for window in range(_MOST_WINDOWS):
+            if self.learn(min(length << doublings, longest)) > _PROGRESS and doublings >= window // 3:
+                continue
+            trusted = (length << doublings) * self.run.count > _TIMES_PER_WINDOW * self.time
+            if (window and trusted) or doublings == _MOST_DOUBLINGS:
+                break
+            doublings += 1
+
+    def learn(self, length: int) -> float:
+        """Run a window and refit. Returns the gain in mean log density, beyond what chance would give."""
         run, size = self.run, self.run.target.size
         trace = run.burn(self.transition(pace=1.5), length)
         pool_steps(run)
         if length < 10:
-            return
+            return 0.0
         points = trace.points[:, length // 10 :]
         self.independent, self.time = guided.share_for(trace.stats), autocorrelation_time(points)
-        if size:
-            draws = points[..., :size].reshape(-1, size)
-            moved = np.count_nonzero(np.diff(draws[:, 0]))
-            effective = max(math.sqrt(moved * len(draws) / self.time), 2.0)  # most directions beat the worst
-            self.bends, draws = find_bends(thinned(draws), effective)
-            self.mixture = refit(draws, effective, self.mixture, run.rng)
+        if not size:
+            return 0.0
+        draws = points[..., :size].reshape(-1, size)
+        moved = np.count_nonzero(np.diff(draws[:, 0]))
+        effective = max(math.sqrt(moved * len(draws) / self.time), 2.0)  # most directions beat the worst
+        before = mean_log_density(self.mixture, straightened(self.bends, thinned(draws)))
+        self.bends, draws = find_bends(thinned(draws), effective)
+        self.mixture = refit(draws, effective, self.mixture, run.rng)
+        chance = len(self.mixture.weights) * size * (size + 3) / 2 / min(effective, len(draws))
+        return mean_log_density(self.mixture, draws) - before - chance
