@@ -47,6 +47,8 @@ CENTRED = {
     "gumbel": lambda: fm.latent("x", fm.Gumbel(mean(), 2)),
     "nested": nested,
     "by hand": by_hand,
+    "effects": lambda: mean() + fm.latent("x", fm.Normal(0, scale()), shape=5),
+    "effects by hand": lambda: (scale() * fm.latent("z", fm.Normal(0, 1), shape=3))[[0, 1, 2, 1]] + mean(),
     "short vectors": lambda: vectors(2, 6),
     "long vectors": lambda: vectors(5, 3),
     "one vector": lambda: vectors(6, None),

@@ -35,28 +35,31 @@ class Coordinates:
     """
 
     settings: Mapping[Node, float] = MappingProxyType({})  # variables, and what they start as
+    independent: bool  # whether the map from coordinates to values is fixed
     free: Node
     value: Node
     log_jacobian: Array
     log_prior: Node  # of the coordinates, so with the Jacobian
 
-    def __init__(self, site: Site) -> None:
-        self.site, self.transform = site, site.d.transform
+    def __init__(self, site: Site, offset: Node | None = None) -> None:
+        self.site, self.transform, self.offset = site, site.d.transform, offset
+        self.independent = offset is None and not site.inputs
         self.free, u = free_array(self.transform.free_shape(site.shape))
-        value, self.log_jacobian = self.transform.forward(u)
+        value, self.log_jacobian = self.transform.forward(u if offset is None else u - offset)
         self.value = as_node(value)
         self.log_prior = add_up([scored(site, self.value), self.log_jacobian, barrier(site.d.conditions())])
 
     def inverse(self, x: Array) -> Array:
         """The coordinates of a value."""
-        return as_stored(self.transform.inverse(x), self.free.ndim)
+        u = self.transform.inverse(x)
+        return as_stored(u if self.offset is None else u + self.offset, self.free.ndim)
 
 
 class Whole(Coordinates):
     """A discrete unknown is its own coordinate."""
 
     def __init__(self, site: Site) -> None:
-        self.site, self.log_jacobian = site, 0.0
+        self.site, self.log_jacobian, self.independent = site, 0.0, True
         self.free = self.value = variable(site.shape, "int")
         conditions = [*site.d.conditions(), site.d.contains(self.value)]
         self.log_prior = add_up([scored(site, self.value), barrier(conditions)])

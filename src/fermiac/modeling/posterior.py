@@ -155,7 +155,7 @@ class Posterior(Target):
         for c in self.unknowns:
             if (value := choose(c, batch)) is None:
                 continue
-            if c.settings or c.site.inputs:
+            if not c.independent:
                 given = variable(c.site.shape)
                 batch.known[given] = value
                 (free,) = batch([as_node(c.inverse(given))])
@@ -181,11 +181,13 @@ class Posterior(Target):
         if not tunable:
             return None
         batch, slopes = self._batch(points, settings), _unpack(gradients, _spans(self._continuous))
-        fitted = [setting.ravel() for c in tunable for setting in c.refit(batch, slopes[c.free])]
+        fitted = [setting.ravel() for c in tunable for setting in c.refit(batch, slopes)]
         old, new = settings.copy(), np.concatenate([settings[:1], *fitted])
 
         def move(before: Floats) -> Floats:
-            values = self._batch(before, old).results({c.site.name: c.value for c in tunable})
+            values = self._batch(before, old).results(
+                {c.site.name: c.value for c in self.unknowns if not c.independent}
+            )
             after = self.unconstrain(values, before, new)
             return np.where(np.isfinite(after), after, before)
 

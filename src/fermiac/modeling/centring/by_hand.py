@@ -6,28 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.graph import Array, Node, as_node, toposort, variables
-from fermiac.modeling.centring.elements import CentredElements
-from fermiac.modeling.coordinates import as_stored
+from fermiac.graph import Array, Node, toposort, variables
 from fermiac.modeling.observations import broadcasts
 from fermiac.modeling.story import Site
-from fermiac.modeling.terms import add_up
 
 
 class Placement(NamedTuple):
-    mu: Node
+    mu: Array
     sigma: Node
-
-
-class ByHand(CentredElements):
-    """The unknown is z itself, and the coordinates are those that `mu + sigma * z` would have."""
-
-    def __init__(self, site: Site, noise: Array, mu: Node, sigma: Node) -> None:
-        super().__init__(site, noise, mu, sigma)
-        self.value, self.log_jacobian = self.z, add_up([self.log_spread])
-
-    def inverse(self, x: Array) -> Array:
-        return as_stored(x / self.spread - self.shift, self.free.ndim)
 
 
 def placements(unknowns: Sequence[Site], roots: Sequence[Node]) -> dict[Site, Placement]:
@@ -56,7 +42,7 @@ def placements(unknowns: Sequence[Site], roots: Sequence[Node]) -> dict[Site, Pl
     for site in candidates:
         if (sigma := partner(site.node, "multiply")) is not None and variables([sigma]):
             mu = partner(users[site.node][0], "add")
-            found[site] = Placement(as_node(0) if mu is None else mu, sigma)
+            found[site] = Placement(0 if mu is None else mu, sigma)
     return found
 
 

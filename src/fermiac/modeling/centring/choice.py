@@ -2,10 +2,15 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
+from fermiac.distributions.numerics import always
+from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, variables
 from fermiac.graph.rewriter import Rewriter
-from fermiac.modeling.centring.by_hand import ByHand, placements
-from fermiac.modeling.centring.elements import CentredElements
+from fermiac.modeling.centring.by_hand import placements
+from fermiac.modeling.centring.effects import MOST_COEFFICIENTS, MOST_GROUPS, Effects, absorbing
+from fermiac.modeling.centring.elements import Centred, CentredElements
 from fermiac.modeling.centring.series import CentredSeries
 from fermiac.modeling.centring.vectors import CentredVectors
 from fermiac.modeling.coordinates import Coordinates, Whole
@@ -16,28 +21,59 @@ from fermiac.modeling.story import Site
 def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
     """Coordinates for every unknown. The rewriter learns each unknown's value in terms of them."""
     by_hand = placements(joint.unknowns, [x for site in (*joint.unknowns, *joint.terms) for x in site.inputs])
-    later = dict.fromkeys(site for site in joint.unknowns if site.inputs or site in by_hand)
-    first = [site for site in joint.unknowns if site not in later]
-    noises = _noises(joint.terms, {site.node for site in first}) if later else {}
-    found = []
-    for site in *first, *later:
-        noise = rewrite(noises[site.node]) if site.node in noises and site in later else 1
+    children = dict.fromkeys(site for site in joint.unknowns if site.inputs or site in by_hand)
+    roots = [site for site in joint.unknowns if site not in children]
+    noises = _noises(joint.terms, {site.node for site in roots}) if children else {}
+    needed = [
+        *noises.values(),
+        *(x for site in children for x in by_hand.get(site, site.inputs) if isinstance(x, Node)),
+    ]
+    last = _coefficients(roots, set(variables(needed))) if children else []
+    size = sum(site.node.size for site in last)
+    found: list[Coordinates] = []
+    for site in *(site for site in roots if site not in last), *children:
+        noise = rewrite(noises[site.node]) if site.node in noises and site in children else 1
         if site in by_hand:
-            found.append(ByHand(site, noise, *map(rewrite, by_hand[site])))
+            mu, scale = (rewrite(x) if isinstance(x, Node) else x for x in by_hand[site])
+            found.append(_elements(site, noise, mu, scale, size).as_standard())
         else:
-            found.append(_choose(rewritten(site, rewrite), noise))
+            found.append(_choose(rewritten(site, rewrite), noise, size))
         rewrite[site.node] = found[-1].value
-    return found
+    tail = absorbing(last, [c for c in found if isinstance(c, Effects)])
+    rewrite.update((c.site.node, c.value) for c in tail)
+    return found + tail
 
 
-def _choose(site: Site, noise: Array) -> Coordinates:
-    if site.d.discrete:
+def _choose(site: Site, noise: Array, coefficients: int) -> Coordinates:
+    d = site.d
+    if d.discrete:
         return Whole(site)
-    if site.node.size and site.inputs:
-        for kind in CentredElements, CentredVectors, CentredSeries:
-            if centred := kind.of(site, noise):
-                return centred
-    return Coordinates(site)
+    if not site.node.size or not site.inputs:
+        return Coordinates(site)
+    if d.standard() is None:
+        return CentredSeries.of(site, noise) or Coordinates(site)
+    scale = d.chol if d.event_ndim else d.sigma
+    if not isinstance(d.mu, Node) and not isinstance(scale, Node):
+        return Coordinates(site)
+    if d.event_ndim:
+        return CentredVectors(site, noise, d.mu, scale)
+    return _elements(site, noise, d.mu, scale, coefficients)
+
+
+def _elements(site: Site, noise: Array, mu: Array, scale: Array, coefficients: int) -> Centred:
+    few = len(site.shape) == 1 and 1 < site.node.size <= MOST_GROUPS
+    if coefficients and few and not np.ndim(scale) and always(mu == 0):
+        return Effects(site, noise, mu, scale, coefficients)
+    return CentredElements(site, noise, mu, scale)
+
+
+def _coefficients(roots: Sequence[Site], needed: Collection[Node]) -> list[Site]:
+    """The unbounded latents on which no other unknown's coordinates depend. Any of them may be an intercept."""
+    free = [site for site in roots if site.node not in needed and not site.d.discrete and site.node.size]
+    found = [site for site in free if isinstance(site.d.transform, Identity) and len(site.shape) < 2]
+    found.sort(key=lambda site: site.node.size)
+    ends = np.cumsum([site.node.size for site in found])
+    return [site for site, end in zip(found, ends, strict=True) if end <= MOST_COEFFICIENTS]
 
 
 def _noises(terms: Sequence[Site], placed: Collection[Node]) -> dict[Node, Node]:

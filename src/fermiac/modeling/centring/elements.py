@@ -1,6 +1,7 @@
 """What all centred coordinates share, and those of elements with a scale each."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from fermiac.modeling.terms import add_up, barrier, scored
 class Centred(Coordinates, ABC):
     """Coordinates v, from which follow the standard form z and the value x, before any transform."""
 
+    independent = standard = False
     starting_precision = 0.0
     shift: Array  # the mean of z, in units of its spread
 
@@ -34,28 +36,32 @@ class Centred(Coordinates, ABC):
         terms = [self._log_standard(self.z), self.log_spread, barrier(site.d.conditions())]
         self.log_prior = add_up(terms)
 
-    def inverse(self, x: Array) -> Array:
-        return as_stored(self._backward(self.transform.inverse(x))[1] - self.shift, self.free.ndim)
+    def as_standard(self) -> Self:
+        """Let the unknown be z itself, as it is in a model that writes `mu + sigma * z`."""
+        self.standard, self.value, self.log_jacobian = True, self.z, add_up([self.log_spread])
+        return self
 
-    def refit(self, batch: Batch, gradients: Any) -> list[Any]:
-        """New settings, from warm-up draws and the gradients of the density in these coordinates."""
-        (stored, slope), x = free_array(self.site.shape), variable(self.site.shape)
-        batch.known[stored], batch.known[x] = gradients, batch([self.x])[0]
-        z, shifted = self._backward(x)
-        # The pull of the rest of the model is the gradient in x, less that of x's own prior.
-        (pull,) = gradient(np.sum(slope * shifted) - self._log_standard(z), [x])
-        draws, pulls = batch([x, pull * self.noise**2])
-        # A Gaussian pulls with precision * (centre - x), so the ratio of the spreads is its precision.
-        precision = np.nan_to_num(pulls.std(0) / draws.std(0), posinf=0)
-        centre = np.nan_to_num(draws.mean(0) + pulls.mean(0) / precision, posinf=0, neginf=0)
+    def inverse(self, x: Array) -> Array:
+        x = self.mu + self.scale * x if self.standard else self.transform.inverse(x)
+        return as_stored(self._backward(x)[1] - self.shift, self.free.ndim)
+
+    def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
+        """New settings, from warm-up draws and the density's slope in each coordinate."""
+        x, pulls = self._pulls(batch, slopes)
+        precision, centre = gaussian_of(x, pulls * self._noise_variances(batch))
         if shared := tuple(range(precision.ndim - len(self._precision_shape()))):
             precision = np.median(precision, shared)
         return [as_stored(setting, setting.ndim) for setting in (precision, centre)]
 
-    @classmethod
-    @abstractmethod
-    def of(cls, site: Site, noise: Array) -> Self | None:
-        """These coordinates for a latent, if it is of their kind."""
+    def _pulls(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
+        """The draws of x, and the pull of the rest of the model: the gradient in x, less that of its prior."""
+        (stored, slope), x = free_array(self.site.shape), variable(self.site.shape)
+        batch.known[stored], batch.known[x] = slopes[self.free], batch([self.x])[0]
+        z, shifted = self._backward(x)
+        return batch([x, *gradient(np.sum(slope * shifted) - self._log_standard(z), [x])])
+
+    def _noise_variances(self, batch: Batch) -> Any:
+        return batch([as_node(self.noise)])[0].reshape(-1, *[1] * len(self.site.shape)) ** 2
 
     @abstractmethod
     def _condition(self, precision: Array, centre: Array) -> Array:
@@ -81,14 +87,13 @@ class Centred(Coordinates, ABC):
         return add_up([scored(replace(self.site, d=self.site.d.standard()), value), log_jacobian])
 
 
-class CentredElements(Centred):
-    @classmethod
-    def of(cls, site: Site, noise: Array) -> Self | None:
-        d = site.d
-        if d.event_ndim or d.standard() is None or Node not in (type(d.mu), type(d.sigma)):
-            return None
-        return cls(site, noise, d.mu, d.sigma)
+def gaussian_of(draws: Any, pulls: Any) -> tuple[Any, Any]:
+    """A Gaussian pulls with `precision * (centre - x)`, so the ratio of the spreads is its precision."""
+    precision = np.nan_to_num(pulls.std(0) / draws.std(0), posinf=0)
+    return precision, np.nan_to_num(draws.mean(0) + pulls.mean(0) / precision, posinf=0, neginf=0)
 
+
+class CentredElements(Centred):
     def _condition(self, precision: Array, centre: Array) -> Array:
         information = 1 + precision * self.scale**2
         self.spread = 1 / np.sqrt(information)

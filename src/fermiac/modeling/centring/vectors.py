@@ -1,23 +1,13 @@
 """Centred coordinates for vectors whose scale is a Cholesky factor."""
 
-from typing import Self
-
 import numpy as np
 
-from fermiac.graph import Array, Node, Shape, solve_triangular
+from fermiac.graph import Array, Shape, solve_triangular
 from fermiac.graph.linalg import SHORT
 from fermiac.modeling.centring.elements import Centred
-from fermiac.modeling.story import Site
 
 
 class CentredVectors(Centred):
-    @classmethod
-    def of(cls, site: Site, noise: Array) -> Self | None:
-        d = site.d
-        if d.event_ndim != 1 or d.standard() is None or Node not in (type(d.mu), type(d.chol)):
-            return None
-        return cls(site, noise, d.mu, d.chol)
-
     def _precision_shape(self) -> Shape:
         """Long vectors share their precisions, since each set of them costs a call of LAPACK."""
         return self.site.shape if self.site.shape[-1] <= SHORT else self.site.shape[-1:]
