@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import ive
-from support.moments import assert_moments
+from support.moments import assert_moments, least_ess
 
 import fermiac as fm
 from fermiac.modeling import posterior_of
@@ -164,6 +164,20 @@ def test_a_local_level_does_not_sink_to_zero_noise(seed):
 
     fit = fm.sample(level(), rng=seed)
     assert fit.ok and fit.stats["n_steps"].mean() < 10
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_few_groups_beside_an_intercept_one_of_them_without_successes(seed):
+    trials, successes = np.array([3000, 3000, 3000, 3000, 12]), np.array([1500, 1400, 1750, 1450, 0])
+
+    @fm.model
+    def regions():
+        u = fm.latent("u", fm.Normal(0, fm.latent("s", fm.Uniform(0, 100))), shape=5)
+        logit = np.ones((5, 1)) @ fm.latent("beta", fm.Normal(0, 100), shape=1) + u
+        fm.observe("y", fm.Binomial(trials, logit=logit), successes)
+
+    fit = fm.sample(regions(), rng=seed)
+    assert fit.ok and least_ess(fit["s"]) > 800
 
 
 def test_correlated_effects_with_few_rows_per_group():

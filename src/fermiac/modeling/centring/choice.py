@@ -68,7 +68,7 @@ def _elements(site: Site, noise: Array, mu: Array, scale: Array, coefficients: i
 
 
 def _coefficients(roots: Sequence[Site], needed: Collection[Node]) -> list[Site]:
-    """The unbounded latents on which no other unknown's coordinates depend. Any of them may be an intercept."""
+    """The unbounded latents on which no other unknown's coordinates depend. Any may be an intercept."""
     free = [site for site in roots if site.node not in needed and not site.d.discrete and site.node.size]
     found = [site for site in free if isinstance(site.d.transform, Identity) and len(site.shape) < 2]
     found.sort(key=lambda site: site.node.size)

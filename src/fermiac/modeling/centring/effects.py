@@ -1,9 +1,11 @@
-"""A few group effects beside an intercept.
+"""A few group effects beside an intercept. Their scale is uncertain, which brings two troubles.
 
-The data fix only the sum of the intercept and the effects' mean. With few groups the scale is uncertain, so that
-ridge has no one length. The intercept's coordinate therefore absorbs the mean, which is then left to its prior,
-and the data pull only on the contrasts. Warm-up finds the intercept from the gradients, so it may be any mix of
-coefficients, such as a column of ones in a matrix.
+The data fix only the sum of the intercept and the effects' mean, a ridge as long as the scale. So the
+intercept's coordinate absorbs that mean, which is left to its prior, and the data pull only on the contrasts.
+Warm-up finds the intercept from the gradients, so it may be any mix of coefficients.
+
+And an effect that the data bound on one side only, as in a group without successes, spreads as far as the
+scale does. So each coordinate passes through a sinh, which turns that funnel into a straight line.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph import Array, Node, variable
+from fermiac.graph import Array, Node, as_node, variable
 from fermiac.modeling.batch import Batch
 from fermiac.modeling.centring.elements import CentredElements, gaussian_of
 from fermiac.modeling.coordinates import Coordinates
@@ -19,6 +21,7 @@ from fermiac.modeling.story import Site
 
 #: With more groups the scale is known well enough for the metric to follow the ridge.
 MOST_GROUPS = MOST_COEFFICIENTS = 64
+_WARP = 2.0  # standard deviations, beyond which a coordinate counts in logs
 _UNEXPLAINED = 0.02  # the share of the pull on the mean that an intercept may leave
 
 
@@ -38,6 +41,13 @@ class Effects(CentredElements):
         self.widening = 1 / np.sqrt(left)
         self.shift = self._widened(self.shift, self.widening)
         return np.sum(log_spread) - 0.5 * np.log(left)
+
+    def _warp(self, u: Array) -> tuple[Array, Array]:
+        grown = np.exp(u / _WARP)
+        return _WARP / 2 * (grown - 1 / grown), np.log(0.5 * (grown + 1 / grown))
+
+    def _unwarp(self, v: Array) -> Array:
+        return _WARP * np.arcsinh(v / _WARP)
 
     def _widened(self, v: Array, factor: Array) -> Array:
         """v stretched along the direction of the mean."""
@@ -66,7 +76,7 @@ class Effects(CentredElements):
 
 
 def _loadings(pulls: Any, total: Any) -> Any:
-    """The mix of coefficients that the model pulls on just as on the effects' mean, or zeros if there is none."""
+    """The mix of coefficients that is pulled just as the effects' mean is, or zeros if there is none."""
     scaled = np.nan_to_num(pulls / np.linalg.norm(pulls, axis=0))
     if not np.isfinite(total).all() or len(total) < 2 * pulls.shape[1]:
         return np.zeros(pulls.shape[1])
@@ -76,9 +86,9 @@ def _loadings(pulls: Any, total: Any) -> Any:
 
 def absorbing(sites: Sequence[Site], effects: Sequence[Effects]) -> list[Coordinates]:
     """Coordinates for the coefficients, which stand for them plus what they absorb."""
-    found, start, total = [], 0, sum(effect.absorbed for effect in effects)
+    found, start, total = [], 0, as_node(sum(effect.absorbed for effect in effects))
     for site in sites:
-        share = total[start : start + site.node.size].reshape(site.shape) if effects else None  # type: ignore[index]
+        share = total[start : start + site.node.size].reshape(site.shape) if effects else None
         found.append(Coordinates(site, share))
         start += site.node.size
     for effect in effects:

@@ -28,7 +28,8 @@ class Centred(Coordinates, ABC):
         stored_precision, precision = free_array(self._precision_shape())
         stored_centre, centre = free_array(site.shape)
         self.settings = {stored_precision: self.starting_precision, stored_centre: 0.0}
-        self.log_spread = self._condition(precision / noise**2, centre)
+        v, log_warp = self._warp(v)
+        self.log_spread = add_up([self._condition(precision / noise**2, centre), log_warp])
         self.z, self.x = map(as_node, self._forward(v + self.shift))
         value, own_jacobian = self.transform.forward(self.x)
         self.value = as_node(value)
@@ -43,7 +44,7 @@ class Centred(Coordinates, ABC):
 
     def inverse(self, x: Array) -> Array:
         x = self.mu + self.scale * x if self.standard else self.transform.inverse(x)
-        return as_stored(self._backward(x)[1] - self.shift, self.free.ndim)
+        return as_stored(self._unwarp(self._backward(x)[1] - self.shift), self.free.ndim)
 
     def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
         """New settings, from warm-up draws and the density's slope in each coordinate."""
@@ -54,11 +55,14 @@ class Centred(Coordinates, ABC):
         return [as_stored(setting, setting.ndim) for setting in (precision, centre)]
 
     def _pulls(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
-        """The draws of x, and the pull of the rest of the model: the gradient in x, less that of its prior."""
+        """The draws of x, and the pull of the rest of the model: the gradient less that of x's prior."""
         (stored, slope), x = free_array(self.site.shape), variable(self.site.shape)
         batch.known[stored], batch.known[x] = slopes[self.free], batch([self.x])[0]
         z, shifted = self._backward(x)
-        return batch([x, *gradient(np.sum(slope * shifted) - self._log_standard(z), [x])])
+        u = self._unwarp(shifted - self.shift)
+        return batch(
+            [x, *gradient(np.sum(slope * u) - self._log_standard(z) - np.sum(self._warp(u)[1]), [x])]
+        )
 
     def _noise_variances(self, batch: Batch) -> Any:
         return batch([as_node(self.noise)])[0].reshape(-1, *[1] * len(self.site.shape)) ** 2
@@ -74,6 +78,13 @@ class Centred(Coordinates, ABC):
     @abstractmethod
     def _backward(self, x: Array) -> tuple[Array, Array]:
         """z and `v + shift`, from x."""
+
+    def _warp(self, u: Array) -> tuple[Array, Array]:
+        """v from the sampler's coordinates, and the log of its slope."""
+        return u, 0
+
+    def _unwarp(self, v: Array) -> Array:
+        return v
 
     def _precision_shape(self) -> Shape:
         return self.site.shape

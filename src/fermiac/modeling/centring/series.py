@@ -15,6 +15,7 @@ from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, as_node, depends, gradient, scan, substitute, toposort, variable
 from fermiac.graph.elementwise import zeros
 from fermiac.graph.traverse import dependents
+from fermiac.graph.views import broadcast_to
 from fermiac.modeling.centring.elements import Centred
 from fermiac.modeling.story import Site
 from fermiac.modeling.terms import add_up, barrier
@@ -25,12 +26,12 @@ class CentredSeries(Centred):
 
     def __init__(self, site: Site, noise: Array, series: Node, rest: Any) -> None:
         first, shape = site.d.first, series[..., 1:].shape
-        means = np.broadcast_to(as_node(rest.mu), shape)
+        means = broadcast_to(as_node(rest.mu), shape)
         self.slope = _lagged(gradient(means.sum(), [series])[0])
         self.standards = first.standard() or first, rest.standard()
         mu, sigma = (0.0, 1.0) if first.standard() is None else (first.mu, first.sigma)
         (offsets,) = substitute([means], {series: zeros(site.shape)})
-        scales = np.broadcast_to(as_node(rest.sigma), shape)
+        scales = broadcast_to(as_node(rest.sigma), shape)
         super().__init__(site, noise, _joined(mu, offsets), _joined(sigma, scales))
 
     @classmethod
