@@ -120,6 +120,31 @@ def test_tables_without_their_outcome(centred, form):
         assert fit.predict(table=form({"x": NEW}))["y"].shape == (2, 100, 3)
 
 
+@pytest.mark.parametrize(
+    "column",
+    [np.array, pd.Series, lambda x: pd.Series(x, dtype="category" if isinstance(x[0], str) else None)],
+)
+@pytest.mark.parametrize(
+    "new",
+    [
+        {"kind": ["b", "a"], "x": [1, 2]},
+        {"kind": "b", "x": 1, "y": None},
+        {"kind": pd.Categorical(["b"]), "x": [1]},
+    ],
+)
+def test_new_arguments_need_not_have_the_fitted_types(column, new):
+    @fm.model
+    def model(kind, x, y):
+        codes = fm.groups("kind", kind)
+        a = fm.latent("a", fm.Normal(0, 5), dims="kind")
+        mu = fm.track("mu", a[codes] + (kind == "b") + x - fm.fixed("centre", x.mean()))
+        fm.observe("y", fm.Normal(mu, 1), y)
+
+    fit = quick(model(column(["a", "b"] * 15), column(X), column(Y)))
+    first = fit.predict(**new)["mu"].reshape(2, 100, -1)[..., 0]
+    np.testing.assert_allclose(first, fit["a"][..., 1] + 2 - X.mean())
+
+
 def test_one_predictor_replaced_beside_others_and_a_count():
     @fm.model
     def model(n, x, w, y, scale=1.0):

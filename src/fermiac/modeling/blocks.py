@@ -1,10 +1,13 @@
 """Works through many draws a block at a time, so that temporaries stay small and cores share the work."""
 
+import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from fermiac.distributions.fallbacks import parts
 from fermiac.graph import Node, toposort, variables
 from fermiac.graph.callbacks import callbacks
 from fermiac.graph.traverse import dependents
@@ -13,47 +16,57 @@ from fermiac.target import Values
 
 _BLOCK = 1 << 18  # elements in a block's largest array: enough to hide the cost of batching its graph
 _STEPWISE = 16  # a series takes a Python step per element, however many draws there are, so it takes more
+_SHARING = 4  # the fewest draws that share one pass over the matrix of a product
 
 
 def by_blocks(
-    work: Callable[[slice], Values], count: int, nodes: Sequence[Node], stepwise: bool = False
+    work: Callable[[slice], Values], count: int, nodes: Sequence[Node], drawn: Sequence[Any] = ()
 ) -> Values:
-    """What `work` gives for each block of `count` draws, joined. `nodes` are what it evaluates.
+    """What `work` gives for each block of `count` draws, joined. It evaluates `nodes` and draws from `drawn`.
 
-    The blocks do not depend on the number of cores. A user's function is never called from two threads.
+    The blocks do not depend on the number of cores. A user's code is never called from two threads.
     """
     order = toposort(nodes)
     largest = max((node.size for node in dependents(order, variables(nodes))), default=1)
-    stepwise = stepwise or any(node.op.name == "recur" for node in order)
-    step = max(1, _BLOCK * (_STEPWISE if stepwise else 1) // max(largest, 1))
-    first = work(slice(0, min(step, count)))
+    stepwise = any(node.op.name == "recur" for node in order) or any(-1 in d.shape for d in drawn)
+    products = any(node.op.name == "matmul" for node in order)
+    step = max(_SHARING if products else 1, _BLOCK * (_STEPWISE if stepwise else 1) // max(largest, 1))
     if step >= count:
-        return {name: np.array(value, order="C") for name, value in first.items()}
-    joined = {name: np.empty((count, *value.shape[1:]), value.dtype) for name, value in first.items()}
+        return {name: np.array(value, order="C") for name, value in work(slice(0, count)).items()}
+    serial = stepwise or callbacks(nodes) or not all(map(_built_in, drawn))
+    blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    with _blas().limit(limits=1) if products and not serial else nullcontext():  # the blocks take the cores
+        return _joined(work, blocks, 1 if serial else available_cores())
+
+
+def _built_in(d: Any) -> bool:
+    return type(d).__module__.startswith("fermiac.") and all(map(_built_in, parts(d)))
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _joined(work: Callable[[slice], Values], blocks: list[slice], cores: int) -> Values:
+    from concurrent.futures import ThreadPoolExecutor
+
+    first = work(blocks[0])
+    joined = {name: np.empty((blocks[-1].stop, *x.shape[1:]), x.dtype) for name, x in first.items()}
     wider: list[tuple[str, slice, Any]] = []
 
-    def store(start: int) -> None:
-        rows = slice(start, min(start + step, count))
-        for name, value in (work(rows) if start else first).items():
+    def store(rows: slice) -> None:
+        for name, value in (work(rows) if rows.start else first).items():
             if np.can_cast(value.dtype, joined[name].dtype):
                 joined[name][rows] = value
             else:  # whole numbers, with an infinity among them
                 wider.append((name, rows, value))
 
-    _each(store, range(0, count, step), 1 if stepwise or callbacks(nodes) else available_cores())
+    with ThreadPoolExecutor(cores) as pool:
+        list((pool.map if min(cores, len(blocks) - 1) > 1 else map)(store, blocks))
     for name, rows, value in wider:
         joined[name] = joined[name].astype(value.dtype, copy=False)
         joined[name][rows] = value
     return joined
-
-
-def _each(function: Callable[[int], None], items: range, cores: int) -> None:
-    if min(cores, len(items) - 1) < 2:
-        list(map(function, items))
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores) as pool:
-        list(pool.map(function, items))

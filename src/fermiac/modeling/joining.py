@@ -131,6 +131,20 @@ def _join_frame(name: str, old: Any, new: Any) -> Any:
     )
 
 
+def conformed(old: Any, new: Any) -> Any:
+    """A replacement in the type that the model function is known to work with."""
+    if hasattr(old, "columns") and hasattr(new, "keys"):
+        frame = type(old)([dict(new)] if isinstance(new, dict) and length(new) is None else new)
+        return frame[list(old.columns)] if set(old.columns) <= set(frame.columns) else frame
+    if new is None or length(old) is None or isinstance(old, dict) or hasattr(new, "isna"):
+        return new
+    if length(new) is None:
+        return np.asarray(new)[()] if isinstance(new, int | float) else new
+    if hasattr(old, "to_frame") and np.ndim(new) == 1:
+        return type(old)(new, name=old.name)
+    return _like(old, new) if isinstance(old, np.ndarray) else new
+
+
 def take(value: Any, rows: slice) -> Any:
     """Some rows of an argument."""
     if isinstance(value, dict):

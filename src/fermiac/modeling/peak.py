@@ -126,7 +126,7 @@ class _Hill:
     def _trials(self, point: Floats, basis: Floats | None) -> Iterator[tuple[Floats, float]]:
         """Steps from the point, each with the least fall in the density that a peak would show."""
         slope = self.slope(point)
-        for axis in np.argsort(-np.abs(slope))[:_MOST_CURVED]:
+        for axis in np.lexsort((-np.abs(slope), ~self.bounded))[:_MOST_CURVED]:
             yield np.sign(slope) * (np.arange(len(point)) == axis), -np.inf
         for column in () if basis is None else (*basis.T, *-basis.T):
             for share in 1, 0.1, min(1, 30 / np.abs(column).max()):

@@ -8,6 +8,7 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.graph import Node, toposort, variables
 from fermiac.modeling.arguments import snapshot
+from fermiac.modeling.joining import conformed
 from fermiac.modeling.models import Model
 from fermiac.modeling.probe import FORECAST, Probe, same
 from fermiac.modeling.simulation import forward
@@ -21,7 +22,7 @@ def predict(
     """Every variable for each draw, with these arguments replaced. Draws have one leading axis."""
     model.check_names(data)
     fitted, old = model.story, model.named_arguments
-    changes = {name: _conformed(old.get(name), snapshot(value)) for name, value in data.items()}
+    changes = {name: conformed(old.get(name), snapshot(value)) for name, value in data.items()}
     changes = {name: x for name, x in changes.items() if x is None or not same(old.get(name), x)}
     given = {site.name: draws[site.name] for site in fitted.with_role(Role.LATENT)}
     story = fitted
@@ -37,13 +38,6 @@ def predict(
     given |= {name: draws[name] for name in imputed}
     count = len(next(iter(draws.values())))
     return forward(story, count, {name: x for name, x in given.items() if name in story.sites}, rng)
-
-
-def _conformed(old: Any, new: Any) -> Any:
-    """A new frame with its columns in the fitted order."""
-    if hasattr(old, "columns") and hasattr(new, "columns") and set(old.columns) <= set(new.columns):
-        return new[list(old.columns)]
-    return new
 
 
 def _check_groups(site: Site, fitted: Story, story: Story) -> None:

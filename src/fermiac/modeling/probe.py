@@ -13,7 +13,7 @@ import numpy as np
 
 from fermiac.distributions.fallbacks import parameters
 from fermiac.errors import ModelError
-from fermiac.graph import Node, Shape, as_node
+from fermiac.graph import Shape, as_node
 from fermiac.modeling import observations
 from fermiac.modeling.batch import Batch, corner
 from fermiac.modeling.joining import join, length, take
@@ -47,6 +47,7 @@ class Probe:
         self.fitted, self.names = model.story, ", ".join(changes)
         self.latents = {name: x[np.linspace(0, len(x) - 1, _DRAWS, dtype=int)] for name, x in latents.items()}
         self.coords = self.fitted.coords
+        self._batches: dict[int, tuple[Story, Batch]] = {}
         try:
             self.story = self._run({})
         except (ValueError, IndexError, KeyError) as error:
@@ -92,18 +93,25 @@ class Probe:
                     f"Otherwise: {FORECAST}"
                 )
 
+    def _batch(self, story: Story) -> Batch:
+        """A run at a few draws, with one arbitrary value for all that has no draws."""
+        if id(story) not in self._batches:
+            known = {}
+            for site in story.with_role(Role.LATENT, Role.OBSERVED):
+                known[site.node] = np.broadcast_to(0.5 * (site.node.kind == "real"), (_DRAWS, *site.shape))
+                if (kept := self.latents.get(site.name)) is not None:
+                    known[site.node] = known[site.node].copy()
+                    known[site.node][corner(kept.shape)] = kept
+            self._batches[id(story)] = story, Batch(_DRAWS, known)
+        return self._batches[id(story)][1]
+
     def _parameters(self, story: Story, site: Site) -> list[Any]:
-        """A site's parameters or its tracked value, at a few draws, with any value for what has no draws."""
-        known = {}
-        for other in story.with_role(Role.LATENT, Role.OBSERVED) if site.inputs else ():
-            known[other.node] = np.full((_DRAWS, *other.shape), 0.5 * (other.node.kind == "real"))
-            if (kept := self.latents.get(other.name)) is not None:
-                known[other.node][corner(kept.shape)] = kept
+        """A site's parameters for each element, or its tracked value."""
         if site.d is None:
-            return Batch(_DRAWS, known)([site.node])
+            return self._batch(story)([site.node])
         batch = site.d.shape[: len(site.d.shape) - site.d.event_ndim]
         spread = [np.broadcast_to(p, batch + p.shape[p.ndim - core :]) for p, core in parameters(site.d)]
-        return Batch(_DRAWS, known)([p if isinstance(p, Node) else as_node(p) for p in spread])
+        return self._batch(story)([as_node(p) for p in spread])
 
     def unchanged(self, name: str, dropped: bool) -> bool:
         """Whether an observed variable has its fitted data and distribution, and so its fitted gaps."""

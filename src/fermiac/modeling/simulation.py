@@ -76,7 +76,7 @@ def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
 
 @np.errstate(all="ignore")
 def draw_unknowns(model: Model, count: int, rng: np.random.Generator) -> Values:
-    """Exact draws from the prior that SMC starts at: of the latents, and of the gaps that others depend on."""
+    """Exact draws from the prior that SMC starts at: of the latents, and of gaps that others depend on."""
     for site in model.story.with_role(Role.PRIOR_FACTOR):
         raise ModelError(
             f"SMC starts from draws of the prior, and the prior factor {site.name} has none: write it as a "

@@ -1,5 +1,6 @@
 """How well a model predicts its data: leave-one-out cross-validation, and the evidence."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FEWEST_DRAWS = 25  # which leave five for the Pareto fit
+_ENOUGH_WEIGHTS = 100  # the effective number of raw weights that is trusted
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +71,13 @@ def _left_out(values: Floats, efficiency: float) -> tuple[Any, ...]:
     """One observation's elpd, Pareto k and effective number of parameters."""
     from arviz_stats.base import array_stats
 
-    try:
-        return tuple(array_stats.loo(values, r_eff=efficiency))
-    except ValueError:  # the largest weights are all equal, so there is no tail to smooth
-        elpd = -_log_mean_exp(-values)
-        return elpd, 0.0, _log_mean_exp(values) - elpd
+    with contextlib.suppress(ValueError):
+        if np.isfinite(smoothed := array_stats.loo(values, r_eff=efficiency)).all():
+            return tuple(smoothed)
+    # The largest weights are tied, as under a discrete latent, so they have no tail to smooth or to judge by.
+    elpd = -_log_mean_exp(-values)
+    effective = values.size * np.exp(-2 * elpd - _log_mean_exp(-2 * values))
+    return elpd, 0.0 if effective >= _ENOUGH_WEIGHTS else np.inf, _log_mean_exp(values) - elpd
 
 
 def _log_mean_exp(x: Floats) -> float:
@@ -81,7 +85,9 @@ def _log_mean_exp(x: Floats) -> float:
 
 
 def _se_of_sum(terms: Floats) -> float:
-    return float(np.sqrt(terms.size * terms.var()))
+    from arviz_stats.base import array_stats
+
+    return float(array_stats.loo_summary(terms, terms)[1]) if terms.size > 1 else np.nan
 
 
 def ranking(scores: Mapping[Any, Loo]) -> "pd.DataFrame":
