@@ -123,6 +123,11 @@ def test_wrong_data_are_traced_to_the_file(content, message):
     assert message in run(FIT, 2).stderr
 
 
+def test_a_gap_in_a_json_predictor_is_named():
+    Path("data.json").write_text('{"x": [1, null], "y": [2, 3]}')
+    assert "In data.json, 'x'[1] holds None" in run("fit model.py data.json", 2).stderr
+
+
 def test_one_of_several_models():
     Path("model.py").write_text(MODEL + MODEL.replace("line", "other").replace('"slope"', '"rate"'))
     assert "choose from line, other with --model" in run(FIT, 2).stderr
@@ -174,7 +179,8 @@ def test_a_cluster_gives_the_local_fit_without_the_model_file():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
-def test_a_terminal_gets_a_progress_bar():
+def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():
+    Path("model.py").write_text(MODEL + "import os; os.write(1, b'past sys.stdout')")
     screen, terminal = os.openpty()
     command = [sys.executable, "-m", "fermiac", *FIT.split(), "--json"]
     printed = subprocess.check_output(command, stderr=terminal, env=os.environ | {"TERM": "xterm"})

@@ -139,11 +139,19 @@ def demo(
     with terminal.guarded():
         check_paths([], [plot, report])
         result = fermiac.sample(schools(**DATA), rng=1)
-        try:
-            result.plot().savefig(plot)
-        except ValueError as error:
-            raise fermiac.ModelError(f"{plot} cannot be written: {error}") from None
+        _save(result.plot(), plot)
         if report:
             result.report(report)
     print(INTRODUCTION, result, sep="\n")
     terminal.say(f"\nThe histograms and traces are in {plot}.")
+
+
+def _save(figure: Any, path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    try:
+        figure.savefig(path)
+    except ValueError as error:
+        raise fermiac.ModelError(f"{path} cannot be written: {error}") from None
+    finally:
+        plt.close(figure)

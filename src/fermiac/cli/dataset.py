@@ -54,6 +54,9 @@ class Dataset:
                 row = (tabular[0].rows or ())[i]
                 yield f"Index {match[1]} is row {row} of {self.path.name}, where {shown}."
         for column, array in self.columns:
+            if column.rows is None and array.dtype.kind == "f" and re.search(r"\b(NaN|inf)\b", message):
+                for i in np.flatnonzero(~np.isfinite(array))[:1]:
+                    yield f"In {self.path.name}, {column.holds(i)}."
             if array.dtype.kind in "UM":
                 kind = "text" if array.dtype.kind == "U" else "dates"
                 yield f"In {self.path.name}, {column.holds(0)}, so the model got {kind} and not numbers."

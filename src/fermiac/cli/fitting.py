@@ -26,7 +26,7 @@ def fit_dataset(
         return message and "\n".join([message, *dataset.hints(message, label)])
 
     with _client(scheduler) as executor:
-        options |= {"progress": sys.stderr.isatty()} | ({"executor": executor} if scheduler else {})
+        options |= {"executor": executor, "progress": sys.stderr.isatty()}
         if not dataset.groups:
             try:
                 return sample(dataset.model(function), **options)

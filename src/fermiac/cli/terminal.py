@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -27,10 +28,23 @@ def say(text: str) -> None:
 
 
 @contextlib.contextmanager
+def _diverted() -> Iterator[None]:
+    """Send standard output to standard error, for worker processes and C libraries too."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+
+
+@contextlib.contextmanager
 def guarded(model: Path | None = None) -> Iterator[None]:
     """End a user's mistake with a message, and keep what their code prints out of standard output."""
     try:
-        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        with _diverted(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)  # the verdict says the same
             yield
     except Exception as error:
