@@ -176,6 +176,8 @@ def test_a_cluster_gives_the_local_fit_without_the_model_file():
             remote = run(f"{FIT} {options} --scheduler {cluster.scheduler_address}").stdout
             assert remote == run(f"{FIT} {options}").stdout
         assert cluster.scheduler.n_tasks >= 2
+        Path("model.py").write_text(MODEL.replace("slope * x", "slop * x"))
+        assert "model.py, line 8" in run(f"{FIT} --by site --scheduler {cluster.scheduler_address}", 2).stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

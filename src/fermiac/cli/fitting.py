@@ -10,7 +10,7 @@ from fermiac.cli.source import explain
 from fermiac.cli.terminal import say
 from fermiac.errors import ModelError
 from fermiac.inference import Fit, Fits, sample, sample_many
-from fermiac.modeling.models import ModelFunction
+from fermiac.modeling.models import Model, ModelFunction
 
 _MOST_FAILURES = 5  # that are explained
 _PATIENCE = 10  # seconds for a scheduler to answer
@@ -36,7 +36,7 @@ def fit_dataset(
                 raise
         fits = sample_many({label: dataset.model(function, label) for label in dataset.groups}, **options)
     failures = [
-        f"group {label}: {describe(error, label) or repr(error)}"
+        f"group {label}: {describe(_retraced(dataset.model(function, label), error), label) or repr(error)}"
         for label, error in list(fits.failed.items())[:_MOST_FAILURES]
     ]
     if failures and not fits:
@@ -44,6 +44,15 @@ def fit_dataset(
     for failure in failures:
         say(f"error in {failure}")
     return fits
+
+
+def _retraced(model: Model, error: BaseException) -> BaseException:
+    """An error from a worker comes without its frames, so the model is run again here to find the line."""
+    try:
+        model.run()
+    except Exception as local:
+        return local
+    return error
 
 
 def _client(address: str | None) -> Any:

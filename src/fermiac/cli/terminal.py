@@ -64,6 +64,8 @@ def show(result: Fit | Fits, as_json: bool) -> None:
     few = isinstance(result, Fits) and len(result) <= _MOST_TABLES
     each = [f"{printable(str(label))}\n{fit}\n" for label, fit in dict(result).items()] if few else []
     text, encoding = "\n".join([*each, str(result)]), sys.stdout.encoding or "utf-8"
+    if isinstance(result, Fits) and not few:
+        text += "\n--json prints the rows of each group, and a report lists those in doubt."
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
