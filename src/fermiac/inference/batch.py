@@ -1,63 +1,85 @@
 """`sample_many`: one fit for each of many data sets."""
 
-import contextlib
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from fermiac.errors import FitWarning, ModelError
+from fermiac.inference import limits
 from fermiac.inference.fit import Fit
 from fermiac.inference.fits import Fits
-from fermiac.inference.progress import Progress
-from fermiac.inference.sampling import sample
-from fermiac.inference.seeds import keys_of
-from fermiac.modeling.simulation import generator_of
-from fermiac.native.cores import available_cores
+from fermiac.inference.sampling import checked_options
+from fermiac.modeling import Model
+from fermiac.modeling.models import ModelFunction, as_model
+from fermiac.samplers import Sampler
+
+_DRAW_BYTES = 58  # for one variable and the statistics of NUTS
 
 
 def sample_many(
     models: Mapping[Any, Any] | Iterable[Any],
     draws: int = 1000,
     *,
+    chains: int = 4,
+    warmup: int | None = None,
+    thin: int | None = None,
+    sampler: Sampler | None = None,
+    init: Any = None,
     rng: Any = None,
     cores: int | None = None,
     executor: Any = None,
+    checkpoint: Any = None,
     progress: bool | None = None,
-    **options: Any,
 ) -> Fits:
-    """Fit each of a list of models, or of a dict of them by label. The options are those of `sample`."""
-    from concurrent.futures import ThreadPoolExecutor
+    """Fit each of a list of models, or of a dict of them by label. The options are those of `sample`.
 
-    from fermiac.inference.chunks import Chunks
-    from fermiac.inference.executors import Workers
+    A data set's draws depend on `rng` and its label alone. One that fails lands in `fits.failed` and the rest
+    finish, with one `FitWarning` for the batch. Ctrl-C returns those that have finished.
 
-    labelled: dict[Hashable, Any] = dict(models.items() if hasattr(models, "items") else enumerate(models))
-    if not labelled:
-        raise ModelError("fm.sample_many was given no models")
-    seed = int.from_bytes(generator_of(rng).bytes(16))
-    jobs = dict(zip(labelled, zip(labelled.values(), keys_of(labelled), strict=True), strict=True))
-    outcomes: dict[Hashable, Any] = {}
+    An `executor`, a `concurrent.futures.Executor` or a Dask client, gets the data sets in chunks, and each
+    fit takes one core there. With a `checkpoint` path, every fit is logged as it
+    comes in, and the same call fits only those that are missing.
+    """
+    from fermiac.inference.dispatch import fit_all
 
-    def work(job: Any) -> Fit:
-        return sample(
-            job[0], draws, rng=np.random.default_rng([seed, job[1]]), cores=1, progress=False, **options
+    options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
+    targets = _labelled(models)
+    _check_size(len(targets), options)
+    return _warned(targets, fit_all(targets, options, init, rng, executor, checkpoint))
+
+
+def _labelled(models: Any) -> dict[Hashable, Any]:
+    if isinstance(models, str) or not isinstance(models, Iterable):
+        raise ModelError(f"fm.sample_many needs a list or a dict of models, not {models!r:.60}")
+    pairs = list(models.items() if hasattr(models, "items") else enumerate(models))
+    if not pairs:
+        raise ModelError("fm.sample_many was given no models: pass one for each data set")
+    if len(targets := dict(pairs)) < len(pairs):
+        raise ModelError("two data sets have the same label: give each its own")
+    for label, target in pairs:
+        if isinstance(target, ModelFunction) or not (isinstance(target, Model) or callable(target)):
+            as_model(target, f"fm.sample_many, for data set {label!r},")
+    return targets
+
+
+def _check_size(count: int, options: Mapping[str, Any]) -> None:
+    """Each fit checks its own size. This refuses a batch for which even one variable each is too much."""
+    needed, limit = count * options["chains"] * options["draws"] * _DRAW_BYTES, limits.memory() / 2
+    if needed > limit:
+        raise ModelError(
+            f"the draws of {count:,} data sets need about {needed / 1e9:,.1f} GB or more, and the limit is "
+            f"{limit / 1e9:,.1f} GB, half of this machine's memory: "
+            "ask for fewer draws, or fit the batch in parts"
         )
 
-    def deliver(label: Hashable, outcome: Any) -> None:
-        outcomes[label] = outcome
-        bar.advance(1)
 
-    with Progress(progress) as bar, warnings.catch_warnings(), contextlib.ExitStack() as stack:
-        warnings.simplefilter("ignore", FitWarning)
-        bar.begin("Fitting", len(jobs))
-        pool = executor or stack.enter_context(ThreadPoolExecutor(cores or available_cores()))
-        Chunks(Workers(pool), work, deliver).run(jobs)
+def _warned(labels: Iterable[Hashable], outcomes: Mapping[Hashable, Any]) -> Fits:
+    ordered = {label: outcomes.get(label) for label in labels}
     fits = Fits(
-        {label: outcomes[label] for label in labelled if isinstance(outcomes[label], Fit)},
-        {label: outcomes[label] for label in labelled if not isinstance(outcomes[label], Fit)},
+        {label: x for label, x in ordered.items() if isinstance(x, Fit)},
+        {label: x for label, x in ordered.items() if isinstance(x, Exception)},
+        [label for label, x in ordered.items() if x is None],
     )
-    if not fits.ok:
-        warnings.warn("\n".join(fits.problems), FitWarning, stacklevel=2)
+    if problems := fits.problems:
+        warnings.warn("\n".join(problems), FitWarning, stacklevel=3)
     return fits

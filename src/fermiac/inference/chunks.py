@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent import futures
 from typing import Any
 
-from fermiac.inference.executors import Workers, portable
+from fermiac.inference.executors import Workers
+from fermiac.inference.parcels import portable
 
 _CHUNK_SECONDS = 0.4  # long beside a scheduler's milliseconds, and short enough to lose
 _AHEAD = 2  # chunks for each worker, so that none waits for its next one
 _GROWTH = 8
-_GRACE = 0.6  # seconds in which threads that were told to stop may hand in what they have
+_GRACE = 0.6  # seconds in which workers may still hand in what they have
 
 
 class Stopped(BaseException):
@@ -41,10 +42,13 @@ class Chunks:
             for future in futures.wait(self._running, 1.0, futures.FIRST_COMPLETED).done:
                 self._collect(future)
 
-    def abandon(self) -> None:
-        """Cancel what has not begun, and deliver what has finished."""
-        begun = [future for future in self._running if not future.cancel()]
-        for future in futures.wait(begun, _GRACE if self._workers.share_memory else 0).done:
+    def cancel(self) -> list["futures.Future[Any]"]:
+        """Cancel the chunks that have not begun, and return the others."""
+        return [future for future in self._running if not future.cancel()]
+
+    def salvage(self) -> None:
+        """After an interrupt, deliver what has finished or is about to."""
+        for future in futures.wait(self.cancel(), _GRACE).done:
             if future.exception() is None:
                 self._collect(future)
 
@@ -57,7 +61,7 @@ class Chunks:
         try:
             outcomes, seconds = self._workers.result(future)
         except Exception as error:
-            # One job that cannot be sent, or that kills its worker, must not take the rest of its chunk along.
+            # One job that cannot be sent, or that kills its worker, must not take its whole chunk along.
             outcomes = [error] if len(chunk) == 1 else []
             for key, job in chunk.items() if len(chunk) > 1 else ():
                 self._submit({key: job})

@@ -2,12 +2,12 @@
 
 import functools
 import pickle
-import traceback
 from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
 from fermiac.errors import ModelError
+from fermiac.inference.parcels import packed, portable, reply
 from fermiac.native.cores import available_cores
 
 
@@ -36,43 +36,23 @@ class Workers:
         try:
             if self.share_memory:
                 return self._executor.submit(function, *arguments)
-            return self._executor.submit(fermiac_task, _packed(functools.partial(function, *arguments)))
+            return self._executor.submit(fermiac_task, packed(functools.partial(function, *arguments)))
         except Exception as error:
             failed: futures.Future[Any] = futures.Future()
             failed.set_exception(error)
             return failed
 
     def result(self, future: "futures.Future[Any]") -> Any:
-        """What a submitted call returned."""
-        return future.result() if self.share_memory else pickle.loads(future.result())
+        """What a submitted call returned. What it raised is raised."""
+        result = future.result() if self.share_memory else pickle.loads(future.result())
+        if isinstance(result, Exception):
+            raise result
+        return result
 
 
 def fermiac_task(call: bytes) -> bytes:
-    """Runs on a worker. Dask's dashboard shows tasks under this name."""
+    """Runs on a worker, and gives a result or an error. Dask's dashboard shows tasks under this name."""
     try:
-        return _packed(pickle.loads(call)())
+        return reply(pickle.loads(call)())
     except Exception as error:
-        raise portable(error) from None
-
-
-def _packed(value: Any) -> bytes:
-    import cloudpickle
-
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except Exception as error:
-        raise ModelError(
-            f"the model cannot be sent to a worker ({error}): let it refer to no open file, lock or "
-            "connection, or leave out executor="
-        ) from error
-
-
-def portable(error: Exception) -> Exception:
-    """The error in a form that survives the way back from a worker, with its traceback as a note."""
-    note = "On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip()
-    try:
-        copy: Exception = pickle.loads(_packed(error))
-    except Exception:
-        copy = RuntimeError(f"{type(error).__name__}: {error}")
-    copy.add_note(note)
-    return copy
+        return reply(portable(error))

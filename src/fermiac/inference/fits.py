@@ -87,6 +87,12 @@ class Fits(Mapping[Any, Fit]):
         """Write an overview as one HTML file that works offline."""
         write_batch(path, self._batch, next((fit._origin.outline for fit in self.values()), ()))
 
+    def save(self, path: Any) -> None:
+        """Write one netCDF file for `fm.load`. An earlier file stays whole until this one is."""
+        from fermiac.inference.storage import save_many
+
+        save_many(self, path)
+
     def __repr__(self) -> str:
         return batches.page(self._batch).text()
 

@@ -1,8 +1,9 @@
 """`sample`: check the options, run the chains, and judge the result."""
 
 import contextlib
+import functools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from fermiac.samplers.options import whole
 from fermiac.samplers.run import Journal
 from fermiac.samplers.threads import serial_blas
 
+NewRun = Callable[[Posterior, int, np.random.Generator, int], Run]
+
 
 def sample(
     target: Any,
@@ -35,6 +38,7 @@ def sample(
     init: Any = None,
     rng: Any = None,
     cores: int | None = None,
+    executor: Any = None,
     checkpoint: Any = None,
     progress: bool | None = None,
 ) -> Fit:
@@ -45,12 +49,19 @@ def sample(
     Chain 0 starts at `init` and the others around it; a list gives one start per chain. The draws depend on
     `rng` but not on `cores`. The progress bar shows on long runs, unless `progress` says otherwise.
 
+    An `executor`, a `concurrent.futures.Executor` or a Dask client, runs the chains, with the same draws.
     With a `checkpoint` path, the same call resumes after a kill and ends with the draws of an unbroken run.
     Ctrl-C after warm-up returns the draws so far, marked as incomplete. A fit with problems is returned with
     a `FitWarning`. Draws that would take more than half of the machine's memory are refused.
     """
     options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
-    return warned(fit_of(target, options, init, rng, checkpoint))
+    new_run: NewRun = Run
+    if executor is not None:
+        from fermiac.inference.executors import Workers
+        from fermiac.inference.remote import RemoteRun
+
+        new_run = functools.partial(RemoteRun, Workers(executor))
+    return warned(fit_of(target, options, init, rng, checkpoint, new_run))
 
 
 def checked_options(
@@ -70,7 +81,14 @@ def checked_options(
     }
 
 
-def fit_of(target: Any, options: Mapping[str, Any], init: Any, rng: Any, checkpoint: Any = None) -> Fit:
+def fit_of(
+    target: Any,
+    options: Mapping[str, Any],
+    init: Any,
+    rng: Any,
+    checkpoint: Any = None,
+    new_run: NewRun = Run,
+) -> Fit:
     """`sample` with `checked_options`, and without its warning."""
     generator, posterior = generator_of(rng), posterior_of(target, init)
     _check_unknowns(posterior, options["chains"])
@@ -79,14 +97,14 @@ def fit_of(target: Any, options: Mapping[str, Any], init: Any, rng: Any, checkpo
     by_name = not plain or isinstance(init[0] if isinstance(init, list | tuple) else init, Mapping)
     options = {**options, "init": posterior.inits if by_name else posterior.inits[0]["x"]}
     if checkpoint is None:
-        draws, ending = _run(posterior, options, generator, None)
+        draws, ending = _run(posterior, options, generator, None, new_run)
     else:
         from fermiac.inference import checkpoints, log
 
         with log.held(checkpoint) as journal:
             seed = checkpoints.claim_for(journal, posterior, options, seed, rng is not None)
             generator = fingerprints.generator_at(seed) if rng is None else generator
-            draws, ending = _run(posterior, options, generator, journal)
+            draws, ending = _run(posterior, options, generator, journal, new_run)
     model, density = (None, posterior.model) if plain else (target, None)
     return judged(
         draws, Origin(model, options, plain, density=density, seed=seed, ending=ending), options["cores"]
@@ -94,10 +112,14 @@ def fit_of(target: Any, options: Mapping[str, Any], init: Any, rng: Any, checkpo
 
 
 def _run(
-    posterior: Posterior, options: Mapping[str, Any], generator: np.random.Generator, journal: Journal | None
+    posterior: Posterior,
+    options: Mapping[str, Any],
+    generator: np.random.Generator,
+    journal: Journal | None,
+    new_run: NewRun,
 ) -> tuple[Draws, dict[str, Any]]:
     sampler = options["sampler"] or default_for(posterior)
-    run, wanted = Run(posterior, options["chains"], generator, options["cores"]), options["draws"]
+    run, wanted = new_run(posterior, options["chains"], generator, options["cores"]), options["draws"]
     run.journal = journal
     with running(run, sampler, options["progress"]) as bar:
         try:

@@ -75,11 +75,14 @@ class Run:
         self.constants: dict[str, float] = {}  # statistics of the run as a whole
         self.on_round: Callable[[int], None] = lambda draws: None
         self.journal: Journal | None = None
+        self.earlier: Mapping[str, Any] = {}  # draws from a posterior like this one, with as many chains
+        self.peaks = self.chains.points  # where the climb to each chain's start ended
         self._values = np.zeros((self.rows, PADDING))
         self._stop = np.zeros(1, np.int64)
         self._densities: dict[bool, Density] = {}
         self._seconds_per_call = 0.0
         self._calls_per_step = 4.0
+        self._nans: list[str] = []
         self._round_seconds = _ROUND_SECONDS
         self.calls = 0  # of the density, by all chains
 
@@ -131,9 +134,11 @@ class Run:
             finally:
                 self.journal = journal
             pace = self._seconds_per_call, self._calls_per_step
-            journal.append([list(outputs), settings, self.rng.bit_generator.state, pace])
+            self._nans = self._nan_reports()
+            journal.append([list(outputs), settings, self.rng.bit_generator.state, pace, self._nans])
             return
-        arrays, earlier, self.rng.bit_generator.state, (self._seconds_per_call, self._calls_per_step) = record
+        arrays, earlier, self.rng.bit_generator.state, pace, self._nans = record
+        self._seconds_per_call, self._calls_per_step = pace
         if shapes != [x.shape for x in arrays] or not math.isclose(settings, earlier, rel_tol=1e-6):
             raise ModelError(
                 "this run takes another course than the one in its checkpoint, which is left as it is: "
@@ -141,6 +146,11 @@ class Run:
             )
         for output, array in zip(outputs, arrays, strict=True):
             output[...] = array
+
+    def _nan_reports(self) -> list[str]:
+        """The first since the last call. The journal keeps them, or a resumed run would miss them."""
+        earlier, later, self._nans = self._nans, self.target.nan_reports(), []
+        return earlier or later
 
     def _share(self, task: threads.Task, count: int, calls: float) -> int:
         threaded = self.target.compiled or self.target.recruit(min(self.cores, self.count))
@@ -170,14 +180,14 @@ class Run:
         """Advance after warm-up. Returns the draws, fewer after Ctrl-C, and the state after the last."""
         trace, rows = self._new_trace(draws, False), [row for row, _ in transition.stats.values()]
         done, saved = 0, None
-        self.notes += [f"In warm-up, {report}" for report in self.target.nan_reports()]
+        self.notes += [f"In warm-up, {report}" for report in self._nan_reports()]
         try:
             while done < draws:
                 done, saved = self._round(transition, trace, done, thin, rows), self._saved(transition)
         except KeyboardInterrupt:
             if not done:
                 raise
-        self.alarms += [f"{report} {_NAN_ADVICE}" for report in self.target.nan_reports()]
+        self.alarms += [f"{report} {_NAN_ADVICE}" for report in self._nan_reports()]
         return Trace(trace.points[:, :done], trace.gradients[:, :done], trace.stats[..., :done]), saved
 
     def _saved(self, transition: Transition) -> dict[str, Any] | None:

@@ -46,7 +46,7 @@ def _histogram(batch: Batch, found: Estimates) -> Figure:
 def _forest(batch: Batch, found: Estimates) -> Figure:
     """Each panel has its data sets in order of their medians. Of very many it shows evenly spaced ranks."""
     height = 1.3 + 0.17 * min(max(map(len, found.values())), _MOST_LABELS)
-    figure, axes = canvas.new_figure(1, len(found), (2.5 + 3.5 * len(found), height))
+    figure, axes = canvas.new_figure(1, len(found), (1 + 5.2 * len(found), height))
     for ax, (name, columns) in zip(axes[0], found.items(), strict=True):
         labels, order = list(columns), np.argsort(statistic(batch, columns, "q50"), kind="stable")
         ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS), dtype=int)

@@ -1,0 +1,79 @@
+"""Pickles that carry the user's own code, which a worker may lack or may know in an older form."""
+
+import contextlib
+import functools
+import io
+import marshal
+import pickle
+import sys
+import sysconfig
+import threading
+import traceback
+import types
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from fermiac.errors import ModelError
+
+_REGISTRY = threading.RLock()  # cloudpickle has one list of modules for the whole process
+
+
+class _WithOwnCode(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, stack: contextlib.ExitStack) -> None:
+        super().__init__(file)
+        self._stack = stack
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.CodeType):  # cloudpickle may drop the file's name, which messages show
+            return marshal.loads, (marshal.dumps(obj),)
+        own = isinstance(obj, type | types.FunctionType) and _is_own(obj.__module__)
+        if own and obj.__module__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module := sys.modules[obj.__module__])
+            self._stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return super().reducer_override(obj)
+
+
+def _is_own(name: str | None) -> bool:
+    module = sys.modules.get(name or "")
+    if module is None or module.__name__ != name or name.partition(".")[0] in ("fermiac", "__main__"):
+        return False
+    return _is_uninstalled(getattr(module, "__file__", None) or "")
+
+
+@functools.cache
+def _is_uninstalled(file: str) -> bool:
+    path = Path(file)
+    installed = {"site-packages", "dist-packages"} & {*path.parts}
+    return path.suffix == ".py" and not (installed or path.is_relative_to(sysconfig.get_path("stdlib")))
+
+
+def packed(value: Any) -> bytes:
+    """The value for a worker. Where the user's modules cannot be pickled, the worker has to import them."""
+    with contextlib.suppress(Exception), _REGISTRY, contextlib.ExitStack() as stack:
+        _WithOwnCode(file := io.BytesIO(), stack).dump(value)
+        return file.getvalue()
+    try:
+        return reply(value)
+    except Exception as error:
+        raise ModelError(
+            f"the model cannot be sent to a worker ({error}): let it refer to no open file, lock or "
+            "connection, or leave out executor="
+        ) from error
+
+
+def reply(value: Any) -> bytes:
+    """The value for the way back."""
+    return bytes(cloudpickle.dumps(value))
+
+
+def portable(error: Exception) -> Exception:
+    """The error in a form that survives the way back, with its traceback as a note."""
+    note = "On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    try:
+        copy: Exception = pickle.loads(reply(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(note)
+    return copy

@@ -1,0 +1,125 @@
+import datetime
+import signal
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fermiac as fm
+from fermiac.inference import sampling
+
+
+@fm.model
+def coin(heads, prior=1):
+    fm.observe("heads", fm.Binomial(100, fm.latent("p", fm.Beta(prior, prior))), heads)
+
+
+@fm.model
+def grouped(group, y):
+    group = fm.groups("group", group)
+    mu, shift = fm.latent("mu", fm.Normal(0, 1), dims="group"), fm.latent("shift", fm.Normal(0, 1))
+    fm.observe("y", fm.Normal(shift + mu[group], 1), y)
+
+
+COINS = [coin(heads) for heads in range(30, 60)]
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The targets that were sampled."""
+    targets, fit_of = [], sampling.fit_of
+    monkeypatch.setattr(sampling, "fit_of", lambda target, *x: targets.append(target) or fit_of(target, *x))
+    return targets
+
+
+def assert_same(fits, others):
+    assert list(fits) == list(others)
+    pd.testing.assert_frame_equal(fits.summary(), others.summary())
+    for a, b in zip(fits.values(), others.values(), strict=True):
+        np.testing.assert_equal([dict(a), dict(a.warmup)], [dict(b), dict(b.warmup)])
+
+
+def test_a_killed_batch_resumes_to_the_same_draws(tmp_path, fitted):
+    code = """
+        import os, signal, sys, time
+        import fermiac as fm
+
+        @fm.model
+        def coin(heads):
+            if heads == 59:
+                while os.path.getsize(sys.argv[1]) < 1_000_000:
+                    time.sleep(0.01)
+                os.kill(os.getpid(), signal.SIGKILL)
+            fm.observe("heads", fm.Binomial(100, fm.latent("p", fm.Beta(1, 1))), heads)
+
+        fm.sample_many([coin(heads) for heads in range(30, 60)], rng=7, cores=1, checkpoint=sys.argv[1])
+    """
+    path = tmp_path / "log"
+    assert subprocess.run([sys.executable, "-c", textwrap.dedent(code), path]).returncode == -signal.SIGKILL
+    fits = fm.sample_many(COINS, checkpoint=path)
+    assert 0 < len(fitted) <= 27
+    assert_same(fits, unbroken := fm.sample_many(COINS, rng=7))
+    assert np.array_equal(fits[0].extend(10)["p"], unbroken[0].extend(10)["p"])
+
+
+@pytest.mark.parametrize("share", [0.1, 0.55, 0.999, 1.0])
+def test_a_checkpoint_cut_anywhere_resumes(tmp_path, fitted, share):
+    whole = fm.sample_many(COINS, checkpoint=(path := tmp_path / "log"))
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    fitted.clear()
+    assert_same(fm.sample_many(COINS, checkpoint=path), whole)
+    assert len(fitted) == pytest.approx(30 * (1 - share), abs=1.2)
+    fitted.clear()
+    assert_same(fm.sample_many(COINS, checkpoint=path), whole)
+    assert not fitted
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "message"),
+    [
+        ([coin(30), coin(32)], {}, "other data for 1"),
+        ([coin(30), coin(31, prior=2)], {}, "another model"),
+        ([coin(30)], {}, "other data sets"),
+        (COINS[:2], {"draws": 500}, "draws=1000"),
+        (COINS[:2], {"sampler": fm.Metropolis()}, "sampler"),
+        (COINS[:2], {"rng": 2}, "seed"),
+    ],
+)
+def test_the_checkpoint_of_another_batch_is_refused_and_left_alone(tmp_path, models, options, message):
+    fm.sample_many(COINS[:2], rng=1, checkpoint=(path := tmp_path / "log"))
+    before = path.read_bytes()
+    with pytest.raises(fm.ModelError, match=message):
+        fm.sample_many(models, checkpoint=path, **{"rng": 1, **options})
+    with pytest.raises(fm.ModelError, match="sample_many"):
+        fm.sample(COINS[0], checkpoint=path)
+    assert path.read_bytes() == before
+
+
+def test_a_data_set_that_failed_can_be_mended(tmp_path, fitted):
+    with pytest.warns(fm.FitWarning):
+        fm.sample_many([coin(30), coin(310)], rng=1, checkpoint=tmp_path / "log")
+    fits = fm.sample_many(COINS[:2], rng=1, checkpoint=tmp_path / "log")
+    assert fitted[2:] == [COINS[1]]
+    assert_same(fits, fm.sample_many(COINS[:2], rng=1))
+
+
+def test_a_batch_comes_back_from_its_file(tmp_path):
+    models = {
+        "007": grouped(["a", "b"], [1.0, 2.0]),
+        7: grouped(["b", "c", "d"], [1.0, 2.0, 3.0]),
+        (datetime.date(2020, 1, 2), 0.5): grouped(["a"], [0.0]),
+        "bad": coin(101),
+    }
+    with pytest.warns(fm.FitWarning):
+        fits = fm.sample_many(models, rng=1)
+    fits.save(tmp_path / "fits.nc")
+    loaded = fm.load(tmp_path / "fits.nc", model=models)
+    assert_same(loaded, fits)
+    assert repr(loaded) == repr(fits) and str(loaded.failed["bad"]) == str(fits.failed["bad"])
+    assert np.array_equal(loaded[7].extend(50)["mu"], fits[7].extend(50)["mu"])
+    with xr.open_datatree(tmp_path / "fits.nc", engine="h5netcdf") as tree:
+        assert np.array_equal(tree.posterior["shift"].sel(dataset="007"), fits["007"]["shift"])
