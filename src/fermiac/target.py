@@ -38,6 +38,7 @@ class Target(ABC):
     discrete: int = 0
     settings: Floats  # those that a chain starts with
     shapes: Mapping[str, tuple[int, ...]]  # of the variables that points stand for
+    latents: tuple[str, ...] = ()  # all that the user declared, with those that are summed out
     has_gradient: bool
     compiled: bool  # if not, the entry calls back into Python, and threads do not help
 
@@ -73,10 +74,17 @@ class Target(ABC):
         """A phrase that says which term of the density, or of its gradient, is not finite at `point`."""
 
     def recentre(
-        self, points: Floats, gradients: Floats, settings: Floats
+        self, points: Floats, gradients: Floats, settings: Floats, always: bool = False
     ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
-        """Settings that suit these warm-up draws better and the map from old points to new, if any do."""
+        """Settings that suit these warm-up draws better and the map from old points to new, if any do.
+
+        A slight change is not worth a restart of warm-up, and is offered only with `always`.
+        """
         return None
+
+    def fixed_sums(self) -> NDArray[np.int64]:
+        """For each whole number, the start and length of a run of coordinates that keep their sum, or 0s."""
+        return np.zeros((self.discrete, 2), np.int64)
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
         """Points under the starting settings that follow the prior exactly."""

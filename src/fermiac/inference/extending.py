@@ -36,6 +36,7 @@ def extend(origin: Origin, old: Draws, draws: int) -> Fit:
         _check_height(run, old, transition.gradient)
         bar.begin("Sampling", draws)
         trace, state = run.keep(transition, draws, ending["thin"])
+        ending = {**ending, "alarms": tuple(dict.fromkeys([*ending["alarms"], *run.alarms]))}
         new, ending = recording.continued(old, ending, posterior, transition, trace, had + draws)
     options = {**options, "draws": had + draws}
     origin = dataclasses.replace(origin, options=options, ending=ending | {"state": state})

@@ -110,7 +110,9 @@ class Fit:
         Each argument given is appended along its first axis, and scalars are stacked. Other arguments, the
         codes of groups and `fm.fixed` values stay.
         """
-        return updating.update(self._origin, arguments, rng)
+        from fermiac.inference.sampling import warned
+
+        return warned(updating.update(self, arguments, rng))
 
     def extend(self, draws: int = 1000) -> "Fit":
         """A new fit with `draws` more draws per chain: the same as one longer run would have given."""

@@ -5,21 +5,43 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fermiac.inference.origin import Origin
+from fermiac.inference.fingerprints import usable
 from fermiac.modeling import Model
 from fermiac.modeling.joining import updated
+from fermiac.modeling.story import Site
+from fermiac.samplers import Run
 
 if TYPE_CHECKING:
     from fermiac.inference.fit import Fit
 
 
-def update(origin: Origin, data: Mapping[str, Any], rng: Any) -> "Fit":
-    """Sample the joined model with the options of the old fit."""
-    from fermiac.inference.sampling import sample
+def update(fit: "Fit", data: Mapping[str, Any], rng: Any) -> "Fit":
+    """Sample the joined model with the options of the old fit, and a head start from its draws."""
+    from fermiac.inference.sampling import fit_of
 
-    model, options = updated(origin.model_for("update"), data), dict(origin.options)
+    model, options = updated(fit._origin.model_for("update"), data), dict(fit._origin.options)
+    usable(options["sampler"])
     starts = [_still_fitting(start, model) for start in options.pop("init", ())]
-    return sample(model, **options, init=starts if any(starts) else None, rng=rng)
+    sites = model.story.sites
+    earlier = {
+        name: fit[name] for name in fit if name in sites and _reusable(fit[name].shape[2:], sites[name])
+    }
+
+    def new_run(*arguments: Any) -> Run:
+        run = Run(*arguments)
+        run.earlier = earlier if fit.ok else {}
+        return run
+
+    return fit_of(model, options, starts if any(starts) else None, rng, new_run=new_run)
+
+
+def _reusable(shape: tuple[int, ...], site: Site) -> bool:
+    """Whether a variable that had this shape has gained nothing but groups."""
+    dims = [*site.dims, *[None] * len(site.shape)]
+    return len(shape) == len(site.shape) and all(
+        old == new or (dim is not None and 0 < old < new)
+        for old, new, dim in zip(shape, site.shape, dims, strict=False)
+    )
 
 
 def _still_fitting(start: Mapping[str, Any], model: Model) -> dict[str, Any]:

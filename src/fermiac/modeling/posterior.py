@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.compiler import Program, build
+from fermiac.distributions import Multinomial
 from fermiac.distributions.fallbacks import bounds
 from fermiac.distributions.transforms import Angle
 from fermiac.errors import ModelError
@@ -90,6 +91,20 @@ class Posterior(Target):
 
     def nan_reports(self) -> list[str]:
         return gateway.nan_reports(self._callbacks)
+
+    def fixed_sums(self) -> Any:
+        runs, declared = super().fixed_sums(), {site.name: site.d for site in self.model.joint.unknowns}
+        for c in self.unknowns:
+            if isinstance(d := declared.get(c.site.name), Multinomial):
+                if isinstance(d.n, Node):
+                    raise ModelError(
+                        f"{c.site.name} is a latent Multinomial whose n is unknown too, and no step can change "
+                        "both: give each class a Poisson count, and take n as their sum"
+                    )
+                first, length = self._columns[c.free].start, c.site.shape[-1]
+                own = np.arange(c.free.size)
+                runs[first - self.size + own] = np.c_[first + own - own % length, np.full(len(own), length)]
+        return runs
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
         values = draw_unknowns(self.model, count, rng)
@@ -175,7 +190,7 @@ class Posterior(Target):
 
     @np.errstate(all="ignore")
     def recentre(
-        self, points: Floats, gradients: Floats, settings: Floats
+        self, points: Floats, gradients: Floats, settings: Floats, always: bool = False
     ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
         tunable = [c for c in self.unknowns if isinstance(c, Centred)]
         if not tunable:
@@ -194,7 +209,7 @@ class Posterior(Target):
         some = points[:: -(-len(points) // 100)]
         a, b = (x - x.mean(0) for x in (some, move(some)))
         changed = np.vecdot(a.T, b.T) < _SAME * np.sqrt(np.vecdot(a.T, a.T) * np.vecdot(b.T, b.T))
-        return (new, move) if changed.any() else None
+        return (new, move) if always or changed.any() else None
 
     def explain(self, point: Floats, settings: Floats) -> str:
         given = _unpack(point, self._columns) | _unpack(settings, _spans(self._settings))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.samplers import starts, state, trajectories
+from fermiac.samplers import counts, reuse, starts, state, trajectories
 from fermiac.samplers.metric import Fitted, Metric, diagonal, fit_to_gradients, restored
 from fermiac.samplers.metropolis import Metropolis
 from fermiac.samplers.options import between, whole
@@ -64,10 +64,12 @@ class NUTS(Sampler):
             )
         warmup = _Warmup(self, run, inits, climb=length != 0 or not inits)
         if length is None:
+            warmup.reuse_earlier_draws()
             warmup.until_settled()
         else:
             warmup.for_exactly(length)
-        return warmup.transition(pace=0.0)
+        transition = warmup.transition(pace=0.0)
+        return counts.settled(run, transition) if run.target.discrete and length is None else transition
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
         if not (size := run.target.size):
@@ -104,9 +106,16 @@ class _Warmup:
         self.travel = 0.0  # the mean angle of the last window's trajectories
         run.chains.steps.fill(0.5)
 
+    def reuse_earlier_draws(self) -> None:
+        """Let the draws of an earlier fit stand in for the first windows. Those that check them still run."""
+        if self.run.earlier and (adopted := reuse.adopt(self.run)):
+            points, gradients = adopted
+            self.fitted = fit_to_gradients(points[..., : self.run.target.size], gradients, self.fitted.metric)
+            self.windows = 1 if self.fitted.misfit < _GAUSSIAN else 3
+
     def until_settled(self) -> None:
         size = self.run.target.size
-        for length in _WINDOWS:
+        for length in _WINDOWS[self.windows :]:
             if size <= _DENSE_AT_ONCE:  # a slightly longer window that spans the space saves a whole one
                 length = max(length, size // 2 + 2)
             before = self.fitted

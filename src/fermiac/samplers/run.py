@@ -16,6 +16,7 @@ from fermiac.target import Floats, Target, Values
 
 _ROUND_SECONDS = 0.25
 _FEWEST_PATHS = 8
+_RIDGES = 3
 _NAN_ADVICE = "If they are impossible, return -inf or bound the variables; if not, the draws miss them."
 
 
@@ -67,7 +68,13 @@ class Run:
         self.settings = target.settings
         width = target.size + target.discrete
         self.chains = Chains(
-            np.empty((count, width)), new_streams(count, rng), np.ones(count), np.ones((count, width))
+            np.empty((count, width)),
+            new_streams(count, rng),
+            np.ones(count),
+            np.ones((count, width)),
+            np.zeros((count, _RIDGES, width if target.discrete else 0)),
+            np.zeros((count, width if target.discrete else 0)),
+            np.repeat(target.fixed_sums()[None], count, 0),
         )
         self.burn_in: list[tuple[Trace, Floats]] = []  # with the settings that were in force
         self.alarms: list[str] = []
@@ -148,7 +155,7 @@ class Run:
             output[...] = array
 
     def _nan_reports(self) -> list[str]:
-        """The first since the last call. The journal keeps them, or a resumed run would miss them."""
+        """The first since the last call. The journal keeps them, for a resumed run."""
         earlier, later, self._nans = self._nans, self.target.nan_reports(), []
         return earlier or later
 

@@ -33,9 +33,9 @@ def place_by_climbing(run: Run, inits: Inits) -> Floats:
     """Put each chain near the typical set by a path of its own, and return the scales seen there."""
     if inits or run.target.discrete:  # a user's start is never dropped; nor one judged at fixed whole numbers
         paths = _climbed(run, inits, run.count)
-        starts, scales = paths.starts, paths.scales
+        run.peaks, starts, scales = paths.ends, paths.starts, paths.scales
     else:
-        starts, scales = _best_of_many(run)
+        run.peaks, starts, scales = _best_of_many(run)
     run.chains.points[:] = starts
     scale: Floats = np.exp(np.add.reduce(np.log(scales)) / run.count)
     return scale
@@ -48,8 +48,8 @@ def _climbed(run: Run, inits: Inits, count: int) -> Paths:
     return paths
 
 
-def _best_of_many(run: Run) -> tuple[Floats, Floats]:
-    """Starts and scales from spare paths, without those that are negligible in both height and mass."""
+def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:
+    """Ends, starts and scales of spare paths, without those that are negligible in both height and mass."""
     margin = _NEGLIGIBLE + run.target.size / 4  # the error of an estimated mass grows with the dimension
     paths = _climbed(run, (), run.rows)
     found = [paths.ends, paths.starts, paths.scales, paths.scores]
@@ -67,7 +67,7 @@ def _best_of_many(run: Run) -> tuple[Floats, Floats]:
     ends, starts, scales, _ = found
     order = _farthest_first(ends[kept] / scales[kept[0]], run.count)
     chosen = [kept[order[chain % len(order)]] for chain in range(run.count)]
-    return starts[chosen], scales[chosen]
+    return ends[chosen], starts[chosen], scales[chosen]
 
 
 def _farthest_first(points: Floats, count: int) -> list[int]:
