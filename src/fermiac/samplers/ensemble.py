@@ -10,6 +10,7 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.native import jit, kernel
 from fermiac.samplers import starts
+from fermiac.samplers.counts import fit_ridges
 from fermiac.samplers.options import whole
 from fermiac.samplers.populations import STATS, Population, copy_of, give_draw, population_at
 from fermiac.samplers.run import Run, Sampler, Transition
@@ -57,6 +58,7 @@ class Ensemble(Sampler):
             before, points = population.lp.copy(), run.burn(_transition(run, population, 1.0), window).points
             memory = _memory(points[:, window // 4 :], walkers)
             pool_steps(run)
+            fit_ridges(run, points[:, window // 4 :])
             steady = abs(population.lp.mean() - before.mean()) < 4 * population.lp.std() / before.size**0.5
             if (
                 length is None

@@ -69,7 +69,7 @@ def transition(run: Run, population: Population, mixture: Mixture, bends: Bends,
 def share_for(stats: Floats) -> float:
     """The share of independent proposals that their success in a trace has earned."""
     tried = stats[_TRIED].sum()
-    return min(0.15 + 1.5 * float(stats[_SUCCEEDED].sum() / tried), 0.9) if tried else 0.5
+    return min(0.15 + 1.5 * float(stats[_SUCCEEDED].sum() / tried), 0.8) if tried else 0.5
 
 
 @jit

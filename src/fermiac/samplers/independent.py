@@ -27,19 +27,35 @@ def check_proposal(proposal: object) -> None:
 
 
 def by_name(proposals: Any, target: Target) -> dict[str, Any]:
-    """One proposal for each variable, checked to reach wherever the variable can be."""
-    names = list(target.shapes)
+    """One proposal for each variable, checked to reach wherever the variable can be.
+
+    A latent that is summed out needs none, so the result may be empty.
+    """
+    names = [name for name in target.shapes if not name.startswith("/")]
+    for gap in (name.partition("/")[0] for name in names if "/" in name):
+        raise ModelError(
+            f"independent= has no proposal for the missing values of {gap}: declare them with fm.latent, "
+            "or leave out independent="
+        )
     if not isinstance(proposals, Mapping):
         if len(names) > 1:
             raise ModelError(f"independent= needs a dict with a proposal for each of {', '.join(names)}")
-        proposals = {names[0]: proposals}
-    if set(proposals) != set(names):
+        proposals = dict.fromkeys(names, proposals)
+    if not set(names) <= set(proposals) <= {*names, *target.latents}:
         raise ModelError(
-            f"independent= has proposals for {list(proposals)}, but it needs one for each of {names}"
+            f"independent= has proposals for {list(proposals)}, but it needs one for each of "
+            f"{names or list(target.latents)}"
         )
     for name in names:
         _check_cover(name, proposals[name], target)
     return {name: proposals[name] for name in names}
+
+
+def notes_on(proposals: Any, target: Target) -> list[str]:
+    """A line for the printed fit about proposals that are not needed."""
+    names = proposals if isinstance(proposals, Mapping) else target.latents if proposals is not None else ()
+    unused = [name for name in names if name not in target.shapes]
+    return [f"Exact draws take the place of independent proposals for {', '.join(unused)}."] if unused else []
 
 
 def _check_cover(name: str, proposal: Any, target: Target) -> None:

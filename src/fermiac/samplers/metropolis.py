@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.samplers import independent, starts, walks
+from fermiac.samplers import counts, independent, starts, walks
 from fermiac.samplers.metric import Fitted, Metric, diagonal, fit_to_draws, restored
 from fermiac.samplers.options import between
 from fermiac.samplers.run import Run, Sampler, Transition
@@ -52,6 +52,7 @@ class Metropolis(Sampler):
     def warm_up(self, run: Run, inits: starts.Inits, length: int | None) -> Transition:
         target = run.target
         proposals = None if self.independent is None else independent.by_name(self.independent, target)
+        run.notes += independent.notes_on(self.independent, target)
         scale = np.full(target.size, self.scale or 1.0)
         if inits or not (target.has_gradient and target.size):
             starts.place(run, inits, gradient=False)
@@ -61,15 +62,15 @@ class Metropolis(Sampler):
         if proposals:
             transition = independent.Independent(proposals, run).transition()
         elif self.tune:
-            return _Warmup(run, scale).tune(length)
+            transition = _Warmup(run, scale).tune(length)
+            return counts.settled(run, transition) if target.discrete and length is None else transition
         else:
             transition = _Warmup(run, scale).transition(pace=0.0)
         run.burn(transition, _UNTUNED_WARMUP if length is None else length)
         return transition
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
-        if self.independent is not None:
-            proposals = independent.by_name(self.independent, run.target)
+        if self.independent is not None and (proposals := independent.by_name(self.independent, run.target)):
             return independent.Independent(proposals, run).restore(saved)
         return _walking(run, restored(saved["metric"], run.target.size), walks.Walk(**saved["walk"]))
 

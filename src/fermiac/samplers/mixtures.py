@@ -7,12 +7,12 @@ import numpy as np
 
 from fermiac.target import Floats
 
-_DEGREES = (8, 4, 30)  # of freedom; a fit begins with the first
+_DEGREES = (5, 3)  # of freedom. Draws say little about tails, and a chain sticks where those are too light
 _MOST_COMPONENTS = 16
 _MOST_DRAWS = 2000
 _ITERATIONS = 12
 #: One wide component keeps the ratio of posterior to mixture small where no draw has been (Hesterberg, 1995).
-_GUARD_WEIGHT, _GUARD_DEGREES, _GUARD_WIDTH = 0.04, 3, 1.5
+_GUARD_WEIGHT, _GUARD_DEGREES, _GUARD_WIDTH = 0.12, 3, 1.7
 
 
 class Mixture(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.samplers import guided, starts
 from fermiac.samplers.bends import no_bends
+from fermiac.samplers.counts import fit_ridges
 from fermiac.samplers.mixtures import Mixture, guarded, mixture_of, refit
 from fermiac.samplers.options import whole
 from fermiac.samplers.populations import Population, population_at
@@ -123,6 +124,7 @@ class _Tempering:
     def move(self) -> None:
         """Move the particles until they have forgotten where they were, or stall."""
         run, population = self.run, self.population
+        fit_ridges(run, population.points)
         start, memory, steps, total = _marks(population), 1.0, max(self.steps // 2, 2), 0
         for _ in range(_MOST_PASSES):
             trace = run.advance(self.transition(pace=0.5), population.lp.shape[1], steps)

@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from fermiac.native import jit
-from fermiac.samplers.state import Chains, Density, evaluate
+from fermiac.samplers.state import Chains, Density, copy, dot, evaluate
 from fermiac.samplers.stream import normal, uniform
 from fermiac.target import Floats
 
@@ -30,15 +32,51 @@ def sweep(
     stream, widths, total = chains.streams[chain], chains.widths[chain], 0.0
     for i in range(first, len(point)):
         whole, old, move = i >= len(gradient), point[i], widths[i] * normal(stream)
-        point[i] += math.copysign(1.0 + math.floor(abs(move)), move) if whole else move
+        move = math.copysign(1.0 + math.floor(abs(move)), move) if whole else move
+        partner = _partner(chains, chain, i, i - len(gradient)) if whole else i
+        point[i] += move
+        if partner != i:
+            point[partner] -= move
         proposed = evaluate(density, chain, point, gradient)
         chance = math.exp(min(proposed - lp, 0.0))
         total += chance
         if uniform(stream) < chance:
             lp = proposed
         else:
+            point[partner] += move
             point[i] = old
         if gain:
             width = widths[i] * math.exp(gain * (chance - SCALAR_ACCEPTANCE))
             widths[i] = min(max(width, 0.2), _WIDEST) if whole else width
+    if len(point) > len(gradient):
+        lp = _slide(density, chains, chain, point, gradient, lp)
     return lp, total / (len(point) - first)
+
+
+@jit
+def _partner(chains: Chains, chain: int, i: int, whole: int) -> int:
+    """Another coordinate that makes up for a move of `i`, if their sum is fixed; else `i`."""
+    start, length = chains.fixed_sums[chain, whole, 0], chains.fixed_sums[chain, whole, 1]
+    if not length:
+        return i
+    return int(start + (i - start + 1 + int(uniform(chains.streams[chain]) * (length - 1))) % length)
+
+
+@jit
+def _slide(density: Density, chains: Chains, chain: int, point: Floats, gradient: Floats, lp: float) -> float:
+    """Try moves along the ridges. Rounding whole numbers up or down at random keeps each one symmetric."""
+    stream, origin, size = chains.streams[chain], chains.origins[chain], len(gradient)
+    for row in range(chains.ridges.shape[1]):
+        ridge = chains.ridges[chain, row]
+        for _ in range(2 + (len(point) - size) // 3 if dot(ridge, ridge) else 0):
+            length = normal(stream) * math.exp(1.0 - 3.0 * uniform(stream))
+            copy(point, origin)
+            for i in range(len(point)):
+                move = length * ridge[i]
+                point[i] += move if i < size else np.floor(move + uniform(stream))
+            proposed = evaluate(density, chain, point, gradient)
+            if uniform(stream) < math.exp(min(proposed - lp, 0.0)):
+                lp = proposed
+            else:
+                copy(origin, point)
+    return lp

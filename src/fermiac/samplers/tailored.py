@@ -9,6 +9,7 @@ import numpy as np
 
 from fermiac.samplers import guided, starts, walks
 from fermiac.samplers.bends import Bends, find_bends, no_bends, straightened
+from fermiac.samplers.counts import fit_ridges
 from fermiac.samplers.lags import autocorrelation_time
 from fermiac.samplers.metropolis import sweep_for_scales
 from fermiac.samplers.mixtures import Mixture, guarded, mean_log_density, mixture_of, refit, thinned
@@ -23,7 +24,7 @@ _MOST_WINDOWS, _MOST_DOUBLINGS = 24, 7
 _PROGRESS = 0.1  # in the mean log density of the mixture
 _WINDOW_WORDS = 2**21  # of one window's trace
 _TIMES_PER_WINDOW = 200  # autocorrelation times, of all chains, in a window that is long enough to trust
-_TIME_PER_LAG = 2.2  # leaves 4,000 draws worth well over 1,000
+_TIME_PER_LAG = 1.8  # with room to spare, since warm-up may have missed the slowest tail
 _LONGEST_LAG = 200
 
 
@@ -122,6 +123,7 @@ class _Warmup:
             return 0.0
         points = trace.points[:, length // 10 :]
         self.independent, self.time = guided.share_for(trace.stats), autocorrelation_time(points)
+        fit_ridges(run, points)
         if not size:
             return 0.0
         draws = points[..., :size].reshape(-1, size)
