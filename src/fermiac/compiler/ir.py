@@ -15,6 +15,7 @@ from fermiac.graph.linalg import SHORT
 
 REAL, BOOL, INT, POINTER = "double", "i1", "i64", "ptr"
 _SUFFIX = {REAL: "f64", INT: "i64", BOOL: "i1"}
+_NEUTRAL = {"add": 0, "mul": 1}
 _UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 
 
@@ -228,13 +229,18 @@ class Code:
         return result
 
     def binary(self, instruction: str, left: Any, right: Any) -> Value:
-        neutral = {"add": 0, "mul": 1}.get(instruction)
-        for number, other in (left, right), (right, left):
-            if type(number) is int and number == neutral:
-                return other  # type: ignore[no-any-return]
-        a, b = self.unify(left, right)
+        if type(left) is not Value:
+            if type(left) is int and left == _NEUTRAL.get(instruction):
+                return right  # type: ignore[no-any-return]
+            left = self.constant(left, right.element)
+        elif type(right) is not Value:
+            if type(right) is int and right == _NEUTRAL.get(instruction):
+                return left
+            right = self.constant(right, left.element)
+        lanes = max(left.lanes, right.lanes)
+        a, b = self.spread(left, lanes), self.spread(right, lanes)
         element = BOOL if "cmp" in instruction else a.element
-        return self.pure(f"{instruction} {a}, {b.ref}", element, a.lanes, a, b)
+        return self.pure(f"{instruction} {a}, {b.ref}", element, lanes, a, b)
 
     def declare(self, name: str, result: str, args: Sequence[Value], attributes: str = "") -> str:
         """Declare a function, and return the text of a call to it."""
