@@ -142,6 +142,7 @@ def regressions(name, count):
     fit_all(model, data[:2])
     result["local"] = least_seconds(lambda: fit_all(model, data, cores=1))
     local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     for size, key in enumerate(["one", "two"], 1):
         with LocalCluster(n_workers=size, **local) as cluster, Client(cluster) as client:
             fit_all(model, data[:40], executor=client)

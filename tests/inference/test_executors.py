@@ -53,7 +53,8 @@ def assert_all_same(fits, others):
 
 @pytest.fixture(scope="module")
 def client():
-    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
+    web = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # its health checks would take port 8787
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": web}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
         yield client
 

@@ -62,7 +62,7 @@ def _workers(
 ) -> tuple[Workers, Gate | None, int]:
     """Who does the fits, their gate if they are threads of this process, and the cores for each fit."""
     if executor is None:
-        workers, gate = Workers(pool := ThreadPoolExecutor(cores, "fermiac-batch")), Gate()
+        workers, gate = Workers(pool := ThreadPoolExecutor(cores, "fermiac-batch")), Gate(cores=cores)
         stack.callback(pool.shutdown, wait=False)
     else:
         workers, gate = Workers(executor), Gate(contextlib.nullcontext())

@@ -31,6 +31,7 @@ class Gate:
 
     turn: contextlib.AbstractContextManager[Any] = field(default_factory=threading.Lock)
     closed: threading.Event = field(default_factory=threading.Event)
+    cores: int = 1  # for a fit that keeps its turn, since no other runs beside it
 
 
 class _GatedRun(Run):
@@ -42,6 +43,7 @@ class _GatedRun(Run):
         super().__init__(posterior, *arguments)
         native = posterior.compiled and not callbacks(list(posterior.joint.outputs.values()))
         self._closed, self._release = gate.closed, release if native else None
+        self.cores = self.cores if native else gate.cores
 
     def density(self, gradient: bool) -> Density:
         if self._closed.is_set():
