@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import integrate, stats
 
 
 class Problem(NamedTuple):
@@ -14,6 +13,8 @@ class Problem(NamedTuple):
 
 
 def line():
+    from scipy import stats
+
     rng = np.random.default_rng(1)
     x = rng.uniform(0, 10, 50)
     y = 4 - x + rng.normal(0, 0.7, 50)
@@ -50,6 +51,8 @@ def banana():
 
 def predator_prey():
     """The logs of four rates, two starting populations and the noise, from 21 years of simulated counts."""
+    from scipy import integrate
+
     years, guess = np.arange(21.0), np.log([0.6, 0.03, 0.9, 0.03, 30, 5, 0.3])
 
     def solve(birth, predation, death, growth, prey, predators):

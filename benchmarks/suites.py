@@ -6,6 +6,7 @@ from benchmarks import cases
 from benchmarks.contestants import CHAINS, DRAWS
 from benchmarks.features import FEATURES
 from benchmarks.forward import FORWARD
+from benchmarks.functions import PROBLEMS
 from benchmarks.launch import cached_files, launch, measure
 from benchmarks.scoring import score
 
@@ -139,6 +140,19 @@ def cluster(options):
     return batches(options, ["regressions:2000"])
 
 
+def blackbox(options):
+    """Plain functions against emcee, and random walks against PyMC's. Without peers, Fermiac alone."""
+    for case in chosen(options, [*PROBLEMS, "coin", "normal"]):
+        if case in PROBLEMS:
+            ours, peer = ["fermiac", "ensemble", *["traced"] * bool(PROBLEMS[case]().traceable)], "emcee"
+        else:
+            ours, peer = ["metropolis"], "pymc"
+        for name in [*ours, *[peer] * bool(options.peers)]:
+            records, end = launch(name, [case], None, {"seeds": options.seeds}, package="blackbox")
+            yield case, name, records[case] | end
+
+
 SUITES = {
-    suite.__name__: suite for suite in (warm, race, first, hierarchy, rows, features, workflow, many, cluster)
+    suite.__name__: suite
+    for suite in (warm, race, first, hierarchy, rows, features, workflow, many, cluster, blackbox)
 }

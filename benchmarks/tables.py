@@ -199,6 +199,28 @@ def batch_tables(results):
         yield table(title, ["case", *columns], rows)
 
 
+def blackbox_table(title, results, cost, ours, peer):
+    """Effective draws per call or per second, burn-in included, with the ratio of each of ours to the peer."""
+    rows, gains = [], defaultdict(list)
+    for case, records in results.items():
+        rates = {
+            n: median(x["ess"] / x[cost] for x in r["runs"])
+            for n, r in records.items()
+            if "runs" in r and n in (*ours, peer)
+        }
+        if rates:
+            cells = []
+            for name in ours:
+                gain = rates.get(name, NAN) / (rates.get(peer) or NAN)
+                gains[name] += [gain] * (gain > 0)
+                cells += [number(rates.get(name, NAN)), ratio(gain)]
+            rows.append([case, number(rates.get(peer, NAN)), *cells])
+    if any(gains.values()):
+        means = [ratio(geometric_mean(gains[name] or [NAN])) for name in ours]
+        rows.append(["geometric mean", "", *(cell for mean in means for cell in ("", mean))])
+    return table(title, ["case", peer, *(cell for name in ours for cell in (name, f"over {peer}"))], rows)
+
+
 def notes(records):
     lines = []
     for record in records:
@@ -261,6 +283,14 @@ def report(path):
         ),
         coin_table(suites["many"]),
         *batch_tables(suites["many"] | suites["cluster"]),
+        *(
+            blackbox_table(title, suites["blackbox"], *columns)
+            for title, *columns in [
+                ("Python functions, ESS per call", "calls", ["fermiac", "ensemble"], "emcee"),
+                ("Python functions, ESS per second", "seconds", ["fermiac", "ensemble", "traced"], "emcee"),
+                ("Random walks, ESS per second", "seconds", ["metropolis"], "pymc"),
+            ]
+        ),
         notes(latest.values()),
         *dict.fromkeys(describe(record["machine"]) for record in latest.values()),
     ]

@@ -84,6 +84,11 @@ def measurements(name, package, case, folder, steps):
     if package == "batches":
         yield batches.measure(name, case)
         return
+    if package == "blackbox":
+        from benchmarks import blackbox
+
+        yield from blackbox.measure(name, case, **steps)
+        return
     data = features.load(case) if package == "features" else cases.load(case, folder)
     contestant = CONTESTANTS[name](package, case, data)
     for step, options in steps.items():

@@ -94,6 +94,10 @@ class Target(ABC):
         """Whether threads help although the entry calls Python, because processes now take those calls."""
         return False
 
+    def core_reports(self) -> list[str]:
+        """A sentence for each slow Python function that processes could not take."""
+        return []
+
     def nan_reports(self) -> list[str]:
         """A sentence for each Python function that has returned NaN since the last report."""
         return []

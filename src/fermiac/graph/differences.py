@@ -19,7 +19,7 @@ def check_jacobians(
     """Refuse Jacobians, shaped (*result, *argument), that no step confirms and some step refutes."""
     for position, (value, name) in enumerate(zip(values, names, strict=True)):
         for flat in range(0, np.size(value), np.size(value) // _MOST_ELEMENTS + 1):
-            index = np.unravel_index(flat, np.shape(value))
+            index: Any = np.unravel_index(flat, np.shape(value))
 
             def moved(by: float, position: int = position, index: Any = index) -> Any:
                 copies = [np.array(x, float) for x in values]
@@ -30,8 +30,8 @@ def check_jacobians(
             if (found := _refuted(moved, abs(np.asarray(value)[index]) or 1.0, given)) is not None:
                 element = f"{name}[{', '.join(map(str, index))}]" if index else name
                 raise ModelError(
-                    f"grad disagrees with the function for {element}: it gives {given}, but finite differences "
-                    f"give {found}, at {describe(names, values)}. Correct it, or leave grad= out"
+                    f"grad disagrees with the function for {element}: it gives {given}, but finite "
+                    f"differences give {found}, at {describe(names, values)}. Correct it, or leave grad= out"
                 )
 
 

@@ -41,7 +41,8 @@ class Callback:
         self.failure: BaseException | None = None
         self.remote: Remote | None = None
         self.nan_at: list[Any] | None = None  # of all such points, the same one on any number of cores
-        self._calls, self._seconds, self._latest = 0, 0.0, (list[Any](), None)
+        self._calls, self._seconds = 0, 0.0
+        self._latest: tuple[list[Any], Any] = [], None  # the arguments and the result of a slow call
 
     def __call__(self, *values: Any) -> Any:
         try:
@@ -118,10 +119,18 @@ def raise_failure(callbacks: Sequence[Callback]) -> None:
     raise failures[0] if failures else KeyboardInterrupt
 
 
+def core_reports(callbacks: Sequence[Callback]) -> list[str]:
+    """A sentence for each slow function that workers could not take."""
+    stayed = {x.name: x.remote.obstacle for x in callbacks if x.remote and x.remote.obstacle}
+    return [
+        f"Other processes cannot run {name}, so it ran on one core: {why}." for name, why in stayed.items()
+    ]
+
+
 def nan_reports(callbacks: Sequence[Callback]) -> list[str]:
     """A sentence for each function that has returned NaN since the last report."""
     reports = {
-        f"NaN came from {x.name}, for example at {describe(x.names, x.nan_at)}, and such points were rejected."
+        f"NaN came from {x.name}, for example at {describe(x.names, x.nan_at)}. Such points were rejected."
         for x in callbacks
         if x.nan_at
     }

@@ -89,6 +89,9 @@ class Posterior(Target):
     def recruit(self, workers: int) -> bool:
         return workers > 1 and sum(callback.recruit(workers) for callback in self._callbacks) > 0
 
+    def core_reports(self) -> list[str]:
+        return gateway.core_reports(self._callbacks)
+
     def nan_reports(self) -> list[str]:
         return gateway.nan_reports(self._callbacks)
 
@@ -98,8 +101,8 @@ class Posterior(Target):
             if isinstance(d := declared.get(c.site.name), Multinomial):
                 if isinstance(d.n, Node):
                     raise ModelError(
-                        f"{c.site.name} is a latent Multinomial whose n is unknown too, and no step can change "
-                        "both: give each class a Poisson count, and take n as their sum"
+                        f"{c.site.name} is a latent Multinomial whose n is unknown too, and no step can "
+                        "change both: give each class a Poisson count, and take n as their sum"
                     )
                 first, length = self._columns[c.free].start, c.site.shape[-1]
                 own = np.arange(c.free.size)

@@ -1,7 +1,7 @@
 """Shears that straighten a curved ridge, along whose ends no mixture of ellipses would reach."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _REFINEMENTS = 6
 
 
 class Bends(NamedTuple):
-    """A row for each shear `x -= shift * (axis @ x - origin) ** 2`. As `axis @ shift` is 0, it keeps volume."""
+    """One row per shear `x -= shift * (axis @ x - origin) ** 2`. It keeps volume, as `axis @ shift = 0`."""
 
     axes: Floats
     origins: Floats
@@ -62,7 +62,7 @@ def find_bends(points: Floats, effective: float) -> tuple[Bends, Floats]:
     while size > 1 and len(bends.origins) < _MOST_BENDS:
         centre = points.mean(0)
         try:
-            root = np.linalg.cholesky(np.cov(points.T))
+            root: Any = np.linalg.cholesky(np.cov(points.T))
             whitener = np.linalg.inv(root)
             direction, gain, shift = _best_parabola((points - centre) @ whitener.T, root)
         except np.linalg.LinAlgError:  # the draws do not span the space
@@ -78,7 +78,7 @@ def find_bends(points: Floats, effective: float) -> tuple[Bends, Floats]:
 
 def _best_parabola(z: Floats, guesses: Floats) -> tuple[Floats, float, Floats]:
     """For white draws, the direction whose square best predicts the others, by Gauss-Newton from a guess."""
-    fits = [_parabola(z, guess) for guess in guesses]
+    fits = [_parabola(z, guess) for guess in (*guesses, *_across_the_skew(z))]
     best = max(fits, key=lambda fit: fit[1])
     for _ in range(_REFINEMENTS if best[1] > _LEAST_GAIN / 5 else 0):
         along = z @ best[0]
@@ -87,6 +87,14 @@ def _best_parabola(z: Floats, guesses: Floats) -> tuple[Floats, float, Floats]:
         turn = np.linalg.lstsq(design.T @ design, design.T @ along**2, 1e-12)[0][-z.shape[1] :]
         best = max(best, *(_parabola(z, best[0] + f * turn) for f in (1, 2, 0.3)), key=lambda fit: fit[1])
     return best
+
+
+def _across_the_skew(z: Floats) -> Any:
+    """A parabola opens in the direction of skew. Its axis is where the spread changes with that."""
+    skew = np.vecdot(z, z) @ z
+    skew /= np.linalg.norm(skew)
+    across = z - np.outer(z @ skew, skew)
+    return np.linalg.eigh(across.T * (z @ skew) @ across)[1].T[[0, -1]]
 
 
 def _parabola(z: Floats, direction: Floats) -> tuple[Floats, float, Floats]:

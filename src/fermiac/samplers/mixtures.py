@@ -29,7 +29,8 @@ class Mixture(NamedTuple):
 def mixture_of(weights: Floats, means: Floats, scales: Floats, degrees: Any) -> Mixture:
     """The mixture with these scale matrices and whole degrees of freedom."""
     size, degrees = means.shape[1], np.full(len(weights), degrees, float)
-    weights, roots = weights / weights.sum(), np.linalg.cholesky(scales)
+    roots: Any = np.linalg.cholesky(scales)
+    weights = weights / weights.sum()
     constants = [
         math.lgamma((nu + size) / 2) - math.lgamma(nu / 2) - size / 2 * math.log(nu * math.pi)
         for nu in degrees
@@ -99,7 +100,7 @@ def _shares(mixture: Mixture, x: Floats) -> tuple[Floats, Floats, float]:
     return shares / total, (1 + len(x) / nu) / stretch, float(np.mean(top + np.log(total)))
 
 
-def _clusters(points: Floats, count: int, rng: np.random.Generator) -> Floats:
+def _clusters(points: Floats, count: int, rng: np.random.Generator) -> Any:
     """Membership of the cells around seeds chosen as in k-means++ (Arthur and Vassilvitskii, 2007)."""
     distances, nearest = [], np.full(len(points), 1e100)
     for _ in range(count):

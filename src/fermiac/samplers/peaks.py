@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def _scales(run: Run, here: Peak) -> Floats:
     return np.diag(scale)
 
 
-def _slopes(run: Run, here: Peak) -> Floats:
+def _slopes(run: Run, here: Peak) -> Any:
     """The gradient, from a step along each column of the root."""
     rises = _rises(run, here, _SLOPE_STEP * here.root.T)
     return np.linalg.solve(here.root.T, np.where(np.isfinite(rises), rises, 0) / _SLOPE_STEP)

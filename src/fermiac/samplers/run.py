@@ -194,6 +194,7 @@ class Run:
         except KeyboardInterrupt:
             if not done:
                 raise
+        self.notes += self.target.core_reports()
         self.alarms += [f"{report} {_NAN_ADVICE}" for report in self._nan_reports()]
         return Trace(trace.points[:, :done], trace.gradients[:, :done], trace.stats[..., :done]), saved
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,7 @@ class _Tempering:
         if valid.sum(1).min() < _FEWEST_VALID:
             cause = run.target.explain(points[~valid][0], run.target.settings)
             raise ModelError(
-                f"only {valid.sum()} of {valid.size:,} draws from the prior are possible: at another, {cause}. "
+                f"only {valid.sum()} of {valid.size:,} prior draws are possible: at another, {cause}. "
                 "Use priors that keep to what the data allow, or more particles="
             )
         run.chains.steps.fill(0.7)
@@ -113,7 +114,7 @@ class _Tempering:
             self._refit(points[..., :size].reshape(-1, size).copy(), likelihood.flatten(), rise)
 
     def _refit(self, points: Floats, likelihood: Floats, rise: float) -> None:
-        """Fit the mixture to the particles of a stage ago: one fitted to those it moves biases the evidence."""
+        """Fit the mixture to the particles of a stage ago: a fit to those it moves biases the evidence."""
         guides = points
         if self.earlier:
             earlier, scores = self.earlier
@@ -148,7 +149,7 @@ class _Tempering:
             return []
         return [
             f"The runs of SMC disagree on the log evidence by {np.ptp(self.log_evidence):.1f}, so some lost "
-            f"part of the posterior of {', '.join(self.run.target.shapes)}. Try more: fm.SMC(particles=10000)."
+            f"part of the posterior of {', '.join(self.run.target.shapes)}. Try fm.SMC(particles=10000)."
         ]
 
 
@@ -169,7 +170,7 @@ def _rise(likelihood: Floats, most: float) -> float:
     return math.exp(low)
 
 
-def _resample(weights: Floats, rng: np.random.Generator) -> Floats:
+def _resample(weights: Floats, rng: np.random.Generator) -> Any:
     """Systematic resampling, shuffled so that any stretch of the particles is a fair sample."""
     edges = weights.cumsum()
     marks = (np.arange(len(edges)) + rng.random()) * (edges[-1] / len(edges))
