@@ -9,6 +9,7 @@ from support.workflow import SD, coin, grouped_fit, line, line_data, line_fit, l
 
 import fermiac as fm
 from fermiac.modeling.joining import join
+from fermiac.samplers import Run
 
 
 def test_ten_updates_agree_with_one_fit():
@@ -115,3 +116,52 @@ def test_joining_masks_dicts_and_pandas():
     assert join("x", old, {"g": "z", "y": 5})["y"].tolist() == [1, 2, 5]
     with pytest.raises(fm.ModelError, match=r"lacks the columns \['y'\]"):
         join("x", old, old[["g"]])
+
+
+@fm.model
+def coins(coin, heads):
+    coin = fm.groups("coin", coin)
+    mu, tau = fm.latent("mu", fm.Normal(0, 1)), fm.latent("tau", fm.HalfNormal(1))
+    odds = fm.latent("odds", fm.Normal(mu, tau), dims="coin")
+    fm.observe("heads", fm.Binomial(100, logit=odds[coin]), heads)
+
+
+@pytest.mark.parametrize("spread", [0.3, 1.0])
+def test_the_old_draws_save_gradients_also_with_new_groups(spread, monkeypatch):
+    rng, counts, keep = np.random.default_rng(0), [], Run.keep
+    heads = rng.binomial(100, 1 / (1 + np.exp(-rng.normal(0, spread, 200))))
+    old = fm.sample(coins(np.arange(195), heads[:195]), rng=1)
+
+    def counted(run, *arguments):
+        warm_up, kept = run.calls, keep(run, *arguments)
+        counts.append((warm_up, run.calls))
+        return kept
+
+    monkeypatch.setattr(Run, "keep", counted)
+    cold = [fm.sample(coins(np.arange(200), heads), rng=seed) for seed in range(3)]
+    warm = [old.update(coin=np.arange(195, 200), heads=heads[195:], rng=seed) for seed in range(3, 6)]
+    warm_up, total = np.sum(counts[3:], axis=0) / np.sum(counts[:3], axis=0)
+    assert warm_up < 0.7 and total < 1
+    a, b = cold[0].summary(), warm[0].summary()
+    assert (abs(a["mean"] - b["mean"]) / np.hypot(a["mcse_mean"], b["mcse_mean"])).max() < 5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mode_that_the_new_data_raise_is_not_hidden(seed):
+    @fm.model
+    def signed(square, value):
+        x = fm.latent("x", fm.Normal(0, 2))
+        fm.observe("square", fm.Normal(x**2, 0.1), square)
+        fm.observe("value", fm.Normal(x, 0.25), value)
+
+    old = fm.sample(signed([1.0], [1.0]), rng=1)
+    assert old["x"].min() > 0
+    with pytest.warns(fm.FitWarning):
+        new = old.update(value=[-1.0], rng=seed)
+    assert new["x"].min() < -0.5 and new["x"].max() > 0.5
+
+
+def test_data_that_leave_the_old_draws_far_behind():
+    x, y = line_data()
+    new = line_fit().update(x=np.tile(x, 20), y=np.tile(y + 50, 20), rng=1)
+    assert_moments(whitened(new, np.tile(x, 21), np.concatenate([y, np.tile(y + 50, 20)])), 0, 1)

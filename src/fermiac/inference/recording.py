@@ -21,7 +21,13 @@ class _Lazy(Mapping[str, NDArray[Any]]):
     """Arrays that are worked out when they are first read. A pickle holds the arrays themselves."""
 
     def __init__(self, compute: Callable[[], Values]) -> None:
-        self._arrays = functools.cache(compute)
+        self._compute = compute
+        self._done: Values | None = None
+
+    def _arrays(self) -> Values:
+        if self._done is None:
+            self._done = self._compute()
+        return self._done
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._arrays()[name]
@@ -42,16 +48,23 @@ class _Lazy(Mapping[str, NDArray[Any]]):
 def draws_of(
     posterior: Posterior, run: Run, transition: Transition, trace: Trace, note: str, seed: int
 ) -> Draws:
-    """The record of a run whose kept draws are `trace`. The seed is for what is drawn afterwards."""
-    values = _kept(posterior, trace.points, run.settings, seed, 0)
+    """The record of a run whose kept draws are `trace`, with all arrays left for later: see `worked_out`.
+
+    The seed is for what is drawn afterwards.
+    """
+    settings, constants = run.settings, run.constants
     no_stats = trace.stats[..., :0].copy()
-    burn_in = [(window, settings) for window, settings in run.burn_in if window.points.size]
-    empty = {name: value[:, :0] for name, value in values.items()}
+    burn_in = [(window, own) for window, own in run.burn_in if window.points.size]
+    first = trace.points[:, :1].copy()
+
+    def stats() -> Values:
+        filled = {name: np.full(trace.points.shape[:2], value) for name, value in constants.items()}
+        return transition.read_stats(trace.stats) | filled
 
     def warmup() -> Values:
         rng = np.random.default_rng([1, seed])
-        parts = [empty, *(_record(posterior, window.points, settings, rng) for window, settings in burn_in)]
-        return _joined(parts)
+        parts = [_record(posterior, window.points, own, rng) for window, own in burn_in]
+        return _joined(parts or [{k: x[:, :0] for k, x in _record(posterior, first, settings, rng).items()}])
 
     def warmup_stats() -> Values:
         return transition.read_stats(
@@ -59,9 +72,8 @@ def draws_of(
         )
 
     return Draws(
-        values,
-        transition.read_stats(trace.stats)
-        | {name: np.full(trace.points.shape[:2], value) for name, value in run.constants.items()},
+        _Lazy(lambda: _kept(posterior, trace.points, settings, seed, 0)),
+        _Lazy(stats),
         _Lazy(warmup),
         _Lazy(warmup_stats),
         tuple(posterior.latents),
@@ -73,6 +85,14 @@ def draws_of(
     )
 
 
+def worked_out(draws: Draws) -> Draws:
+    """The record with its kept draws as arrays, which frees their trace. Ctrl-C leaves that for later."""
+    try:
+        return replace(draws, values=dict(draws.values), stats=dict(draws.stats))
+    except KeyboardInterrupt:
+        return draws
+
+
 def ending_of(
     posterior: Posterior, points: Floats, count: int, wanted: int, alarms: Sequence[str]
 ) -> dict[str, Any]:
@@ -82,6 +102,7 @@ def ending_of(
         "layout": layout_of(posterior),
         "last_block": points[:, points.shape[1] - spare :].copy(),
         "alarms": tuple(alarms),
+        "wanted": wanted,
         "missing": wanted - count,
     }
 
@@ -95,10 +116,11 @@ def marked(draws: Draws, ending: Mapping[str, Any]) -> Draws:
     """The record with a first problem that says how many draws it lacks, if it lacks any."""
     if not (missing := ending["missing"]):
         return draws
-    count = draws.stats["lp"].shape[1]
+    wanted = ending["wanted"]
+    extension = f", and so does fit.extend({missing})" if ending["state"] else ""
     alarm = (
-        f"The run is incomplete: it was interrupted after {count:,} of {count + missing:,} draws per chain. "
-        f"fit.extend({missing}) finishes it, and so does the same call if it had a checkpoint."
+        f"The run is incomplete: it was interrupted after {wanted - missing:,} of {wanted:,} draws per "
+        f"chain. The same call finishes it if it had a checkpoint{extension}."
     )
     return replace(draws, alarms=(alarm, *draws.alarms))
 

@@ -14,7 +14,7 @@ from fermiac.inference.fit import Fit
 from fermiac.inference.limits import check_size
 from fermiac.inference.origin import Origin
 from fermiac.inference.progress import Progress
-from fermiac.inference.recording import draws_of, ending_of, marked
+from fermiac.inference.recording import draws_of, ending_of, marked, worked_out
 from fermiac.modeling import Model, Posterior, posterior_of
 from fermiac.modeling.simulation import generator_of
 from fermiac.native.cores import available_cores
@@ -133,11 +133,8 @@ def _run(
             )
             interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
             raise
-        note = _describe(sampler, run, thin)
-        try:
-            draws = draws_of(posterior, run, transition, trace, note, seed)
-        except KeyboardInterrupt:  # the chains have stopped, and only a second one costs their draws
-            draws = draws_of(posterior, run, transition, trace, note, seed)
+        draws = draws_of(posterior, run, transition, trace, _describe(sampler, run, thin), seed)
+        draws = worked_out(draws) if trace.points.shape[1] == wanted else draws
     ending = ending_of(posterior, trace.points, trace.points.shape[1], wanted, draws.alarms)
     ending |= {"state": state, "thin": thin, "seed": seed, "sampler": fingerprints.described(sampler)}
     return marked(draws, ending), ending
@@ -155,7 +152,8 @@ def running(run: Run, sampler: Sampler, progress: bool | None) -> Iterator[Progr
 def judged(draws: Draws, origin: Origin, cores: int) -> Fit:
     """The fit with its diagnosis, unless Ctrl-C says not to wait for that."""
     try:
-        return Fit(draws, None if origin.ending["missing"] else diagnose(draws, cores), origin)
+        stopped = origin.ending["missing"] or not isinstance(draws.values, dict)
+        return Fit(draws, None if stopped else diagnose(draws, cores), origin)
     except KeyboardInterrupt:
         return Fit(draws, None, origin)
 

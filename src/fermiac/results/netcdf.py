@@ -94,10 +94,17 @@ def _storable(dataset: "xr.Dataset") -> "xr.Dataset":
     texts = {
         dim: np.array([_printable(str(label)) for label in index], str)
         for dim, index in dataset.indexes.items()
-        if not (isinstance(index.dtype, np.dtype) and index.dtype.kind in "iufM")
+        if not _is_native(index)
     }
     names = {name: new for name in map(str, dataset.variables) if (new := _printable(name)) != name}
     return dataset.assign_coords(texts).rename(names)
+
+
+def _is_native(index: Any) -> bool:
+    kind = index.dtype.kind if isinstance(index.dtype, np.dtype) else "O"
+    if kind == "M":  # xarray reads dates as nanoseconds, which span only these years
+        return bool(1678 < index.year.min() <= index.year.max() < 2262)
+    return kind in "iuf"
 
 
 def _printable(text: str) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 _WORD = 8
+_LARGE = 4096  # bytes, below which a copy is cheaper than a view
 
 
 def pack(value: Any) -> bytes:
@@ -21,7 +22,7 @@ def pack(value: Any) -> bytes:
 
 
 def pieces(value: Any) -> list[Any]:
-    """Buffers that make up `pack(value)`, without a copy of contiguous arrays."""
+    """Buffers that make up `pack(value)`, without a copy of large arrays."""
     writer = _Writer()
     text = json.dumps(writer.tree(value), separators=(",", ":")).encode()
     text += b" " * (-len(text) % _WORD)
@@ -66,7 +67,11 @@ class _Writer:
 
     def _place(self, array: Any) -> int:
         offset, padding = self._size, -array.nbytes % _WORD
-        self.buffers += [array.ravel().view(np.uint8).data, bytes(padding)]
+        if array.nbytes < _LARGE:
+            self.buffers.append(array.tobytes() + bytes(padding))
+        else:  # a stretch of a trace is contiguous in each chain
+            rows = array if array.ndim > 1 and array.nbytes > _LARGE * len(array) else [array]
+            self.buffers += [*(row.ravel().view(np.uint8).data for row in rows), bytes(padding)]
         self._size += array.nbytes + padding
         return offset
 
