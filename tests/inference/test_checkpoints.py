@@ -248,3 +248,11 @@ def test_ctrl_c_after_the_last_draw_keeps_all_draws(step, monkeypatch):
     with pytest.warns(fm.FitWarning, match="stopped its checks"):
         fit = fm.sample(coin(57, 100), rng=1)
     assert fit.complete and fit.ok and fit["p"].shape == (4, 1000)
+
+
+def test_ctrl_c_stops_a_calibration(monkeypatch):
+    interrupt(monkeypatch, "Sampling", 1)
+    with pytest.raises(KeyboardInterrupt):
+        fm.calibrate(
+            fm.model(lambda: fm.observe("y", fm.Normal(fm.latent("mu", fm.Normal()), 1), 0.0))(), rng=1
+        )

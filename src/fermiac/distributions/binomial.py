@@ -127,7 +127,7 @@ class Bernoulli(Binomial):
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
         if "logit" in self.parameters:  # half the passes over the array that p would take
-            return rng.random(shape) * (1 + np.exp(-self.logit)) < 1
+            return rng.random(shape) * (1 + np.exp(-self.parameters["logit"])) < 1
         return rng.random(shape) < self.p
 
 

@@ -45,13 +45,17 @@ def calibrate(
 
 def _well_mixed(model: Model, sampler: Sampler | None, rng: np.random.Generator) -> Fit:
     """Autocorrelation would pass for a posterior that is too narrow, so a slow run is made again, longer."""
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        fit = sample(model, _DRAWS, chains=2, sampler=sampler, rng=rng, progress=False)
-        least = np.fmin.reduce(fit._diagnosis.statistics.ess_bulk, initial=np.inf)
-        if least >= RANKED:
-            return fit
-        stretch = min(math.ceil(2 * RANKED / least), _MOST_STRETCH)
-        return sample(model, stretch * _DRAWS, chains=2, sampler=sampler, rng=rng, progress=False)
+
+    def run(draws: int) -> Fit:
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            fit = sample(model, draws, chains=2, sampler=sampler, rng=rng, progress=False)
+        if not fit.complete:  # Ctrl-C is meant for the whole calibration
+            raise KeyboardInterrupt
+        return fit
+
+    fit = run(_DRAWS)
+    least = np.fmin.reduce(fit._diagnosis.statistics.ess_bulk, initial=np.inf)
+    return fit if least >= RANKED else run(min(math.ceil(2 * RANKED / least), _MOST_STRETCH) * _DRAWS)
 
 
 def _ranks(model: Model, truth: Values, draws: Draws, rng: np.random.Generator) -> Values:
