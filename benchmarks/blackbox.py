@@ -57,7 +57,10 @@ def on_function(name, case, seed, brief):
     import fermiac as fm
 
     options = {"sampler": fm.Ensemble(), "warmup": 0 if brief else None} if name == "ensemble" else {}
-    target, draws = problem.traceable if name == "traced" else function, 20 if brief else DRAWS
+    target, draws = (
+        problem.traceable if name == "traced" else function,
+        20 if brief and name != "traced" else DRAWS,
+    )
     fit, seconds = clocked(fm.sample, target, draws, init=problem.start, rng=seed, cores=1, **options)
     # ArviZ knows nothing of walkers, so the fit's own count stands where it is lower.
     least = min(ess(fit["x"]), fit.summary()[["ess_bulk", "ess_tail"]].to_numpy().min())
@@ -66,7 +69,7 @@ def on_function(name, case, seed, brief):
 
 def on_model(name, case, seed, brief):
     """PyMC is timed by its own `sampling_time`, which leaves out compiling."""
-    data, draws = cases.load(case, None), 20 if brief else DRAWS
+    data, draws = cases.load(case, None), DRAWS
     if name == "pymc":
         import pymc as pm
 
@@ -75,7 +78,9 @@ def on_model(name, case, seed, brief):
         with pm.Model():
             getattr(models, case)(**data)
             quiet = {"progressbar": False, "compute_convergence_checks": False}
-            fit = pm.sample(10 * draws, chains=CHAINS, step=pm.Metropolis(), random_seed=seed, **quiet)
+            fit = pm.sample(
+                20 if brief else 10 * draws, chains=CHAINS, step=pm.Metropolis(), random_seed=seed, **quiet
+            )
         values = [x.to_numpy() for x in fit.posterior.data_vars.values()]
         return {"ess": ess(np.stack(values, -1)), "seconds": float(fit.sample_stats.attrs["sampling_time"])}
     import fermiac as fm

@@ -200,7 +200,7 @@ def batch_tables(results):
 
 
 def blackbox_table(title, results, cost, ours, peer):
-    """Effective draws per call or per second, burn-in included, with the ratio of each of ours to the peer."""
+    """Effective draws per call or per second, burn-in included, and the ratios of ours to the peer."""
     rows, gains = [], defaultdict(list)
     for case, records in results.items():
         rates = {

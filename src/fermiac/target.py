@@ -98,8 +98,11 @@ class Target(ABC):
         """A sentence for each slow Python function that processes could not take."""
         return []
 
-    def nan_reports(self) -> list[str]:
-        """A sentence for each Python function that has returned NaN since the last report."""
+    def nan_reports(self, suspects: Floats, settings: Floats) -> list[str]:
+        """A sentence for each Python function that has returned NaN since the last report.
+
+        The finite rows of `suspects` are points at which the entry gave NaN.
+        """
         return []
 
     def raise_failure(self) -> None:

@@ -91,6 +91,27 @@ def test_nan_is_rejected_and_reported_but_minus_infinity_is_only_rejected():
     assert_moments(fit["mu"], (2 / np.pi) ** 0.5, (1 - 2 / np.pi) ** 0.5)
 
 
+def test_nan_from_a_compiled_function_is_reported_but_a_bad_parameter_is_only_rejected():
+    options = {"init": {"x": 1.0}, "sampler": fm.Metropolis(), "rng": 1}
+    with pytest.warns(fm.FitWarning, match="NaN came from the log density, for example at x=-"):
+        assert "was compiled" in str(fm.sample(lambda x: np.log(x) - x, **options))
+    assert "NaN" not in str(fm.sample(lambda x: fm.Exponential(x).logpdf(1.0), **options))
+
+
+def test_a_signal_on_the_way_into_a_call_is_raised_and_not_printed():
+    """The timer gets its turn while machine code runs, so Python sees the signal as a call begins."""
+
+    def endless(x):
+        if next(calls) == 1000:
+            threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
+        return float(-x @ x)
+
+    for _ in range(5):
+        calls = iter(range(10**9))
+        with pytest.raises(KeyboardInterrupt):
+            fm.sample(endless, warmup=10**6, init=np.zeros(1))
+
+
 def test_a_call_that_never_enters_its_try_stops_the_run(monkeypatch):
     monkeypatch.setattr(gateway.Callback, "_serve", lambda *arguments: None)
     with pytest.raises(KeyboardInterrupt):

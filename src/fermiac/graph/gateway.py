@@ -1,8 +1,10 @@
 """The way from machine code into a user's Python function, and what is noted about its calls."""
 
+import contextlib
 import ctypes
 import functools
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -87,6 +89,11 @@ class Callback:
         except BaseException as error:
             self.failure = error
 
+    def confirm_nan(self, *values: Any) -> None:
+        """Note a point at which a compiled copy gave NaN, unless an overflow or a bad parameter did that."""
+        with contextlib.suppress(Exception), np.errstate(all="ignore", over="raise"):
+            self(*values)
+
     def recruit(self, count: int) -> bool:
         """Start `count` workers once the function has proved slow, and say whether they are ready."""
         if self.remote is None and self._seconds > max(_PATIENCE, _SLOW * self._calls):
@@ -100,6 +107,7 @@ def _at(address: int, shape: Shape) -> Any:
     return np.ndarray(shape, np.float64, memoryview(words))
 
 
+_SERVE = Callback._serve.__code__
 _word = functools.lru_cache(1024)(ctypes.c_int64.from_address)
 
 
@@ -108,7 +116,17 @@ def begin_run(functions: Sequence[Callback]) -> list[Callback]:
     callbacks, lock = [x for f in functions for x in (f, f.jacobians) if x], threading.RLock()
     for callback in callbacks:
         callback.begin(lock)
+    if callbacks and getattr(sys.unraisablehook, "func", None) is not _keep_interrupt:
+        sys.unraisablehook = functools.partial(_keep_interrupt, sys.unraisablehook)
     return callbacks
+
+
+def _keep_interrupt(otherwise: Callable[[Any], object], event: Any) -> None:
+    """Keep a signal's exception that struck as `_serve` began, which ctypes would print. Pass on all else."""
+    if event.exc_traceback and (frame := event.exc_traceback.tb_frame).f_code is _SERVE:
+        frame.f_locals["self"].failure = event.exc_value
+    else:
+        otherwise(event)
 
 
 def raise_failure(callbacks: Sequence[Callback]) -> None:

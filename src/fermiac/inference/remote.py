@@ -90,4 +90,4 @@ def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _M
     with serial_blas(run.target.size):
         run.share(lambda first, last: call, 1, 0)
     seconds = time.perf_counter() - began
-    return _Moved(_parts(run, carried, trace, span, chain), run.calls, seconds, run.target.nan_reports())
+    return _Moved(_parts(run, carried, trace, span, chain), run.calls, seconds, run._nan_reports())

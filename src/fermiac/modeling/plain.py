@@ -13,6 +13,7 @@ from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import Array, Node, as_node, asarray, evaluate, variable
 from fermiac.graph.callbacks import opaque
 from fermiac.graph.differences import check_jacobians, describe
+from fermiac.graph.gateway import Callback
 from fermiac.graph.node import REFUSALS
 from fermiac.modeling.models import Model, model
 from fermiac.modeling.statements import factor, latent
@@ -115,8 +116,11 @@ class _Function:
         return [slopes[name] for name in self.names]
 
 
-def model_of(density: LogDensity, start: Values, by_name: bool) -> tuple[Model, str]:
-    """The model for a function whose arguments are shaped like `start`, and a note on how it is called."""
+def model_of(density: LogDensity, start: Values, by_name: bool) -> tuple[Model, str, Callback | None]:
+    """The model for a function whose arguments are shaped like `start`, and a note on how it is called.
+
+    If it is compiled, the function itself comes last, to confirm any NaN.
+    """
     if stray := [name for name in density.bounds if name not in start]:
         raise ModelError(f"there are bounds for {stray[0]!r}, but the variables are {', '.join(start)}")
     priors = {name: Box(name, density.bounds.get(name, (None, None)), x) for name, x in start.items()}
@@ -133,7 +137,8 @@ def model_of(density: LogDensity, start: Values, by_name: bool) -> tuple[Model, 
     note = (
         f"The function was called as it is, because {obstacle}." if obstacle else "The function was compiled."
     )
-    return model(log_density)(), note
+    original = Callback(function, function.__name__, list(start), [x.shape for x in start.values()], ())
+    return model(log_density)(), note, None if obstacle else original
 
 
 def _obstacle(function: _Function, priors: Mapping[str, Box], start: Values) -> str | None:

@@ -38,8 +38,15 @@ class Posterior(Target):
 
     compiled: bool
 
-    def __init__(self, model: Model, inits: Sequence[Values] = (), notes: Sequence[str] = ()) -> None:
-        story, self.joint = model.story, model.marginal
+    def __init__(
+        self,
+        model: Model,
+        inits: Sequence[Values] = (),
+        notes: Sequence[str] = (),
+        original: gateway.Callback | None = None,
+    ) -> None:
+        """`original` is the plain function that the model was traced from, if there is one."""
+        story, self.joint, self._original = model.story, model.marginal, original
         self.model, self.inits, self.notes = model, list(inits), (*notes, *self.joint.notes)
         self.latents = tuple(site.name for site in story.with_role(Role.LATENT))
         self.dims = {site.name: site.dims for site in story.sites.values() if site.dims}
@@ -92,8 +99,12 @@ class Posterior(Target):
     def core_reports(self) -> list[str]:
         return gateway.core_reports(self._callbacks)
 
-    def nan_reports(self) -> list[str]:
-        return gateway.nan_reports(self._callbacks)
+    def nan_reports(self, suspects: Floats, settings: Floats) -> list[str]:
+        if self._original is None:
+            return gateway.nan_reports(self._callbacks)
+        for point in suspects[np.isfinite(suspects).all(1)]:
+            self._original.confirm_nan(*(x[0] for x in self.constrain(point[None], settings).values()))
+        return gateway.nan_reports([self._original])
 
     def fixed_sums(self) -> Any:
         runs, declared = super().fixed_sums(), {site.name: site.d for site in self.model.joint.unknowns}

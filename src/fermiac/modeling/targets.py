@@ -17,7 +17,7 @@ def posterior_of(target: Any, init: Any, caller: str = "fm.sample") -> Posterior
     """The posterior of a model or a log-density function, with `init` checked and made a list of dicts."""
     listed = isinstance(init, list | tuple) and bool(init) and all(isinstance(x, Mapping) for x in init)
     inits = [] if init is None else list(init) if listed else [init]
-    notes = []
+    notes, original = [], None
     if isinstance(target, Model | ModelFunction):
         model = as_model(target, caller)
         if inits and not isinstance(inits[0], Mapping):
@@ -33,9 +33,9 @@ def posterior_of(target: Any, init: Any, caller: str = "fm.sample") -> Posterior
         by_name = isinstance(inits[0], Mapping)
         inits = inits if by_name else [{"x": init}]
         start = {name: np.array(asarray(value)) for name, value in inits[0].items()}
-        model, note = model_of(
+        model, note, original = model_of(
             target if isinstance(target, LogDensity) else log_density(target), start, by_name
         )
         notes.append(note)
     names = [site.name for site in model.story.with_role(Role.LATENT)]
-    return Posterior(model, [checked_values(model.story, values, names) for values in inits], notes)
+    return Posterior(model, [checked_values(model.story, values, names) for values in inits], notes, original)

@@ -85,6 +85,7 @@ class Run:
         self.earlier: Mapping[str, Any] = {}  # draws from a posterior like this one, with as many chains
         self.peaks = self.chains.points  # where the climb to each chain's start ended
         self._values = np.zeros((self.rows, PADDING))
+        self._suspects = np.full((self.rows, width), np.nan)
         self._stop = np.zeros(1, np.int64)
         self._densities: dict[bool, Density] = {}
         self._seconds_per_call = 0.0
@@ -99,7 +100,7 @@ class Run:
             address, data, words = self.target.entry(gradient)
             scratch = np.zeros((self.rows, (words // PADDING + 2) * PADDING))
             self._densities[gradient] = Density(
-                address, data, self.settings, scratch, self._values, self._stop
+                address, data, self.settings, scratch, self._values, self._stop, self._suspects
             )
         return self._densities[gradient]
 
@@ -156,7 +157,8 @@ class Run:
 
     def _nan_reports(self) -> list[str]:
         """The first since the last call. The journal keeps them, for a resumed run."""
-        earlier, later, self._nans = self._nans, self.target.nan_reports(), []
+        earlier, later, self._nans = self._nans, self.target.nan_reports(self._suspects, self.settings), []
+        self._suspects[:, 0] = np.nan
         return earlier or later
 
     def _share(self, task: threads.Task, count: int, calls: float) -> int:

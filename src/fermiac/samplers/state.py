@@ -28,6 +28,7 @@ class Density(NamedTuple):
     scratch: Floats
     values: Floats
     stop: NDArray[np.int64]  # one flag for all chains, set by a failure or an interrupt
+    suspects: Floats  # the last point at which the density was NaN
 
 
 class Chains(NamedTuple):
@@ -70,7 +71,11 @@ def evaluate(density: Density, chain: int, point: Floats, gradient: Floats) -> f
         density.stop[0] = 1
         return -math.inf
     total: float = values[PRIOR] + density.settings[0] * values[LIKELIHOOD]
-    return total if math.isfinite(total) else -math.inf
+    if math.isfinite(total):
+        return total
+    if math.isnan(total):
+        copy(point, density.suspects[chain])
+    return -math.inf
 
 
 @kernel
