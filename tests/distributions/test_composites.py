@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -160,3 +162,36 @@ def test_an_invalid_step_parameter_is_a_rejection():
         )
 
     assert compiled(f, 1.0)[0] == -np.inf
+
+
+def test_moments_of_sorted_draws():
+    d = fd.Ordered(fd.Uniform(np.zeros((2, 3)), [[1], [4]]))
+    ranks = stats.beta([1, 2, 3], [3, 2, 1])
+    assert_allclose([d.mean, d.sd], [np.outer([1, 4], ranks.mean()), np.outer([1, 4], ranks.std())])
+    assert_allclose(fd.Ordered(fd.Normal(np.zeros(2), 1)).mean, np.array([-1, 1]) / np.sqrt(np.pi))
+
+
+def test_moments_of_a_hidden_markov_series():
+    d = fd.HiddenMarkov([1, 0], TRANSITION, fd.Normal(np.tile([0, 1], (3, 1)), 1))
+    second = np.array([0, 0.1, 0.16])
+    assert_allclose([d.mean, d.sd], [second, np.sqrt(1 + second * (1 - second))])
+
+
+@pytest.mark.parametrize(
+    "leave", [lambda a: np.where(a > 1, 0, 0.5), lambda a: np.maximum(1 - a, 0), lambda a: 0.5 * (a < 1)]
+)
+def test_moves_that_only_some_values_of_a_latent_forbid(leave):
+    def f(a):
+        transition = np.eye(2) + leave(a) * np.array([[-1, 1], [1, -1]])
+        return fd.HiddenMarkov([0.5, 0.5], transition, fd.Normal([0, 50], 1)).logpdf([0, 50, 50])
+
+    assert compiled(f, 2.0)[0] == pytest.approx(np.log(0.5) + stats.norm.logpdf([50, 0, 0]).sum())
+
+
+def decay(carry, previous):
+    return carry / 2, fd.Normal(carry * previous, 1)
+
+
+def test_markov_survives_pickling():
+    d = pickle.loads(pickle.dumps(fd.Markov(fd.Normal(0, 1), decay, carry=1.0)))
+    assert d.logpdf([1, 2, 3]) == pytest.approx(stats.norm.logpdf([1, 1, 2]).sum())

@@ -111,7 +111,7 @@ def test_draws_follow_the_cdf(example):
 @each(PROPER)
 def test_moments_match_the_draws(example):
     d, draws = example(), example.draws(DRAWS, 5)
-    if example.name in ("Ordered", "Markov", "HiddenMarkov"):
+    if -1 in d.shape or not d.normalised:
         with pytest.raises(ModelError, match="take them from draws"):
             _ = d.mean
     elif "Cauchy" in example.name:

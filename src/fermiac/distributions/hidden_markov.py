@@ -11,8 +11,11 @@ from fermiac.distributions.domains import Domain
 from fermiac.distributions.mixtures import Switching
 from fermiac.distributions.numerics import Shape, Value, choose, expand, spread, traced, unless_impossible
 from fermiac.errors import ModelError
-from fermiac.graph import detach, evaluate, scan, variables
+from fermiac.graph import detach, evaluate, scan, toposort, variables
+from fermiac.graph.node import is_constant
 from fermiac.math import logsumexp
+
+_PIECEWISE = "maximum", "minimum", "max", "absolute", "floor", "rint"
 
 
 class HiddenMarkov(Switching):
@@ -55,6 +58,14 @@ class HiddenMarkov(Switching):
             return logsumexp(start, axis=-1)
         return forward(start, self.transition, np.moveaxis(emissions[..., 1:, :], -2, 0))
 
+    def _moments(self) -> tuple[Value, Value]:
+        if -1 in self.shape:
+            return super()._moments()
+        chances = [spread(self.initial, (*self.batch_shape, 1))]
+        for _ in range(self.shape[len(self.batch_shape)] - 1):
+            chances.append(np.sum(expand(chances[-1]) * self.transition, axis=-2))
+        return self._pooled(np.stack(chances, axis=-2))
+
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
         *batch, length = shape[: len(shape) - len(self._event)]
         rows = np.indices(batch, sparse=True)
@@ -66,11 +77,16 @@ class HiddenMarkov(Switching):
 
 
 def _fully_connected(transition: Value) -> bool:
-    """Whether every state can follow every other. A traced matrix shows its fixed zeros at any one point."""
+    """Whether every state can follow every other.
+
+    A smooth function that is not 0 at one point is 0 almost nowhere. One made of pieces may be, unless the
+    pieces are inside an exponential.
+    """
     if traced(transition):
-        inputs = variables([transition])
-        if any(v.kind != "real" for v in inputs):
-            return False
+        inputs, positive = variables([transition]), {x for x in toposort([transition]) if x.op.name == "exp"}
+        for x in toposort([transition], positive):
+            if x.op.name in _PIECEWISE or (x.kind != "real" and not is_constant(x)):
+                return False
         (transition,) = evaluate([transition], {v: np.full(v.shape, 0.3) for v in inputs})
     return bool(np.all(np.abs(transition) > 1e-100))
 

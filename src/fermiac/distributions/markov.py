@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -31,10 +32,24 @@ class Markov(Composite):
     """
 
     def __init__(self, first: Distribution, step: Step, carry: Any = ()) -> None:
-        self.first = adopt(first, "Markov")
+        self.first, self._step, self._carry = adopt(first, "Markov"), step, carry
         self._rule, self.captured = trace_rule(self.first, step, carry)
         self._element = self._rule.previous.shape
         self._bind()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A graph cannot be pickled, so the step is traced again."""
+        if self.captured:
+            raise fallbacks.untraceable(self, "__reduce__")
+        return type(self), (self.first, self._step, self._carry)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
     def _prepare(self) -> None:
         first, template = self.first, self._rule.template
@@ -101,12 +116,16 @@ class Markov(Composite):
 
     def contains(self, x: Value) -> Value:
         """Bounds that follow from the series are left to `log_density`."""
+        if not x.size:
+            return np.ones(x.shape[: -self.event_ndim], bool)
         start, _, rest = self._split(x)
         first = self._over(np.all, self.first.contains(start), self.first, start, self.event_ndim - 1)
         later = spread(within(rest, *_known_bounds(self._rule.template), self.discrete), rest.shape)
         return first & np.all(later, axis=tuple(range(-self.event_ndim, 0)))
 
     def log_density(self, x: Value) -> Value:
+        if not x.size:
+            return np.zeros(x.shape[: -self.event_ndim])
         if traced(x, *fallbacks.traced_parameters(self)) or (inside := self.contains(x)).all():
             return self._log_density(x)
         # The step may make no sense of a series that is outside the support.
@@ -132,17 +151,13 @@ class Markov(Composite):
     def _transform(self) -> Transform:
         series = variable((2, *self._element))
         later = self.conditionals(series)
-        ends = [
-            limit if depends(end, series) else end
-            for end, limit in zip(later.support, (-np.inf, np.inf), strict=True)
-        ]
-        rest = interval(*ends) if any(depends(end, series) for end in later.support) else later.transform
-        first = self.first.transform
+        if any(depends(end, series) for end in later.support):
+            return Stepwise(self)
+        first, rest = self.first.transform, later.transform
         if isinstance(first, Identity) and isinstance(rest, Identity):
             return rest
         if first.free_shape(self._element) != rest.free_shape(self._element):
-            first = interval(*self.first.support)
-            rest = interval(*ends)
+            first, rest = interval(*self.first.support), interval(*later.support)
         return FirstAndRest(first, rest, self._element)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
@@ -171,7 +186,43 @@ class Markov(Composite):
                 d = rule.distribution(parameters, len(self._element) - rule.template.event_ndim, len(batch))
             gaps = np.isnan(given)
             drawn.append(np.where(gaps, d.draw(given.shape, rng), given) if gaps.any() else np.asarray(given))
-        return np.stack(drawn, axis=time)
+        return np.stack(drawn, axis=time) if drawn else series
 
     def _arguments(self) -> list[str]:
         return [repr(self.first), f"step={self._rule.template!r}"]
+
+
+@dataclass(frozen=True, eq=False)
+class Stepwise(Transform):
+    """A series whose bounds follow from its past: each element is mapped once those before it are known."""
+
+    d: Markov
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        d, rule, time = self.d, self.d._rule, u.ndim - self.d.event_ndim
+        if not u.size:
+            return u, u
+        (first, _, rest), n = d._split(u), len(rule.carries)
+        first, first_slope = interval(*d.first.support).forward(first)
+        start, rows = variable(d._element), variable(rest.shape[time:])
+
+        def step(state: tuple[Node, ...], row: Node) -> tuple[tuple[Node, ...], tuple[Node, Node]]:
+            given = dict(zip([*rule.carries, rule.previous], state, strict=True))
+            new = substitute(rule.next_carries + rule.parameters, given)
+            ends = rule.distribution(new[n:], row.ndim - rule.template.event_ndim, 0).support
+            x, log_slope = interval(*ends).forward(row)
+            return (*new[:n], x), (x, as_node(spread(log_slope, x.shape)))
+
+        outputs = list(scan(step, (*rule.starts, start), rows)[1])
+        later, slopes = apply_batched(outputs, {start: first, rows: rest, **d._inputs()}, u.shape[:time])
+        return np.concatenate([np.expand_dims(first, time), later], time), np.sum(first_slope) + np.sum(
+            slopes
+        )
+
+    def inverse(self, x: Value) -> Value:
+        if not x.size:
+            return x
+        (first, _, rest), time = self.d._split(x), x.ndim - self.d.event_ndim
+        start = np.expand_dims(interval(*self.d.first.support).inverse(first), time)
+        later = interval(*self.d.conditionals(x).support).inverse(rest) if rest.size else rest
+        return np.concatenate([start, later], time)

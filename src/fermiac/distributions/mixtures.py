@@ -98,6 +98,17 @@ class Switching(Composite):
         shared = not isinstance(first, Identity | Interval) and all(type(t) is type(first) for t in others)
         return first if shared else super()._transform()
 
+    def _pooled(self, chances: Value) -> tuple[Value, Value]:
+        """The mean and the standard deviation, given the chance of each component."""
+        count, values = chances.shape[-1], (slice(None),) * len(self._event)
+        weights = [chances[(..., k, *(None,) * len(values))] for k in range(count)]
+        if isinstance(self.d, list):
+            return quadrature.pooled(weights, [part.mean for part in self.d], [part.sd for part in self.d])
+        means, sds = (
+            [moment[(..., k, *values)] for k in range(count)] for moment in (self.d.mean, self.d.sd)
+        )
+        return quadrature.pooled(weights, means, sds)
+
     def _draw_from(self, chosen: Value, count: int, rng: np.random.Generator) -> Value:
         """One draw from each chosen component."""
         values = np.empty((*chosen.shape, *self._event))
@@ -153,14 +164,7 @@ class Mixture(Switching):
         return self._draw_from(np.asarray(chosen), self.weights.shape[-1], rng)
 
     def _moments(self) -> tuple[Value, Value]:
-        count, values = self.weights.shape[-1], (slice(None),) * self.event_ndim
-        weights = [self.weights[(..., k, *(None,) * self.event_ndim)] for k in range(count)]
-        if isinstance(self.d, list):
-            return quadrature.pooled(weights, [part.mean for part in self.d], [part.sd for part in self.d])
-        means, sds = (
-            [moment[(..., k, *values)] for k in range(count)] for moment in (self.d.mean, self.d.sd)
-        )
-        return quadrature.pooled(weights, means, sds)
+        return self._pooled(self.weights)
 
 
 class ZeroInflated(Composite):

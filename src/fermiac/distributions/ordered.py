@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from fermiac.distributions import domains, fallbacks
+from fermiac.distributions import domains, fallbacks, quadrature
 from fermiac.distributions.base import Distribution
-from fermiac.distributions.composite import Composite, masked_log_density
-from fermiac.distributions.numerics import Shape, Value, always, traced
-from fermiac.distributions.transforms import Increasing, Transform, interval
+from fermiac.distributions.composite import Composite
+from fermiac.distributions.numerics import Shape, Value, always, traced, weighted
+from fermiac.distributions.transforms import Increasing, Staircase, Transform, interval
 from fermiac.errors import ModelError
+from fermiac.graph.special import betaln
 from fermiac.graph.views import narrow
 
 _MOST_FRUITLESS_ROUNDS = 200
@@ -23,6 +24,19 @@ def _same_along_last(p: Value, core: int = 0) -> bool:
     if traced(p):
         return bool(narrow(p).ndim == core or narrow(p).shape[-1 - core] == 1)
     return always(p == np.take(p, [0], axis=-1 - core))
+
+
+class _Ranked(Distribution):
+    """An order statistic: the draw from `d` that has so many others below it and above it."""
+
+    def __init__(self, d: Distribution, below: Value, above: Value) -> None:
+        self.d, self.below, self.above = d, below, above
+
+    support = property(lambda self: self.d.support)
+
+    def logpdf(self, x: Value) -> Value:
+        others = weighted(self.below, self.d.logcdf(x)) + weighted(self.above, self.d.logsf(x))
+        return self.d.logpdf(x) + others - betaln(self.below + 1, self.above + 1)
 
 
 class Ordered(Composite):
@@ -56,20 +70,22 @@ class Ordered(Composite):
         self.support = self.d.support
 
     def _transform(self) -> Transform:
-        lower, upper = (
-            reduce(end, axis=-1, keepdims=True) if np.ndim(end) else end
-            for end, reduce in zip(self.support, (np.min, np.max), strict=True)
-        )
-        return Increasing(interval(lower, upper))
+        if self._identical or all(map(_same_along_last, self.support)):
+            return Increasing(interval(*self.support))
+        return Staircase(*np.broadcast_arrays(*self.support))
 
     def contains(self, x: Value) -> Value:
         return np.all(self.d.contains(x), axis=-1) & domains.increasing(x)
 
     def log_density(self, x: Value) -> Value:
-        # Where the components' bounds differ, the transform covers more than the support.
-        exact = self._identical or all(map(_same_along_last, self.support))
-        log_p = np.sum(self.d.log_density(x) if exact else masked_log_density(self.d, x), axis=-1)
+        log_p = np.sum(self.d.log_density(x), axis=-1)
         return log_p + math.lgamma(x.shape[-1] + 1) if self.normalised else log_p
+
+    def _moments(self) -> tuple[Value, Value]:
+        if self._open or not self._identical:
+            return super()._moments()
+        below = np.arange(float(self.shape[-1]))
+        return quadrature.moments(_Ranked(self.d, below, below[::-1]))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
         values = np.array(self.d.draw(shape, rng))

@@ -1,5 +1,6 @@
 """The step of a Markov series as a graph, so that it can be rebound to other latents or to draws."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -63,6 +64,10 @@ def trace_rule(first: Distribution, step: Step, carry: Any) -> tuple[Rule, list[
             raise ModelError("the step of Markov must return (carry, distribution)")
         return returned[0], adopt(returned[1], "the step of Markov")
 
+    try:
+        inspect.signature(step).bind(carry, first)
+    except TypeError:
+        raise ModelError("Markov needs a function step(carry, previous) -> (carry, distribution)") from None
     element = first.shape
     if -1 in element:
         raise ModelError(f"Markov: the first element needs a fixed shape, which {first!r} does not have")

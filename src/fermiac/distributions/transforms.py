@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fermiac.distributions.numerics import LOG_2, LOG_SQRT_2PI, Shape, Value, always, spread
+from fermiac.distributions.numerics import LOG_2, LOG_SQRT_2PI, Shape, Value, always, greater, spread
 from fermiac.graph.elementwise import expit, softplus
 from fermiac.graph.special import logit
 from fermiac.math import logsumexp
@@ -138,6 +138,30 @@ class Increasing(Transform):
     def inverse(self, x: Value) -> Value:
         z = self.outer.inverse(x)
         return np.concatenate([z[..., :1], np.log(z[..., 1:] - z[..., :-1])], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Staircase(Transform):
+    """Vectors that increase, with bounds for each element. Each stays below all the later ceilings."""
+
+    lower: Value
+    upper: Value
+
+    @property
+    def _ceilings(self) -> Value:
+        return np.minimum.accumulate(self.upper[..., ::-1], axis=-1)[..., ::-1]
+
+    def forward(self, u: Value) -> tuple[Value, Value]:
+        steps, x, ceilings = [], -np.inf, self._ceilings
+        for i in range(u.shape[-1]):
+            x, log_slope = Interval(greater(x, self.lower[..., i]), ceilings[..., i]).forward(u[..., i])
+            steps.append((x, log_slope))
+        values, log_slopes = zip(*steps, strict=True)
+        return np.stack(values, axis=-1), np.stack(log_slopes, axis=-1)
+
+    def inverse(self, x: Value) -> Value:
+        before = np.concatenate([np.full((*x.shape[:-1], 1), -np.inf), x[..., :-1]], axis=-1)
+        return Interval(np.maximum(before, self.lower), self._ceilings).inverse(x)
 
 
 class CorrelationCholesky(Transform):
