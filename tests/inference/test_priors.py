@@ -65,7 +65,6 @@ def test_a_simplex_and_a_prior_factor_count_once():
     np.testing.assert_allclose(fit["p"].mean((0, 1)), np.array([27, 23, 20]) / 70, atol=0.01)
 
 
-@pytest.mark.filterwarnings("ignore:This prior is a poor")
 def test_labels_carry_over_and_new_groups_follow_the_population():
     old = fm.sample(grouped(*grouped_data()), rng=1)
     model = grouped(["a", "h"], [5.0, 2.0]).with_prior(old.as_prior())
@@ -96,3 +95,20 @@ def test_a_poor_copy_warns():
 def test_another_model_is_refused(latents, message):
     with pytest.raises(fm.ModelError, match=message):
         fm.sample(fm.model(latents)().with_prior(line_fit().as_prior()))
+
+
+def test_it_keeps_the_funnel_of_a_hierarchy():
+    group, y = grouped_data()
+    noise = y - np.repeat(y.reshape(7, 5).mean(1), 5) + np.repeat(np.linspace(-0.3, 0.3, 7), 5)
+    fit = fm.sample(grouped(group, noise), rng=1)
+    prior = fit.as_prior()
+    drawn = fm.simulate(grouped(group, None).with_prior(prior), 4000, rng=1)
+
+    def spread_in_the_neck(draws):
+        return (draws["alpha"] - draws["mu"][..., None])[draws["tau"] < 0.05].std()
+
+    assert prior.error < 0.1
+    again = fm.sample(grouped(group, None).with_prior(prior), rng=1)
+    assert again.evidence().log == pytest.approx(0, abs=0.05)
+    assert spread_in_the_neck(again) == pytest.approx(spread_in_the_neck(fit), rel=0.2)
+    assert spread_in_the_neck(drawn) == pytest.approx(spread_in_the_neck(fit), rel=0.2)

@@ -25,6 +25,18 @@ def step(carry, x):
 
 
 MISTAKES = [
+    (lambda: fm.Normal(0, sd=1), r"'sd'.*Normal\(mu=, sigma=\)"),
+    (lambda: fm.latent("a", fm.Normal(), size=3), r"latent\(name, d, shape=, dims=\)"),
+    (lambda: fm.observe(fm.Normal(), X), r"observe\(name, d, value, upper=\)"),
+    (lambda: fm.sample(np.sum, seed=1), "'seed'.*rng="),
+    (lambda: X * fm.Normal(), "Normal is a distribution.*fm.latent"),
+    (lambda: fm.Normal() + 1, "Normal is a distribution.*fm.latent"),
+    (lambda: fm.factor("f", fm.Normal()), "f needs numbers.*logpdf"),
+    (lambda: fm.Normal().sample(rng="a"), "rng must be"),
+    (lambda: mu() ^ 2, r"a\*\*2"),
+    (lambda: f"{mu():.2f}", "fm.track"),
+    (lambda: fm.Markov(fm.Normal(), lambda previous: previous), r"step\(carry, previous\)"),
+    (lambda: fm.observe("y", fm.LogNormal(mu(), 1), [1, 0]), "y is -inf .it holds 0 at index 1"),
     (lambda: fm.observe("y", fm.Normal(mu(4), 1), np.zeros(5)), r"y has shape \(5,\).*\(4,\)"),
     (lambda: fm.observe("y", fm.Normal(mu(4), 1), X[:, None]), r"y has shape \(4, 1\).*ravel"),
     (lambda: fm.observe("y", fm.Normal(mu((4, 1)), 1), X), r"y has shape \(4,\).*\(4, 1\)"),
@@ -110,3 +122,14 @@ def test_a_users_own_exception_passes_unchanged():
     with pytest.raises(ValueError, match="invalid literal") as caught:
         fm.sample(fm.model(lambda: int("x"))())
     assert type(caught.value) is ValueError
+
+
+def test_a_model_function_asks_for_its_data():
+    with pytest.raises(AttributeError, match=r"mu\(shape=None\).logp"):
+        fm.model(mu).logp(mu=0)
+
+
+def test_a_warning_points_at_the_users_line():
+    with pytest.warns(fm.FitWarning) as caught:
+        fm.sample(fm.model(mu)(), 2, rng=1)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -1,16 +1,16 @@
 """The base class: what users call, what models rely on, and defaults that work from `logpdf` alone."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
 from fermiac.distributions import fallbacks, fitting, quadrature
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import Shape, Value, spread, traced
+from fermiac.distributions.numerics import Shape, Value, generator_of, spread, traced
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
-from fermiac.errors import ModelError
+from fermiac.errors import CallError, ModelError, guided
 from fermiac.graph import asarray, depends, variable
 from fermiac.graph.special import log1mexp
 
@@ -112,6 +112,7 @@ class Distribution:
     def _ppf(self, q: Value) -> Value:
         return fallbacks.quantile(self, np.log(q), np.log1p(-q), *fallbacks.bounds(self.support))
 
+    @guided
     def sample(self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None) -> Value:
         """Independent draws, of shape `(size, *self.shape)`. A series of open length needs a `length`."""
         leading = () if size is None else tuple(np.atleast_1d(size).tolist())
@@ -121,7 +122,7 @@ class Distribution:
             rule = "has no length of its own: pass length=" if length is None else "does not take length="
             raise ModelError(f"{type(self).__name__}.sample {rule}")
         shape = (*leading, *(length or 0 if n == -1 else n for n in self.shape))
-        return result(self.draw(shape, np.random.default_rng(rng)))
+        return result(self.draw(shape, generator_of(rng)))
 
     @classmethod
     def fit(cls, values: Any, **known: Value) -> Self:
@@ -142,6 +143,15 @@ class Distribution:
     def plot(self, ax: Any = None) -> Any:
         """Draw the density on Matplotlib axes (new ones by default) and return them."""
         return plot_density(self, ax)
+
+    def _no_maths(self, *args: Any, **options: Any) -> NoReturn:
+        raise CallError(
+            f"{type(self).__name__} is a distribution, not a number: "
+            'declare an unknown with x = fm.latent("x", d), and calculate with x'
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _no_maths
+    __pow__ = __matmul__ = __rmatmul__ = __neg__ = __array_ufunc__ = _no_maths
 
     # What a model needs.
 

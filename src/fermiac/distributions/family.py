@@ -10,7 +10,7 @@ from fermiac.distributions import fallbacks
 from fermiac.distributions.base import Distribution, ParameterMap, derived, result
 from fermiac.distributions.domains import Domain, within
 from fermiac.distributions.numerics import HUGE, TINY, Shape, Value, all_of, always, spread, traced
-from fermiac.errors import ModelError, ParameterError
+from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import asarray
 from fermiac.graph.node import is_frozen
 
@@ -25,6 +25,11 @@ class Family(Distribution):
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     parameters: dict[str, Value]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__init__" in vars(cls):
+            cls.__init__ = guided(cls.__init__)  # type: ignore[method-assign]
 
     def _bind(self, **values: Value) -> None:
         self._conditions: list[Value] = []

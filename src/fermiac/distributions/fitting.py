@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fermiac.distributions.numerics import Value
-from fermiac.errors import FitWarning, ModelError, ParameterError
+from fermiac.errors import ModelError, ParameterError, warn
 from fermiac.graph import asarray, evaluate, gradient, variable
 from fermiac.graph.special import logit
 
@@ -185,8 +184,5 @@ def _climb(family: Any, x: Value, start: dict[str, Value], free: list[str]) -> A
         outputs = [loss, *gradient(loss, [u])]
         best = minimize(objective, np.zeros(u.shape), jac=True, method="BFGS", options={"gtol": 1e-9})
         if not np.max(np.abs(best.jac)) < 1e-3:
-            message = (
-                f"{family.__name__}.fit found no peak of the likelihood: the values may be too few or tied"
-            )
-            warnings.warn(message, FitWarning, stacklevel=4)
+            warn(f"{family.__name__}.fit found no peak of the likelihood: the values may be too few or tied")
         return member(best.x)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fermiac.errors import ModelError
 from fermiac.graph import Node
 from fermiac.graph.special import log1mexp
 from fermiac.math import take
@@ -148,6 +149,14 @@ def pick(table: Value, index: Value) -> Value:
         return np.sum(np.where(expand(index) == np.arange(last + 1), table, 0.0), axis=-1)
     batch = np.broadcast_shapes(table.shape[:-1], index.shape)
     return np.take_along_axis(spread(table, (*batch, 1)), expand(spread(index, batch)), axis=-1)[..., 0]
+
+
+def generator_of(rng: Any) -> np.random.Generator:
+    """The generator for an `rng=` argument."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"rng must be a seed of at least 0 or a NumPy Generator, not {rng!r}") from error
 
 
 def choose(p: Value, shape: Shape, rng: np.random.Generator) -> Value:

@@ -258,7 +258,10 @@ def _column_stack(arrays: Any) -> Node:
 
 def _logical(name: str, a: Any, b: Any) -> Node:
     if any(isinstance(x, Node) and x.kind != "bool" for x in (a, b)):
-        raise TraceError("`&` and `|` join comparisons: put each in brackets, as in (a > 0) & (b > 0)")
+        raise TraceError(
+            "`&`, `|` and `^` join comparisons: put each in brackets, as in (a > 0) & (b > 0). "
+            "A power is written a**2"
+        )
     return apply(name, a, b)
 
 

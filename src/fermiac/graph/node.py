@@ -169,6 +169,11 @@ class Node:
     def __repr__(self) -> str:
         return f"<traced {self.op.name} of shape {self.shape}>"
 
+    def __format__(self, spec: str) -> str:
+        if spec:
+            raise TraceError("a latent has no value yet to print: use fm.track, and read it from the fit")
+        return repr(self)
+
     @_OnClassOnly
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if options.get("out", (None,))[0] is inputs[0]:  # `a += b` rebinds a

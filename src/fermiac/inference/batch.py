@@ -1,10 +1,9 @@
 """`sample_many`: one fit for each of many data sets."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from fermiac.errors import FitWarning, ModelError
+from fermiac.errors import ModelError, warn
 from fermiac.inference import limits
 from fermiac.inference.fit import Fit
 from fermiac.inference.fits import Fits
@@ -81,5 +80,5 @@ def _warned(labels: Iterable[Hashable], outcomes: Mapping[Hashable, Any]) -> Fit
         [label for label, x in ordered.items() if x is None],
     )
     if problems := fits.problems:
-        warnings.warn("\n".join(problems), FitWarning, stacklevel=3)
+        warn("\n".join(problems))
     return fits

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.distributions.numerics import generator_of
 from fermiac.errors import FitWarning
 from fermiac.inference.fit import Fit
 from fermiac.inference.origin import pooled
@@ -13,7 +14,6 @@ from fermiac.inference.sampling import sample
 from fermiac.modeling import Model, pointwise
 from fermiac.modeling.models import as_model
 from fermiac.modeling.replicas import check_generative, replica
-from fermiac.modeling.simulation import generator_of
 from fermiac.results import Calibration, Draws
 from fermiac.results.calibration import RANKED
 from fermiac.samplers import Sampler

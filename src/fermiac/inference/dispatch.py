@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError
 from fermiac.inference import checkpoints, fingerprints, log, storage
 from fermiac.inference.chunks import Chunks
@@ -12,7 +13,6 @@ from fermiac.inference.executors import Workers
 from fermiac.inference.jobs import Done, Fitter, Gate, Job
 from fermiac.inference.progress import Progress
 from fermiac.inference.seeds import keys_of
-from fermiac.modeling.simulation import generator_of
 
 Labelled = Mapping[Hashable, Any]
 

@@ -1,18 +1,17 @@
 """What is estimated from a fit's draws and its model: a prior, cross-validation and the evidence."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from fermiac.errors import FitWarning, ModelError
+from fermiac.distributions.numerics import generator_of
+from fermiac.errors import ModelError, warn
 from fermiac.inference.origin import by_chain, pooled
 from fermiac.modeling import Model, Posterior, Prior, pointwise
 from fermiac.modeling.density import Density, refuse_discrete, tuned_points
 from fermiac.modeling.flows import Flow, Whitening
 from fermiac.modeling.learning import check_spread, learn
 from fermiac.modeling.priors import check_normalised
-from fermiac.modeling.simulation import generator_of
 from fermiac.results import Diagnosis, Draws, Evidence, Loo, scores
 
 _LARGE_PRIOR_ERROR = 0.1
@@ -23,7 +22,7 @@ _MOST_DRAWS = 50_000
 def as_prior(model: Model, draws: Draws) -> Prior:
     prior = learn(model, pooled(draws, _MOST_DRAWS))
     if prior.error > _LARGE_PRIOR_ERROR:
-        _warn(
+        warn(
             f"This prior is a poor copy of the posterior: probabilities are off by up to {prior.error:.2f}. "
             "Use fit.update, which is exact, or sample more draws if there are many latents."
         )
@@ -41,7 +40,7 @@ def loo(model: Model, draws: Draws, diagnosis: Diagnosis, name: str | None) -> L
     points = pointwise.log_likelihood(model, pooled(draws), site)
     result = scores.loo(by_chain(draws, points.reshape(-1, *seen.shape) if seen.all() else points), diagnosis)
     if (unreliable := ~(result.pareto_k <= result.good_k)).any():
-        _warn(
+        warn(
             f"The leave-one-out estimate is unreliable for {unreliable.sum():,} of {unreliable.size:,} "
             f"values of {site.name}, whose pareto_k is above {result.good_k:.2g}. Each moves the posterior "
             "much: refit without it, or use a likelihood with heavier tails."
@@ -54,7 +53,7 @@ def evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     if "log_evidence" in draws.stats:  # SMC has its own
         return Evidence(*(float(draws.stats[name].flat[0]) for name in ("log_evidence", "log_evidence_se")))
     check_normalised(model.story)
-    refuse_discrete(model.marginal.unknowns, "evidence")
+    refuse_discrete(model.marginal.unknowns, "evidence", "fit.loo")
     rng, density = generator_of(rng), Density(Posterior(model))
     first, second = np.array_split(by_chain(draws, tuned_points(density, pooled(draws), rng)), 2, axis=1)
     first, own = (half.reshape(-1, half.shape[2]) for half in (first, second))
@@ -65,9 +64,5 @@ def evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     )
     result = scores.bridge(at_draws.reshape(second.shape[:2]), at_proposals)
     if result.se > _LARGE_EVIDENCE_ERROR:
-        _warn(f"The log evidence has an error of at least {result.se:.2g}: sample more draws.")
+        warn(f"The log evidence has an error of at least {result.se:.2g}: sample more draws.")
     return result
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FitWarning, stacklevel=4)

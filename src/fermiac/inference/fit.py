@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from fermiac import results
+from fermiac.errors import guided
 from fermiac.inference import estimates, updating
 from fermiac.inference import origin as modelled
 from fermiac.inference.origin import Origin
@@ -96,6 +97,7 @@ class Fit:
         """
         return modelled.plot(self._origin, self._draws, kind, variables, warmup)
 
+    @guided
     def predict(self, /, *, rng: Any = None, **arguments: Any) -> dict[str, NDArray[Any]]:
         """Every observed variable, latent and tracked value for each draw, shaped (chain, draw, ...).
 
@@ -104,6 +106,7 @@ class Fit:
         """
         return modelled.predict(self._origin, self._draws, arguments, rng)
 
+    @guided
     def update(self, /, *, rng: Any = None, **arguments: Any) -> "Fit":
         """A new fit, with the same options, to the old and the new data joined.
 

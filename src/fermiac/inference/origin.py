@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fermiac import results
+from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError
 from fermiac.modeling import Model, diagram, pointwise, prediction, simulation
 from fermiac.results import Diagnosis, Draws, Replicates
@@ -69,9 +70,7 @@ def by_chain(draws: Draws, value: Any) -> Any:
 
 
 def predict(origin: Origin, draws: Draws, data: Mapping[str, Any], rng: Any) -> Values:
-    values = prediction.predict(
-        origin.model_for("predict"), pooled(draws), data, simulation.generator_of(rng)
-    )
+    values = prediction.predict(origin.model_for("predict"), pooled(draws), data, generator_of(rng))
     return {name: by_chain(draws, value) for name, value in values.items()}
 
 

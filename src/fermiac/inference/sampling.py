@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from fermiac.errors import FitWarning, ModelError
+from fermiac.distributions.numerics import generator_of
+from fermiac.errors import ModelError, guided, warn
 from fermiac.inference import fingerprints
 from fermiac.inference.fit import Fit
 from fermiac.inference.limits import check_size
@@ -16,7 +16,6 @@ from fermiac.inference.origin import Origin
 from fermiac.inference.progress import Progress
 from fermiac.inference.recording import draws_of, ending_of, marked, worked_out
 from fermiac.modeling import Model, Posterior, posterior_of
-from fermiac.modeling.simulation import generator_of
 from fermiac.native.cores import available_cores
 from fermiac.results import Draws, diagnose
 from fermiac.samplers import NUTS, Run, Sampler, default_for
@@ -27,6 +26,7 @@ from fermiac.samplers.threads import serial_blas
 NewRun = Callable[[Posterior, int, np.random.Generator, int], Run]
 
 
+@guided
 def sample(
     target: Any,
     draws: int = 1000,
@@ -159,10 +159,10 @@ def judged(draws: Draws, origin: Origin, cores: int) -> Fit:
 
 
 def warned(fit: Fit) -> Fit:
-    """The fit, after a warning to the caller's caller if it has problems."""
+    """The fit, after a warning if it has problems."""
     unchecked = fit._draws.alarms or ["Ctrl-C stopped its checks: fit.problems runs them."]
     if problems := unchecked if fit._checked is None else fit.problems:
-        warnings.warn("\n".join(["This fit should not be trusted:", *problems]), FitWarning, stacklevel=3)
+        warn("\n".join(["This fit should not be trusted:", *problems]))
     return fit
 
 

@@ -40,12 +40,12 @@ class Density:
         return np.fromiter(map(self, points), float, len(points))
 
 
-def refuse_discrete(unknowns: list[Site], purpose: str) -> None:
+def refuse_discrete(unknowns: list[Site], purpose: str, instead: str) -> None:
     for site in unknowns:
         if site.d.discrete:
             raise ModelError(
                 f"{purpose} needs continuous unknowns, but {site.name.partition('/')[0]} is discrete: "
-                "sum it out, as fm.Mixture and fm.HiddenMarkov do"
+                f"sum it out, as fm.Mixture and fm.HiddenMarkov do, or use {instead}"
             )
 
 

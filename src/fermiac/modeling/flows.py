@@ -13,6 +13,7 @@ from fermiac.graph import Array
 
 _SHRINKAGES = 0.0, 1e-3, 0.01, 0.1, 0.3, 0.6, 1.0
 _MOST_ROWS = 10_000  # for the maps that are fitted by iteration
+_MOST_ELEMENTS = 500_000
 
 
 class Layer(Protocol):
@@ -25,9 +26,11 @@ class Flow(NamedTuple):
     layers: tuple[Layer, ...]
 
     @classmethod
-    def fit(cls, draws: Any, steps: Sequence[Callable[[Any], Layer]]) -> Self:
-        """Each step fits a layer to what the layers before it leave of the draws."""
-        layers = []
+    def fit(cls, draws: Any, steps: Sequence[Callable[[Any], Layer]], first: Sequence[Layer] = ()) -> Self:
+        """After the `first` layers, each step fits one to what those before it leave of the draws."""
+        layers = list(first)
+        for layer in first:
+            draws = layer.forward(draws)[0]
         for step in steps:
             layers.append(step(draws))
             draws = layers[-1].forward(draws)[0]
@@ -109,6 +112,54 @@ class Spread(NamedTuple):
     def inverse(self, z: Any) -> Any:
         first, rest = np.split(z, [len(self.slopes)], -1)
         return np.concatenate([first, rest * np.exp(self.offset + first @ self.slopes)], -1)
+
+
+class Pooling(NamedTuple):
+    """Takes out the funnel of group effects: each is its population's normal times a normal likelihood.
+
+    The population's mean and log scale are linear in the coordinates of its parents.
+    """
+
+    columns: slice
+    parents: Any
+    population: Any  # (mean or log scale, intercept and parents, effect)
+    precision: Any
+    pull: Any  # the likelihood's precision times its centre
+
+    @classmethod
+    def fit(cls, draws: Any, columns: slice, parents: Any, mu: Any, sigma: Any) -> Self:
+        rows = slice(None, None, -(-mu.size // _MOST_ELEMENTS))
+        design, x = np.column_stack([np.ones(len(draws)), draws[:, parents]]), draws[:, columns]
+        population = np.linalg.pinv(design) @ np.stack([mu, np.log(sigma)])
+        (mu, log_sigma), mean, sd = design[rows] @ population, x.mean(0), x.std(0)
+        x, mu, tightness = (x[rows] - mean) / sd, (mu - mean) / sd, (sd * np.exp(-log_sigma)) ** 2
+
+        def loss(p: Any) -> tuple[float, Any]:
+            total = tightness + np.exp(p[0])
+            centre = (tightness * mu + p[1]) / total
+            value = total * (x - centre) ** 2 - np.log(total)
+            slopes = 0.5 * np.exp(p[0]) * (x * x - centre * centre - 1 / total), centre - x
+            return 0.5 * value.mean(0).sum(), np.array([s.mean(0) for s in slopes])
+
+        p = _minimum(loss, (2, len(sd)))
+        precision = np.exp(p[0]) / sd**2
+        return cls(columns, parents, population, precision, p[1] / sd + precision * mean)
+
+    def _conditional(self, u: Array) -> tuple[Array, Array]:
+        mu, log_sigma = (weights[0] + u[..., self.parents] @ weights[1:] for weights in self.population)
+        log_variance = -np.logaddexp(-2 * log_sigma, np.log(self.precision))
+        return mu + np.exp(log_variance) * (self.pull - self.precision * mu), 0.5 * log_variance
+
+    def _with(self, u: Array, effects: Array) -> Array:
+        return np.concatenate([u[..., : self.columns.start], effects, u[..., self.columns.stop :]], -1)
+
+    def forward(self, u: Array) -> tuple[Array, Array]:
+        centre, log_scale = self._conditional(u)
+        return self._with(u, (u[..., self.columns] - centre) * np.exp(-log_scale)), -np.sum(log_scale, -1)
+
+    def inverse(self, z: Any) -> Any:
+        centre, log_scale = self._conditional(z)
+        return self._with(z, centre + z[..., self.columns] * np.exp(log_scale))
 
 
 class Marginals(NamedTuple):

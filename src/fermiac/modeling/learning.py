@@ -1,20 +1,21 @@
 """Fits a `Prior` to a posterior's draws."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from fermiac.distributions.transforms import Identity
 from fermiac.errors import ModelError
+from fermiac.graph import as_node
 from fermiac.modeling.batch import Batch
 from fermiac.modeling.density import Density, points_of, refuse_discrete
-from fermiac.modeling.flows import Flow, Marginals, Spread, Whitening
+from fermiac.modeling.flows import Flow, Layer, Marginals, Pooling, Spread, Whitening
 from fermiac.modeling.models import Model
 from fermiac.modeling.posterior import Posterior
-from fermiac.modeling.priors import Prior, support_of, unbounded
-from fermiac.modeling.story import Role
+from fermiac.modeling.priors import Prior, columns_of, population_of, support_of, unbounded
+from fermiac.modeling.story import Role, Story
 
 _FEWEST_DRAWS = 100
 _MOST_SHAPED = 200  # coordinates; with more, the noise in their correlations outweighs any skew
@@ -25,7 +26,7 @@ _MOST_SCALES = 20
 def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
     """Of a few flows fitted to the draws, the one whose density is closest to the model's own."""
     story = model.story
-    refuse_discrete(model.joint.unknowns, "as_prior")
+    refuse_discrete(model.joint.unknowns, "as_prior", "fit.update")
     for gap in (site for site in model.joint.unknowns if site.name not in story.sites):
         raise ModelError(
             f"as_prior cannot integrate out the gaps in {gap.name.partition('/')[0]}: use fit.update"
@@ -34,18 +35,19 @@ def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
     shapes, count = {site.name: site.shape for site in sites}, len(next(iter(draws.values())))
     posterior = Posterior(model)
     points = points_of(posterior, draws, posterior.settings, np.random.default_rng(0))
-    u, log_jacobian = Batch(count, {site.node: draws[site.name] for site in sites})(unbounded(story, shapes))
+    batch = Batch(count, {site.node: draws[site.name] for site in sites})
+    u, log_jacobian = batch(unbounded(story, shapes))
     check_spread(u, "as_prior")
     log_p = Density(posterior, jacobian=False).at_each(points) + log_jacobian
 
-    flows = [Flow.fit(u, [Whitening.fit])]
+    recipes: list[list[Callable[[Any], Layer]]] = [[Whitening.fit]]
     if u.shape[1] <= _MOST_SHAPED:
-        flows.append(Flow.fit(u, [Marginals.fit, Whitening.fit]))
+        recipes.append([Marginals.fit, Whitening.fit])
         scales = u.shape[1] - sum(site.node.size for site in sites if isinstance(site.d.transform, Identity))
         if 0 < scales < min(u.shape[1], _MOST_SCALES):
-            flows.append(
-                Flow.fit(u, [Whitening.fit, functools.partial(Spread.fit, leading=scales), Marginals.fit])
-            )
+            recipes.append([Whitening.fit, functools.partial(Spread.fit, leading=scales), Marginals.fit])
+    pooling = list(_pooling(story, columns_of(story, shapes), batch, u))
+    flows = [Flow.fit(u, steps, pooling) for steps in recipes]
     errors = [_total_variation(flow.log_density(u) - log_p) for flow in flows]
     best = int(np.argmin(errors))
     supports = {site.name: support_of(site.d) for site in sites}
@@ -53,6 +55,15 @@ def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
         model.prior.factors if model.prior else ()
     )
     return Prior(errors[best], shapes, flows[best], supports, story.coords, story.fixed, frozenset(factors))
+
+
+def _pooling(story: Story, columns: Mapping[str, slice], batch: Batch, u: Any) -> Iterator[Layer]:
+    """A layer for each latent whose scale is learnt. Children go first, while their parents are untouched."""
+    for site in reversed(story.with_role(Role.LATENT)):
+        if (population := population_of(site.d)) and site.node.size:
+            mu, sigma = batch([as_node(np.broadcast_to(p, site.shape)).ravel() for p in population])
+            parents = np.r_[tuple(columns[name] for name in story.names(site.inputs))]
+            yield Pooling.fit(u, columns[site.name], parents, mu, sigma)
 
 
 def check_spread(points: Any, purpose: str) -> None:

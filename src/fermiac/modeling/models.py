@@ -4,11 +4,11 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fermiac.errors import ModelError
+from fermiac.errors import ModelError, guided
 from fermiac.graph import Node, asarray, evaluate, gradient
 from fermiac.modeling.arguments import lend, snapshot
 from fermiac.modeling.diagram import mermaid
@@ -38,6 +38,11 @@ class ModelFunction:
             raise ModelError(f"{self.name}{self.signature} cannot take these arguments: {error}") from None
         bound.apply_defaults()
         return Model(self, {name: snapshot(value) for name, value in bound.arguments.items()})
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in vars(Model) and name[0] != "_":
+            raise AttributeError(f"{self.name} has no data yet: write {self.name}{self.signature}.{name}")
+        raise AttributeError(f"a model function has no attribute {name!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """pickle finds a function by its name, which the decorator has taken, so it is renamed."""
@@ -141,6 +146,7 @@ class Model:
         slopes = gradient(self._density, [site.node for site in sites])
         return {site.name: slope for site, slope in zip(sites, slopes, strict=True)}
 
+    @guided
     def logp(self, /, **values: Any) -> float:
         """The log prior plus the log likelihood at these values, with all constants and no Jacobian.
 
@@ -148,6 +154,7 @@ class Model:
         """
         return float(evaluate([self._density], self._given(values))[0])
 
+    @guided
     def grad(self, /, **values: Any) -> dict[str, Any]:
         """The derivatives of `logp` with respect to each continuous latent."""
         slopes = evaluate(list(self._gradient.values()), self._given(values))

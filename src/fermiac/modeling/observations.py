@@ -69,7 +69,12 @@ def fits(d: Distribution, shape: Shape) -> bool:
 def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
     if not fits(d, shape):
         same = [n for n in shape if n != 1] == [n for n in d.shape if n != 1]
-        advice = "drop the axis of length 1 with .ravel()" if same else "give one observation per element"
+        advice = (
+            "drop the axis of length 1 with .ravel()"
+            if same
+            else "give one observation per element. Index a group's latent by its codes, as in a[group], "
+            "and use X @ beta for a matrix"
+        )
         raise ModelError(f"{name} has shape {shape} but {type(d).__name__} has shape {d.shape}: {advice}")
 
 

@@ -1,16 +1,15 @@
 """The most likely values of a model's latents."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from fermiac.distributions.numerics import generator_of
 from fermiac.distributions.transforms import Interval
-from fermiac.errors import FitWarning, ModelError
+from fermiac.errors import ModelError, guided, warn
 from fermiac.modeling.density import Density, refuse_discrete
 from fermiac.modeling.posterior import Posterior
-from fermiac.modeling.simulation import generator_of
 from fermiac.modeling.targets import posterior_of
 from fermiac.target import Floats
 
@@ -22,6 +21,7 @@ _FARTHEST = 100  # the log of the least distance from a bound, so that an endles
 _GAIN = 1e-3  # a rise in the log density that rounding cannot explain
 
 
+@guided
 def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
     """The values of the latents at the peak of `model.logp`: the best of a few climbs, or that from `init`.
 
@@ -29,7 +29,7 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
     values at which the search ended are returned with a `FitWarning`.
     """
     posterior = posterior_of(model, init, "fm.optimize")
-    refuse_discrete(posterior.model.joint.unknowns, "fm.optimize")
+    refuse_discrete(posterior.model.joint.unknowns, "fm.optimize", "fm.sample")
     if not posterior.size or not posterior.latents:
         raise ModelError("there is nothing to optimize: declare an unknown with fm.latent")
     rng = generator_of(rng)
@@ -44,12 +44,10 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
         names = hill.undetermined(point, hill.basis(point))
         values = posterior.record(point[None], posterior.settings, rng)
     if names:
-        warnings.warn(
+        warn(
             f"The density has no single peak: it stays level or keeps rising as "
             f"{', '.join(names[:8])} changes, so these values mean little. "
-            "Use fm.sample, or a prior that rules out the extreme.",
-            FitWarning,
-            stacklevel=2,
+            "Use fm.sample, or a prior that rules out the extreme."
         )
     unknown = {name.partition("/")[0] for name in posterior.shapes}
     return {name: value[0] for name, value in values.items() if name in unknown}

@@ -22,6 +22,7 @@ from fermiac.modeling.coordinates import Coordinates, Whole, as_stored
 from fermiac.modeling.discrete import least_count
 from fermiac.modeling.joint import rewritten
 from fermiac.modeling.models import Model
+from fermiac.modeling.observations import place
 from fermiac.modeling.rewrites import reduced_term
 from fermiac.modeling.simulation import draw_unknowns
 from fermiac.modeling.story import Role, Site
@@ -237,7 +238,7 @@ class Posterior(Target):
         values = evaluate([term for _, term, _ in terms], given)
         for (what, _, site), value in zip(terms, values, strict=True):
             if not np.isfinite(value):
-                return f"{what} is {value}{_invalid_parameter(site, given)}"
+                return f"{what} is {value}{_cause(site, given)}"
         for what, term, _ in terms if self.has_gradient else []:
             if not all(np.isfinite(x).all() for x in evaluate(gradient(term, self._continuous), given)):
                 return f"the gradient of {what} is not finite"
@@ -248,13 +249,21 @@ def _describe(site: Site) -> str:
     return f"the log likelihood of {site.name}" if site.role is Role.OBSERVED else f"the term {site.name}"
 
 
-def _invalid_parameter(site: Site, given: Mapping[Node, Any]) -> str:
+@np.errstate(all="ignore")
+def _cause(site: Site, given: Mapping[Node, Any]) -> str:
+    """The invalid parameter of a site, or else the observation that has no finite density."""
+    if site.d is None:
+        return ""
     try:
-        if site.d is not None:
-            site.d.map_parameters(lambda p, _: evaluate([as_node(p)], given)[0])
+        d = site.d.map_parameters(lambda p, _: evaluate([as_node(p)], given)[0])
     except ModelError as error:
         return f" ({error})"
-    return ""
+    if not isinstance(site.value, np.ndarray) or site.upper is not None or d.event_ndim:
+        return ""
+    if not (wrong := ~np.isfinite(np.broadcast_to(d.logpdf(site.value), site.shape))).any():
+        return ""
+    where = place(wrong) if site.rows is True else ""
+    return f" (it holds {site.value[wrong][0]:g}{where}, where {type(d).__name__} has no finite log density)"
 
 
 def _spans(nodes: Sequence[Node]) -> dict[Node, slice]:

@@ -1,5 +1,6 @@
 """A posterior as the joint prior of another model."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.distributions import MvNormal
 from fermiac.distributions.fallbacks import bounds, select
 from fermiac.distributions.transforms import Angle, Transform, interval
 from fermiac.errors import ModelError
@@ -15,6 +17,7 @@ from fermiac.modeling.batch import Batch, corner
 from fermiac.modeling.flows import Flow
 from fermiac.modeling.stand_ins import Unweighted
 from fermiac.modeling.story import Role, Site, Story
+from fermiac.modeling.terms import scored
 from fermiac.target import Values
 
 #: The name of the factor that holds a learnt prior.
@@ -47,8 +50,11 @@ class Prior:
         """The story with this prior in place of its latents' own."""
         terms = [self._new_groups(story, name) for name in self.shapes]
         u, log_jacobian = unbounded(story, self.shapes)
+        # Group effects keep their own prior, so that they are centred as usual. The factor divides it out.
+        effects = {name: site for name in self.shapes if population_of((site := story.sites[name]).d)}
+        terms += [-np.sum(scored(site, site.node)) for site in effects.values()]
         sites = {
-            name: replace(site, d=Learnt(site.d)) if name in self.shapes else site
+            name: replace(site, d=Learnt(site.d)) if name in self.shapes and name not in effects else site
             for name, site in story.sites.items()
             if not (site.role is Role.PRIOR_FACTOR and name in self.factors)
         }
@@ -87,10 +93,11 @@ class Prior:
 
     def draws(self, story: Story, count: int, rng: np.random.Generator) -> Values:
         """Draws of the latents that it covers, without any groups that they have gained in the story."""
-        u, start, free = self.flow.draw(count, rng), 0, {}
-        for name, (transform, shape) in zip(self.shapes, _transforms(story, self.shapes), strict=True):
-            size = math.prod(shape)
-            free[name], start = (transform, u[:, start : start + size].reshape(count, *shape)), start + size
+        u, spans = self.flow.draw(count, rng), columns_of(story, self.shapes)
+        free = {
+            name: (transform, u[:, spans[name]].reshape(count, *shape))
+            for name, (transform, shape) in zip(self.shapes, _transforms(story, self.shapes), strict=True)
+        }
         batch, values = Batch(count, {}), {}
         for site in (site for site in story.with_role(Role.LATENT) if site.name in free):
             transform, own = free[site.name]
@@ -100,6 +107,12 @@ class Prior:
             batch.known[site.node] = np.zeros((count, *site.shape))  # for later bounds
             batch.known[site.node][corner(values[site.name].shape)] = values[site.name]
         return values
+
+
+def population_of(d: Any) -> tuple[Array, Array] | None:
+    """The location and the scale of each element, where that scale is learnt."""
+    pair = (d.mean, d.sd) if isinstance(d, MvNormal) else d.standard() and (d.mu, d.sigma)
+    return pair if pair and isinstance(pair[1], Node) else None
 
 
 def _fitted_part(site: Site, shape: Shape) -> Any:
@@ -113,6 +126,12 @@ def _transforms(story: Story, shapes: Mapping[str, Shape]) -> Iterator[tuple[Tra
         d = _fitted_part(story.sites[name], shape)
         transform = interval(*bounds(d.support)) if isinstance(d.transform, Angle) else d.transform
         yield transform, transform.free_shape(shape)
+
+
+def columns_of(story: Story, shapes: Mapping[str, Shape]) -> dict[str, slice]:
+    """Where each of these latents lies among the unbounded coordinates."""
+    ends = [0, *itertools.accumulate(math.prod(shape) for _, shape in _transforms(story, shapes))]
+    return {name: slice(*span) for name, span in zip(shapes, itertools.pairwise(ends), strict=True)}
 
 
 def unbounded(story: Story, shapes: Mapping[str, Shape]) -> tuple[Node, Node]:

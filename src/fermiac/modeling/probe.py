@@ -50,7 +50,11 @@ class Probe:
         self._batches: dict[int, tuple[Story, Batch]] = {}
         try:
             self.story = self._run({})
-        except (ValueError, IndexError, KeyError) as error:
+        except KeyError as error:
+            raise ModelError(
+                f"the new {self.names} lacks {error}, which the model reads: add it, with NaN for an outcome"
+            ) from error
+        except (ValueError, IndexError) as error:
             raise ModelError(
                 f"the model does not run on the new {self.names}: {error}\n"
                 "Pass each argument that has rows, and None for outcomes that later code uses. "

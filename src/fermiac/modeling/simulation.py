@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.errors import ModelError
+from fermiac.distributions.numerics import generator_of
+from fermiac.errors import ModelError, guided
 from fermiac.modeling.batch import Batch, corner, typed
 from fermiac.modeling.blocks import by_blocks
 from fermiac.modeling.models import Model, as_model, checked_values
@@ -16,6 +17,7 @@ from fermiac.modeling.story import Role, Site, Story
 from fermiac.target import Values
 
 
+@guided
 def simulate(
     model: Model, draws: int = 1000, *, given: Mapping[str, Any] | None = None, rng: Any = None
 ) -> Values:
@@ -39,14 +41,6 @@ def simulate(
                 f"choose a proper one, or pass given={{{site.name!r}: value}}"
             )
     return forward(story, count, repeated, rng)
-
-
-def generator_of(rng: Any) -> np.random.Generator:
-    """The generator for an `rng=` argument."""
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"rng must be a seed of at least 0 or a NumPy Generator, not {rng!r}") from error
 
 
 def learnt_draws(model: Model, count: int, rng: np.random.Generator) -> Values:

@@ -8,8 +8,8 @@ import numpy as np
 
 from fermiac.distributions import Distribution
 from fermiac.distributions.custom import adopt
-from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape, as_node, holds_node, toposort, variable
+from fermiac.errors import ModelError, guided
+from fermiac.graph import Array, Node, Shape, as_node, holds_node, toposort, variable
 from fermiac.graph.node import DATA
 from fermiac.graph.recurrence import IN_STEP
 from fermiac.modeling import observations
@@ -19,6 +19,7 @@ from fermiac.modeling.story import Role, Site, Story, current
 Dims = str | tuple[str, ...] | list[str] | None
 
 
+@guided
 def latent(name: str, d: Distribution, shape: int | Shape | None = None, dims: Dims = None) -> Array:
     """Declare an unknown with the prior `d`, and return it for use in NumPy calls.
 
@@ -33,6 +34,7 @@ def latent(name: str, d: Distribution, shape: int | Shape | None = None, dims: D
     return node
 
 
+@guided
 def observe(name: str, d: Distribution, value: Any, upper: Any = None) -> Array:
     """Declare that `value` was drawn from `d`, and return it, with any missing entries as latents.
 
@@ -50,9 +52,10 @@ def observe(name: str, d: Distribution, value: Any, upper: Any = None) -> Array:
     return np.where(missing, node, known) if shape == value.shape else value  # old outcomes, beside new rows
 
 
+@guided
 def track(name: str, value: Any, dims: Dims = None) -> Any:
     """Store a derived quantity with the draws, and return it. `dims` names its leading axes."""
-    story, node = _story("track", name), as_node(value)
+    story, node = _story("track", name), _numbers(name, value)
     named = _dims(story, name, dims)
     lengths = tuple(len(story.coords[dim]) for dim in named)
     if node.shape[: len(named)] != lengths:
@@ -61,11 +64,14 @@ def track(name: str, value: Any, dims: Dims = None) -> Any:
     return node if holds_node(value) else value
 
 
+@guided
 def factor(name: str, log_weight: Any, prior: bool = False) -> None:
     """Add the sum of `log_weight` to the log likelihood or, with `prior=True`, to the log prior."""
-    _add(_story("factor", name), Site(name, Role.PRIOR_FACTOR if prior else Role.FACTOR, as_node(log_weight)))
+    role = Role.PRIOR_FACTOR if prior else Role.FACTOR
+    _add(_story("factor", name), Site(name, role, _numbers(name, log_weight)))
 
 
+@guided
 def groups(name: str, labels: Any, levels: Any = None) -> Any:
     """Integer codes for any labels. It declares a dimension `name` for `dims=`.
 
@@ -87,6 +93,7 @@ def groups(name: str, labels: Any, levels: Any = None) -> Any:
     return codes
 
 
+@guided
 def fixed(name: str, value: Any) -> Any:
     """A statistic of the fitted data, such as a mean for centring, that keeps its value on new data."""
     story = current("fixed")
@@ -115,6 +122,12 @@ def _story(statement: str, name: str) -> Story:
     if name in story.coords:
         raise ModelError(f"{name!r} names both a variable and a dimension: rename one")
     return story
+
+
+def _numbers(name: str, value: Any) -> Node:
+    if isinstance(value, Distribution):
+        raise ModelError(f"{name} needs numbers, not {value!r}: pass d.logpdf(x), or a value from fm.latent")
+    return as_node(value)
 
 
 def _check_name(name: Any, what: str) -> None:
@@ -148,7 +161,10 @@ def _dims(story: Story, name: str, dims: Dims) -> tuple[str, ...]:
     named = () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
     for dim in named:
         if dim not in story.coords:
-            raise ModelError(f"{name} has the unknown dimension {dim!r}: declare it first with fm.groups")
+            raise ModelError(
+                f"{name} has the unknown dimension {dim!r}: declare it first with fm.groups, "
+                "and give dims= its name in quotes"
+            )
     return named
 
 
