@@ -165,3 +165,14 @@ def test_data_that_leave_the_old_draws_far_behind():
     x, y = line_data()
     new = line_fit().update(x=np.tile(x, 20), y=np.tile(y + 50, 20), rng=1)
     assert_moments(whitened(new, np.tile(x, 21), np.concatenate([y, np.tile(y + 50, 20)])), 0, 1)
+
+
+def test_a_number_that_the_rows_shared_is_repeated_for_each():
+    fit = fm.sample(coin(57, 100), rng=1).update(heads=63, rng=2).update(heads=[5, 1], flips=10, rng=3)
+    exact = stats.beta(1 + 126, 1 + 94)
+    assert_moments(fit["p"], exact.mean(), exact.std())
+
+
+def test_an_outcome_is_never_repeated():
+    with pytest.raises(fm.ModelError, match="shape"):
+        line_fit().update(x=[1.0, 2.0], y=3.0)

@@ -10,6 +10,7 @@ from fermiac.distributions import Distribution
 from fermiac.errors import ModelError
 from fermiac.graph import asarray
 from fermiac.modeling.models import Model
+from fermiac.modeling.story import Role
 
 
 def updated(model: Model, data: Mapping[str, Any]) -> Model:
@@ -18,11 +19,16 @@ def updated(model: Model, data: Mapping[str, Any]) -> Model:
         raise ModelError(f"update needs new data by name, for some of {', '.join(model.named_arguments)}")
     old = model.named_arguments
     model.check_names(data)
-    joined = {name: join(name, old.get(name), new) for name, new in data.items()}
+    joined = {name: join(name, *pair) for name, pair in _aligned(model, data).items()}
     result = model.changed(joined)
     try:
         result.story  # noqa: B018
     except (ValueError, IndexError) as error:
+        if empty := [name for name in data if old.get(name) is None]:
+            raise ModelError(
+                f"the model does not run on the joined data: {error}\nThe fit had None for "
+                f"{', '.join(empty)}: give those alone, for the fitted rows, or fit with NaN in place of None"
+            ) from error
         lengths = {length(old[name]) for name in data if name in old} - {None}
         if not (behind := [name for name in old if name not in data and length(old[name]) in lengths]):
             raise
@@ -31,6 +37,30 @@ def updated(model: Model, data: Mapping[str, Any]) -> Model:
             f"{', '.join(behind)}: pass each argument that has rows, with NaN for outcomes that are not known"
         ) from error
     return result
+
+
+def _aligned(model: Model, data: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each argument. One that the rows shared is first repeated for each."""
+    pairs = {name: (model.named_arguments.get(name), new) for name, new in data.items()}
+    counts = {
+        (length(old), 1 if length(new) is None else length(new)) for old, new in pairs.values() if length(old)
+    }
+    if len(counts) == 1:
+        ((rows, added),) = counts
+        for name, (old, new) in pairs.items():
+            if isinstance(old, numbers.Real) and _shared_by_rows(model, name, np.full(rows or 0, old)):
+                pairs[name] = np.full(rows or 0, old), [new] * (added or 0) if np.isscalar(new) else new
+    return pairs
+
+
+def _shared_by_rows(model: Model, name: str, repeated: Any) -> bool:
+    """Whether a scalar only broadcasts over the rows, so that no outcome or latent multiplies with it."""
+    try:
+        sites = model.changed({name: repeated}).story.sites
+    except Exception:  # the user's code may fail in any way on an array
+        return False
+    drawn = model.story.with_role(Role.LATENT, Role.OBSERVED, Role.FACTOR, Role.PRIOR_FACTOR)
+    return all(site.name in sites and sites[site.name].shape == site.shape for site in drawn)
 
 
 def length(value: Any) -> int | None:
