@@ -49,6 +49,11 @@ CENTRED = {
     "by hand": by_hand,
     "effects": lambda: mean() + fm.latent("x", fm.Normal(0, scale()), shape=5),
     "effects by hand": lambda: (scale() * fm.latent("z", fm.Normal(0, 1), shape=3))[[0, 1, 2, 1]] + mean(),
+    "scaled after indexing": lambda: (
+        scale() * fm.latent("z", fm.Normal(0, 1), shape=3)[[0, 1, 2, 1]] + mean()
+    ),
+    "gamma": lambda: fm.latent("x", fm.Gamma(1 + scale(), np.exp(mean())), shape=4),
+    "beta": lambda: fm.latent("x", fm.Beta(1 + scale(2), np.exp(mean())), shape=(3, 2)),
     "short vectors": lambda: vectors(2, 6),
     "long vectors": lambda: vectors(5, 3),
     "one vector": lambda: vectors(6, None),
@@ -223,3 +228,18 @@ def test_a_python_loop_of_latents():
             x = fm.latent(f"x{t}", fm.Normal(x, 1))
 
     assert_moments(fm.sample(walk(300), rng=1)["x299"], 0, np.sqrt(300))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gamma_hierarchy_with_little_spread_matches_quadrature(seed):
+    y = np.random.default_rng(1).poisson(6, 30)
+
+    @fm.model
+    def rates():
+        alpha = np.exp(fm.latent("log_alpha", fm.Normal(2, 2)))
+        fm.observe("y", fm.Poisson(fm.latent("rate", fm.Gamma(alpha, alpha / 6), shape=len(y))), y)
+
+    grid = np.linspace(-8, 16, 2000)
+    marginal = fm.NegativeBinomial(6, np.exp(grid)).logpdf(y[:, None]).sum(0)
+    weights, fit = fm.math.softmax(marginal + log_normal(grid - 2, 2)), fm.sample(rates(), rng=seed)
+    assert_moments(fit["log_alpha"], weights @ grid, np.sqrt(np.cov(grid, aweights=weights)), ess=800)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.graph import Array, Node, toposort, variables
+from fermiac.graph import Array, Node, Shape, toposort, variables
 from fermiac.modeling.observations import broadcasts
 from fermiac.modeling.story import Site
 
@@ -31,17 +31,24 @@ def placements(unknowns: Sequence[Site], roots: Sequence[Node]) -> dict[Site, Pl
             users[arg].append(node)
     free = {site.node for site in orphans if site not in candidates and not site.d.discrete}
 
-    def partner(node: Node, operation: str) -> Node | None:
-        """The other operand, if the node's one use is this operation with a value from free latents."""
-        if len(users[node]) != 1 or users[node][0].op.name != operation:
+    def use(node: Node, *operations: str) -> Node | None:
+        """The node's one use, if it is among these operations."""
+        return users[node][0] if len(users[node]) == 1 and users[node][0].op.name in operations else None
+
+    def partner(node: Node, operation: str, shape: Shape) -> Node | None:
+        """The other operand of that use, if it fits the shape and comes from free latents."""
+        if (user := use(node, operation)) is None:
             return None
-        (other,) = [arg for arg in users[node][0].args if arg is not node]
-        return other if broadcasts(other.shape, node.shape) and free.issuperset(variables([other])) else None
+        (other,) = [arg for arg in user.args if arg is not node]
+        return other if broadcasts(other.shape, shape) and free.issuperset(variables([other])) else None
 
     found = {}
     for site in candidates:
-        if (sigma := partner(site.node, "multiply")) is not None and variables([sigma]):
-            mu = partner(users[site.node][0], "add")
+        # One number for all elements may as well be applied after indexing, as in `sigma * z[group]`.
+        picked = use(site.node, "gather")
+        z, shape = (site.node, site.shape) if picked is None else (picked, ())
+        if (sigma := partner(z, "multiply", shape)) is not None and variables([sigma]):
+            mu = partner(users[z][0], "add", shape)
             found[site] = Placement(0 if mu is None else mu, sigma)
     return found
 

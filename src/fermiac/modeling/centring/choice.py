@@ -12,6 +12,7 @@ from fermiac.modeling.centring.by_hand import placements
 from fermiac.modeling.centring.effects import MOST_COEFFICIENTS, MOST_GROUPS, Effects, absorbing
 from fermiac.modeling.centring.elements import Centred, CentredElements
 from fermiac.modeling.centring.series import CentredSeries
+from fermiac.modeling.centring.skewed import CentredSkewed
 from fermiac.modeling.centring.vectors import CentredVectors
 from fermiac.modeling.coordinates import Coordinates, Whole
 from fermiac.modeling.joint import Joint, rewritten
@@ -51,7 +52,7 @@ def _choose(site: Site, noise: Array, coefficients: int) -> Coordinates:
     if not site.node.size or not site.inputs:
         return Coordinates(site)
     if d.standard() is None:
-        return CentredSeries.of(site, noise) or Coordinates(site)
+        return CentredSeries.of(site, noise) or CentredSkewed.of(site, noise) or Coordinates(site)
     scale = d.chol if d.event_ndim else d.sigma
     if not isinstance(d.mu, Node) and not isinstance(scale, Node):
         return Coordinates(site)
