@@ -9,6 +9,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.samplers import counts, reuse, starts, state, trajectories
+from fermiac.samplers.identification import unidentified
 from fermiac.samplers.metric import Fitted, Metric, diagonal, fit_to_gradients, restored
 from fermiac.samplers.metropolis import Metropolis
 from fermiac.samplers.options import between, whole
@@ -65,9 +66,11 @@ class NUTS(Sampler):
         warmup = _Warmup(self, run, inits, climb=length != 0 or not inits)
         if length is None:
             warmup.reuse_earlier_draws()
-            warmup.until_settled()
+            window = warmup.until_settled()
         else:
-            warmup.for_exactly(length)
+            window = warmup.for_exactly(length)
+        if len(warmup.fitted.metric.stretch) and not run.alarms:
+            run.alarms += unidentified(run, window)
         transition = warmup.transition(pace=0.0)
         return counts.settled(run, transition) if run.target.discrete and length is None else transition
 
@@ -103,6 +106,7 @@ class _Warmup:
         self.fitted = Fitted(diagonal(scale), scale)
         self.workspace = new_workspace(run.count, size, run.chains.points.shape[1], self.max_depth)
         self.windows, self.recentred, self.recentring_price = 0, False, _RECENTRING_PRICE
+        self.may_leave_modes = not (inits or run.target.discrete)
         self.travel = 0.0  # the mean angle of the last window's trajectories
         run.chains.steps.fill(0.5)
 
@@ -113,7 +117,7 @@ class _Warmup:
             self.fitted = fit_to_gradients(points[..., : self.run.target.size], gradients, self.fitted.metric)
             self.windows = 1 if self.fitted.misfit < _GAUSSIAN else 3
 
-    def until_settled(self) -> None:
+    def until_settled(self) -> Trace:
         size = self.run.target.size
         for length in _WINDOWS[self.windows :]:
             if size <= _DENSE_AT_ONCE:  # a slightly longer window that spans the space saves a whole one
@@ -125,17 +129,18 @@ class _Warmup:
                 break
         if has_moved(before, self.fitted) and not self.recentred:
             self.run.alarms.append(unsettled(self.run, before, self.fitted))
-        diverged = self._learn_step(20 if gaussian else 50)
+        window = self._learn_step(20 if gaussian else 50)
         for _ in range(_RETRIES):
-            if diverged:
+            if window.stats[state.DIVERGING, :, window.points.shape[1] // 4 :].any():
                 self.target_accept = (1 + self.target_accept) / 2
-                diverged = self._learn_step(100)
+                window = self._learn_step(100)
+        return window
 
-    def for_exactly(self, length: int) -> None:
+    def for_exactly(self, length: int) -> Trace:
         *windows, last = split(length, _WINDOWS[0])
         for window in windows:
             self._learn_metric(window)
-        self._learn_step(last)
+        return self._learn_step(last)
 
     def transition(self, pace: float, depth: int = 30) -> Transition:
         """The move that suits what is known so far. Until the metric is trusted, `depth` bounds its cost."""
@@ -171,8 +176,15 @@ class _Warmup:
             run.chains.steps.fill(math.pi)
         elif moved or self.recentred:
             run.chains.steps.fill(max(step, 0.5))
-        too_soon = self.windows < (4 if self.recentred else 2)
-        return not (too_soon or moved or are_apart(points, self.fitted))
+        apart = self.windows >= 2 and are_apart(points, self.fitted)
+        weigh = apart and self.may_leave_modes and self.windows >= 4
+        if weigh and starts.leave_negligible_modes(run, recentred or trace, self.fitted.metric):
+            self.recentring_price = 0  # the centring was fitted to both modes
+        # Draws that the old centring made badly do not show the scales under the new one.
+        too_soon = self.windows < (4 if self.recentred else 2) or (
+            self.recentred and before.misfit >= _REGULAR
+        )
+        return not (too_soon or moved or apart)
 
     def _worth_recentring(self, trace: Trace) -> bool:
         """Whether draws cost enough to repay an attempt, which takes as long as thousands of small steps."""
@@ -181,28 +193,32 @@ class _Warmup:
         work = self.run.target.size * trace.stats[state.N_STEPS].sum() / trace.stats[state.N_STEPS].size
         if work < self.recentring_price and (self.windows == 1 or self.fitted.misfit < _REGULAR):
             return False
-        self.recentring_price *= 2  # each further attempt has less to find
+        # Each further attempt has less to find.
+        self.recentring_price = 2 * max(self.recentring_price, _RECENTRING_PRICE)
         return True
 
     def _recentred(self, trace: Trace) -> Trace | None:
         """The window under better settings, if the target knows of any."""
         run = self.run
         points = trace.points.reshape(-1, trace.points.shape[2])
-        change = run.target.recentre(points, trace.gradients.reshape(len(points), -1), run.settings)
+        free = self.windows == 1 and self.fitted.misfit >= _GAUSSIAN  # two more windows will run anyway
+        change = run.target.recentre(points, trace.gradients.reshape(len(points), -1), run.settings, free)
         if change is None:
             return None
         settings, move = change
         moved = np.ascontiguousarray(move(points)).reshape(trace.points.shape)
         run.resettle(settings, moved[:, -1])
-        return Trace(moved, run.evaluate(moved, True)[1], trace.stats)
+        stats = trace.stats.copy()
+        stats[state.LP], gradients = run.evaluate(moved, True)
+        return Trace(moved, gradients, stats)
 
-    def _learn_step(self, length: int) -> bool:
-        """Run a window under the final metric and give all chains one step. Returns whether any diverged."""
+    def _learn_step(self, length: int) -> Trace:
+        """Run a window under the final metric and give all chains one step."""
         run = self.run
         self.windows += 1
-        stats = run.burn(self.transition(pace=1.0), length).stats
+        window = run.burn(self.transition(pace=1.0), length)
         pool_steps(run)
-        return bool(stats[state.DIVERGING, :, length // 4 :].any())
+        return window
 
 
 def _arc_for(misfit: float) -> float:

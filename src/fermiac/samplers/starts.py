@@ -1,13 +1,17 @@
 """Where chains start: dispersed, where the density is finite, and not in a mode of negligible mass."""
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.samplers.paths import Paths, climb, new_paths
+from fermiac.samplers.metric import Metric, fit_to_gradients
+from fermiac.samplers.paths import HEIGHT, MASS, Paths, climb, new_paths
 from fermiac.samplers.run import Run
+from fermiac.samplers.state import LP, Trace
 from fermiac.target import Floats
 
 Inits = Sequence[Mapping[str, Any]]
@@ -15,7 +19,14 @@ Inits = Sequence[Mapping[str, Any]]
 #: Half-widths of the boxes that starts are drawn from, one after the other until the density is finite.
 _RADII = (2.0, 2.0, 0.5, 2.0, 8.0, 0.1, 2.0, 30.0, 0.01, 300.0)
 _ATTEMPTS = 100
-_NEGLIGIBLE = 12.0  # in log mass
+#: Gaps in log mass that make a mode negligible: as one draw estimates it, and as a window of draws does.
+_NEGLIGIBLE, _TRAPPED = 12.0, 6.0
+#: Paths at first and at most, by the most coordinates for which they hold. In many, a search finds little.
+_PATHS = {4: (32, 256), 16: (16, 256), 64: (16, 48), math.inf: (0, 0)}
+_HITS = 12  # paths to the best mode that end the search
+_STOPS = np.array([0.25, 0.5, 0.75]).reshape(-1, 1, 1)  # on the line between two ends
+_VALLEY = 2.0  # in log density
+_LEFT = "Warm-up moved chains out of a mode of negligible mass."
 
 
 def place(run: Run, inits: Inits, gradient: bool) -> None:
@@ -32,8 +43,7 @@ def crowds(run: Run, inits: Inits, members: int) -> Floats:
 def place_by_climbing(run: Run, inits: Inits) -> Floats:
     """Put each chain near the typical set by a path of its own, and return the scales seen there."""
     if inits or run.target.discrete:  # a user's start is never dropped; nor one judged at fixed whole numbers
-        paths = _climbed(run, inits, run.count)
-        run.peaks, starts, scales = paths.ends, paths.starts, paths.scales
+        run.peaks, starts, scales, _ = _climbed(run, inits, run.count)
     else:
         run.peaks, starts, scales = _best_of_many(run)
     run.chains.points[:] = starts
@@ -41,43 +51,76 @@ def place_by_climbing(run: Run, inits: Inits) -> Floats:
     return scale
 
 
-def _climbed(run: Run, inits: Inits, count: int) -> Paths:
+def leave_negligible_modes(run: Run, trace: Trace, metric: Metric) -> bool:
+    """Move each chain whose draws in a window hold next to no mass to where a better chain has been.
+
+    The log mass of a mode is its mean log density plus its entropy, for which a Gaussian's stands in.
+    Returns whether any chain moved.
+    """
+    size, masses = run.target.size, trace.stats[LP].mean(axis=1)
+    for chain in range(run.count):
+        own = fit_to_gradients(trace.points[chain, None], trace.gradients[chain, None], metric).metric
+        masses[chain] += np.log(own.scale).sum() + np.log1p(own.stretch).sum()
+    trapped = masses < masses.max() - _TRAPPED - math.sqrt(size) / 2
+    if trapped.any():
+        hosts = np.resize(np.flatnonzero(~trapped), np.count_nonzero(trapped))
+        run.chains.points[trapped] = trace.points[
+            hosts, run.rng.integers(trace.points.shape[1], size=len(hosts))
+        ]
+        run.chains.steps[trapped] = run.chains.steps[hosts]
+        run.notes += [] if _LEFT in run.notes else [_LEFT]
+    return bool(trapped.any())
+
+
+def _climbed(run: Run, inits: Inits, count: int) -> tuple[Floats, ...]:
+    """The ends, starts, scales and scores of new paths."""
     paths = new_paths(_finite_points(run, inits, count, True), run.target.size, run.rng)
     density = run.density(True)
-    run.share(lambda first, last: climb.bind(density, paths, first, last), count, 20 * count, paths)
-    return paths
+    for begin in range(0, count, run.rows):
+        some = Paths(*(x[begin : begin + run.rows] for x in paths))
+        run.share(functools.partial(climb.bind, density, some), len(some.ends), 20 * len(some.ends), some)
+    return paths.ends, paths.starts, paths.scales, paths.scores
 
 
 def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:
-    """Ends, starts and scales of spare paths, without those that are negligible in both height and mass."""
+    """Ends, starts and scales of spare paths, without those that are negligible in both height and mass.
+
+    While few paths lead to the best mode so far, a better one may be as hard to find, so the search goes on.
+    """
     margin = _NEGLIGIBLE + run.target.size / 4  # the error of an estimated mass grows with the dimension
-    paths = _climbed(run, (), run.rows)
-    found = [paths.ends, paths.starts, paths.scales, paths.scores]
-    for last_try in (False, False, True):
-        scores = found[-1].tolist()
-        top_height, top_mass = max(scores, key=lambda score: score[1])
-        kept = [
-            i for i, (h, mass) in enumerate(scores) if h >= top_height - margin or mass >= top_mass - margin
-        ]
-        if last_try or len(kept) >= run.count:
+    first, most = next(counts for size, counts in _PATHS.items() if run.target.size <= size)
+    found = _climbed(run, (), max(first, run.rows))
+    while True:
+        order = np.argsort(-found[-1][:, MASS], kind="stable")
+        ends, starts, scales, scores = (x[order] for x in found)
+        kept = np.flatnonzero((scores >= scores[0] - margin).any(axis=1))
+        elsewhere = _beyond_valley(run, ends, scores[:, HEIGHT])
+        more = min(len(ends), most - len(ends)) if np.count_nonzero(~elsewhere) < _HITS else 0
+        if len(kept) < run.count and len(ends) < 3 * run.rows:
+            more = max(more, run.rows)
+        if more <= 0:
             break
-        paths = _climbed(run, (), run.rows)
-        more = (paths.ends, paths.starts, paths.scales, paths.scores)
-        found = [np.concatenate(pair) for pair in zip(found, more, strict=True)]
-    ends, starts, scales, _ = found
-    order = _farthest_first(ends[kept] / scales[kept[0]], run.count)
-    chosen = [kept[order[chain % len(order)]] for chain in range(run.count)]
+        found = tuple(map(np.concatenate, zip(found, _climbed(run, (), more), strict=True)))
+    two_best_modes = [0, *np.flatnonzero(elsewhere[kept])[:1]]
+    chosen = np.resize(kept[_farthest_first(ends[kept] / scales[0], two_best_modes, run.count)], run.count)
     return ends[chosen], starts[chosen], scales[chosen]
 
 
-def _farthest_first(points: Floats, count: int) -> list[int]:
-    """Up to `count` rows, each the farthest from those before it, so that every mode found gets a chain."""
-    order, nearest = [0], np.inf
-    for _ in range(min(count, len(points)) - 1):
-        gaps = points - points[order[-1]]
+def _beyond_valley(run: Run, ends: Floats, heights: Floats) -> Any:
+    """For each end, whether the density dips on the line from it to the first."""
+    lowest = run.evaluate(ends + _STOPS * (ends[0] - ends), True)[0].min(axis=0)
+    return lowest < np.minimum(heights, heights[0]) - _VALLEY
+
+
+def _farthest_first(points: Floats, first: list[int], count: int) -> list[int]:
+    """Up to `count` rows: `first`, then each the farthest from those before it, so that modes get chains."""
+    order, nearest = list(first), np.inf
+    for done in range(min(count, len(points)) - 1):
+        gaps = points - points[order[done]]
         nearest = np.fmin(nearest, np.vecdot(gaps, gaps))
-        nearest[order[-1]] = -1.0
-        order.append(int(nearest.argmax()))
+        nearest[order[done]] = -1.0
+        if done + 1 == len(order):
+            order.append(int(nearest.argmax()))
     return order
 
 

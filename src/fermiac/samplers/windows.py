@@ -1,6 +1,7 @@
 """What the warm-ups of all tuned samplers share: their windows, and the test for having settled."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -43,12 +44,17 @@ def pool_steps(run: Run) -> float:
 
 def unsettled(run: Run, before: Fitted, after: Fitted) -> str:
     """The problem to report when warm-up ends at its cap, with the variables whose scale changes most."""
-    points = np.repeat(run.chains.points[:1], 2, axis=0)
-    worst = int(np.abs(np.log(after.spread / before.spread)).argmax())
-    points[:, worst] = 0.0, 1.0
-    values = run.target.constrain(points, run.settings)
-    names = [name for name, pair in values.items() if not np.array_equal(pair[0], pair[1], equal_nan=True)]
+    worst = np.abs(np.log(after.spread / before.spread)).argmax()
     return (
-        f"Warm-up ended at its cap with the scale of {', '.join(names[:3]) or 'a variable'} still changing. "
+        f"Warm-up ended at its cap with the scale of {variables_at(run, worst)} still changing. "
         "The posterior may be improper or unidentified: check the priors, or set a longer warmup=."
     )
+
+
+def variables_at(run: Run, coordinates: Any) -> str:
+    """The names of the first few variables that these coordinates move."""
+    points = np.repeat(run.chains.points[:1], 2, axis=0)
+    points[:, coordinates] = [[0.0], [1.0]]
+    values = run.target.constrain(points, run.settings)
+    names = [name for name, pair in values.items() if not np.array_equal(pair[0], pair[1], equal_nan=True)]
+    return ", ".join(names[:3]) or "a variable"
