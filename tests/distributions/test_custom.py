@@ -1,5 +1,7 @@
 """Users' own subclasses."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -135,3 +137,41 @@ def test_what_is_missing_or_wrong_is_named():
         Summed(0).log_density(np.zeros(3))
     with pytest.raises(ModelError, match=r"total mass of 1\.77"):
         Unnormalised(0).cdf(0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Waiting(fd.Distribution):
+    rate: object
+    support = (0, None)
+
+    def logpdf(self, x):
+        return np.log(self.rate) - self.rate * x
+
+
+class Early(Waiting):
+    support = (-1, None)
+
+    def logpdf(self, x):
+        return super().logpdf(x + 1)
+
+
+def test_logpdf_is_minus_infinity_outside_the_support():
+    assert_allclose(Waiting(1.0).logpdf([-1, 2, np.nan]), [-np.inf, -2, np.nan])
+    assert_allclose(Early(1.0).logpdf([-2, -0.5]), [-np.inf, -0.5])
+    assert_allclose(Counts(1.0).logpdf([0, 0.5, -1]), [-1, -np.inf, -np.inf])
+    assert compiled(Waiting(1.0).logpdf, -1.0)[0] == -np.inf
+
+
+def test_a_frozen_dataclass_can_be_rebound():
+    assert Waiting(np.ones(2)).map_parameters(lambda p, _: 2 * p).mean == pytest.approx([0.5, 0.5])
+
+
+def test_a_latent_that_is_not_an_attribute_is_refused():
+    rate = variable()
+
+    class Closure(fd.Distribution):
+        def logpdf(self, x):
+            return -rate * x
+
+    with pytest.raises(ModelError, match="not among its attributes"):
+        Closure().log_density(np.ones(2))

@@ -234,3 +234,7 @@ def test_large_arrays_are_reused_without_harm():
 
     check(program, large)
     assert (large == kept).all()
+
+
+def test_booleans_add_as_in_numpy():
+    check(lambda x: (1.0 * ((x > 0) + (x > -0.5)), 1.0 * ((x > 0) + (V > 0)), (x > 0) + 1), U)

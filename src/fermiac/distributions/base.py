@@ -1,5 +1,7 @@
 """The base class: what users call, what models rely on, and defaults that work from `logpdf` alone."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
@@ -7,11 +9,11 @@ import numpy as np
 
 from fermiac.distributions import fallbacks, fitting, quadrature
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import Shape, Value, generator_of, spread, traced
+from fermiac.distributions.numerics import Shape, Value, always, generator_of, spread, traced
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
-from fermiac.graph import asarray, depends, variable
+from fermiac.graph import as_node, asarray, depends, holds_node, variable, variables
 from fermiac.graph.special import log1mexp
 
 ParameterMap: TypeAlias = Callable[[Value, int], Value]
@@ -38,9 +40,26 @@ def result(x: Value) -> Value:
     return x if traced(x) else np.array(x)[()]
 
 
-def _overrides(d: "Distribution", method: str) -> bool:
+def _overrides(kind: type, method: str) -> bool:
     """Whether the user's class has its own version of a method."""
-    return not getattr(type(d), method).__module__.startswith(__package__)
+    return not getattr(kind, method).__module__.startswith("fermiac.")
+
+
+def _confined(logpdf: Callable[..., Value]) -> Callable[..., Value]:
+    """A user's `logpdf` that takes lists and columns, and is -inf outside the support."""
+
+    @functools.wraps(logpdf)
+    def confined(self: "Distribution", x: Value, *args: Any, **options: Any) -> Value:
+        if type(self).logpdf is not confined:  # a subclass, whose support may differ, calls its parent
+            return logpdf(self, x, *args, **options)
+        x = asarray(x) if holds_node(x) else np.asarray(x)[()]
+        with np.errstate(all="ignore"):
+            log_p, (lower, upper) = logpdf(self, x, *args, **options), fallbacks.bounds(self.support)
+            inside = True if self.event_ndim else within(x, lower, upper, self.discrete)
+            return log_p if always(inside) else result(np.where(inside | np.isnan(x), log_p, -np.inf))
+
+    confined.bare = logpdf  # type: ignore[attr-defined]
+    return confined
 
 
 class Distribution:
@@ -65,6 +84,8 @@ class Distribution:
     def __init_subclass__(cls) -> None:
         if isinstance(support := vars(cls).get("support"), tuple | list):
             cls.support = fallbacks.bounds(support)
+        if inspect.isfunction(vars(cls).get("logpdf")) and _overrides(cls, "logpdf"):
+            cls.logpdf = _confined(cls.logpdf)  # type: ignore[method-assign]
 
     def logpdf(self, x: Value) -> Value:
         """The log of the density, or of the probability if discrete; -inf outside the support."""
@@ -84,16 +105,16 @@ class Distribution:
     @np.errstate(all="ignore")
     def logcdf(self, x: Value) -> Value:
         """The log of the probability of a value of at most `x`."""
-        if _overrides(self, "cdf"):
+        if _overrides(type(self), "cdf"):
             return np.log(self.cdf(x))
-        if _overrides(self, "logsf"):
+        if _overrides(type(self), "logsf"):
             return log1mexp(self.logsf(x))
         return result(quadrature.log_tail(self, x, above=False))
 
     @np.errstate(all="ignore")
     def logsf(self, x: Value) -> Value:
         """The log of the probability of a value above `x`."""
-        if _overrides(self, "cdf") or _overrides(self, "logcdf"):
+        if _overrides(type(self), "cdf") or _overrides(type(self), "logcdf"):
             return log1mexp(self.logcdf(x))
         return result(quadrature.log_tail(self, x, above=True))
 
@@ -167,13 +188,19 @@ class Distribution:
 
     def log_density(self, x: Value) -> Value:
         """`logpdf` for valid parameters and `x` in the support. The caller silences NumPy's warnings."""
-        log_p = self.logpdf(x)
+        name, logpdf = type(self).__name__, getattr(type(self).logpdf, "bare", type(self).logpdf)
+        log_p = logpdf(self, x)
         if np.size(log_p) < np.size(x) and not self.event_ndim:
             probe = variable(np.shape(x))
-            if depends(self.logpdf(probe), probe):
-                raise ModelError(
-                    f"{type(self).__name__}.logpdf must give one value per element: drop its sum"
-                )
+            if depends(logpdf(self, probe), probe):
+                raise ModelError(f"{name}.logpdf must give one value per element: drop its sum")
+        if traced(log_p) and set(variables([log_p])) - set(
+            variables([as_node(x), *fallbacks.traced_parameters(self)])
+        ):
+            raise ModelError(
+                f"{name}.logpdf reads a latent that is not among its attributes: "
+                "pass it to __init__ and keep it there, as in self.rate = rate"
+            )
         return log_p
 
     def contains(self, x: Value) -> Value:
@@ -186,7 +213,7 @@ class Distribution:
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Value:
         """Independent draws that fill `shape`, to which the parameters broadcast."""
-        if not _overrides(self, "sample"):
+        if not _overrides(type(self), "sample"):
             name = type(self).__name__
             raise ModelError(f"{name} cannot be simulated: give it a method sample(self, size, rng=None)")
         return fallbacks.draw(self, shape, rng)

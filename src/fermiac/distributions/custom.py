@@ -20,6 +20,9 @@ class Adopted(Distribution):
     def logpdf(self, x: Value) -> Value:
         return self.own.logpdf(x)
 
+    def log_density(self, x: Value) -> Value:
+        return Distribution.log_density(self.own, x)
+
     def logcdf(self, x: Value) -> Value:
         return self._tail("logcdf", x)
 

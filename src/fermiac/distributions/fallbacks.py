@@ -118,7 +118,7 @@ def map_attributes(d: Any, f: Callable[[Value, int], Value]) -> Any:
         cores = [core if _fits(p.shape[: p.ndim - core], batch) else p.ndim for p, core in _leaves(d)]
     remaining = iter(cores)
     mapped = _map(d, lambda p, _: f(p, next(remaining)))
-    setattr(mapped, _LAYOUT, cores)
+    vars(mapped)[_LAYOUT] = cores  # also for a frozen dataclass
     return mapped
 
 

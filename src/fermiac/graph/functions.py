@@ -265,6 +265,12 @@ def _logical(name: str, a: Any, b: Any) -> Node:
     return apply(name, a, b)
 
 
+def _add(a: Any, b: Any) -> Node:
+    """As in NumPy, the sum of two booleans is their `or`."""
+    both = all(getattr(x, "dtype", None) == np.bool_ or x is True or x is False for x in (a, b))
+    return apply("or" if both else "add", a, b)
+
+
 def _remainder(a: Any, b: Any) -> Any:
     return asarray(a) - asarray(b) * np.floor_divide(a, b)
 
@@ -291,6 +297,7 @@ FUNCTIONS.update(special.UFUNCS)
 FUNCTIONS.update(
     dispatch=dispatch,
     # arithmetic
+    add=_add,
     positive=as_node,
     fabs=partial(apply, "absolute"),
     square=lambda x: x * x,

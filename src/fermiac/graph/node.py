@@ -144,8 +144,8 @@ class Node:
     ravel, flatten, copy, cumprod, round = map(_method, ("ravel", "ravel", "copy", "cumprod", "round"))
     argmax, argmin, argsort, sort = map(_method, ("argmax", "argmin", "argsort", "sort"))  # for their errors
 
-    def reshape(self, *shape: Any) -> Any:
-        return FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return FUNCTIONS["dispatch"]("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
 
     def transpose(self, *axes: Any) -> Any:
         return FUNCTIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
