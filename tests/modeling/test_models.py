@@ -156,3 +156,12 @@ def test_diagram_shows_plates_and_direct_arrows_only():
 def test_diagram_keeps_names_as_text():
     diagram = fm.model(lambda: fm.latent('<b>"x"]', fm.Normal(0, 1)))().diagram()
     assert "#60;b#62;#34;x#34;#93;" in diagram
+
+
+@pytest.mark.parametrize("gap", [None, pd.NA])
+def test_a_list_with_gaps_is_an_array(gap):
+    @fm.model
+    def doubled(y):
+        fm.observe("y", fm.Normal(fm.latent("mu", fm.Flat()), 1), 2 * y)
+
+    assert doubled([1, gap]).logp(mu=0) == pytest.approx(stats.norm.logpdf(2))

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.graph import asarray
+
 
 def snapshot(value: Any) -> Any:
-    """A copy that later changes to the original cannot reach. Lists of numbers become arrays.
+    """A copy that later changes to the original cannot reach. Lists of numbers and gaps become arrays.
 
     Arrays are frozen, so that every run of the model can share them. pandas objects lose their index.
     """
@@ -19,7 +21,8 @@ def snapshot(value: Any) -> Any:
     if hasattr(value, "isna"):
         return value.copy()
     if type(value) is list and _is_numeric(value):
-        return snapshot(np.array(value))
+        array = np.array(value)
+        return snapshot(asarray(array) if array.dtype == object else array)
     return _map(value, snapshot)
 
 
@@ -43,4 +46,5 @@ def _map(value: Any, function: Any) -> Any:
 def _is_numeric(items: list[Any]) -> bool:
     if items and all(type(item) is list for item in items):
         return len(set(map(len, items))) == 1 and _is_numeric([x for item in items for x in item])
-    return all(isinstance(item, int | float | np.number | np.bool_) for item in items)
+    known = [item for item in items if item is not None and type(item).__name__ != "NAType"]
+    return all(isinstance(item, int | float | np.number | np.bool_) for item in known)
