@@ -242,3 +242,22 @@ def test_a_plain_fit_imports_little_and_works_after_a_fork():
         assert os.wait()[1] == 0
     """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("convert", [lambda p: p, float])
+def test_proposals_need_not_reach_where_the_density_is_zero(convert):
+    def coin_density(p):
+        return fm.Binomial(100, convert(p)).logpdf(57)
+
+    def run(upper):
+        sampler = fm.Metropolis(independent=fm.Uniform(0, upper))
+        return fm.sample(coin_density, 4000, init={"p": 0.5}, sampler=sampler, rng=1)
+
+    assert_moments(run(1)["p"], 0.56863, 0.04880)
+    with pytest.raises(fm.ModelError, match="proposal for p covers"):
+        run(0.99)
+
+
+def test_a_level_density_is_flagged():
+    with pytest.warns(fm.FitWarning, match="improper"):
+        assert not fm.sample(lambda a: 0.0, 100, init={"a": 1.0}, rng=1).ok

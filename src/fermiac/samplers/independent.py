@@ -13,6 +13,7 @@ from fermiac.samplers.state import Round
 from fermiac.target import Floats, Target, Values
 
 _BLOCK = 1000  # proposals come in blocks of a fixed size, so that rounds may be cut anywhere
+_DISTANCES = np.geomspace(1e-12, 1e12, 500)
 
 
 def check_proposal(proposal: object) -> None:
@@ -27,10 +28,7 @@ def check_proposal(proposal: object) -> None:
 
 
 def by_name(proposals: Any, target: Target) -> dict[str, Any]:
-    """One proposal for each variable, checked to reach wherever the variable can be.
-
-    A latent that is summed out needs none, so the result may be empty.
-    """
+    """One proposal for each variable. A latent that is summed out needs none, so the result may be empty."""
     names = [name for name in target.shapes if not name.startswith("/")]
     for gap in (name.partition("/")[0] for name in names if "/" in name):
         raise ModelError(
@@ -46,8 +44,6 @@ def by_name(proposals: Any, target: Target) -> dict[str, Any]:
             f"independent= has proposals for {list(proposals)}, but it needs one for each of "
             f"{names or list(target.latents)}"
         )
-    for name in names:
-        _check_cover(name, proposals[name], target)
     return {name: proposals[name] for name in names}
 
 
@@ -58,16 +54,31 @@ def notes_on(proposals: Any, target: Target) -> list[str]:
     return [f"Exact draws take the place of independent proposals for {', '.join(unused)}."] if unused else []
 
 
-def _check_cover(name: str, proposal: Any, target: Target) -> None:
+def check_cover(name: str, proposal: Any, run: Run) -> None:
+    """Refuse a proposal that does not reach wherever the variable can be."""
+    target = run.target
     shape, own = target.shapes[name], tuple(getattr(proposal, "shape", ()))
     if shape[len(shape) - len(own) :] != own:
         raise ModelError(f"{name} has shape {shape} but its proposal has shape {own}: make them match")
     (lower, upper), (low, high) = _bounds(target.support(name)), _bounds(proposal.support)
-    if np.any(low > lower) or np.any(high < upper):
+    if (np.any(low > lower) or np.any(high < upper)) and not _vanishes_outside(name, low, high, run):
         raise ModelError(
             f"the proposal for {name} covers {low} to {high}, but {name} ranges from {lower} to {upper}: "
             "choose a wider proposal, or bound the variable"
         )
+
+
+def _vanishes_outside(name: str, low: Any, high: Any, run: Run) -> bool:
+    """Whether the density of a lone number is 0 at every distance from these ends, as a coin's is."""
+    if run.target.size != 1 or run.target.discrete or run.target.shapes[name]:
+        return False
+    outside = np.concatenate([low - _DISTANCES * (1 + abs(low)), high + _DISTANCES * (1 + abs(high))])
+    points = run.target.unconstrain({name: outside}, np.zeros((len(outside), 1)), run.settings)
+    try:
+        values, _ = run.evaluate(points[None, np.isfinite(points[:, 0])], gradient=False)
+    except (ValueError, ArithmeticError):  # such a function needs its bounds declared
+        return False
+    return not np.any(values > -np.inf)
 
 
 def _bounds(support: tuple[Any, Any]) -> tuple[Any, Any]:

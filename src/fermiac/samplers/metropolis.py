@@ -52,6 +52,8 @@ class Metropolis(Sampler):
     def warm_up(self, run: Run, inits: starts.Inits, length: int | None) -> Transition:
         target = run.target
         proposals = None if self.independent is None else independent.by_name(self.independent, target)
+        for name, proposal in (proposals or {}).items():
+            independent.check_cover(name, proposal, run)
         run.notes += independent.notes_on(self.independent, target)
         scale = np.full(target.size, self.scale or 1.0)
         if inits or not (target.has_gradient and target.size):

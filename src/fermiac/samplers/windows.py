@@ -54,7 +54,7 @@ def unsettled(run: Run, before: Fitted, after: Fitted) -> str:
 def variables_at(run: Run, coordinates: Any) -> str:
     """The names of the first few variables that these coordinates move."""
     points = np.repeat(run.chains.points[:1], 2, axis=0)
-    points[:, coordinates] = [[0.0], [1.0]]
+    points[:, np.atleast_1d(coordinates)] = [[0.0], [1.0]]
     values = run.target.constrain(points, run.settings)
     names = [name for name, pair in values.items() if not np.array_equal(pair[0], pair[1], equal_nan=True)]
     return ", ".join(names[:3]) or "a variable"
