@@ -46,7 +46,7 @@ def unsettled(run: Run, before: Fitted, after: Fitted) -> str:
     """The problem to report when warm-up ends at its cap, with the variables whose scale changes most."""
     worst = np.abs(np.log(after.spread / before.spread)).argmax()
     return (
-        f"Warm-up ended at its cap with the scale of {variables_at(run, worst)} still changing. "
+        f"Warm-up ended at its cap with the scale of {variables_at(run, [worst])} still changing. "
         "The posterior may be improper or unidentified: check the priors, or set a longer warmup=."
     )
 
