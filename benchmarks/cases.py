@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from benchmarks.fields import FIELDS
+
 SPEED_SET = (
     "coin", "normal", "schools", "wells", "mixture", "garch", "diamonds", "irt", "radon", "election",
 )  # fmt: skip
@@ -92,6 +94,7 @@ SIMULATED = {
     "normal": lambda: {"y": np.random.default_rng(0).normal(3, 1, 1000)},
     "logistic": logistic,
     "hierarchy": hierarchy,
+    **FIELDS,
 }
 
 

@@ -66,7 +66,7 @@ def contest(case, options):
 def warm(options):
     """Fills the disk caches. Nothing is timed, so the machine need not be quiet."""
     uses_pymc = {"nutpie", "low-rank"} & set(options.peers)
-    for case in chosen(options, [*cases.CASES, HIERARCHY, LOGISTIC[0]]):
+    for case in chosen(options, [*cases.CASES, *cases.FIELDS, HIERARCHY, LOGISTIC[0]]):
         yield case, "fermiac", measure("fermiac", case, options.data, FIRST_FIT)
         if uses_pymc:
             yield case, "nutpie", measure("nutpie", case, options.data, {"compilation": {}})
@@ -74,6 +74,12 @@ def warm(options):
 
 def race(options):
     for case in chosen(options, cases.CASES):
+        yield from contest(case, options)
+
+
+def fields(options):
+    """The race on five models from other fields."""
+    for case in chosen(options, cases.FIELDS):
         yield from contest(case, options)
 
 
@@ -154,5 +160,5 @@ def blackbox(options):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (warm, race, first, hierarchy, rows, features, workflow, many, cluster, blackbox)
+    for suite in (warm, race, fields, first, hierarchy, rows, features, workflow, many, cluster, blackbox)
 }

@@ -248,7 +248,8 @@ def report(path):
     suites = defaultdict(lambda: defaultdict(dict))
     for (suite, case, contestant), record in latest.items():
         suites[suite][case][contestant] = record
-    races = {case: suites["race"][case] for case in CASES if case in suites["race"]} | suites["hierarchy"]
+    races = {case: suites["race"][case] for case in CASES if case in suites["race"]}
+    races |= suites["fields"] | suites["hierarchy"]
     raced = {case: records for case, records in suites["rows"].items() if len(records) > 1}
     distinct = ("fermiac", "nutpie", "stanli", "numpyro")
     compiled, forward = ("stanli", "numpyro"), ("fermiac", "nutpie", "numpyro")

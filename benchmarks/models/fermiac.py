@@ -7,6 +7,7 @@ import numpy as np
 
 import fermiac as fm
 from benchmarks import cases
+from benchmarks.fields import concentration
 
 
 def bind(case, folder):
@@ -187,3 +188,53 @@ def hierarchy(groups, group, x, y):
     beta = fm.latent("beta", fm.Normal(0, 10))
     sigma = fm.latent("sigma", fm.HalfNormal(1))
     fm.observe("y", fm.Normal(alpha[group] + beta * x, sigma), y)
+
+
+@fm.model
+def dosing(typical, hours, y):
+    mu = fm.latent("mu", fm.Normal(typical, 1))
+    omega = fm.latent("omega", fm.HalfNormal(0.5), shape=3)
+    sigma = fm.latent("sigma", fm.HalfNormal(0.5))
+    logs = fm.latent("logs", fm.Normal(mu, omega), shape=(len(y), 3))
+    fm.observe("y", fm.LogNormal(np.log(concentration(np.exp, logs, hours)), sigma), y)
+
+
+@fm.model
+def volatility(y):
+    mu = fm.latent("mu", fm.Cauchy(0, 10))
+    phi = fm.latent("phi", fm.Uniform(-1, 1))
+    sigma = fm.latent("sigma", fm.HalfCauchy(5))
+    first = fm.Normal(mu, sigma / np.sqrt(1 - phi**2))
+    series = fm.Markov(first, lambda carry, h: (carry, fm.Normal(mu + phi * (h - mu), sigma)))
+    h = fm.latent("h", series, shape=len(y))
+    fm.observe("y", fm.Normal(0, np.exp(h / 2)), y)
+
+
+@fm.model
+def occupancy(forest, effort, y):
+    a = fm.latent("a", fm.Normal(0, 2.5), shape=2)
+    b = fm.latent("b", fm.Normal(0, 2.5), shape=2)
+    lives = fm.latent("lives", fm.Bernoulli(logit=a[0] + a[1] * forest))
+    fm.observe("y", fm.Bernoulli(lives[:, None] / (1 + np.exp(-b[0] - b[1] * effort))), y)
+
+
+@fm.model
+def disease_map(edges, scaling, log_expected, x, y):
+    beta = fm.latent("beta", fm.Normal(0, 1), shape=2)
+    sigma = fm.latent("sigma", fm.HalfNormal(1))
+    rho = fm.latent("rho", fm.Beta(0.5, 0.5))
+    theta = fm.latent("theta", fm.Normal(0, 1), shape=len(y))
+    phi = fm.latent("phi", fm.Flat(), shape=len(y))
+    centring = fm.Normal(0, 0.001 * len(y)).logpdf(phi.sum())
+    fm.factor("icar", centring - 0.5 * np.sum((phi[edges[0]] - phi[edges[1]]) ** 2), prior=True)
+    effects = sigma * (np.sqrt(1 - rho) * theta + np.sqrt(rho / scaling) * phi)
+    fm.observe("y", fm.Poisson(log_rate=log_expected + beta[0] + beta[1] * x + effects), y)
+
+
+@fm.model
+def trend(t, ramps, seasons, y):
+    line = fm.latent("line", fm.Normal(0, 5), shape=2)
+    delta = fm.latent("delta", fm.Laplace(0, 0.05), shape=ramps.shape[1])
+    beta = fm.latent("beta", fm.Normal(0, 10), shape=seasons.shape[1])
+    sigma = fm.latent("sigma", fm.HalfNormal(0.5))
+    fm.observe("y", fm.Normal(line[0] + line[1] * t + ramps @ delta + seasons @ beta, sigma), y)

@@ -8,6 +8,7 @@ from numpyro import deterministic, factor, sample
 from numpyro.distributions import constraints
 
 from benchmarks.cases import ELECTION_GROUPS
+from benchmarks.fields import concentration
 
 
 def flat(support=constraints.real, shape=()):
@@ -180,3 +181,49 @@ def hierarchy(groups, group, x, y):
     beta = sample("beta", dist.Normal(0, 10))
     sigma = sample("sigma", dist.HalfNormal(1))
     sample("y", dist.Normal(alpha[group] + beta * x, sigma), obs=y)
+
+
+def dosing(typical, hours, y):
+    mu = sample("mu", dist.Normal(typical, 1))
+    omega = sample("omega", dist.HalfNormal(0.5).expand([3]))
+    sigma = sample("sigma", dist.HalfNormal(0.5))
+    logs = sample("logs", dist.Normal(mu, omega).expand([len(y), 3]))
+    sample("y", dist.LogNormal(jnp.log(concentration(jnp.exp, logs, hours)), sigma), obs=y)
+
+
+def volatility(y):
+    mu = sample("mu", dist.Cauchy(0, 10))
+    phi = sample("phi", dist.Uniform(-1, 1))
+    sigma = sample("sigma", dist.HalfCauchy(5))
+    z = sample("z", dist.Normal(0, 1).expand([len(y)]))
+    shocks = sigma * z.at[0].divide(jnp.sqrt(1 - phi**2))
+    h = mu + jax.lax.scan(lambda last, shock: (phi * last + shock,) * 2, 0.0, shocks)[1]
+    sample("y", dist.Normal(0, jnp.exp(h / 2)), obs=y)
+
+
+def occupancy(forest, effort, y):
+    a = sample("a", dist.Normal(0, 2.5).expand([2]))
+    b = sample("b", dist.Normal(0, 2.5).expand([2]))
+    odds = a[0] + a[1] * forest
+    lives = jax.nn.log_sigmoid(odds) + dist.Bernoulli(logits=b[0] + b[1] * effort).log_prob(y).sum(1)
+    factor("y", jnp.where(y.any(1), lives, jnp.logaddexp(lives, jax.nn.log_sigmoid(-odds))).sum())
+
+
+def disease_map(edges, scaling, log_expected, x, y):
+    beta = sample("beta", dist.Normal(0, 1).expand([2]))
+    sigma = sample("sigma", dist.HalfNormal(1))
+    rho = sample("rho", dist.Beta(0.5, 0.5))
+    theta = sample("theta", dist.Normal(0, 1).expand([len(y)]))
+    phi = sample("phi", flat(shape=(len(y),)))
+    centring = dist.Normal(0, 0.001 * len(y)).log_prob(phi.sum())
+    factor("icar", centring - 0.5 * jnp.sum((phi[edges[0]] - phi[edges[1]]) ** 2))
+    effects = sigma * (jnp.sqrt(1 - rho) * theta + jnp.sqrt(rho / scaling) * phi)
+    sample("y", dist.Poisson(jnp.exp(log_expected + beta[0] + beta[1] * x + effects)), obs=y)
+
+
+def trend(t, ramps, seasons, y):
+    line = sample("line", dist.Normal(0, 5).expand([2]))
+    delta = sample("delta", dist.Laplace(0, 0.05).expand([ramps.shape[1]]))
+    beta = sample("beta", dist.Normal(0, 10).expand([seasons.shape[1]]))
+    sigma = sample("sigma", dist.HalfNormal(0.5))
+    sample("y", dist.Normal(line[0] + line[1] * t + ramps @ delta + seasons @ beta, sigma), obs=y)

@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 
 from benchmarks.cases import ELECTION_GROUPS
+from benchmarks.fields import concentration
 
 
 def coin(flips, y):
@@ -174,3 +175,51 @@ def hierarchy(groups, group, x, y):
     beta = pm.Normal("beta", 0, 10)
     sigma = pm.HalfNormal("sigma", 1)
     pm.Normal("y", alpha[group] + beta * x, sigma, observed=y)
+
+
+def dosing(typical, hours, y):
+    mu = pm.Normal("mu", typical, 1)
+    omega = pm.HalfNormal("omega", 0.5, shape=3)
+    sigma = pm.HalfNormal("sigma", 0.5)
+    logs = pm.Normal("logs", mu, omega, shape=(len(y), 3))
+    pm.LogNormal("y", pt.log(concentration(pt.exp, logs, hours)), sigma, observed=y)
+
+
+def volatility(y):
+    mu = pm.Cauchy("mu", 0, 10)
+    phi = pm.Uniform("phi", -1, 1)
+    sigma = pm.HalfCauchy("sigma", 5)
+    z = pm.Normal("z", 0, 1, shape=len(y))
+    shocks = sigma * z[0].set(z[0] / pt.sqrt(1 - phi**2))
+    h = mu + pytensor.scan(
+        lambda shock, last, phi: phi * last + shock, shocks, pt.zeros(()), phi, return_updates=False
+    )
+    pm.Normal("y", 0, pt.exp(h / 2), observed=y)
+
+
+def occupancy(forest, effort, y):
+    a = pm.Normal("a", 0, 2.5, shape=2)
+    b = pm.Normal("b", 0, 2.5, shape=2)
+    odds = a[0] + a[1] * forest
+    lives = pm.logp(pm.Bernoulli.dist(logit_p=b[0] + b[1] * effort), y).sum(1) - pt.softplus(-odds)
+    pm.Potential("y", pt.where(y.any(1), lives, pt.logaddexp(lives, -pt.softplus(odds))).sum())
+
+
+def disease_map(edges, scaling, log_expected, x, y):
+    beta = pm.Normal("beta", 0, 1, shape=2)
+    sigma = pm.HalfNormal("sigma", 1)
+    rho = pm.Beta("rho", 0.5, 0.5)
+    theta = pm.Normal("theta", 0, 1, shape=len(y))
+    phi = pm.Flat("phi", shape=len(y))
+    centring = pm.logp(pm.Normal.dist(0, 0.001 * len(y)), phi.sum())
+    pm.Potential("icar", centring - 0.5 * pt.sum((phi[edges[0]] - phi[edges[1]]) ** 2))
+    effects = sigma * (pt.sqrt(1 - rho) * theta + pt.sqrt(rho / scaling) * phi)
+    pm.Poisson("y", pt.exp(log_expected + beta[0] + beta[1] * x + effects), observed=y)
+
+
+def trend(t, ramps, seasons, y):
+    line = pm.Normal("line", 0, 5, shape=2)
+    delta = pm.Laplace("delta", 0, 0.05, shape=ramps.shape[1])
+    beta = pm.Normal("beta", 0, 10, shape=seasons.shape[1])
+    sigma = pm.HalfNormal("sigma", 0.5)
+    pm.Normal("y", line[0] + line[1] * t + ramps @ delta + seasons @ beta, sigma, observed=y)

@@ -6,7 +6,7 @@
 import numpy as np
 
 #: Data that count from 0 here and from 1 in Stan.
-INDICES = {"county", "codes", "group", "category", "seen", "unseen"}
+INDICES = {"county", "codes", "group", "category", "seen", "unseen", "edges"}
 
 
 def declaration(name, value):
@@ -249,5 +249,77 @@ model {
   beta ~ normal(0, 10);
   sigma ~ std_normal();
   y ~ normal(alpha[group] + beta * x, sigma);
+}
+"""
+
+dosing = """
+parameters { vector[3] mu; vector<lower=0>[3] omega; real<lower=0> sigma; matrix[rows(y), 3] logs; }
+model {
+  mu ~ normal(typical, 1);
+  omega ~ normal(0, 0.5);
+  sigma ~ normal(0, 0.5);
+  for (k in 1:3) logs[:, k] ~ normal(mu[k], omega[k]);
+  for (i in 1:rows(y)) {
+    real ka = exp(logs[i, 1]);
+    real ke = exp(logs[i, 2] - logs[i, 3]);
+    vector[size(hours)] decay = exp(-ke * hours) - exp(-ka * hours);
+    y[i] ~ lognormal(log(320 * ka / (exp(logs[i, 3]) * (ka - ke)) * decay), sigma);
+  }
+}
+"""
+
+volatility = """
+parameters { real mu; real<lower=-1, upper=1> phi; real<lower=0> sigma; vector[size(y)] z; }
+model {
+  vector[size(y)] h = sigma * z;
+  h[1] /= sqrt(1 - square(phi));
+  for (t in 2:size(y)) h[t] += phi * h[t - 1];
+  mu ~ cauchy(0, 10);
+  sigma ~ cauchy(0, 5);
+  z ~ std_normal();
+  y ~ normal(0, exp((mu + h) / 2));
+}
+"""
+
+occupancy = """
+parameters { vector[2] a; vector[2] b; }
+model {
+  vector[size(forest)] odds = a[1] + a[2] * forest;
+  a ~ normal(0, 2.5);
+  b ~ normal(0, 2.5);
+  for (i in 1:size(forest)) {
+    real lives = log_inv_logit(odds[i]) + bernoulli_logit_lpmf(y[i] | b[1] + b[2] * effort[i]);
+    target += sum(y[i]) > 0 ? lives : log_sum_exp(lives, log1m_inv_logit(odds[i]));
+  }
+}
+"""
+
+disease_map = """
+parameters {
+  vector[2] beta; real<lower=0> sigma; real<lower=0, upper=1> rho; vector[size(y)] theta; vector[size(y)] phi;
+}
+model {
+  beta ~ std_normal();
+  sigma ~ std_normal();
+  rho ~ beta(0.5, 0.5);
+  theta ~ std_normal();
+  target += -0.5 * dot_self(phi[edges[1]] - phi[edges[2]]) + normal_lpdf(sum(phi) | 0, 0.001 * size(y));
+  y ~ poisson_log(
+    log_expected + beta[1] + beta[2] * x + sigma * (sqrt(1 - rho) * theta + sqrt(rho / scaling) * phi)
+  );
+}
+"""
+
+trend = """
+transformed data {
+  matrix[size(y), 1 + cols(ramps) + cols(seasons)] x = append_col(t, append_col(ramps, seasons));
+}
+parameters { vector[2] line; vector[cols(ramps)] delta; vector[cols(seasons)] beta; real<lower=0> sigma; }
+model {
+  line ~ normal(0, 5);
+  delta ~ double_exponential(0, 0.05);
+  beta ~ normal(0, 10);
+  sigma ~ normal(0, 0.5);
+  y ~ normal_id_glm(x, line[1], append_row(line[2], append_row(delta, beta)), sigma);
 }
 """
