@@ -54,6 +54,8 @@ CENTRED = {
     ),
     "gamma": lambda: fm.latent("x", fm.Gamma(1 + scale(), np.exp(mean())), shape=4),
     "beta": lambda: fm.latent("x", fm.Beta(1 + scale(2), np.exp(mean())), shape=(3, 2)),
+    "floored": lambda: fm.latent("x", fm.Truncated(fm.Normal(mean(), scale()), -1, None), shape=3),
+    "dirichlet": lambda: fm.latent("x", fm.Dirichlet(1 + scale(3)), shape=4),
     "short vectors": lambda: vectors(2, 6),
     "long vectors": lambda: vectors(5, 3),
     "one vector": lambda: vectors(6, None),
@@ -96,7 +98,10 @@ def test_change_of_variables(name):
     point = rng.uniform(-0.5, 0.5, posterior.size)
 
     def flat(u):
-        return np.concatenate([x.ravel() for x in posterior.constrain(u[None], settings).values()])
+        found = posterior.constrain(u[None], settings)
+        if name == "dirichlet":  # the last share follows from the others
+            found["x"] = found["x"][..., :-1]
+        return np.concatenate([x.ravel() for x in found.values()])
 
     values = posterior.constrain(point[None], settings)
     log_jacobian = np.linalg.slogdet(differences(flat, point))[1]

@@ -23,10 +23,10 @@ class Centred(Coordinates, ABC):
 
     def __init__(self, site: Site, noise: Array, mu: Array, scale: Array) -> None:
         self.site, self.transform, self.mu, self.scale = site, site.d.transform, mu, scale
-        self.noise = noise
-        self.free, v = free_array(site.shape)
+        self.noise, self.shape = noise, self.transform.free_shape(site.shape)
+        self.free, v = free_array(self.shape)
         stored_precision, precision = free_array(self._precision_shape())
-        stored_centre, centre = free_array(site.shape)
+        stored_centre, centre = free_array(self.shape)
         self.settings = {stored_precision: self.starting_precision, stored_centre: 0.0}
         v, log_warp = self._warp(v)
         self.log_spread = add_up([self._condition(precision / noise**2, centre), log_warp])
@@ -56,7 +56,7 @@ class Centred(Coordinates, ABC):
 
     def _pulls(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
         """The draws of x, and the pull of the rest of the model: the gradient less that of x's prior."""
-        (stored, slope), x = free_array(self.site.shape), variable(self.site.shape)
+        (stored, slope), x = free_array(self.shape), variable(self.shape)
         batch.known[stored], batch.known[x] = slopes[self.free], batch([self.x])[0]
         z, shifted = self._backward(x)
         u = self._unwarp(shifted - self.shift)
@@ -65,7 +65,7 @@ class Centred(Coordinates, ABC):
         )
 
     def _noise_variances(self, batch: Batch) -> Any:
-        return batch([as_node(self.noise)])[0].reshape(-1, *[1] * len(self.site.shape)) ** 2
+        return batch([as_node(self.noise)])[0].reshape(-1, *[1] * len(self.shape)) ** 2
 
     @abstractmethod
     def _condition(self, precision: Array, centre: Array) -> Array:
@@ -87,10 +87,10 @@ class Centred(Coordinates, ABC):
         return v
 
     def _precision_shape(self) -> Shape:
-        return self.site.shape
+        return self.shape
 
     def _log_scale(self) -> Array:
-        return np.broadcast_to(np.log(self.scale), self.site.shape)
+        return np.broadcast_to(np.log(self.scale), self.shape)
 
     def _log_standard(self, z: Array) -> Node:
         """The log density of z."""

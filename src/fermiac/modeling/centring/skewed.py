@@ -1,6 +1,6 @@
-"""Centred coordinates for Gamma and Beta hierarchies, which have a funnel where their concentration is high.
+"""Centred coordinates for hierarchies of rates and shares, which have a funnel where their spread is small.
 
-In logs and in log odds they are nearly normal, so their peak and its width serve as location and scale.
+In unbounded space they are nearly normal there, so their peak and its width serve as location and scale.
 """
 
 from collections.abc import Callable
@@ -8,15 +8,34 @@ from typing import Any, Self
 
 import numpy as np
 
-from fermiac.distributions import Beta, Gamma
+from fermiac.distributions import Beta, Dirichlet, Gamma, Truncated
+from fermiac.distributions.numerics import always
 from fermiac.graph import Array, Node
 from fermiac.modeling.centring.elements import CentredElements
 from fermiac.modeling.story import Site
 from fermiac.modeling.terms import add_up, scored
 
+
+def _dirichlet(d: Any) -> tuple[Array, Array]:
+    return d.transform.inverse(d.alpha), np.mean(1 / d.alpha, axis=-1, keepdims=True)
+
+
+def _floored(d: Any) -> tuple[Array, Array]:
+    """As for a Normal with a lower bound alone, in the log of the distance from that."""
+    (lower, upper), inner = d.support, d.d
+    if inner.standard() is None or inner.support[0] > -np.inf:
+        return 0, 1
+    if not (always(lower > -np.inf) and always(upper == np.inf)):
+        return 0, 1
+    log_ratio = np.arcsinh(0.5 * (inner.mu - lower) / inner.sigma)
+    return np.log(inner.sigma) + log_ratio, 1 / (1 + np.exp(2 * log_ratio))
+
+
 _PEAK_AND_VARIANCE: dict[type, Callable[[Any], tuple[Array, Array]]] = {
     Gamma: lambda d: (np.log(d.alpha / d.rate), 1 / d.alpha),
     Beta: lambda d: (np.log(d.alpha / d.beta), 1 / d.alpha + 1 / d.beta),
+    Dirichlet: _dirichlet,
+    Truncated: _floored,
 }
 
 
