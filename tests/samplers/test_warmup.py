@@ -124,11 +124,11 @@ def test_the_depth_limit_holds_and_is_reported(depth):
 
 
 def test_divergences_lengthen_warmup_boundedly_and_are_reported():
-    def wall(x, gradient, parameters):
+    def cliff(x, gradient, parameters):
         gradient[0] = -x[0]
-        return -(x[0] ** 2) / 2 if x[0] > 0 else -np.inf
+        return -(x[0] ** 2) / 2 if x[0] > 0 else -1e6
 
-    run, _, trace = run_chains(targets.Toy(wall, 1), NUTS())
+    run, _, trace = run_chains(targets.Toy(cliff, 1), NUTS())
     assert [window.points.shape[1] for window, _ in run.burn_in][-4:] in ([20] + 3 * [100], [50] + 3 * [100])
     assert trace.stats[state.DIVERGING].any()
     assert trace.points.min() > 0

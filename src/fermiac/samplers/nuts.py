@@ -10,13 +10,13 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.samplers import counts, reuse, starts, state, trajectories
 from fermiac.samplers.identification import unidentified
-from fermiac.samplers.metric import Fitted, Metric, diagonal, fit_to_gradients, restored
+from fermiac.samplers.metric import Fitted, Metric, diagonal, fit_to_draws, fit_to_gradients, restored
 from fermiac.samplers.metropolis import Metropolis
 from fermiac.samplers.options import between, whole
 from fermiac.samplers.run import Run, Sampler, Transition
 from fermiac.samplers.state import Trace
 from fermiac.samplers.trajectories import Tuning, Workspace, new_workspace
-from fermiac.samplers.windows import are_apart, has_moved, pool_steps, split, unsettled
+from fermiac.samplers.windows import are_apart, has_moved, meets_wall, pool_steps, split, unsettled
 
 _STATS = {
     "diverging": (state.DIVERGING, bool),
@@ -39,6 +39,10 @@ _ARC_REJECTIONS = 0.35  # beside a tree's, since a rejected arc is lost whole
 _RECENTRING_PRICE = 150  # in coordinates times gradients per draw
 #: The misfits below which a posterior counts as Gaussian, and as having one time scale.
 _GAUSSIAN, _REGULAR = 0.1, 1.5
+_WALL = (
+    "The density drops to 0 beside the draws, and a trajectory that ends there counts as divergent: "
+    "declare that bound, with fm.Truncated or bounds=."
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,7 @@ class _Warmup:
         self.windows, self.recentred, self.recentring_price = 0, False, _RECENTRING_PRICE
         self.may_leave_modes = not (inits or run.target.discrete)
         self.travel = 0.0  # the mean angle of the last window's trajectories
+        self.walled = False  # then arcs fail whatever their step, and gradients do not show the scale
         run.chains.steps.fill(0.5)
 
     def reuse_earlier_draws(self) -> None:
@@ -131,7 +136,10 @@ class _Warmup:
             self.run.alarms.append(unsettled(self.run, before, self.fitted))
         window = self._learn_step(20 if gaussian else 50)
         for _ in range(_RETRIES):
-            if window.stats[state.DIVERGING, :, window.points.shape[1] // 4 :].any():
+            if self._finds_wall(window):
+                self._learn_metric(100)
+                window = self._learn_step(100)
+            elif not self.walled and window.stats[state.DIVERGING, :, window.points.shape[1] // 4 :].any():
                 self.target_accept = (1 + self.target_accept) / 2
                 window = self._learn_step(100)
         return window
@@ -148,7 +156,7 @@ class _Warmup:
         arriving = pace > 0 and self.windows < 2  # on the way in, any drop in energy will do
         halvings = 0 if arriving else _HALVINGS
         arc, accept = _arc_for(misfit), self.target_accept
-        if depth <= 2 or (misfit >= _REGULAR and (self.windows < 3 or self.travel > _FAR)):
+        if self.walled or depth <= 2 or (misfit >= _REGULAR and (self.windows < 3 or self.travel > _FAR)):
             trees = 1.0
         else:
             trees = _TREE_SHARE if misfit >= _REGULAR else 0.0
@@ -165,9 +173,12 @@ class _Warmup:
         recentred = self._recentred(trace) if self._worth_recentring(trace) else None
         points, gradients, _ = recentred or trace
         skip = length // 5 if self.windows < 2 else 0
-        self.fitted = fit_to_gradients(
-            points[:, skip:, : run.target.size], gradients[:, skip:], before.metric
-        )
+        draws = points[:, skip:, : run.target.size]
+        wall = self.windows > 0 and self._finds_wall(recentred or trace)
+        if self.walled:
+            self.fitted = fit_to_draws(draws, run.count * length / 4, before.metric)
+        else:
+            self.fitted = fit_to_gradients(draws, gradients[:, skip:], before.metric)
         self.windows, self.recentred = self.windows + 1, recentred is not None
         moved, step = has_moved(before, self.fitted), pool_steps(run)
         if self.fitted.misfit >= _REGULAR:
@@ -184,7 +195,16 @@ class _Warmup:
         too_soon = self.windows < (4 if self.recentred else 2) or (
             self.recentred and before.misfit >= _REGULAR
         )
-        return not (too_soon or moved or apart)
+        return not (too_soon or moved or apart or wall)
+
+    def _finds_wall(self, trace: Trace) -> bool:
+        """Whether this window is the first to show that the density drops to 0 close to its mass."""
+        if self.walled or not meets_wall(self.run, trace):
+            return False
+        self.walled = True
+        self.run.notes.append(_WALL)
+        self.run.chains.steps.fill(0.5)
+        return True
 
     def _worth_recentring(self, trace: Trace) -> bool:
         """Whether draws cost enough to repay an attempt, which takes as long as thousands of small steps."""

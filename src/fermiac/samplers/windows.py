@@ -7,9 +7,11 @@ import numpy as np
 
 from fermiac.samplers.metric import Fitted
 from fermiac.samplers.run import Run
+from fermiac.samplers.state import DIVERGING, Trace
 from fermiac.target import Floats
 
 _MOVED = 2.0  # the factor on a coordinate's scale
+_BEYOND = 0.03  # of the points
 _APART = 2.5
 
 
@@ -33,6 +35,15 @@ def are_apart(points: Floats, fitted: Fitted) -> bool:
     """Whether the chains' means lie several standard deviations apart in some coordinate."""
     sums = np.add.reduce(points, axis=1)[:, : len(fitted.spread)] / fitted.spread
     return bool(np.abs(sums - sums[0]).max() > _APART * points.shape[1])
+
+
+def meets_wall(run: Run, trace: Trace) -> bool:
+    """Whether transitions diverged, and the density is 0 at many points twice as far out as the draws."""
+    if not trace.stats[DIVERGING].any():
+        return False
+    points, size = trace.points.copy(), run.target.size
+    points[..., :size] += points[..., :size] - points[..., :size].mean(axis=(0, 1))
+    return bool(np.mean(~np.isfinite(run.evaluate(points, True)[0])) > _BEYOND)
 
 
 def pool_steps(run: Run) -> float:
