@@ -102,6 +102,28 @@ def test_smc_starts_from_the_exact_prior(model, evidence):
     assert abs(found.log - np.log(evidence)) < 4 * found.se < 0.2
 
 
+def test_smc_owns_up_when_vague_priors_leave_its_particles_behind():
+    y = np.random.default_rng(0).normal(3, 1, 200)
+
+    @fm.model
+    def vague():
+        mu, precision = fm.latent("mu", fm.Cauchy(0, 1e4)), fm.latent("precision", fm.Gamma(0.001, 0.001))
+        fm.observe("y", fm.Normal(mu, precision**-0.5), y)
+
+    with pytest.warns(fm.FitWarning, match="fell behind"):
+        found = fm.sample(vague(), sampler=fm.SMC(), rng=1).evidence()
+    assert abs(found.log - fm.sample(vague(), rng=1).evidence().log) < 4 * found.se
+
+
+def test_smc_is_exact_when_every_latent_is_summed_out():
+    @fm.model
+    def summed():
+        fm.observe("y", fm.Normal(fm.latent("k", fm.DiscreteUniform(0, 10)), 2), 3.0)
+
+    found = fm.sample(summed(), sampler=fm.SMC(), rng=1).evidence()
+    assert found.log == pytest.approx(np.log(stats.norm.pdf(3, np.arange(11), 2).mean()))
+
+
 @fm.model
 def gappy(y):
     sigma = fm.latent("sigma", fm.HalfNormal(1))

@@ -29,6 +29,9 @@ from fermiac.target import Floats
 
 _LOCAL_ACCEPTANCE, _HAMILTONIAN_ACCEPTANCE = 0.35, 0.7
 _LONGEST_STEP = 1.5
+_REVERSIBLE, _AXIAL, _HAMILTONIAN = range(3)
+_CAREFUL_SHARE = 0.25  # of the trajectories
+_AXIAL_SHARE = 0.5  # of the local moves without a gradient
 #: Rows of the trace that only NUTS uses otherwise: independent proposals, and their summed chances.
 _TRIED, _SUCCEEDED = state.TREE_DEPTH, state.STEP_SIZE
 _TRAVEL, _MOST_LEAPS = 1.6, 32  # about a quarter turn of a Gaussian
@@ -40,6 +43,14 @@ class Moves(NamedTuple):
     independent: float  # the share of proposals that are drawn from the mixture; the others are local
     hamiltonian: bool
     pace: float  # of the local step's adaptation; 0 after warm-up
+
+
+class _Proposal(NamedTuple):
+    """The log density at the trial point, and the Hastings term in two parts."""
+
+    lp: float
+    term: float
+    switch: float  # for the way back drawing the same component, which no choice of step controls
 
 
 class _Mover(NamedTuple):
@@ -69,7 +80,7 @@ def transition(run: Run, population: Population, mixture: Mixture, bends: Bends,
 def share_for(stats: Floats) -> float:
     """The share of independent proposals that their success in a trace has earned."""
     tried = stats[_TRIED].sum()
-    return min(0.15 + 1.5 * float(stats[_SUCCEEDED].sum() / tried), 0.8) if tried else 0.5
+    return 0.15 + 0.8 * float(stats[_SUCCEEDED].sum() / tried) if tried else 0.5
 
 
 @jit
@@ -119,11 +130,10 @@ def _chi_squared(stream: Stream, degrees: float) -> float:
 
 
 @jit
-def _reversible(mover: _Mover, step: float) -> tuple[float, float]:
+def _reversible(mover: _Mover, step: float) -> _Proposal:
     """A proposal that is reversible under the mixture: independent for an infinite step, else local.
 
     The local one draws the point's component and scale, then takes a Crank-Nicolson step (arXiv 2407.07781).
-    Returns the log density there and the Hastings term.
     """
     mixture, stream, white, trial = mover.mixture, mover.stream, mover.white, mover.trial
     straighten(mover.bends, trial)
@@ -141,7 +151,23 @@ def _reversible(mover: _Mover, step: float) -> tuple[float, float]:
         trial[i] = mixture.means[k, i] + dot(mixture.roots[k, i, : i + 1], white)
     term -= _log_mixture(mover, trial)
     bend(mover.bends, trial)
-    return evaluate(mover.density, mover.chain, trial, mover.gradient), term
+    return _Proposal(evaluate(mover.density, mover.chain, trial, mover.gradient), term, 0.0)
+
+
+@jit
+def _along_axis(mover: _Mover) -> _Proposal:
+    """A random walk on one axis of the point's component. It frees a chain from an unforeseen tail."""
+    stream, trial, size = mover.stream, mover.trial, len(mover.white)
+    straighten(mover.bends, trial)
+    _log_mixture(mover, trial)
+    k, axis = _pick(stream, mover.terms), int(uniform(stream) * size)
+    share, length = mover.terms[k], normal(stream) * math.exp(0.7 + normal(stream))
+    for i in range(size):
+        trial[i] += length * mover.mixture.roots[k, i, axis]
+    _log_mixture(mover, trial)
+    bend(mover.bends, trial)
+    lp = evaluate(mover.density, mover.chain, trial, mover.gradient)
+    return _Proposal(lp, 0.0, math.log(mover.terms[k] / share))
 
 
 @jit
@@ -151,15 +177,17 @@ def _kick(mover: _Mover, root: Floats, by: float) -> None:
 
 
 @jit
-def _hamiltonian(mover: _Mover, step: float) -> tuple[float, float]:
+def _hamiltonian(mover: _Mover, step: float) -> _Proposal:
     """A trajectory under the metric of the point's component, which the way back must draw too."""
     stream, momentum, trial = mover.stream, mover.white, mover.trial
     _log_mixture(mover, trial)
     k = _pick(stream, mover.terms)
+    if uniform(stream) < _CAREFUL_SHARE:  # for a neck that is narrower than any component
+        step *= math.exp(-5.0 * uniform(stream))
     root, leaps = mover.mixture.roots[k], min(int(_TRAVEL / step + uniform(stream)), _MOST_LEAPS)
     step *= 0.6 + 0.8 * uniform(stream)
     fill_normal(stream, momentum)
-    term = 0.5 * dot(momentum, momentum) - math.log(mover.terms[k])
+    term, share = 0.5 * dot(momentum, momentum), mover.terms[k]
     lp = evaluate(mover.density, mover.chain, trial, mover.gradient)
     for _ in range(leaps):
         _kick(mover, root, 0.5 * step)
@@ -167,27 +195,36 @@ def _hamiltonian(mover: _Mover, step: float) -> tuple[float, float]:
             trial[i] += step * dot(root[i, : i + 1], momentum)
         lp = evaluate(mover.density, mover.chain, trial, mover.gradient)
         if lp == -math.inf:
-            return lp, 0.0
+            return _Proposal(lp, 0.0, 0.0)
         _kick(mover, root, 0.5 * step)
     term -= 0.5 * dot(momentum, momentum)
     _log_mixture(mover, trial)
-    return lp, term + math.log(mover.terms[k])
+    return _Proposal(lp, term, math.log(mover.terms[k] / share))
 
 
 @jit
-def _move(mover: _Mover, population: Population, step: float, hamiltonian: bool) -> tuple[float, bool]:
+def _chance(gain: float) -> float:
+    return 0.0 if math.isnan(gain) else math.exp(min(gain, 0.0))
+
+
+@jit
+def _move(mover: _Mover, population: Population, kind: int, step: float) -> tuple[float, bool, float]:
+    """Returns the chance of accepting, whether it did, and that chance as far as the step decides it."""
     chain, member = mover.chain, population.turn[mover.chain]
     point = population.points[chain, member]
     copy(point, mover.trial)
-    lp, term = _hamiltonian(mover, step) if hamiltonian else _reversible(mover, step)
+    if kind == _AXIAL:
+        lp, term, switch = _along_axis(mover)
+    else:
+        lp, term, switch = _hamiltonian(mover, step) if kind == _HAMILTONIAN else _reversible(mover, step)
     gain = lp - population.lp[chain, member] + term
-    chance = 0.0 if math.isnan(gain) else math.exp(min(gain, 0.0))
+    chance, merit = _chance(gain + switch), _chance(gain)
     if not uniform(mover.stream) < chance:
-        return chance, False
+        return chance, False, merit
     copy(mover.trial, point)
     population.lp[chain, member] = lp
     population.likelihood[chain, member] = mover.density.values[chain, state.LIKELIHOOD]
-    return chance, True
+    return chance, True, merit
 
 
 @jit
@@ -206,6 +243,7 @@ def _advance(
     mover: _Mover, moves: Moves, population: Population, chains: Chains, trace: Trace, span: Round
 ) -> None:
     chain, size = mover.chain, len(mover.white)
+    local = _HAMILTONIAN if moves.hamiltonian else _REVERSIBLE
     aim = _HAMILTONIAN_ACCEPTANCE if moves.hamiltonian else _LOCAL_ACCEPTANCE
     for draw in range(span.begin, span.end):
         rates, rate, accepted, tried, succeeded = 0.0, 0.0, False, 0.0, 0.0
@@ -213,12 +251,14 @@ def _advance(
             if size < len(mover.trial):
                 rate = _move_whole_numbers(mover, population, chains, moves.pace / math.sqrt(1.0 + draw))
             if size and uniform(mover.stream) < moves.independent:
-                rate, accepted = _move(mover, population, math.inf, False)
+                rate, accepted, merit = _move(mover, population, _REVERSIBLE, math.inf)
                 tried, succeeded = tried + 1.0, succeeded + rate
+            elif size and local == _REVERSIBLE and uniform(mover.stream) < _AXIAL_SHARE:
+                rate, accepted, merit = _move(mover, population, _AXIAL, 0.0)
             elif size:
-                rate, accepted = _move(mover, population, chains.steps[chain], moves.hamiltonian)
+                rate, accepted, merit = _move(mover, population, local, chains.steps[chain])
                 chains.steps[chain] = min(
-                    adapt(chains.steps[chain], rate - aim, moves.pace, draw), _LONGEST_STEP
+                    adapt(chains.steps[chain], merit - aim, moves.pace, draw), _LONGEST_STEP
                 )
             if mover.density.stop[0]:
                 return

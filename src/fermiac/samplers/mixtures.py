@@ -1,18 +1,18 @@
 """Mixtures of Student t densities that stand in for a posterior, and their fit to draws."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fermiac.target import Floats
 
-_DEGREES = (5, 3)  # of freedom. Draws say little about tails, and a chain sticks where those are too light
 _MOST_COMPONENTS = 16
 _MOST_DRAWS = 2000
 _ITERATIONS = 12
 #: One wide component keeps the ratio of posterior to mixture small where no draw has been (Hesterberg, 1995).
-_GUARD_WEIGHT, _GUARD_DEGREES, _GUARD_WIDTH = 0.12, 3, 1.7
+_GUARD_DEGREES, _GUARD_WIDTH = 3, 1.7
 
 
 class Mixture(NamedTuple):
@@ -39,13 +39,13 @@ def mixture_of(weights: Floats, means: Floats, scales: Floats, degrees: Any) -> 
     return Mixture(weights, np.ascontiguousarray(means), roots, np.linalg.inv(roots), degrees, heights)
 
 
-def guarded(mixture: Mixture) -> Mixture:
+def guarded(mixture: Mixture, weight: float) -> Mixture:
     """The mixture with one more component, which is wider than the whole and has heavy tails."""
     weights, means, roots, _, degrees, _ = mixture
     scales, mean = roots @ roots.mT, weights @ means
     whole = np.tensordot(weights, scales, 1) + (means - mean).T * weights @ (means - mean)
     return mixture_of(
-        np.append(weights * (1 - _GUARD_WEIGHT), _GUARD_WEIGHT),
+        np.append(weights * (1 - weight), weight),
         np.vstack([means, mean]),
         np.concatenate([scales, [_GUARD_WIDTH**2 * _shrunk(whole, 1e-12)]]),
         np.append(degrees, _GUARD_DEGREES),
@@ -57,10 +57,13 @@ def thinned(points: Floats) -> Floats:
     return points[:: -(-len(points) // _MOST_DRAWS)]
 
 
-def refit(points: Floats, effective: float, old: Mixture | None, rng: np.random.Generator) -> Mixture:
+def refit(
+    points: Floats, effective: float, old: Mixture | None, degrees: Sequence[int], rng: np.random.Generator
+) -> Mixture:
     """The best mixture by Akaike's criterion, for draws of which about `effective` are independent.
 
     The candidates are `old` as it is, one component, `old` refitted, and twice as many components as that.
+    Each fit begins with the first of the `degrees` of freedom, and ends with the best.
     """
     points = thinned(points)
     (count, size), effective = points.shape, min(effective, len(points))
@@ -76,7 +79,7 @@ def refit(points: Floats, effective: float, old: Mixture | None, rng: np.random.
         starts.append(_shares(old, x)[0])
     if (more := min(max(2 * known, 3), _MOST_COMPONENTS, int(0.5 / price))) > 1:
         starts.append(_clusters((points - centre) / spread, more, rng))
-    fits = [_fit(x, shares, spread, effective) for shares in starts]
+    fits = [_fit(x, shares, spread, effective, degrees) for shares in starts]
     scored = [(score - price * len(mixture.weights), mixture) for score, mixture in fits]
     if old:
         scored.append((mean_log_density(old, points), old))
@@ -110,7 +113,9 @@ def _clusters(points: Floats, count: int, rng: np.random.Generator) -> Any:
     return np.equal.outer(np.arange(count), np.argmin(distances, 0)).astype(float)
 
 
-def _fit(x: Floats, shares: Floats, spread: Floats, effective: float) -> tuple[float, Mixture]:
+def _fit(
+    x: Floats, shares: Floats, spread: Floats, effective: float, degrees: Sequence[int]
+) -> tuple[float, Mixture]:
     """Expectation-maximisation (Peel and McLachlan, 2000), then the degrees of freedom that fit best."""
 
     def improved(
@@ -124,8 +129,8 @@ def _fit(x: Floats, shares: Floats, spread: Floats, effective: float) -> tuple[f
                 break
         return score, mixture, shares, pulls
 
-    first = improved(shares, np.ones_like(shares), _DEGREES[0], _ITERATIONS)
-    others = [improved(first[2], first[3], nu, 2) for nu in _DEGREES[1:]]
+    first = improved(shares, np.ones_like(shares), degrees[0], _ITERATIONS)
+    others = [improved(first[2], first[3], nu, 2) for nu in degrees[1:]]
     return max([first, *others], key=lambda fit: fit[0])[:2]
 
 

@@ -18,9 +18,12 @@ from fermiac.samplers.windows import pool_steps
 from fermiac.target import Floats
 
 _KEPT = 0.7  # the share of the particles that each reweighting leaves effective
-_MEMORY = 0.2  # the correlation with their starts at which particles have moved far enough
+_MEMORY = 0.1  # the correlation with their starts at which particles have moved far enough
 _MOST_PASSES, _MOST_STAGES = 8, 2000
 _FEWEST_VALID = 10
+_DEGREES, _GUARD = (8, 4, 30), 0.04  # of the mixture that guides the moves
+_MOST_DRIFT = 0.4  # in log evidence
+_NOISE = 3.0  # about three standard errors of a change in `_log_gain`, times the root of the particles
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,7 @@ class SMC(Sampler):
             raise ModelError("SMC starts from draws of the prior: leave out init=")
         tempering = _Tempering(run, points.reshape(run.count, count, -1))
         while run.settings[0] < 1:
-            tempering.reweigh()
-            tempering.move()
+            tempering.move(tempering.reweigh())
         log, error = tempering.evidence()
         run.constants |= {"log_evidence": log, "log_evidence_se": error}
         run.notes.append(
@@ -67,7 +69,7 @@ class _Tempering:
         self.run, self.stages, self.steps, self.independent = run, 0, 2, 0.5
         self.mixture: Mixture | None = None
         self.earlier: tuple[Floats, Floats] | None = None  # points and their log likelihoods
-        self.log_evidence, self.variance = np.zeros(run.count), 0.0
+        self.log_evidence, self.variance, self.drift = np.zeros(run.count), 0.0, 0.0
         posterior = run.evaluate(points, False)[0]
         run.chains.points[:] = points[:, 0]
         self._heat(0.0)
@@ -87,7 +89,7 @@ class _Tempering:
 
     def transition(self, pace: float) -> Transition:
         mixture = (
-            guarded(self.mixture)
+            guarded(self.mixture, _GUARD)
             if self.mixture
             else mixture_of(np.ones(1), np.empty((1, 0)), np.empty((1, 0, 0)), 1)
         )
@@ -95,15 +97,15 @@ class _Tempering:
         moves = guided.Moves(self.independent, hamiltonian, pace)
         return guided.transition(self.run, self.population, mixture, no_bends(self.run.target.size), moves)
 
-    def reweigh(self) -> None:
-        """Go to the next temperature, resample, and fit the mixture that guides the moves."""
+    def reweigh(self) -> float:
+        """Go to the next temperature, resample, and fit the mixture that guides moves. Returns the rise."""
         run, (points, lp, likelihood, _) = self.run, self.population
         self.stages += 1
         top, left = likelihood.max(1, keepdims=True), 1 - run.settings[0]
         rise = left if self.stages == _MOST_STAGES else _rise(likelihood - top, left)
         weights = np.exp(rise * (likelihood - top))
         self.log_evidence += rise * top[:, 0] + np.log(weights.mean(1))
-        self.variance += (1 / _effective_share(weights) - 1) / weights.size
+        self.variance += max(1 / _effective_share(weights) - 1, 0.0) / weights.size
         lp += rise * likelihood
         for chain, own in enumerate(weights):
             chosen = _resample(own, run.rng)
@@ -112,6 +114,7 @@ class _Tempering:
         self._heat(1.0 if rise == left else run.settings[0] + rise)
         if size := run.target.size:
             self._refit(points[..., :size].reshape(-1, size).copy(), likelihood.flatten(), rise)
+        return float(rise)
 
     def _refit(self, points: Floats, likelihood: Floats, rise: float) -> None:
         """Fit the mixture to the particles of a stage ago: a fit to those it moves biases the evidence."""
@@ -119,38 +122,56 @@ class _Tempering:
         if self.earlier:
             earlier, scores = self.earlier
             guides = earlier[_resample(np.exp(rise * (scores - scores.max())), self.run.rng)]
-        self.mixture = refit(guides, 0.3 * len(guides), self.mixture, self.run.rng)
+        self.mixture = refit(guides, 0.3 * len(guides), self.mixture, _DEGREES, self.run.rng)
         self.earlier = points, likelihood
 
-    def move(self) -> None:
-        """Move the particles until they have forgotten where they were, or stall."""
+    def move(self, rise: float) -> None:
+        """Move the particles until they have forgotten where they were, or stall, and no longer drift.
+
+        A drift in what they would say about the evidence shows that they had fallen behind the temperature.
+        """
         run, population = self.run, self.population
         fit_ridges(run, population.points)
         start, memory, steps, total = _marks(population), 1.0, max(self.steps // 2, 2), 0
+        gains, noise = [_log_gain(population, rise)], _NOISE / math.sqrt(population.lp.size)
         for _ in range(_MOST_PASSES):
             trace = run.advance(self.transition(pace=0.5), population.lp.shape[1], steps)
             pool_steps(run)
             self.independent, total = min(guided.share_for(trace.stats), 0.7), total + steps
             before, memory = memory, float((start * _marks(population)).mean((0, 1)).max())
-            if memory < _MEMORY or memory > 0.97 * before:
+            gains.append(_log_gain(population, rise))
+            if abs(gains[-1] - gains[-2]) < noise and (memory < _MEMORY or memory > 0.97 * before):
                 break
             steps = max(total // 2, 1)
         self.steps = min(total, 100)
+        self.drift += max(abs(gains[-1] - gains[0]) - noise, 0.0)
 
     def evidence(self) -> tuple[float, float]:
-        """The log of the runs' mean, and its error: from their spread, but no less than the weights imply."""
+        """The log of the runs' mean, and its error: from their spread or their weights, and any drift."""
         top = self.log_evidence.max()
         ratios = np.exp(self.log_evidence - top)
         between = self.log_evidence.var(ddof=1) / len(ratios) if len(ratios) > 1 else 0.0
-        return float(top + np.log(ratios.mean())), math.sqrt(max(between, self.variance))
+        return float(top + np.log(ratios.mean())), math.sqrt(max(between, self.variance) + self.drift**2)
 
     def alarms(self) -> list[str]:
-        if np.ptp(self.log_evidence) < 1 + 5 * math.sqrt(self.variance * self.run.count):
-            return []
-        return [
-            f"The runs of SMC disagree on the log evidence by {np.ptp(self.log_evidence):.1f}, so some lost "
-            f"part of the posterior of {', '.join(self.run.target.shapes)}. Try fm.SMC(particles=10000)."
-        ]
+        names, spread = ", ".join(self.run.target.latents[:4]), np.ptp(self.log_evidence)
+        if spread > 1 + 5 * math.sqrt(self.variance * self.run.count):
+            return [
+                f"The runs of SMC disagree on the log evidence by {spread:.1f}, so some lost part of the "
+                f"posterior of {names}. Try fm.SMC(particles=10000)."
+            ]
+        if self.drift > _MOST_DRIFT:
+            return [
+                f"The particles fell behind the temperature, so the evidence and the weights of any modes of "
+                f"{names} may be off. Use priors that are less vague, or try fm.SMC(particles=10000)."
+            ]
+        return []
+
+
+def _log_gain(population: Population, rise: float) -> float:
+    """What a further rise in temperature would add to the log evidence."""
+    top = population.likelihood.max()
+    return float(rise * top + np.log(np.exp(rise * (population.likelihood - top)).mean()))
 
 
 def _effective_share(weights: Floats) -> float:

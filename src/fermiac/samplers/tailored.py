@@ -20,6 +20,8 @@ from fermiac.samplers.windows import pool_steps, split
 
 _NEGLIGIBLE = 15.0  # in log mass
 _SWEEPS = 60
+#: A short window says little about tails, and a chain sticks wherever those of the mixture are too light.
+_DEGREES, _GUARD = (5, 3), 0.12
 _MOST_WINDOWS, _MOST_DOUBLINGS = 24, 7
 _PROGRESS = 0.1  # in the mean log density of the mixture
 _WINDOW_WORDS = 2**21  # of one window's trace
@@ -99,9 +101,9 @@ class _Warmup:
     def transition(self, pace: float) -> Transition:
         moves = guided.Moves(self.independent, False, pace)
         lag = min(math.ceil(self.time / _TIME_PER_LAG), _LONGEST_LAG)
-        return _transition(self.run, self.population, guarded(self.mixture), self.bends, moves)._replace(
-            thin=lag
-        )
+        return _transition(
+            self.run, self.population, guarded(self.mixture, _GUARD), self.bends, moves
+        )._replace(thin=lag)
 
     def until_settled(self, length: int) -> None:
         """Windows grow whenever the last one taught little, until one is long enough to trust."""
@@ -131,6 +133,6 @@ class _Warmup:
         effective = max(math.sqrt(moved * len(draws) / self.time), 2.0)  # most directions beat the worst
         before = mean_log_density(self.mixture, straightened(self.bends, thinned(draws)))
         self.bends, draws = find_bends(thinned(draws), effective)
-        self.mixture = refit(draws, effective, self.mixture, run.rng)
+        self.mixture = refit(draws, effective, self.mixture, _DEGREES, run.rng)
         chance = len(self.mixture.weights) * size * (size + 3) / 2 / min(effective, len(draws))
         return mean_log_density(self.mixture, draws) - before - chance
