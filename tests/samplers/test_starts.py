@@ -34,3 +34,14 @@ def test_a_mode_is_weighed_by_its_mass_not_its_height(sd, seed):
 
     assert sides(-9.0) == ({-1}, True)
     assert sides(-5.0) == ({-1, 1}, False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_that_crawl_along_a_funnel_are_left_apart(seed):
+    @fm.model
+    def funnel():
+        x, v = fm.latent("x", fm.Flat(), shape=200), fm.latent("v", fm.Normal(0, 3))
+        fm.factor("walk", fm.Normal(0, np.exp(v)).logpdf(np.append(x[0], np.diff(x))).sum(), prior=True)
+
+    with pytest.warns(fm.FitWarning, match="R-hat is high for v"):
+        assert "negligible" not in str(fm.sample(funnel(), 100, sampler=NUTS(max_depth=5), rng=seed))

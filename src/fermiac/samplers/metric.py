@@ -10,6 +10,8 @@ from fermiac.native import jit
 from fermiac.samplers.state import add_scaled, dot
 from fermiac.target import Floats
 
+#: The misfits below which a posterior counts as Gaussian, and as having one time scale.
+GAUSSIAN, REGULAR = 0.1, 1.5
 _RIDGE = 1e-13
 _EXACT = 0.004  # a misfit that leaves nothing to gain
 _LARGEST_DENSE = 500

@@ -10,7 +10,16 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.samplers import counts, reuse, starts, state, trajectories
 from fermiac.samplers.identification import unidentified
-from fermiac.samplers.metric import Fitted, Metric, diagonal, fit_to_draws, fit_to_gradients, restored
+from fermiac.samplers.metric import (
+    GAUSSIAN,
+    REGULAR,
+    Fitted,
+    Metric,
+    diagonal,
+    fit_to_draws,
+    fit_to_gradients,
+    restored,
+)
 from fermiac.samplers.metropolis import Metropolis
 from fermiac.samplers.options import between, whole
 from fermiac.samplers.run import Run, Sampler, Transition
@@ -37,8 +46,6 @@ _RETRIES = 3
 _TREE_SHARE = 0.3  # of the transitions on a posterior with several time scales
 _ARC_REJECTIONS = 0.35  # beside a tree's, since a rejected arc is lost whole
 _RECENTRING_PRICE = 150  # in coordinates times gradients per draw
-#: The misfits below which a posterior counts as Gaussian, and as having one time scale.
-_GAUSSIAN, _REGULAR = 0.1, 1.5
 _WALL = (
     "The density drops to 0 beside the draws, and a trajectory that ends there counts as divergent: "
     "declare that bound, with fm.Truncated or bounds=."
@@ -120,7 +127,7 @@ class _Warmup:
         if self.run.earlier and (adopted := reuse.adopt(self.run)):
             points, gradients = adopted
             self.fitted = fit_to_gradients(points[..., : self.run.target.size], gradients, self.fitted.metric)
-            self.windows = 1 if self.fitted.misfit < _GAUSSIAN else 3
+            self.windows = 1 if self.fitted.misfit < GAUSSIAN else 3
 
     def until_settled(self) -> Trace:
         size = self.run.target.size
@@ -129,7 +136,7 @@ class _Warmup:
                 length = max(length, size // 2 + 2)
             before = self.fitted
             settled = self._learn_metric(length * 4 // min(self.run.count, 4))
-            gaussian = self.fitted.misfit < _GAUSSIAN
+            gaussian = self.fitted.misfit < GAUSSIAN
             if settled and self.windows >= (2 if gaussian else 4):
                 break
         if has_moved(before, self.fitted) and not self.recentred:
@@ -156,10 +163,10 @@ class _Warmup:
         arriving = pace > 0 and self.windows < 2  # on the way in, any drop in energy will do
         halvings = 0 if arriving else _HALVINGS
         arc, accept = _arc_for(misfit), self.target_accept
-        if self.walled or depth <= 2 or (misfit >= _REGULAR and (self.windows < 3 or self.travel > _FAR)):
+        if self.walled or depth <= 2 or (misfit >= REGULAR and (self.windows < 3 or self.travel > _FAR)):
             trees = 1.0
         else:
-            trees = _TREE_SHARE if misfit >= _REGULAR else 0.0
+            trees = _TREE_SHARE if misfit >= REGULAR else 0.0
             accept = 1 - (1 - accept) * _ARC_REJECTIONS
         # An arc of one step can stick in a tail, so the less Gaussian the posterior, the more arcs take two.
         longest = _LONGEST_IN_TREE if trees else arc / min(1.05 + 8 * misfit, 2.0)
@@ -181,9 +188,9 @@ class _Warmup:
             self.fitted = fit_to_gradients(draws, gradients[:, skip:], before.metric)
         self.windows, self.recentred = self.windows + 1, recentred is not None
         moved, step = has_moved(before, self.fitted), pool_steps(run)
-        if self.fitted.misfit >= _REGULAR:
+        if self.fitted.misfit >= REGULAR:
             self.travel = float(np.mean(2 ** trace.stats[state.TREE_DEPTH] * trace.stats[state.STEP_SIZE]))
-        if self.fitted.misfit < _GAUSSIAN:
+        if self.fitted.misfit < GAUSSIAN:
             run.chains.steps.fill(math.pi)
         elif moved or self.recentred:
             run.chains.steps.fill(max(step, 0.5))
@@ -193,7 +200,7 @@ class _Warmup:
             self.recentring_price = 0  # the centring was fitted to both modes
         # Draws that the old centring made badly do not show the scales under the new one.
         too_soon = self.windows < (4 if self.recentred else 2) or (
-            self.recentred and before.misfit >= _REGULAR
+            self.recentred and before.misfit >= REGULAR
         )
         return not (too_soon or moved or apart or wall)
 
@@ -211,7 +218,7 @@ class _Warmup:
         if not self.windows:
             return False
         work = self.run.target.size * trace.stats[state.N_STEPS].sum() / trace.stats[state.N_STEPS].size
-        if work < self.recentring_price and (self.windows == 1 or self.fitted.misfit < _REGULAR):
+        if work < self.recentring_price and (self.windows == 1 or self.fitted.misfit < REGULAR):
             return False
         # Each further attempt has less to find.
         self.recentring_price = 2 * max(self.recentring_price, _RECENTRING_PRICE)
@@ -221,7 +228,7 @@ class _Warmup:
         """The window under better settings, if the target knows of any."""
         run = self.run
         points = trace.points.reshape(-1, trace.points.shape[2])
-        free = self.windows == 1 and self.fitted.misfit >= _GAUSSIAN  # two more windows will run anyway
+        free = self.windows == 1 and self.fitted.misfit >= GAUSSIAN  # two more windows will run anyway
         change = run.target.recentre(points, trace.gradients.reshape(len(points), -1), run.settings, free)
         if change is None:
             return None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.samplers.metric import Metric, fit_to_gradients
+from fermiac.samplers.metric import REGULAR, Metric, fit_to_gradients
 from fermiac.samplers.paths import HEIGHT, MASS, Paths, climb, new_paths
 from fermiac.samplers.run import Run
 from fermiac.samplers.state import LP, Trace
@@ -57,11 +57,16 @@ def leave_negligible_modes(run: Run, trace: Trace, metric: Metric) -> bool:
     The log mass of a mode is its mean log density plus its entropy, for which a Gaussian's stands in.
     Returns whether any chain moved.
     """
-    size, masses = run.target.size, trace.stats[LP].mean(axis=1)
+    size, masses, regular = run.target.size, trace.stats[LP].mean(axis=1), np.empty(run.count, bool)
     for chain in range(run.count):
-        own = fit_to_gradients(trace.points[chain, None], trace.gradients[chain, None], metric).metric
-        masses[chain] += np.log(own.scale).sum() + np.log1p(own.stretch).sum()
-    trapped = masses < masses.max() - _TRAPPED - math.sqrt(size) / 2
+        own = fit_to_gradients(trace.points[chain, None], trace.gradients[chain, None], metric)
+        masses[chain] += np.log(own.metric.scale).sum() + np.log1p(own.metric.stretch).sum()
+        regular[chain] = own.misfit < REGULAR
+    # Chains that crawl along a funnel are apart too, but have no valley between them and no such entropy.
+    best, means = int(masses.argmax()), trace.points.mean(axis=1)
+    elsewhere = _beyond_valley(run, means, run.evaluate(means[None], True)[0][0], best)
+    error = np.where(regular & regular[best], math.sqrt(size) / 2, 2 * size)
+    trapped = elsewhere & (masses < masses[best] - _TRAPPED - error)
     if trapped.any():
         hosts = np.resize(np.flatnonzero(~trapped), np.count_nonzero(trapped))
         run.chains.points[trapped] = trace.points[
@@ -94,7 +99,7 @@ def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:
         order = np.argsort(-found[-1][:, MASS], kind="stable")
         ends, starts, scales, scores = (x[order] for x in found)
         kept = np.flatnonzero((scores >= scores[0] - margin).any(axis=1))
-        elsewhere = _beyond_valley(run, ends, scores[:, HEIGHT])
+        elsewhere = _beyond_valley(run, ends, scores[:, HEIGHT], 0)
         more = min(len(ends), most - len(ends)) if np.count_nonzero(~elsewhere) < _HITS else 0
         if len(kept) < run.count and len(ends) < 3 * run.rows:
             more = max(more, run.rows)
@@ -106,10 +111,10 @@ def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:
     return ends[chosen], starts[chosen], scales[chosen]
 
 
-def _beyond_valley(run: Run, ends: Floats, heights: Floats) -> Any:
-    """For each end, whether the density dips on the line from it to the first."""
-    lowest = run.evaluate(ends + _STOPS * (ends[0] - ends), True)[0].min(axis=0)
-    return lowest < np.minimum(heights, heights[0]) - _VALLEY
+def _beyond_valley(run: Run, ends: Floats, heights: Floats, best: int) -> Any:
+    """For each end, whether the density dips on the line from it to the best."""
+    lowest = run.evaluate(ends + _STOPS * (ends[best] - ends), True)[0].min(axis=0)
+    return lowest < np.minimum(heights, heights[best]) - _VALLEY
 
 
 def _farthest_first(points: Floats, first: list[int], count: int) -> list[int]:

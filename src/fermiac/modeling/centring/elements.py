@@ -23,7 +23,8 @@ class Centred(Coordinates, ABC):
 
     def __init__(self, site: Site, noise: Array, mu: Array, scale: Array) -> None:
         self.site, self.transform, self.mu, self.scale = site, site.d.transform, mu, scale
-        self.noise, self.shape = noise, self.transform.free_shape(site.shape)
+        self.noise = noise
+        self.shape: Shape = self.transform.free_shape(site.shape)
         self.free, v = free_array(self.shape)
         stored_precision, precision = free_array(self._precision_shape())
         stored_centre, centre = free_array(self.shape)
