@@ -13,8 +13,8 @@ SPEED_SET = (
 )  # fmt: skip
 CASES = (*SPEED_SET, "schools_centred", "ar", "gp", "gp_pois", "hmm", "kidiq", "collinear", "earnings")
 
-#: Recorded because the reference has them. They are not latents, so they do not count towards ESS.
-DERIVED = {"schools": {"theta"}, "gp_pois": {"f"}}
+#: These do not count towards ESS: they are recorded only for the reference, or the peers sum them out.
+DERIVED = {"schools": {"theta"}, "gp_pois": {"f"}, "occupancy": {"lives"}}
 
 ELECTION_GROUPS = ("age", "edu", "age_edu", "state", "region_full")
 
