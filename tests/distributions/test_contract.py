@@ -7,7 +7,7 @@ from scipy import special
 from support.distributions import ARRAYS, IMPROPER, SCALARS, compiled, differences
 
 import fermiac.distributions as fd
-from fermiac.distributions.fallbacks import traced_parameters
+from fermiac.distributions.attributes import traced_parameters
 from fermiac.errors import ModelError
 from fermiac.graph import Node, evaluate, variable
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from fermiac.compiler.ir import INT, REAL, Code, Value, select
 from fermiac.compiler.storage import Memory
-from fermiac.graph import Node
+from fermiac.graph import Node, Shape
 
 
 @functools.cache
@@ -126,7 +126,7 @@ def lower(code: Code, node: Node, copy: Callable[[Node, Memory], None]) -> Memor
     return operands[kept]
 
 
-def _matrix(memory: Memory, batch: tuple[int, ...], counters: Sequence[Value]) -> Value:
+def _matrix(memory: Memory, batch: Shape, counters: Sequence[Value]) -> Value:
     for n, counter in zip(batch, counters[len(counters) - len(batch) :], strict=True):
         memory = memory.row(counter if n > 1 else 0)
     return memory.pointer

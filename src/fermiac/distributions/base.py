@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from fermiac.distributions import fallbacks, fitting, quadrature
+from fermiac.distributions import attributes, fallbacks, fitting, quadrature
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import Shape, Value, always, generator_of, spread, traced
+from fermiac.distributions.numerics import always, generator_of, spread, traced
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
-from fermiac.graph import as_node, asarray, depends, holds_node, variable, variables
+from fermiac.graph import Array, Shape, as_node, asarray, depends, holds_node, variable, variables
 from fermiac.graph.special import log1mexp
 
-ParameterMap: TypeAlias = Callable[[Value, int], Value]
+ParameterMap: TypeAlias = Callable[[Array, int], Array]
 
 if TYPE_CHECKING:
     from functools import cached_property as derived
@@ -35,7 +35,7 @@ else:
 __all__ = ["Distribution", "ParameterMap", "derived", "result"]
 
 
-def result(x: Value) -> Value:
+def result(x: Array) -> Array:
     """A value as users get it: a NumPy scalar in place of an array without axes."""
     return x if traced(x) else np.array(x)[()]
 
@@ -45,16 +45,16 @@ def _overrides(kind: type, method: str) -> bool:
     return not getattr(kind, method).__module__.startswith("fermiac.")
 
 
-def _confined(logpdf: Callable[..., Value]) -> Callable[..., Value]:
+def _confined(logpdf: Callable[..., Array]) -> Callable[..., Array]:
     """A user's `logpdf` that takes lists and columns, and is -inf outside the support."""
 
     @functools.wraps(logpdf)
-    def confined(self: "Distribution", x: Value, *args: Any, **options: Any) -> Value:
+    def confined(self: "Distribution", x: Array, *args: Any, **options: Any) -> Array:
         if type(self).logpdf is not confined:  # a subclass, whose support may differ, calls its parent
             return logpdf(self, x, *args, **options)
         x = asarray(x) if holds_node(x) else np.asarray(x)[()]
         with np.errstate(all="ignore"):
-            log_p, (lower, upper) = logpdf(self, x, *args, **options), fallbacks.bounds(self.support)
+            log_p, (lower, upper) = logpdf(self, x, *args, **options), attributes.bounds(self.support)
             inside = True if self.event_ndim else within(x, lower, upper, self.discrete)
             return log_p if always(inside) else result(np.where(inside | np.isnan(x), log_p, -np.inf))
 
@@ -69,7 +69,7 @@ class Distribution:
     `logpdf` in NumPy calls and, for simulation, `sample(size, rng=None)`.
     """
 
-    support: tuple[Value, Value] = (-np.inf, np.inf)
+    support: tuple[Array, Array] = (-np.inf, np.inf)
     """The least and the greatest value, infinite where there is none."""
     discrete = False
     event_ndim = 0
@@ -83,27 +83,27 @@ class Distribution:
 
     def __init_subclass__(cls) -> None:
         if isinstance(support := vars(cls).get("support"), tuple | list):
-            cls.support = fallbacks.bounds(support)
+            cls.support = attributes.bounds(support)
         if inspect.isfunction(vars(cls).get("logpdf")) and _overrides(cls, "logpdf"):
             cls.logpdf = _confined(cls.logpdf)  # type: ignore[method-assign]
 
-    def logpdf(self, x: Value) -> Value:
+    def logpdf(self, x: Array) -> Array:
         """The log of the density, or of the probability if discrete; -inf outside the support."""
         raise ModelError(f"{type(self).__name__} has no density: give it a method logpdf(self, x)")
 
-    def pdf(self, x: Value) -> Value:
+    def pdf(self, x: Array) -> Array:
         """The density, or the probability if discrete."""
         x = asarray(x)
         with np.errstate(all="ignore"):
             density = np.where(Distribution.contains(self, x), np.exp(self.logpdf(x)), 0.0)
         return result(np.where(np.isnan(x), np.nan, density))
 
-    def cdf(self, x: Value) -> Value:
+    def cdf(self, x: Array) -> Array:
         """The probability of a value of at most `x`."""
         return np.exp(self.logcdf(x))
 
     @np.errstate(all="ignore")
-    def logcdf(self, x: Value) -> Value:
+    def logcdf(self, x: Array) -> Array:
         """The log of the probability of a value of at most `x`."""
         if _overrides(type(self), "cdf"):
             return np.log(self.cdf(x))
@@ -112,17 +112,17 @@ class Distribution:
         return result(quadrature.log_tail(self, x, above=False))
 
     @np.errstate(all="ignore")
-    def logsf(self, x: Value) -> Value:
+    def logsf(self, x: Array) -> Array:
         """The log of the probability of a value above `x`."""
         if _overrides(type(self), "cdf") or _overrides(type(self), "logcdf"):
             return log1mexp(self.logcdf(x))
         return result(quadrature.log_tail(self, x, above=True))
 
-    def ppf(self, q: Value) -> Value:
+    def ppf(self, q: Array) -> Array:
         """The quantile: the least value whose cdf reaches `q`. NaN unless `q` is between 0 and 1."""
-        q, (lower, upper) = asarray(q), fallbacks.bounds(self.support)
-        if traced(q, *fallbacks.traced_parameters(self)):
-            raise fallbacks.untraceable(self, "ppf")
+        q, (lower, upper) = asarray(q), attributes.bounds(self.support)
+        if traced(q, *attributes.traced_parameters(self)):
+            raise attributes.untraceable(self, "ppf")
         levels = np.where((q > 0) & (q < 1), q, 0.5)
         # Very far out, SciPy's quantile functions can overflow, so the cdf is inverted instead.
         invert = type(self)._ppf if np.all(levels > 1e-50) else Distribution._ppf
@@ -130,11 +130,11 @@ class Distribution:
             inside = np.clip(invert(self, levels), lower, upper)
         return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, inside], np.nan))
 
-    def _ppf(self, q: Value) -> Value:
-        return fallbacks.quantile(self, np.log(q), np.log1p(-q), *fallbacks.bounds(self.support))
+    def _ppf(self, q: Array) -> Array:
+        return fallbacks.quantile(self, np.log(q), np.log1p(-q), *attributes.bounds(self.support))
 
     @guided
-    def sample(self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None) -> Value:
+    def sample(self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None) -> Array:
         """Independent draws, of shape `(size, *self.shape)`. A series of open length needs a `length`."""
         leading = () if size is None else tuple(np.atleast_1d(size).tolist())
         if not all(isinstance(n, int) and n >= 0 for n in leading):
@@ -146,18 +146,18 @@ class Distribution:
         return result(self.draw(shape, generator_of(rng)))
 
     @classmethod
-    def fit(cls, values: Any, **known: Value) -> Self:
+    def fit(cls, values: Any, **known: Array) -> Self:
         """The maximum likelihood estimate from a sample, with any parameters given by name held fixed."""
         fitted: Self = fitting.maximum_likelihood(cls, values, known)
         return fitted
 
     @derived
-    def mean(self) -> Value:
+    def mean(self) -> Array:
         """The expected value; NaN where there is none."""
         return result(quadrature.moments(self)[0])
 
     @derived
-    def sd(self) -> Value:
+    def sd(self) -> Array:
         """The standard deviation of each element."""
         return result(quadrature.moments(self)[1])
 
@@ -179,14 +179,14 @@ class Distribution:
     @derived
     def shape(self) -> Shape:
         """The shape of one draw: the batch axes, then those of one value, with -1 for an open length."""
-        return fallbacks.batch_shape(self)
+        return attributes.batch_shape(self)
 
     @derived
     def transform(self) -> Transform:
         """The map from unbounded coordinates onto the support."""
-        return interval(*fallbacks.bounds(self.support))
+        return interval(*attributes.bounds(self.support))
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         """`logpdf` for valid parameters and `x` in the support. The caller silences NumPy's warnings."""
         name, logpdf = type(self).__name__, getattr(type(self).logpdf, "bare", type(self).logpdf)
         log_p = logpdf(self, x)
@@ -195,7 +195,7 @@ class Distribution:
             if depends(logpdf(self, probe), probe):
                 raise ModelError(f"{name}.logpdf must give one value per element: drop its sum")
         if traced(log_p) and set(variables([log_p])) - set(
-            variables([as_node(x), *fallbacks.traced_parameters(self)])
+            variables([as_node(x), *attributes.traced_parameters(self)])
         ):
             raise ModelError(
                 f"{name}.logpdf reads a latent that is not among its attributes: "
@@ -203,15 +203,15 @@ class Distribution:
             )
         return log_p
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         """Whether `x` is in the support, for each batch element."""
-        return spread(within(x, *fallbacks.bounds(self.support), self.discrete), np.shape(x))
+        return spread(within(x, *attributes.bounds(self.support), self.discrete), np.shape(x))
 
-    def conditions(self) -> list[Value]:
+    def conditions(self) -> list[Array]:
         """Traced booleans that all hold where the traced parameters are valid."""
-        return [c for part in fallbacks.parts(self) for c in part.conditions()]
+        return [c for part in attributes.parts(self) for c in part.conditions()]
 
-    def draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         """Independent draws that fill `shape`, to which the parameters broadcast."""
         if not _overrides(type(self), "sample"):
             name = type(self).__name__
@@ -223,7 +223,7 @@ class Distribution:
 
         `core_ndim` counts the trailing axes of `p` that are not batch axes of this distribution.
         """
-        copy: Self = fallbacks.map_attributes(self, f)
+        copy: Self = attributes.map_attributes(self, f)
         return copy
 
     def standard(self) -> "Distribution | None":

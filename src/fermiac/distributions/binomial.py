@@ -10,27 +10,19 @@ from fermiac.distributions.base import derived
 from fermiac.distributions.bounded import Beta
 from fermiac.distributions.counts import Count
 from fermiac.distributions.domains import Domain
-from fermiac.distributions.numerics import (
-    Shape,
-    Value,
-    argument_of,
-    expand,
-    traced,
-    weighted,
-    when_huge,
-)
+from fermiac.distributions.numerics import argument_of, expand, traced, weighted, when_huge
 from fermiac.errors import TraceError
-from fermiac.graph import special
+from fermiac.graph import Array, Shape, special
 from fermiac.graph.elementwise import expit, softplus
 from fermiac.math import logsumexp
 
 
-def _log_choose(n: Value, k: Value) -> Value:
+def _log_choose(n: Array, k: Array) -> Array:
     fewer = np.minimum(k, n - k)
     return special.log_rising(n - fewer + 1, fewer) - special.gammaln(fewer + 1)
 
 
-def _log_multisets(kinds: Value, k: Value) -> Value:
+def _log_multisets(kinds: Array, k: Array) -> Array:
     return -special.betaln(kinds, k + 1) - np.log(kinds + k)
 
 
@@ -42,38 +34,38 @@ class Binomial(Count):
         "p": domains.PROBABILITY,
         "logit": domains.EXTENDED,
     }
-    n: Value
+    n: Array
 
-    def __init__(self, n: Value, p: Value = None, *, logit: Value = None) -> None:
+    def __init__(self, n: Array, p: Array = None, *, logit: Array = None) -> None:
         self._bind_one_of({"p": p, "logit": logit}, n=n)
 
     def _prepare(self) -> None:
         self.support = (0.0, self.n)
 
     @derived
-    def p(self) -> Value:
+    def p(self) -> Array:
         """The probability of a success."""
         return expit(self.parameters["logit"])
 
-    def _log_odds(self) -> Value | None:
+    def _log_odds(self) -> Array | None:
         return self.parameters["logit"] if "logit" in self.parameters else argument_of("expit", self.p)
 
-    def _own_log_odds(self, x: Value) -> Value | None:
+    def _own_log_odds(self, x: Array) -> Array | None:
         """The log odds, if each value has its own. Shared ones are cheaper to turn into logs just once."""
         eta = self._log_odds()
         return None if eta is None or eta.size < np.size(x) else eta
 
-    def _q(self) -> Value:
+    def _q(self) -> Array:
         eta = self._log_odds()
         return 1 - self.p if eta is None else expit(-eta)
 
-    def _log_chances(self) -> tuple[Value, Value]:
+    def _log_chances(self) -> tuple[Array, Array]:
         eta = self._log_odds()
         if eta is None:
             return np.log(self.p), np.log1p(-self.p)
         return -softplus(-eta), -softplus(eta)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         rest = self.n - x
         return when_huge(
             np.minimum(x, rest),
@@ -81,7 +73,7 @@ class Binomial(Count):
             self._direct(x),
         )
 
-    def _direct(self, x: Value) -> Value:
+    def _direct(self, x: Array) -> Array:
         eta = self._own_log_odds(x)
         if eta is None:
             log_p, log_q = self._log_chances()
@@ -90,18 +82,18 @@ class Binomial(Count):
         rare_odds, rare_count = np.where(eta > 0, -eta, eta), np.where(eta > 0, self.n - x, x)
         return weighted(rare_count, rare_odds) - self.n * softplus(rare_odds) + _log_choose(self.n, x)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         tail = tails.beta_below(self.n - x, x + 1, self._q(), self.p)
         return np.where(self._q() < 1e-100, self.log_density(x), tail)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         tail = tails.beta_below(x + 1, self.n - x, self.p, self._q())
         return np.where(self.p < 1e-100, self.log_density(x + 1), tail)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.binomial(np.asarray(self.n, dtype=np.int64), self.p, shape)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.n * self.p, np.sqrt(self.n * self.p * self._q())
 
 
@@ -110,22 +102,22 @@ class Bernoulli(Binomial):
 
     n = 1.0
 
-    def __init__(self, p: Value = None, *, logit: Value = None) -> None:
+    def __init__(self, p: Array = None, *, logit: Array = None) -> None:
         self._bind_one_of({"p": p, "logit": logit})
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         eta = self._own_log_odds(x)
         if eta is None:
             return np.where(x == 1, *self._log_chances())
         return -softplus((1 - 2 * x) * eta)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return self._log_chances()[1]
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return self._log_chances()[0]
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         if "logit" in self.parameters:  # half the passes over the array that p would take
             return rng.random(shape) * (1 + np.exp(-self.parameters["logit"])) < 1
         return rng.random(shape) < self.p
@@ -135,17 +127,17 @@ class BetaBinomial(Count):
     """Successes in `n` trials that share a probability drawn from `Beta(alpha, beta)`."""
 
     domains: ClassVar[Mapping[str, Domain]] = {"n": domains.COUNT, **Beta.domains}
-    n: Value
-    alpha: Value
-    beta: Value
+    n: Array
+    alpha: Array
+    beta: Array
 
-    def __init__(self, n: Value, alpha: Value, beta: Value) -> None:
+    def __init__(self, n: Array, alpha: Array, beta: Array) -> None:
         self._bind(n=n, alpha=alpha, beta=beta)
 
     def _prepare(self) -> None:
         self.support = (0.0, self.n)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         a, b, n = self.alpha, self.beta, self.n
         usual = special.log_rising(a, x) + special.log_rising(b, n - x) - special.log_rising(a + b, n)
         return when_huge(
@@ -154,22 +146,22 @@ class BetaBinomial(Count):
             usual + _log_choose(n, x),
         )
 
-    def _log_mass(self, first: Value, last: Value) -> Value:
+    def _log_mass(self, first: Array, last: Array) -> Array:
         if traced(self.n):
             raise TraceError("BetaBinomial: the cdf is a sum up to n, so n cannot depend on latents")
         k, each = np.arange(np.max(self.n) + 1), self.map_parameters(lambda p, _: expand(p))
         included = (k >= expand(first)) & (k <= expand(last))
         return logsumexp(np.where(included, each.log_density(np.minimum(k, each.n)), -np.inf), axis=-1)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return self._log_mass(np.zeros(()), x)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return self._log_mass(x + 1, self.n)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.binomial(self.n.astype(np.int64), Beta(self.alpha, self.beta).draw(shape, rng), shape)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         mean, sd = Beta(self.alpha, self.beta)._moments()
         return self.n * mean, sd * np.sqrt(self.n * (self.alpha + self.beta + self.n))

@@ -9,49 +9,40 @@ import numpy as np
 from fermiac.distributions import tails
 from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import (
-    LOG_2,
-    LOG_SQRT_2PI,
-    Shape,
-    Value,
-    log_gamma_draws,
-    scipy_special,
-    spread,
-    weighted,
-    when_huge,
-)
+from fermiac.distributions.numerics import LOG_2, log_gamma_draws, scipy_special, spread, weighted, when_huge
 from fermiac.distributions.transforms import Angle
-from fermiac.graph import special
+from fermiac.graph import Array, Shape, special
 from fermiac.graph.elementwise import expit
+from fermiac.graph.formulas import LOG_SQRT_2PI
 
 
 class Uniform(Family):
     """Equal density from `lower` to `upper`."""
 
     domains: ClassVar[Mapping[str, Domain]] = {"lower": REAL, "upper": REAL}
-    lower: Value
-    upper: Value
+    lower: Array
+    upper: Array
 
-    def __init__(self, lower: Value = 0.0, upper: Value = 1.0) -> None:
+    def __init__(self, lower: Array = 0.0, upper: Array = 1.0) -> None:
         self._bind(lower=lower, upper=upper)
 
     def _prepare(self) -> None:
         self._require(self.lower < self.upper, "lower must be below upper", self.lower, self.upper)
         self.support = (self.lower, self.upper)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return spread(-np.log(self.upper - self.lower), np.shape(x))
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return np.log((x - self.lower) / (self.upper - self.lower))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return np.log((self.upper - x) / (self.upper - self.lower))
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return self.lower + q * (self.upper - self.lower)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return (self.lower + self.upper) / 2, (self.upper - self.lower) / math.sqrt(12)
 
 
@@ -60,13 +51,13 @@ class Beta(Family):
 
     domains: ClassVar[Mapping[str, Domain]] = {"alpha": POSITIVE, "beta": POSITIVE}
     support = (0.0, 1.0)
-    alpha: Value
-    beta: Value
+    alpha: Array
+    beta: Array
 
-    def __init__(self, alpha: Value, beta: Value) -> None:
+    def __init__(self, alpha: Array, beta: Array) -> None:
         self._bind(alpha=alpha, beta=beta)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         a, b = self.alpha, self.beta
         usual = weighted(a - 1, np.log(x)) + weighted(b - 1, np.log1p(-x)) - special.betaln(a, b)
         return when_huge(
@@ -75,19 +66,19 @@ class Beta(Family):
             usual,
         )
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return special.log_betainc(self.alpha, self.beta, x)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return special.log_betaincc(self.alpha, self.beta, x)
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return scipy_special().betaincinv(self.alpha, self.beta, q)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return expit(log_gamma_draws(self.alpha, shape, rng) - log_gamma_draws(self.beta, shape, rng))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         total = self.alpha + self.beta
         return self.alpha / total, np.sqrt(self.alpha / total * (self.beta / total) / (total + 1))
 
@@ -101,35 +92,35 @@ class VonMises(Family):
     domains: ClassVar[Mapping[str, Domain]] = {"mu": REAL, "kappa": NON_NEGATIVE}
     support = (-np.pi, np.pi)
     transform = Angle()
-    mu: Value
-    kappa: Value
+    mu: Array
+    kappa: Array
 
-    def __init__(self, mu: Value, kappa: Value) -> None:
+    def __init__(self, mu: Array, kappa: Array) -> None:
         self._bind(mu=mu, kappa=kappa)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         constant = special.log_i0e(self.kappa) + 2 * LOG_SQRT_2PI
         return -2 * self.kappa * np.sin(0.5 * (x - self.mu)) ** 2 - constant
 
-    def _arcs(self, x: Value) -> tuple[Value, Value]:
+    def _arcs(self, x: Array) -> tuple[Array, Array]:
         below = tails.von_mises_arc(-np.pi - self.mu, np.pi + x, self.kappa)
         return below, tails.von_mises_arc(self.mu - np.pi, np.pi - x, self.kappa)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         below, above = self._arcs(x)
         return np.where(below < -LOG_2, below, special.log1mexp(above))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         below, above = self._arcs(x)
         return np.where(above < -LOG_2, above, special.log1mexp(below))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return _wrap(self.mu + rng.vonmises(0.0, self.kappa, shape))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         resultant = scipy_special().i1e(self.kappa) / scipy_special().i0e(self.kappa)
         return _wrap(self.mu), np.sqrt(-2 * np.log(resultant))
 
 
-def _wrap(angle: Value) -> Value:
+def _wrap(angle: Array) -> Array:
     return np.arctan2(np.sin(angle), np.cos(angle))

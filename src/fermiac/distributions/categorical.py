@@ -9,7 +9,8 @@ from fermiac.distributions import domains
 from fermiac.distributions.base import derived
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import Shape, Value, choose, expand, pick
+from fermiac.distributions.numerics import choose, expand, pick
+from fermiac.graph import Array, Shape
 from fermiac.graph.elementwise import expit, softplus
 from fermiac.graph.special import log1mexp
 from fermiac.math import logsumexp, softmax
@@ -26,7 +27,7 @@ class Chances(Family):
     discrete = True
 
     @derived
-    def p(self) -> Value:
+    def p(self) -> Array:
         """The probability of each class."""
         return softmax(self.parameters["logit"], axis=-1)
 
@@ -34,7 +35,7 @@ class Chances(Family):
     def _classes(self) -> int:
         return int(self.parameters["logit" if "logit" in self.parameters else "p"].shape[-1])
 
-    def _log_weights(self) -> tuple[Value, Value]:
+    def _log_weights(self) -> tuple[Array, Array]:
         """The log of each class's weight, and of their total."""
         if "logit" not in self.parameters:
             return np.log(self.p), 0.0
@@ -50,36 +51,36 @@ class Chances(Family):
 class Categorical(Chances):
     """One of the classes 0, 1, ..., with probabilities `p` or `softmax(logit)` along the last axis."""
 
-    def __init__(self, p: Value = None, *, logit: Value = None) -> None:
+    def __init__(self, p: Array = None, *, logit: Array = None) -> None:
         self._bind_one_of({"p": p, "logit": logit})
 
     def _prepare(self) -> None:
         self.support = (0.0, self._classes - 1.0)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         log_weights, log_total = self._log_weights()
         return pick(log_weights, x) - log_total
 
-    def _log_share(self, included: Value) -> Value:
+    def _log_share(self, included: Array) -> Array:
         log_weights, log_total = self._log_weights()
         return (
             logsumexp(np.where(included & (log_weights > -np.inf), log_weights, -np.inf), axis=-1) - log_total
         )
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return self._log_share(np.arange(self._classes) <= expand(x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return self._log_share(np.arange(self._classes) > expand(x))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return choose(self.p, shape, rng)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return _class_moments(self.p)
 
 
-def _class_moments(p: Value) -> tuple[Value, Value]:
+def _class_moments(p: Array) -> tuple[Array, Array]:
     classes = np.arange(p.shape[-1])
     mean = np.sum(p * classes, axis=-1)
     return mean, np.sqrt(np.sum(p * (classes - expand(mean)) ** 2, axis=-1))
@@ -90,34 +91,34 @@ class OrderedLogistic(Family):
 
     domains: ClassVar[Mapping[str, Domain]] = {"eta": domains.REAL, "cuts": domains.INCREASING}
     discrete = True
-    eta: Value
-    cuts: Value
+    eta: Array
+    cuts: Array
 
-    def __init__(self, eta: Value, cuts: Value) -> None:
+    def __init__(self, eta: Array, cuts: Array) -> None:
         self._bind(eta=eta, cuts=cuts)
 
     def _prepare(self) -> None:
         self.support = (0.0, float(self.cuts.shape[-1]))
 
-    def _edges(self) -> Value:
+    def _edges(self) -> Array:
         end = np.full((*self.cuts.shape[:-1], 1), np.inf)
         return np.concatenate([-end, self.cuts, end], axis=-1)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         # expit(b) - expit(a) = expit(b) expit(-a) (1 - exp(a - b)), in which nothing cancels.
         edges = self._edges()
         below, above = edges[..., :-1], edges[..., 1:]
         tails = softplus(self.eta - pick(above, x)) + softplus(pick(below, x) - self.eta)
         return pick(log1mexp(below - above), x) - tails
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return -softplus(self.eta - pick(self.cuts, x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return -softplus(pick(self.cuts, x) - self.eta)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.sum(expand(self.eta + rng.logistic(size=shape)) > self.cuts, axis=-1)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return _class_moments(np.diff(expit(self._edges() - expand(self.eta)), axis=-1))

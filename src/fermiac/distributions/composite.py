@@ -7,9 +7,10 @@ import numpy as np
 from fermiac.distributions.base import Distribution, ParameterMap, derived
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import Shape, Value, all_of, always, at_least
+from fermiac.distributions.numerics import all_of, always, at_least
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import ModelError
+from fermiac.graph import Array, Shape
 
 
 def nested(d: Distribution, f: ParameterMap, axes: int) -> Distribution:
@@ -22,7 +23,7 @@ def batch_of(d: Distribution) -> Shape:
     return d.shape[: len(d.shape) - d.event_ndim]
 
 
-def masked_log_density(d: Distribution, x: Value) -> Value:
+def masked_log_density(d: Distribution, x: Array) -> Array:
     """The log density at values that may lie outside the support."""
     inside = all_of(d.contains(x))
     return d.log_density(x) if always(inside) else np.where(inside, d.log_density(x), -np.inf)
@@ -53,7 +54,7 @@ class Composite(Family):
         else:
             self.d = nested(self.d, f, self._inner_axes)
 
-    def conditions(self) -> list[Value]:
+    def conditions(self) -> list[Array]:
         return [*super().conditions(), *Distribution.conditions(self)]
 
     @derived
@@ -68,7 +69,7 @@ class Composite(Family):
     def _transform(self) -> Transform:
         return interval(*self.support)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         raise ModelError(f"{type(self).__name__} has no formula for its mean and sd: take them from draws")
 
     def _arguments(self) -> list[str]:

@@ -8,9 +8,10 @@ import numpy as np
 from fermiac.distributions import domains
 from fermiac.distributions.domains import TOLERANCE, Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import Shape, Value, cholesky, diagonal, expand, log_gamma_draws, traced
+from fermiac.distributions.numerics import cholesky, diagonal, expand, log_gamma_draws, traced
 from fermiac.distributions.transforms import Correlation, CorrelationCholesky
 from fermiac.errors import ParameterError
+from fermiac.graph import Array, Shape
 from fermiac.graph.special import betaln, log_rising
 
 _LARGEST_COORDINATE = 17.0
@@ -23,9 +24,9 @@ class LKJ(Family):
     domains: ClassVar[Mapping[str, Domain]] = {"eta": domains.POSITIVE}
     support = (-1.0, 1.0)
     event_ndim = 2
-    eta: Value
+    eta: Array
 
-    def __init__(self, dim: int, eta: Value = 1.0) -> None:
+    def __init__(self, dim: int, eta: Array = 1.0) -> None:
         if traced(dim) or np.shape(dim) or not dim >= 1 or dim % 1:
             raise ParameterError(f"{type(self).__name__}: dim must be a whole number from 1, but got {dim!r}")
         self.dim = int(dim)
@@ -34,11 +35,11 @@ class LKJ(Family):
     def _prepare(self) -> None:
         self.shape = (*self.shape, self.dim, self.dim)
 
-    def _log_constant(self) -> Value:
+    def _log_constant(self) -> Array:
         m = np.arange(1.0, self.dim)
         return np.sum(m * betaln(expand(self.eta) + (m - 1) / 2, 0.5), axis=-1)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         # The partial correlations are independent, each a symmetric beta on (-1, 1).
         columns = np.tril_indices(self.dim, -1)[1]
         alpha, free = expand(self.eta) + (self.dim - 2 - columns) / 2, self.transform.free_shape(shape)
@@ -54,14 +55,14 @@ class LKJCorr(LKJ):
 
     transform = Correlation()
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         unit = (np.abs(diagonal(x) - 1) <= TOLERANCE) & (diagonal(cholesky(x)) > 0)
         return np.all(unit, axis=-1) & domains.COVARIANCE.holds(x)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return 2 * (self.eta - 1) * np.sum(np.log(diagonal(cholesky(x))), axis=-1) - self._log_constant()
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         identity = np.eye(self.dim)
         return identity, (1 - identity) / np.sqrt(2 * expand(self.eta, 2) + self.dim - 1)
 
@@ -71,14 +72,14 @@ class LKJCholesky(LKJ):
 
     transform = CorrelationCholesky()
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         return np.all(np.abs(np.sum(x * x, axis=-1) - 1) <= TOLERANCE, axis=-1) & domains.CHOLESKY.holds(x)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         powers = 2 * expand(self.eta) + (self.dim - 3 - np.arange(1.0, self.dim))
         return np.sum(powers * np.log(diagonal(x)[..., 1:]), axis=-1) - self._log_constant()
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         # The squares along a row are Dirichlet, with weights of 1/2 left of the diagonal.
         total = expand(self.eta, 2) + (self.dim - 1) / 2
         own, identity = total - np.arange(self.dim) / 2, np.eye(self.dim)

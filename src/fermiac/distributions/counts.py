@@ -9,14 +9,8 @@ from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import (
-    Shape,
-    Value,
-    spread,
-    weighted,
-    when_huge,
-)
-from fermiac.graph import special
+from fermiac.distributions.numerics import spread, weighted, when_huge
+from fermiac.graph import Array, Shape, special
 
 
 class Count(Family):
@@ -26,7 +20,7 @@ class Count(Family):
     support = (0.0, np.inf)
 
 
-def _poisson_draws(rate: Value, shape: Shape, rng: np.random.Generator) -> Value:
+def _poisson_draws(rate: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """NumPy refuses the rates that vague priors produce; a rounded normal is exact enough there."""
     huge = rate > 1e15
     counts = rng.poisson(np.where(huge, 0.0, rate), shape)
@@ -41,33 +35,33 @@ class Poisson(Count):
 
     domains: ClassVar[Mapping[str, Domain]] = {"rate": domains.NON_NEGATIVE, "log_rate": domains.LOG_SCALE}
 
-    def __init__(self, rate: Value = None, *, log_rate: Value = None) -> None:
+    def __init__(self, rate: Array = None, *, log_rate: Array = None) -> None:
         self._bind_one_of({"rate": rate, "log_rate": log_rate})
 
     @derived
-    def rate(self) -> Value:
+    def rate(self) -> Array:
         """The mean."""
         return np.exp(self.log_rate)
 
     @derived
-    def log_rate(self) -> Value:
+    def log_rate(self) -> Array:
         """The log of the mean."""
         return np.log(self.rate)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         usual = weighted(x, self.log_rate) - self.rate - special.gammaln(x + 1)
         return when_huge(x, lambda: tails.saddle_point(x, self.rate), usual)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return np.where(x == 0, -self.rate, special.log_gammaincc(x + 1, self.rate))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return np.where(self.rate < 1e-100, self.log_density(x + 1), special.log_gammainc(x + 1, self.rate))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return _poisson_draws(self.rate, shape, rng)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.rate, np.sqrt(self.rate)
 
 
@@ -75,13 +69,13 @@ class NegativeBinomial(Count):
     """Overdispersed counts with mean `mu` and variance `mu + mu**2 / phi`."""
 
     domains: ClassVar[Mapping[str, Domain]] = {"mu": domains.NON_NEGATIVE, "phi": domains.POSITIVE}
-    mu: Value
-    phi: Value
+    mu: Array
+    phi: Array
 
-    def __init__(self, mu: Value, phi: Value) -> None:
+    def __init__(self, mu: Array, phi: Array) -> None:
         self._bind(mu=mu, phi=phi)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         mu, phi = self.mu, self.phi
         constant = special.log_rising(phi, x) - x * np.log(phi) - special.gammaln(x + 1)
         usual = weighted(x, np.log(mu)) - (x + phi) * np.log1p(mu / phi) + constant
@@ -89,20 +83,20 @@ class NegativeBinomial(Count):
             x, lambda: tails.binomial_saddle_point(x, phi, *self._chances()) - np.log1p(x / phi), usual
         )
 
-    def _chances(self) -> tuple[Value, Value]:
+    def _chances(self) -> tuple[Array, Array]:
         return self.mu / (self.mu + self.phi), self.phi / (self.mu + self.phi)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         p, q = self._chances()
         return np.where(x == 0, self.log_density(x), tails.beta_below(self.phi, x + 1, q, p))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return tails.beta_below(x + 1, self.phi, *self._chances())
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return _poisson_draws(rng.standard_gamma(self.phi, shape) / self.phi * self.mu, shape, rng)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.mu, np.sqrt(self.mu + self.mu**2 / self.phi)
 
 
@@ -111,24 +105,24 @@ class Geometric(Count):
 
     domains: ClassVar[Mapping[str, Domain]] = {"p": domains.POSITIVE_PROBABILITY}
     support = (1.0, np.inf)
-    p: Value
+    p: Array
 
-    def __init__(self, p: Value) -> None:
+    def __init__(self, p: Array) -> None:
         self._bind(p=p)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return np.log(self.p) + weighted(x - 1, np.log1p(-self.p))
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(self._logsf(x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return x * np.log1p(-self.p)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.geometric(self.p, shape)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return 1 / self.p, np.sqrt(1 - self.p) / self.p
 
 
@@ -137,10 +131,10 @@ class DiscreteUniform(Family):
 
     domains: ClassVar[Mapping[str, Domain]] = {"lower": domains.INTEGER, "upper": domains.INTEGER}
     discrete = True
-    lower: Value
-    upper: Value
+    lower: Array
+    upper: Array
 
-    def __init__(self, lower: Value, upper: Value) -> None:
+    def __init__(self, lower: Array, upper: Array) -> None:
         self._bind(lower=lower, upper=upper)
 
     def _prepare(self) -> None:
@@ -148,17 +142,17 @@ class DiscreteUniform(Family):
         self.support = (self.lower, self.upper)
         self._count = self.upper - self.lower + 1
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return spread(-np.log(self._count), np.shape(x))
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return np.log((x - self.lower + 1) / self._count)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return np.log((self.upper - x) / self._count)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.integers(self.lower.astype(np.int64), self.upper.astype(np.int64), shape, endpoint=True)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return (self.lower + self.upper) / 2, np.sqrt((self._count**2 - 1) / 12)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from fermiac.distributions import fallbacks
+from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import Shape, Value
 from fermiac.errors import ModelError
+from fermiac.graph import Array, Shape
 
 _PROTOCOL = frozenset(name for name in vars(Distribution) if name[0] != "_") - {"support", "discrete"}
 
@@ -15,25 +15,25 @@ class Adopted(Distribution):
     """A distribution seen only through its support, its densities and its draws."""
 
     def __init__(self, own: Distribution) -> None:
-        self.own, self.support, self.discrete = own, fallbacks.bounds(own.support), own.discrete
+        self.own, self.support, self.discrete = own, attributes.bounds(own.support), own.discrete
 
-    def logpdf(self, x: Value) -> Value:
+    def logpdf(self, x: Array) -> Array:
         return self.own.logpdf(x)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return Distribution.log_density(self.own, x)
 
-    def logcdf(self, x: Value) -> Value:
+    def logcdf(self, x: Array) -> Array:
         return self._tail("logcdf", x)
 
-    def logsf(self, x: Value) -> Value:
+    def logsf(self, x: Array) -> Array:
         return self._tail("logsf", x)
 
-    def _tail(self, name: str, x: Value) -> Value:
+    def _tail(self, name: str, x: Array) -> Array:
         inherited = getattr(type(self.own), name) is getattr(Family, name)
         return getattr(Distribution if inherited else type(self.own), name)(self.own, x)
 
-    def draw(self, shape: Shape, rng: Any) -> Value:
+    def draw(self, shape: Shape, rng: Any) -> Array:
         return Distribution.draw(self.own, shape, rng)
 
     def __repr__(self) -> str:

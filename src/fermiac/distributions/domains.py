@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.distributions.numerics import Value, all_of, always, argument_of, diagonal, traced
+from fermiac.distributions.numerics import all_of, always, argument_of, diagonal, traced
+from fermiac.graph import Array
 
 TOLERANCE = 1e-6
 """How far a sum or a symmetry may be off: enough for data that passed through single precision."""
@@ -15,17 +16,17 @@ class Domain(NamedTuple):
     """A set of scalars (`ndim` 0), vectors or matrices, and the words that complete "must be"."""
 
     text: str
-    holds: Callable[[Value], Value]
+    holds: Callable[[Array], Array]
     ndim: int = 0
-    traced_holds: Callable[[Value], Value] | None = None
+    traced_holds: Callable[[Array], Array] | None = None
     """A cheaper test for traced values, where a NaN or an infinity spoils the density by itself."""
 
-    def test(self, x: Value) -> Value:
+    def test(self, x: Array) -> Array:
         """Whether each element of the batch is in the set."""
         return (self.traced_holds if self.traced_holds and traced(x) else self.holds)(x)
 
 
-def within(x: Value, lower: Value, upper: Value, whole: bool) -> Value:
+def within(x: Array, lower: Array, upper: Array, whole: bool) -> Array:
     """Whether `x` is finite, between the bounds (both included) and, if asked, a whole number."""
     return all_of(
         np.abs(x) < np.inf,
@@ -35,35 +36,35 @@ def within(x: Value, lower: Value, upper: Value, whole: bool) -> Value:
     )
 
 
-def _unchecked(x: Value) -> Value:
+def _unchecked(x: Array) -> Array:
     return np.True_
 
 
-def _unless(function: str, holds: Callable[[Value], Value]) -> Callable[[Value], Value]:
+def _unless(function: str, holds: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """A test that the results of a function pass without being looked at."""
     return lambda x: holds(x) if argument_of(function, x) is None else np.True_
 
 
-def _is_probability(x: Value) -> Value:
+def _is_probability(x: Array) -> Array:
     return (x >= 0) & (x <= 1)
 
 
-def _on_simplex(x: Value) -> Value:
+def _on_simplex(x: Array) -> Array:
     return np.all(x >= 0, axis=-1) & (np.abs(np.sum(x, axis=-1) - 1) <= TOLERANCE)
 
 
-def increasing(x: Value) -> Value:
+def increasing(x: Array) -> Array:
     """Whether each vector increases strictly."""
     return np.all(x[..., 1:] > x[..., :-1], axis=-1)
 
 
-def _symmetric(x: Value) -> Value:
+def _symmetric(x: Array) -> Array:
     variances = diagonal(x)
     gap = x - np.swapaxes(x, -1, -2)
     return np.all(gap * gap <= TOLERANCE**2 * variances[..., None] * variances[..., None, :], axis=(-2, -1))
 
 
-def _cholesky_factor(x: Value) -> Value:
+def _cholesky_factor(x: Array) -> Array:
     below = np.tri(x.shape[-1], k=-1, dtype=bool)
     entries = (below & (np.abs(x) < np.inf)) | (below.T & (x == 0)) | (~(below | below.T) & (x > 0))
     return np.all(entries, axis=(-2, -1))

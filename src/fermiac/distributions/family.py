@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fermiac.distributions import fallbacks
+from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution, ParameterMap, derived, result
 from fermiac.distributions.domains import Domain, within
-from fermiac.distributions.numerics import HUGE, TINY, Shape, Value, all_of, always, spread, traced
+from fermiac.distributions.numerics import HUGE, TINY, all_of, always, spread, traced
 from fermiac.errors import ModelError, ParameterError, guided
-from fermiac.graph import asarray
+from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.node import is_frozen
 
 
@@ -24,15 +24,15 @@ class Family(Distribution):
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
-    parameters: dict[str, Value]
+    parameters: dict[str, Array]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "__init__" in vars(cls):
             cls.__init__ = guided(cls.__init__)  # type: ignore[method-assign]
 
-    def _bind(self, **values: Value) -> None:
-        self._conditions: list[Value] = []
+    def _bind(self, **values: Array) -> None:
+        self._conditions: list[Array] = []
         self.parameters = {name: self._checked(name, value) for name, value in values.items()}
         vars(self).update(self.parameters)
         self.shape = self._broadcast(
@@ -43,7 +43,7 @@ class Family(Distribution):
     def _prepare(self) -> None:
         """Check the parameters against each other, and set whatever follows from them."""
 
-    def _checked(self, name: str, value: Value) -> Value:
+    def _checked(self, name: str, value: Array) -> Array:
         domain = self.domains[name]
         if value is None or isinstance(value, str | Distribution):
             hint = (
@@ -66,7 +66,7 @@ class Family(Distribution):
             p.flags.writeable = False
         return p
 
-    def _require(self, holds: Value, rule: str, *values: Value) -> None:
+    def _require(self, holds: Array, rule: str, *values: Array) -> None:
         """Raise now if the condition is plain and false; keep it for the sampler if it is traced."""
         if traced(holds):
             self._conditions.append(holds)
@@ -88,7 +88,7 @@ class Family(Distribution):
             listed = ", ".join(f"{name} has {shape}" for name, shape in shapes.items() if shape)
             raise ModelError(f"{type(self).__name__}: the shapes do not broadcast: {listed}") from None
 
-    def _bind_one_of(self, choices: Mapping[str, Value], **values: Value) -> None:
+    def _bind_one_of(self, choices: Mapping[str, Array], **values: Array) -> None:
         given = {name: value for name, value in choices.items() if value is not None}
         if len(given) != 1:
             raise ModelError(f"{type(self).__name__} takes exactly one of {' and '.join(choices)}")
@@ -107,7 +107,7 @@ class Family(Distribution):
     def _map_parts(self, f: ParameterMap) -> None:
         """Replace the distributions that this one is built from, in place."""
 
-    def conditions(self) -> list[Value]:
+    def conditions(self) -> list[Array]:
         return list(self._conditions)
 
     @derived
@@ -115,11 +115,11 @@ class Family(Distribution):
         """The shape without the axes of one vector or matrix."""
         return self.shape[: len(self.shape) - self.event_ndim]
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         inside = spread(within(x, *self.support, self.discrete), np.shape(x))
         return np.all(inside, axis=tuple(range(-self.event_ndim, 0))) if self.event_ndim else inside
 
-    def _value(self, x: Value) -> Value:
+    def _value(self, x: Array) -> Array:
         """An argument as an array whose shape suits this distribution."""
         x = asarray(x)
         split = x.ndim - self.event_ndim
@@ -132,7 +132,7 @@ class Family(Distribution):
         return x
 
     @np.errstate(all="ignore")
-    def logpdf(self, x: Value) -> Value:
+    def logpdf(self, x: Array) -> Array:
         x = self._value(x)
         valid = all_of(self.contains(x), *(self._per_element(c) for c in self.conditions()))
         log_p = self.log_density(x)
@@ -141,22 +141,22 @@ class Family(Distribution):
         return result(spread(spread(log_p, self.batch_shape), x.shape[: x.ndim - self.event_ndim]))
 
     @np.errstate(all="ignore")
-    def pdf(self, x: Value) -> Value:
+    def pdf(self, x: Array) -> Array:
         return np.exp(self.logpdf(x))
 
-    def _per_element(self, condition: Value) -> Value:
+    def _per_element(self, condition: Array) -> Array:
         """A condition that broadcasts against the batch. One with core axes rejects the whole batch."""
-        simple = not any(domain.ndim for domain in self.domains.values()) and not fallbacks.parts(self)
+        simple = not any(domain.ndim for domain in self.domains.values()) and not attributes.parts(self)
         return condition if simple else np.all(condition)
 
-    def logcdf(self, x: Value) -> Value:
+    def logcdf(self, x: Array) -> Array:
         return self._tail(x, self._logcdf, -np.inf, 0.0)
 
-    def logsf(self, x: Value) -> Value:
+    def logsf(self, x: Array) -> Array:
         return self._tail(x, self._logsf, 0.0, -np.inf)
 
     @np.errstate(all="ignore")
-    def _tail(self, x: Value, inside: Any, below: float, above: float) -> Value:
+    def _tail(self, x: Array, inside: Any, below: float, above: float) -> Array:
         x, (lower, upper) = self._value(x), self.support
         if self.discrete:
             x = np.floor(x)
@@ -165,21 +165,21 @@ class Family(Distribution):
         log_p = np.where(too_low, below, np.where(x >= upper, above, np.where(log_p > 0, 0.0, log_p)))
         return result(spread(self._keep_nan(x, log_p), self.shape))
 
-    def _keep_nan(self, x: Value, log_p: Value) -> Value:
+    def _keep_nan(self, x: Array, log_p: Array) -> Array:
         if traced(x):
             return log_p
         return np.where(np.isnan(x).any(axis=tuple(range(-self.event_ndim, 0))), np.nan, log_p)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         raise ModelError(f"{type(self).__name__} has no cdf: only proper distributions of single numbers do")
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return Family._logcdf(self, x)
 
     @np.errstate(all="ignore")
-    def draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         if traced(*self.parameters.values()):
-            raise fallbacks.untraceable(self, "sample")
+            raise attributes.untraceable(self, "sample")
         values = np.asarray(self._draw(shape, rng))
         if self.discrete:
             return np.minimum(values, 2**62).astype(np.int64)
@@ -190,20 +190,20 @@ class Family(Distribution):
         inner = np.where(lower == 0, TINY, np.nextafter(lower, HUGE)), np.nextafter(upper, -HUGE)
         return np.asarray(np.clip(values, *inner))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self._ppf(rng.random(shape))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         """The mean and the standard deviation."""
         raise NotImplementedError
 
     @derived
-    def mean(self) -> Value:
+    def mean(self) -> Array:
         with np.errstate(all="ignore"):
             return result(spread(self._moments()[0], self.shape))
 
     @derived
-    def sd(self) -> Value:
+    def sd(self) -> Array:
         with np.errstate(all="ignore"):
             return result(spread(self._moments()[1], self.shape))
 
@@ -214,7 +214,7 @@ class Family(Distribution):
         return f"{type(self).__name__}({', '.join(self._arguments())})"
 
 
-def _brief(p: Value) -> str:
+def _brief(p: Array) -> str:
     if traced(p):
         return f"<traced {p.shape}>"
     text = np.array2string(

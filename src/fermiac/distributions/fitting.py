@@ -8,34 +8,33 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fermiac.distributions.numerics import Value
 from fermiac.errors import ModelError, ParameterError, warn
-from fermiac.graph import asarray, evaluate, gradient, variable
+from fermiac.graph import Array, asarray, evaluate, gradient, variable
 from fermiac.graph.special import logit
 
-Estimates: TypeAlias = dict[str, Callable[[Value, Any], Value]]
+Estimates: TypeAlias = dict[str, Callable[[Array, Any], Array]]
 """For each parameter in turn, an estimate from the sample and from the parameters before it."""
 
 
-def _rms(x: Value) -> Value:
+def _rms(x: Array) -> Array:
     return np.sqrt(np.mean(x**2))
 
 
-def _spread(x: Value, p: Any) -> Value:
+def _spread(x: Array, p: Any) -> Array:
     """A scale that ignores outliers, even when most values are tied."""
     distances = np.abs(x - getattr(p, "mu", 0))
     return np.median(distances) or np.mean(distances)
 
 
-def _covariance(x: Value, p: Any) -> Value:
+def _covariance(x: Array, p: Any) -> Array:
     return (x - p.mu).T @ (x - p.mu) / len(x)
 
 
-def _frequencies(x: Value) -> Value:
+def _frequencies(x: Array) -> Array:
     return np.bincount(np.maximum(x, 0).astype(int)) / len(x)
 
 
-def _precision(x: Value) -> Value:
+def _precision(x: Array) -> Array:
     """The total of the Dirichlet weights whose variance is that of these shares."""
     mean = x.mean(axis=0)
     return max(np.sum(mean * (1 - mean)) / np.sum(x.var(axis=0)) - 1, 0.01)
@@ -103,11 +102,11 @@ _STARTS: dict[str, Estimates] = {
 }
 
 
-def _common(values: Value) -> Value:
+def _common(values: Array) -> Array:
     return values[0] if np.all(values == values[0]) else values
 
 
-def maximum_likelihood(family: Any, values: Any, known: dict[str, Value]) -> Any:
+def maximum_likelihood(family: Any, values: Any, known: dict[str, Array]) -> Any:
     """The member of a family under which the values are most probable, with `known` parameters held."""
     name = family.__name__
     estimates = _EXACT.get(name) or _STARTS.get(name)
@@ -137,7 +136,7 @@ def maximum_likelihood(family: Any, values: Any, known: dict[str, Value]) -> Any
     return _climb(family, x, found, free) if name in _STARTS and free else d
 
 
-def _sample(family: Any, values: Any) -> Value:
+def _sample(family: Any, values: Any) -> Array:
     x = asarray(values)
     if x.ndim != family.event_ndim + 1 or not x.size or not np.isfinite(x).all():
         raise ModelError(
@@ -147,7 +146,7 @@ def _sample(family: Any, values: Any) -> Value:
     return x
 
 
-def _moved(family: Any, key: str, start: dict[str, Value], u: Value) -> Value:
+def _moved(family: Any, key: str, start: dict[str, Array], u: Array) -> Array:
     """A parameter at unbounded coordinates that are 0 at its start, and of about unit scale."""
     if key == "cov":
         factor = np.linalg.cholesky(start[key]) @ (np.tril(u, -1) + np.eye(len(u)) * np.exp(u))
@@ -161,12 +160,12 @@ def _moved(family: Any, key: str, start: dict[str, Value], u: Value) -> Value:
     return start[key] + u * (scale if key == "mu" else 1.0)
 
 
-def _climb(family: Any, x: Value, start: dict[str, Value], free: list[str]) -> Any:
+def _climb(family: Any, x: Array, start: dict[str, Array], free: list[str]) -> Any:
     from scipy.optimize import minimize
 
     sizes = [np.size(start[key]) for key in free]
 
-    def member(u: Value) -> Any:
+    def member(u: Array) -> Any:
         pieces = (u[end - size : end] for size, end in zip(sizes, np.cumsum(sizes).tolist(), strict=True))
         moved = {
             key: _moved(family, key, start, piece.reshape(np.shape(start[key])))
@@ -174,7 +173,7 @@ def _climb(family: Any, x: Value, start: dict[str, Value], free: list[str]) -> A
         }
         return family(**{**start, **moved})
 
-    def objective(point: Value) -> tuple[float, Value]:
+    def objective(point: Array) -> tuple[float, Array]:
         value, slope = evaluate(outputs, {u: point})
         return (float(value), slope) if np.isfinite(value) else (np.inf, np.zeros_like(point))
 

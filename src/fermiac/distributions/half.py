@@ -5,40 +5,34 @@ import math
 import numpy as np
 
 from fermiac.distributions import tails
-from fermiac.distributions.numerics import (
-    LOG_2,
-    LOG_PI,
-    Shape,
-    Value,
-    scipy_special,
-)
+from fermiac.distributions.numerics import LOG_2, LOG_PI, scipy_special
 from fermiac.distributions.positive import Positive
 from fermiac.distributions.real import Cauchy, Flat, LocationScale, Normal, StudentT
-from fermiac.graph import special
+from fermiac.graph import Array, Shape, special
 
 
 class Half(Positive):
     """The absolute value of a distribution that is symmetric about 0."""
 
-    sigma: Value
+    sigma: Array
 
-    def __init__(self, sigma: Value = 1.0) -> None:
+    def __init__(self, sigma: Array = 1.0) -> None:
         self._bind(sigma=sigma)
 
     def _whole(self) -> LocationScale:
         raise NotImplementedError
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         whole = self._whole()
         return whole._kernel(x / self.sigma) - (np.log(self.sigma) + (whole._log_constant() - LOG_2))
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(self._logsf(x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return LOG_2 + self._whole()._above(x / self.sigma)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.sigma * np.abs(self._whole()._draw(shape, rng))
 
 
@@ -48,13 +42,13 @@ class HalfNormal(Half):
     def _whole(self) -> LocationScale:
         return Normal()
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return tails.normal_within(x / self.sigma)
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return self.sigma * math.sqrt(2) * scipy_special().erfinv(q)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.sigma * math.sqrt(2 / math.pi), self.sigma * math.sqrt(1 - 2 / math.pi)
 
 
@@ -64,20 +58,20 @@ class HalfCauchy(Half):
     def _whole(self) -> LocationScale:
         return Cauchy()
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return _log_quarter_turn(x, self.sigma)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return _log_quarter_turn(self.sigma, x)
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return self.sigma * np.sin(np.pi / 2 * q) / np.sin(np.pi / 2 * (1 - q))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return np.inf, np.inf
 
 
-def _log_quarter_turn(up: Value, across: Value) -> Value:
+def _log_quarter_turn(up: Array, across: Array) -> Array:
     """The log of an angle as a share of a quarter turn."""
     steep = np.log1p(-2 / np.pi * np.arctan2(across, up))
     return np.where(up > across, steep, np.log(np.arctan2(up, across)) + (LOG_2 - LOG_PI))
@@ -86,22 +80,22 @@ def _log_quarter_turn(up: Value, across: Value) -> Value:
 class HalfStudentT(Half):
     """The absolute value of `StudentT(nu, 0, sigma)`."""
 
-    nu: Value
+    nu: Array
 
-    def __init__(self, nu: Value, sigma: Value = 1.0) -> None:
+    def __init__(self, nu: Array, sigma: Array = 1.0) -> None:
         self._bind(nu=nu, sigma=sigma)
 
     def _whole(self) -> LocationScale:
         return StudentT(self.nu)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return tails.student_beyond(self.nu, x / self.sigma)
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         near = q * np.exp(tails.student_log_constant(self.nu) - LOG_2)
         return self.sigma * np.where(q < 1e-6, near, -scipy_special().stdtrit(self.nu, (1 - q) / 2))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         nu = self.nu
         mean = np.where(nu > 1, 2 * nu / (nu - 1) * np.exp(-tails.student_log_constant(nu)), np.inf)
         return self.sigma * mean, self.sigma * np.where(nu > 2, np.sqrt(nu / (nu - 2) - mean**2), np.inf)

@@ -9,9 +9,9 @@ from fermiac.distributions import domains
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.mixtures import Switching
-from fermiac.distributions.numerics import Shape, Value, choose, expand, spread, traced, unless_impossible
+from fermiac.distributions.numerics import choose, expand, spread, traced, unless_impossible
 from fermiac.errors import ModelError
-from fermiac.graph import detach, evaluate, scan, toposort, variables
+from fermiac.graph import Array, Shape, detach, evaluate, scan, toposort, variables
 from fermiac.graph.node import is_constant
 from fermiac.math import logsumexp
 
@@ -27,10 +27,10 @@ class HiddenMarkov(Switching):
 
     domains: ClassVar[Mapping[str, Domain]] = {"initial": domains.SIMPLEX, "transition": domains.TRANSITION}
     _inner_axes = 2
-    initial: Value
-    transition: Value
+    initial: Array
+    transition: Array
 
-    def __init__(self, initial: Value, transition: Value, d: Distribution | Sequence[Distribution]) -> None:
+    def __init__(self, initial: Array, transition: Array, d: Distribution | Sequence[Distribution]) -> None:
         self._take_components(d)
         self._bind(initial=initial, transition=transition)
 
@@ -45,10 +45,10 @@ class HiddenMarkov(Switching):
         self.shape = (*outer, -1 if length == 1 else length, *self._event)
         self.event_ndim = 1 + len(self._event)
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         return np.all(self._in_any(x), axis=-1)
 
-    def log_density(self, x: Value, missing: Value = False) -> Value:
+    def log_density(self, x: Array, missing: Array = False) -> Array:
         """The forward algorithm. Steps marked in `missing` are summed out, whatever `x` holds there."""
         emissions = np.where(expand(missing), 0.0, self._log_densities(x))
         emissions = spread(emissions, (*self.batch_shape, 1, 1))
@@ -58,7 +58,7 @@ class HiddenMarkov(Switching):
             return logsumexp(start, axis=-1)
         return forward(start, self.transition, np.moveaxis(emissions[..., 1:, :], -2, 0))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         if -1 in self.shape:
             return super()._moments()
         chances = [spread(self.initial, (*self.batch_shape, 1))]
@@ -66,7 +66,7 @@ class HiddenMarkov(Switching):
             chances.append(np.sum(expand(chances[-1]) * self.transition, axis=-2))
         return self._pooled(np.stack(chances, axis=-2))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         *batch, length = shape[: len(shape) - len(self._event)]
         rows = np.indices(batch, sparse=True)
         transition = spread(self.transition, (*batch, 1, 1))
@@ -76,7 +76,7 @@ class HiddenMarkov(Switching):
         return self._draw_from(np.stack(states, axis=-1), self.initial.shape[-1], rng)
 
 
-def _fully_connected(transition: Value) -> bool:
+def _fully_connected(transition: Array) -> bool:
     """Whether every state can follow every other.
 
     A smooth function that is not 0 at one point is 0 almost nowhere. One made of pieces may be, unless the
@@ -91,13 +91,13 @@ def _fully_connected(transition: Value) -> bool:
     return bool(np.all(np.abs(transition) > 1e-100))
 
 
-def _scaled_forward(start: Value, transition: Value, emissions: Value) -> Value:
+def _scaled_forward(start: Array, transition: Array, emissions: Array) -> Array:
     """In probabilities, with no exp or log in the loop.
 
     Each step's best emission is scaled to 1. Its state is always reachable, so the total cannot underflow.
     """
 
-    def step(belief: Value, likelihood: Value) -> tuple[Value, Value]:
+    def step(belief: Array, likelihood: Array) -> tuple[Array, Array]:
         joint = np.sum(expand(belief) * transition, axis=-2) * likelihood
         total = np.sum(joint, axis=-1)
         return joint / expand(total), total
@@ -108,17 +108,17 @@ def _scaled_forward(start: Value, transition: Value, emissions: Value) -> Value:
     return np.log(total) + best_first + np.sum(np.log(totals) + best, axis=0)
 
 
-def _scaled(log_p: Value) -> tuple[Value, Value]:
+def _scaled(log_p: Array) -> tuple[Array, Array]:
     """Probabilities relative to the largest, and its log. If all are 0, that log alone says so."""
     best = detach(np.max(log_p, axis=-1))
     return np.exp(np.where(expand(best) == -np.inf, 0.0, log_p - expand(best))), best
 
 
-def _log_forward(start: Value, transition: Value, emissions: Value) -> Value:
+def _log_forward(start: Array, transition: Array, emissions: Array) -> Array:
     """In logs: with forbidden moves, a state that is vanishingly unlikely now may be the only way on."""
     log_transition = unless_impossible(np.log(transition))
 
-    def step(log_joint: Value, emission: Value) -> tuple[Value, None]:
+    def step(log_joint: Array, emission: Array) -> tuple[Array, None]:
         return unless_impossible(logsumexp(expand(log_joint) + log_transition, axis=-2)) + emission, None
 
     return logsumexp(scan(step, start, emissions)[0], axis=-1)

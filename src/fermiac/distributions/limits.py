@@ -5,28 +5,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from fermiac.distributions import domains, fallbacks, quadrature
+from fermiac.distributions import attributes, domains, fallbacks, quadrature
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import (
-    LOG_2,
-    Shape,
-    Value,
-    all_of,
-    always,
-    greater,
-    lesser,
-    log_difference,
-    traced,
-)
+from fermiac.distributions.numerics import LOG_2, all_of, always, greater, lesser, log_difference, traced
+from fermiac.graph import Array, Shape
 from fermiac.graph.special import log1mexp
 
 _REJECTION_ROUNDS = 30
 
 
-def _just_below(d: Distribution, bound: Value) -> Value:
+def _just_below(d: Distribution, bound: Array) -> Array:
     """The point whose cdf is the mass strictly below a bound."""
     before = np.ceil(bound) - 1 if d.discrete else bound
     if d.has_atoms and not d.discrete and not traced(bound):
@@ -34,17 +25,17 @@ def _just_below(d: Distribution, bound: Value) -> Value:
     return np.where(bound <= d.support[0], -np.inf, before)
 
 
-def _log_between(d: Distribution, after: Value, upper: Value) -> Value:
+def _log_between(d: Distribution, after: Array, upper: Array) -> Array:
     if always(after == -np.inf):
         return 0.0 if always(upper == np.inf) else d.logcdf(upper)
     if always(upper == np.inf):
         only_first = d.discrete and always(after == d.support[0])
         return log1mexp(d.log_density(after)) if only_first else d.logsf(after)
     # Differences are taken in the tail that the interval is nearer to, where they keep their digits.
-    below: Value = d.logcdf(after)
+    below: Array = d.logcdf(after)
     left = below < -LOG_2
-    larger: Value = np.where(left, d.logcdf(upper), d.logsf(after))
-    smaller: Value = np.where(left, below, d.logsf(upper))
+    larger: Array = np.where(left, d.logcdf(upper), d.logsf(after))
+    smaller: Array = np.where(left, below, d.logsf(upper))
     log_p = log_difference(larger, smaller)
     if d.discrete or isinstance(d, Composite) or not isinstance(d, Family):
         return log_p
@@ -54,7 +45,7 @@ def _log_between(d: Distribution, after: Value, upper: Value) -> Value:
 
 
 @np.errstate(all="ignore")
-def log_mass(d: Distribution, lower: Value, upper: Value) -> Value:
+def log_mass(d: Distribution, lower: Array, upper: Array) -> Array:
     """The log probability of a value from `lower` to `upper`, both included."""
     return _log_between(d, _just_below(d, lower), upper)
 
@@ -63,10 +54,10 @@ class Limited(Composite):
     """A distribution with a lower and an upper bound, each None or infinite where there is none."""
 
     domains: ClassVar[Mapping[str, Domain]] = {"lower": domains.EXTENDED, "upper": domains.EXTENDED}
-    lower: Value
-    upper: Value
+    lower: Array
+    upper: Array
 
-    def __init__(self, d: Distribution, lower: Value = None, upper: Value = None) -> None:
+    def __init__(self, d: Distribution, lower: Array = None, upper: Array = None) -> None:
         self.d = self._scalar(d)
         self._bind(lower=-np.inf if lower is None else lower, upper=np.inf if upper is None else upper)
 
@@ -85,25 +76,25 @@ class Truncated(Limited):
         rule = "lower and upper must enclose some of the support of d"
         self._require(ordered(*self.support), rule, self.lower, self.upper)
 
-    def _log_total(self) -> Value:
+    def _log_total(self) -> Array:
         if not self.proper:
             return 0.0
         total = log_mass(self.d, self.lower, self.upper)
         return np.where(total > -np.inf, total, np.inf)  # Without any mass, every value is impossible.
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         return super().contains(x) & self.d.contains(x)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return self.d.log_density(x) - self._log_total()
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return log_mass(self.d, self.lower, x) - self._log_total()
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return _log_between(self.d, x, self.upper) - self._log_total()
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         d, total = self.d, self._log_total()
         self._require(total < np.inf, "d must have some mass from lower to upper", self.lower, self.upper)
         below = np.logaddexp(d.logcdf(_just_below(d, self.lower)), np.log(q) + total)
@@ -112,7 +103,7 @@ class Truncated(Limited):
             return np.clip(d.ppf(np.exp(below)), *self.support)
         return fallbacks.quantile(d, below, above, *self.support)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         """By rejection while that pays, and by inverting the cdf for the rest."""
         values = np.array(self.d.draw(shape, rng), dtype=float)
         pending = np.array((values < self.lower) | (values > self.upper))
@@ -120,16 +111,16 @@ class Truncated(Limited):
             count = int(pending.sum())
             if not count:
                 return values
-            rest = fallbacks.select(self, shape, pending)
+            rest = attributes.select(self, shape, pending)
             values[pending] = tried = rest.d.draw((count,), rng)
             pending[pending.copy()] = (tried < rest.lower) | (tried > rest.upper)
             if pending.sum() > 0.97 * count:
                 break
         if pending.any():
-            values[pending] = fallbacks.select(self, shape, pending)._ppf(rng.random(pending.sum()))
+            values[pending] = attributes.select(self, shape, pending)._ppf(rng.random(pending.sum()))
         return values
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return quadrature.moments(self)
 
 
@@ -145,16 +136,16 @@ class Censored(Limited):
         lower, upper = (lesser(greater(end, self.lower), self.upper) for end in self.d.support)
         self.support = (lower, upper)
 
-    def _at_bounds(self, x: Value) -> tuple[Value, Value]:
+    def _at_bounds(self, x: Array) -> tuple[Array, Array]:
         """Whether `x` is on each bound. A bound at or beyond the end of the support censors nothing."""
         least, most = self.d.support
         return all_of(x <= self.lower, self.lower > least), all_of(x >= self.upper, self.upper < most)
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         low, high = self._at_bounds(x)
         return super().contains(x) & (self.d.contains(x) | low | high)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         low, high = self._at_bounds(x)
         log_p = self.d.log_density(x)
         if not always(~low):
@@ -163,19 +154,19 @@ class Censored(Limited):
             log_p = np.where(high, log_mass(self.d, self.upper, np.inf), log_p)
         return log_p
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return self.d.logcdf(x)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return self.d.logsf(x)
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return self.d.ppf(q)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.clip(self.d.draw(shape, rng), self.lower, self.upper)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         if self.discrete:
             return quadrature.moments(self)
         logs = self.d.logcdf(self.lower), log_mass(self.d, self.lower, self.upper), self.d.logsf(self.upper)

@@ -8,21 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fermiac.distributions import fallbacks
+from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution, ParameterMap
 from fermiac.distributions.composite import Composite, nested
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import Shape, Value, all_of, always, spread, traced
+from fermiac.distributions.numerics import all_of, always, spread, traced
 from fermiac.distributions.steps import Step, apply_batched, trace_rule
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
-from fermiac.graph import Node, as_node, depends, evaluate, scan, substitute, variable, vmap
-
-
-def _known_bounds(d: Distribution) -> tuple[Value, Value]:
-    """The support, without any end that is traced."""
-    lower, upper = d.support
-    return -np.inf if traced(lower) else lower, np.inf if traced(upper) else upper
+from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, scan, substitute, variable, vmap
 
 
 class Markov(Composite):
@@ -40,7 +34,7 @@ class Markov(Composite):
     def __reduce__(self) -> tuple[Any, ...]:
         """A graph cannot be pickled, so the step is traced again."""
         if self.captured:
-            raise fallbacks.untraceable(self, "__reduce__")
+            raise attributes.untraceable(self, "__reduce__")
         return type(self), (self.first, self._step, self._carry)
 
     def __copy__(self) -> Self:
@@ -52,7 +46,7 @@ class Markov(Composite):
         return self
 
     def _prepare(self) -> None:
-        first, template = self.first, self._rule.template
+        first, template = self.first, self.template
         batches = [x.shape[: x.ndim - v.ndim] for v, x in self._inputs().items()]
         batch = np.broadcast_shapes(first.shape[: -len(self._element) or None], *batches)
         self.shape = (*batch, -1, *self._element)
@@ -60,10 +54,17 @@ class Markov(Composite):
         self.proper = first.proper and template.proper
         self.normalised = first.normalised and template.normalised
         self.has_atoms = first.has_atoms or template.has_atoms
-        lows, highs = zip(_known_bounds(first), _known_bounds(template), strict=True)
+        lows, highs = zip(
+            attributes.known_bounds(first.support), attributes.known_bounds(template.support), strict=True
+        )
         self.support = (min(map(np.min, lows)), max(map(np.max, highs)))
 
-    def _inputs(self) -> dict[Node, Value]:
+    @property
+    def template(self) -> Distribution:
+        """The distribution that the step returns, with traced parameters that stand for any step's."""
+        return self._rule.template
+
+    def _inputs(self) -> dict[Node, Array]:
         """The value for each variable that stands for something the step closes over."""
         return dict(zip(self._rule.captured, self.captured, strict=True))
 
@@ -74,10 +75,10 @@ class Markov(Composite):
         mapped._bind()
         return mapped
 
-    def conditions(self) -> list[Value]:
+    def conditions(self) -> list[Array]:
         return self.first.conditions()
 
-    def _split(self, series: Value) -> tuple[Value, Value, Value]:
+    def _split(self, series: Array) -> tuple[Array, Array, Array]:
         """The first element, all but the last, and all but the first."""
         element = (slice(None),) * len(self._element)
         return (
@@ -86,7 +87,7 @@ class Markov(Composite):
             series[(..., slice(1, None), *element)],
         )
 
-    def conditionals(self, series: Value) -> Distribution:
+    def conditionals(self, series: Array) -> Distribution:
         """The distribution of each element after the first, given those before it."""
         rule, past = self._rule, self._split(series)[1]
         split = past.ndim - self.event_ndim
@@ -108,43 +109,45 @@ class Markov(Composite):
         return rule.distribution(values, len(self._element) - rule.template.event_ndim, len(batch) + 1)
 
     def _over(
-        self, reduce: Callable[..., Value], values: Value, d: Distribution, x: Value, axes: int
-    ) -> Value:
+        self, reduce: Callable[..., Array], values: Array, d: Distribution, x: Array, axes: int
+    ) -> Array:
         """Reduce one value per batch element of `d` at `x` over the last `axes` axes of `x`."""
         values = spread(values, x.shape[: x.ndim - d.event_ndim])
         return reduce(values, axis=tuple(range(d.event_ndim - axes, 0)))
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         """Bounds that follow from the series are left to `log_density`."""
         if not x.size:
             return np.ones(x.shape[: -self.event_ndim], bool)
         start, _, rest = self._split(x)
         first = self._over(np.all, self.first.contains(start), self.first, start, self.event_ndim - 1)
-        later = spread(within(rest, *_known_bounds(self._rule.template), self.discrete), rest.shape)
+        later = spread(
+            within(rest, *attributes.known_bounds(self.template.support), self.discrete), rest.shape
+        )
         return first & np.all(later, axis=tuple(range(-self.event_ndim, 0)))
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         if not x.size:
             return np.zeros(x.shape[: -self.event_ndim])
-        if traced(x, *fallbacks.traced_parameters(self)) or (inside := self.contains(x)).all():
+        if traced(x, *attributes.traced_parameters(self)) or (inside := self.contains(x)).all():
             return self._log_density(x)
         # The step may make no sense of a series that is outside the support.
         batch = np.broadcast_shapes(inside.shape, self.batch_shape)
         inside, log_p = spread(inside, batch), np.full(batch, -np.inf)
         if inside.any():
             series = spread(x, (*batch, *x.shape[-self.event_ndim :]))[inside]
-            log_p[inside] = fallbacks.select(self, batch, inside)._log_density(series)
+            log_p[inside] = attributes.select(self, batch, inside)._log_density(series)
         return log_p
 
-    def _log_density(self, x: Value) -> Value:
-        (start, _, rest), template = self._split(x), self._rule.template
+    def _log_density(self, x: Array) -> Array:
+        (start, _, rest), template = self._split(x), self.template
         log_p = self._over(np.sum, self.first.log_density(start), self.first, start, self.event_ndim - 1)
         if not rest.size:
             return log_p
         later = self.conditionals(x)
         log_p = log_p + self._over(np.sum, later.log_density(rest), later, rest, self.event_ndim)
         valid = all_of(*map(np.all, later.conditions()))
-        if traced(*template.support) or template.event_ndim or fallbacks.parts(template):
+        if traced(*template.support) or template.event_ndim or attributes.parts(template):
             valid = all_of(valid, self._over(np.all, later.contains(rest), later, rest, self.event_ndim))
         return log_p if always(valid) else np.where(valid, log_p, -np.inf)
 
@@ -160,12 +163,12 @@ class Markov(Composite):
             first, rest = interval(*self.first.support), interval(*later.support)
         return FirstAndRest(first, rest, self._element)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         if traced(*self.captured):
-            raise fallbacks.untraceable(self, "sample")
+            raise attributes.untraceable(self, "sample")
         return self.fill(np.full(shape, np.nan), rng)
 
-    def fill(self, series: Value, rng: np.random.Generator) -> Value:
+    def fill(self, series: Array, rng: np.random.Generator) -> Array:
         """The series with each NaN drawn given the elements before it: a forecast, if the NaN come last."""
         rule, time = self._rule, series.ndim - self.event_ndim
         batch, size = series.shape[:time], math.prod(series.shape[:time])
@@ -175,7 +178,7 @@ class Markov(Composite):
         state = {
             wide[v]: spread(x, (*batch, *v.shape)).reshape(wide[v].shape) for v, x in self._inputs().items()
         }
-        carries, d, drawn = evaluate(starts, state), self.first, list[Value]()
+        carries, d, drawn = evaluate(starts, state), self.first, list[Array]()
         for given in known:
             if drawn:
                 state[wide[rule.previous]] = drawn[-1].reshape(size, *self._element)
@@ -189,7 +192,7 @@ class Markov(Composite):
         return np.stack(drawn, axis=time) if drawn else series
 
     def _arguments(self) -> list[str]:
-        return [repr(self.first), f"step={self._rule.template!r}"]
+        return [repr(self.first), f"step={self.template!r}"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +201,7 @@ class Stepwise(Transform):
 
     d: Markov
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         d, rule, time = self.d, self.d._rule, u.ndim - self.d.event_ndim
         if not u.size:
             return u, u
@@ -219,7 +222,7 @@ class Stepwise(Transform):
             slopes
         )
 
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         if not x.size:
             return x
         (first, _, rest), time = self.d._split(x), x.ndim - self.d.event_ndim

@@ -5,15 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fermiac.distributions import domains, fallbacks, quadrature
+from fermiac.distributions import attributes, domains, quadrature
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite, batch_of, masked_log_density
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.limits import Truncated
 from fermiac.distributions.numerics import (
-    Shape,
-    Value,
     always,
     choose,
     greater,
@@ -25,7 +23,7 @@ from fermiac.distributions.numerics import (
 )
 from fermiac.distributions.transforms import Identity, Interval, Transform
 from fermiac.errors import ModelError
-from fermiac.graph import asarray
+from fermiac.graph import Array, Shape, asarray
 from fermiac.math import logsumexp
 
 
@@ -62,7 +60,7 @@ class Switching(Composite):
         self.support = (self._envelope(0, np.min, lesser), self._envelope(1, np.max, greater))
         return batch[:-1]
 
-    def _envelope(self, side: int, reduce: Callable[..., Value], combine: Callable[..., Value]) -> Value:
+    def _envelope(self, side: int, reduce: Callable[..., Array], combine: Callable[..., Array]) -> Array:
         end, *others = (part.support[side] for part in self._parts())
         if not isinstance(self.d, list) and np.ndim(end) > len(self._event):
             return reduce(end, axis=-1 - len(self._event))
@@ -70,7 +68,7 @@ class Switching(Composite):
             end = combine(end, other)
         return end
 
-    def _each(self, f: Callable[[Any, Value], Value], x: Value) -> Value:
+    def _each(self, f: Callable[[Any, Array], Array], x: Array) -> Array:
         """`f(component, x)` for every component, along a new last axis."""
         if not isinstance(self.d, list):
             values = f(self.d, np.expand_dims(x, -1 - len(self._event)))
@@ -79,8 +77,8 @@ class Switching(Composite):
         shape = np.broadcast_shapes(*map(np.shape, values))
         return np.stack([spread(value, shape) for value in values], axis=-1)
 
-    def _log_densities(self, x: Value) -> Value:
-        def log_density(part: Distribution, x: Value) -> Value:
+    def _log_densities(self, x: Array) -> Array:
+        def log_density(part: Distribution, x: Array) -> Array:
             ends = zip(part.support, self.support, strict=True)
             same = not part.event_ndim and all(
                 not traced(a, b) and not np.ndim(a) and always(a == b) for a, b in ends
@@ -90,7 +88,7 @@ class Switching(Composite):
 
         return self._each(log_density, x)
 
-    def _in_any(self, x: Value) -> Value:
+    def _in_any(self, x: Array) -> Array:
         return np.any(self._each(lambda part, x: part.contains(x), x), axis=-1)
 
     def _transform(self) -> Transform:
@@ -98,7 +96,7 @@ class Switching(Composite):
         shared = not isinstance(first, Identity | Interval) and all(type(t) is type(first) for t in others)
         return first if shared else super()._transform()
 
-    def _pooled(self, chances: Value) -> tuple[Value, Value]:
+    def _pooled(self, chances: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation, given the chance of each component."""
         count, values = chances.shape[-1], (slice(None),) * len(self._event)
         weights = [chances[(..., k, *(None,) * len(values))] for k in range(count)]
@@ -109,15 +107,15 @@ class Switching(Composite):
         )
         return quadrature.pooled(weights, means, sds)
 
-    def _draw_from(self, chosen: Value, count: int, rng: np.random.Generator) -> Value:
+    def _draw_from(self, chosen: Array, count: int, rng: np.random.Generator) -> Array:
         """One draw from each chosen component."""
         values = np.empty((*chosen.shape, *self._event))
         for k in np.unique(chosen):
             rows = chosen == k
             if isinstance(self.d, list):
-                part = fallbacks.select(self.d[k], chosen.shape, rows)
+                part = attributes.select(self.d[k], chosen.shape, rows)
             else:
-                part = fallbacks.select(self.d, (*chosen.shape, count), (rows, k))
+                part = attributes.select(self.d, (*chosen.shape, count), (rows, k))
             values[rows] = part.draw((int(rows.sum()), *self._event), rng)
         return values
 
@@ -130,9 +128,9 @@ class Mixture(Switching):
 
     domains: ClassVar[Mapping[str, Domain]] = {"weights": domains.SIMPLEX}
     _inner_axes = 1
-    weights: Value
+    weights: Array
 
-    def __init__(self, weights: Value, d: Distribution | Sequence[Distribution]) -> None:
+    def __init__(self, weights: Array, d: Distribution | Sequence[Distribution]) -> None:
         self._take_components(d)
         self._bind(weights=weights)
 
@@ -141,29 +139,29 @@ class Mixture(Switching):
         self.shape = (*self._broadcast({"weights": self.shape, "d": batch}), *self._event)
         self.event_ndim = len(self._event)
 
-    def _mix(self, log_p: Value) -> Value:
+    def _mix(self, log_p: Array) -> Array:
         log_weights = unless_impossible(np.log(self.weights))
         if log_p.shape[-1] == 2:
             return np.logaddexp(log_p[..., 0] + log_weights[..., 0], log_p[..., 1] + log_weights[..., 1])
         return logsumexp(log_p + log_weights, axis=-1)
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         return self._in_any(x)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return self._mix(self._log_densities(x))
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return self._mix(self._each(lambda part, x: part.logcdf(x), x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return self._mix(self._each(lambda part, x: part.logsf(x), x))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         chosen = choose(self.weights, shape[: len(shape) - self.event_ndim], rng)
         return self._draw_from(np.asarray(chosen), self.weights.shape[-1], rng)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self._pooled(self.weights)
 
 
@@ -171,9 +169,9 @@ class ZeroInflated(Composite):
     """0 with probability `p_zero`, and otherwise a draw from `d`, which may be 0 as well."""
 
     domains: ClassVar[Mapping[str, Domain]] = {"p_zero": domains.PROBABILITY}
-    p_zero: Value
+    p_zero: Array
 
-    def __init__(self, d: Distribution, p_zero: Value) -> None:
+    def __init__(self, d: Distribution, p_zero: Array) -> None:
         self.d = self._scalar(d)
         self._bind(p_zero=p_zero)
 
@@ -187,33 +185,33 @@ class ZeroInflated(Composite):
         rest: Distribution = self.d
         return rest
 
-    def _log_chances(self) -> tuple[Value, Value]:
+    def _log_chances(self) -> tuple[Array, Array]:
         return np.log(self.p_zero), np.log1p(-self.p_zero)
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         return (x == 0) | self.d.contains(x)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         (log_zero, log_rest), rest = self._log_chances(), self._rest()
         log_p = log_rest + masked_log_density(rest, x)
         shared = rest.discrete or rest.has_atoms
         zero_too = shared and not always((rest.support[0] > 0) | (rest.support[1] < 0))
         return np.where(x == 0, log_add(log_zero, log_p) if zero_too else log_zero, log_p)
 
-    def _with_zero(self, included: Value, log_p: Value) -> Value:
+    def _with_zero(self, included: Array, log_p: Array) -> Array:
         log_zero, log_rest = self._log_chances()
         return log_add(np.where(included, log_zero, -np.inf), log_rest + log_p)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return self._with_zero(x >= 0, self._rest().logcdf(x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return self._with_zero(x < 0, self._rest().logsf(x))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.where(rng.random(shape) < self.p_zero, 0, self._rest().draw(shape, rng))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         rest = self._rest()
         return quadrature.pooled([self.p_zero, 1 - self.p_zero], [0, rest.mean], [0, rest.sd])
 

@@ -10,20 +10,11 @@ from fermiac.distributions.base import derived
 from fermiac.distributions.categorical import Chances
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import (
-    LOG_SQRT_2PI,
-    TINY,
-    Shape,
-    Value,
-    cholesky,
-    diagonal,
-    expand,
-    log_gamma_draws,
-    weighted,
-)
+from fermiac.distributions.numerics import TINY, cholesky, diagonal, expand, log_gamma_draws, weighted
 from fermiac.distributions.transforms import Simplex
 from fermiac.errors import ModelError
-from fermiac.graph import solve_triangular
+from fermiac.graph import Array, Shape, solve_triangular
+from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.special import gammaln
 from fermiac.math import softmax
 
@@ -38,10 +29,10 @@ class Elliptical(Family):
         "chol": domains.CHOLESKY,
     }
     event_ndim = 1
-    mu: Value
-    chol: Value
+    mu: Array
+    chol: Array
 
-    def _checked(self, name: str, value: Value) -> Value:
+    def _checked(self, name: str, value: Array) -> Array:
         return super()._checked(name, [value] if name == "mu" and np.shape(value) == () else value)
 
     def _prepare(self) -> None:
@@ -56,7 +47,7 @@ class Elliptical(Family):
         self.shape = (*self.shape, dim)
 
     @derived
-    def cov(self) -> Value:
+    def cov(self) -> Array:
         """The covariance matrix; for a t, the scale matrix."""
         return self.chol @ np.swapaxes(self.chol, -1, -2)
 
@@ -67,55 +58,55 @@ class Elliptical(Family):
         standard._bind(**kept, mu=np.zeros(dim), chol=np.eye(dim))
         return standard
 
-    def _squared_distance(self, x: Value) -> Value:
+    def _squared_distance(self, x: Array) -> Array:
         z = solve_triangular(self.chol, expand(x - self.mu))[..., 0]
         return np.sum(z**2, axis=-1)
 
-    def _log_volume(self) -> Value:
+    def _log_volume(self) -> Array:
         return np.sum(np.log(diagonal(self.chol)), axis=-1)
 
-    def _noise(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _noise(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = rng.standard_normal(shape)
         return z @ self.chol.T if self.chol.ndim == 2 else (self.chol @ expand(z))[..., 0]
 
-    def _scales(self) -> Value:
+    def _scales(self) -> Array:
         return np.sqrt(np.sum(self.chol**2, axis=-1))
 
 
 class MvNormal(Elliptical):
     """A Gaussian vector with mean `mu` and covariance `cov`, or `chol @ chol.T`."""
 
-    def __init__(self, mu: Value, cov: Value = None, *, chol: Value = None) -> None:
+    def __init__(self, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
         self._bind_one_of({"cov": cov, "chol": chol}, mu=mu)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return -0.5 * self._squared_distance(x) - (self._log_volume() + self.shape[-1] * LOG_SQRT_2PI)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self._noise(shape, rng)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.mu, self._scales()
 
 
 class MvStudentT(Elliptical):
     """A t vector with `nu` degrees of freedom, location `mu` and scale matrix `cov`, or `chol @ chol.T`."""
 
-    nu: Value
+    nu: Array
 
-    def __init__(self, nu: Value, mu: Value, cov: Value = None, *, chol: Value = None) -> None:
+    def __init__(self, nu: Array, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
         self._bind_one_of({"cov": cov, "chol": chol}, nu=nu, mu=mu)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         nu, dim = self.nu, self.shape[-1]
         constant = self._log_volume() + tails.student_log_constant(nu, dim)
         return -0.5 * (nu + dim) * np.log1p(self._squared_distance(x) / nu) - constant
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         precision = np.maximum(rng.chisquare(self.nu, shape[:-1]) / self.nu, TINY)
         return self.mu + self._noise(shape, rng) / expand(np.sqrt(precision))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         nu = expand(self.nu)
         return np.where(nu > 1, self.mu, np.nan), self._scales() * tails.student_sd(nu)
 
@@ -127,25 +118,25 @@ class Dirichlet(Family):
     support = (0.0, 1.0)
     event_ndim = 1
     transform = Simplex()
-    alpha: Value
+    alpha: Array
 
-    def __init__(self, alpha: Value) -> None:
+    def __init__(self, alpha: Array) -> None:
         self._bind(alpha=alpha)
 
     def _prepare(self) -> None:
         self.shape = self.alpha.shape
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         return domains.SIMPLEX.holds(x)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         constant = gammaln(np.sum(self.alpha, axis=-1)) - np.sum(gammaln(self.alpha), axis=-1)
         return np.sum(weighted(self.alpha - 1, np.log(x)), axis=-1) + constant
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.maximum(softmax(log_gamma_draws(self.alpha, shape, rng), axis=-1), TINY)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         total = np.sum(self.alpha, axis=-1, keepdims=True)
         mean = self.alpha / total
         return mean, np.sqrt(mean * (1 - mean) / (total + 1))
@@ -155,26 +146,26 @@ class Multinomial(Chances):
     """How many of `n` trials fall in each class, with probabilities `p` or `softmax(logit)`."""
 
     event_ndim = 1
-    n: Value
+    n: Array
 
-    def __init__(self, n: Value, p: Value = None, *, logit: Value = None) -> None:
+    def __init__(self, n: Array, p: Array = None, *, logit: Array = None) -> None:
         self._bind_one_of({"p": p, "logit": logit}, n=n)
 
     def _prepare(self) -> None:
         self.shape = (*self.shape, self._classes)
         self.support = (0.0, expand(self.n))
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         return super().contains(x) & (np.sum(x, axis=-1) == self.n)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         log_weights, log_total = self._log_weights()
         arrangements = gammaln(self.n + 1) - np.sum(gammaln(x + 1), axis=-1)
         return np.sum(weighted(x, log_weights - expand(log_total)), axis=-1) + arrangements
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.multinomial(self.n.astype(np.int64), self.p / self.p.sum(-1, keepdims=True), shape[:-1])
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         mean = expand(self.n) * self.p
         return mean, np.sqrt(mean * (1 - self.p))

@@ -3,53 +3,48 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph import Node
+from fermiac.graph import Array, Node, Shape
 from fermiac.graph.special import log1mexp
 from fermiac.math import take
 
-Value: TypeAlias = Any
-"""A NumPy array or a traced one."""
-Shape: TypeAlias = tuple[int, ...]
-
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 TINY = float(np.finfo(float).tiny)
 HUGE = float(np.finfo(float).max)
 
 
-def traced(*values: Value) -> bool:
+def traced(*values: Array) -> bool:
     """Whether any of the values depends on a latent."""
     return Node in map(type, values)
 
 
-def argument_of(function: str, x: Value) -> Value | None:
+def argument_of(function: str, x: Array) -> Array | None:
     """`u`, if `x` was traced as this function of it."""
     return x.args[0] if isinstance(x, Node) and x.op.name == function else None
 
 
-def always(condition: Value) -> bool:
+def always(condition: Array) -> bool:
     """Whether a condition is known, without the value of any latent, to hold everywhere."""
     if isinstance(condition, Node):
         return False
     return bool(condition.all() if getattr(condition, "ndim", 0) else condition)
 
 
-def all_of(*conditions: Value) -> Value:
+def all_of(*conditions: Array) -> Array:
     """The elementwise conjunction, leaving out of the graph what is known to hold."""
-    result: Value = np.True_
+    result: Array = np.True_
     for condition in conditions:
         if not always(condition):
             result = condition if result is np.True_ else result & condition
     return result
 
 
-def weighted(weight: Value, log_x: Value) -> Value:
+def weighted(weight: Array, log_x: Array) -> Array:
     """`weight * log_x`, where 0 times infinity is 0. It takes the log so that `log(exp(u))` still cancels."""
     if not traced(log_x) and always(np.isfinite(log_x)):
         return weight * log_x
@@ -58,51 +53,51 @@ def weighted(weight: Value, log_x: Value) -> Value:
     return weight * np.where((weight == 0) & (np.abs(log_x) == np.inf), 0.0, log_x)
 
 
-def when_huge(count: Value, precise: Callable[[], Value], usual: Value) -> Value:
+def when_huge(count: Array, precise: Callable[[], Array], usual: Array) -> Array:
     """A log density by a slower formula where a known count is so large that the usual terms cancel."""
     if traced(count) or always(count < 1e6):
         return usual
     return np.where(count < 1e6, usual, precise())
 
 
-def magnitude(x: Value) -> Value:
+def magnitude(x: Array) -> Array:
     """`abs(x)` with slope 1 at 0, for a smooth function that is written one half at a time."""
     return np.where(x < 0, -x, x)
 
 
-def log1p_square(z: Value) -> Value:
+def log1p_square(z: Array) -> Array:
     """`log(1 + z**2)` without overflow."""
     huge = np.abs(z) > 1e100
     return np.where(huge, 2.0, 1.0) * np.log1p(np.where(huge, np.abs(z), z * z))
 
 
-def log_difference(larger: Value, smaller: Value) -> Value:
+def log_difference(larger: Array, smaller: Array) -> Array:
     """`log(exp(larger) - exp(smaller))`; -inf unless the difference is positive."""
     rest = np.where(smaller > -np.inf, log1mexp(smaller - larger), 0.0)
     return np.where(larger > smaller, larger + rest, -np.inf)
 
 
-def log_add(a: Value, b: Value) -> Value:
+def log_add(a: Array, b: Array) -> Array:
     """`logaddexp`, where a term of -inf passes no derivative on to its own inputs."""
     return np.logaddexp(unless_impossible(a), unless_impossible(b))
 
 
-def unless_impossible(log_p: Value) -> Value:
+def unless_impossible(log_p: Array) -> Array:
     """The same values, cut off from differentiation where they are -inf and the slope may be infinite."""
     return np.where(log_p == -np.inf, -np.inf, log_p) if traced(log_p) else log_p
 
 
-def expand(x: Value, count: int = 1) -> Value:
+def expand(x: Array, count: int = 1) -> Array:
     """`x` with `count` more axes of length 1 at its end."""
     return np.reshape(x, (*np.shape(x), *(1,) * count))
 
 
-def at_least(x: Value, ndim: int) -> Value:
+def at_least(x: Array, ndim: int) -> Array:
     """`x` with leading axes of length 1, so that it has at least `ndim` axes."""
     return x if np.ndim(x) >= ndim else np.reshape(x, (*(1,) * (ndim - np.ndim(x)), *np.shape(x)))
 
 
-def spread(x: Value, shape: Shape) -> Value:
+def spread(x: Array, shape: Shape) -> Array:
     """`x` broadcast against a shape."""
     if not shape or np.shape(x) == shape:
         return x
@@ -110,24 +105,24 @@ def spread(x: Value, shape: Shape) -> Value:
     return x if np.shape(x) == full else np.broadcast_to(x, full)
 
 
-def lesser(a: Value, b: Value) -> Value:
+def lesser(a: Array, b: Array) -> Array:
     """The smaller of two bounds, which stays plain where an infinite one settles it."""
     if always(a == -np.inf) or always(b == np.inf):
         return a
     return b if always(b == -np.inf) or always(a == np.inf) else np.minimum(a, b)
 
 
-def greater(a: Value, b: Value) -> Value:
+def greater(a: Array, b: Array) -> Array:
     """The larger of two bounds."""
     return -lesser(-a, -b)
 
 
-def diagonal(matrix: Value) -> Value:
+def diagonal(matrix: Array) -> Array:
     """The diagonal of each matrix in a batch."""
     return np.diagonal(matrix, axis1=-2, axis2=-1)
 
 
-def cholesky(matrix: Value) -> Value:
+def cholesky(matrix: Array) -> Array:
     """The lower factor of each matrix in a batch; NaN for one that is not positive definite."""
     try:
         return np.linalg.cholesky(matrix)
@@ -135,7 +130,7 @@ def cholesky(matrix: Value) -> Value:
         return np.stack([cholesky(part) for part in matrix]) if matrix.ndim > 2 else matrix * np.nan
 
 
-def pick(table: Value, index: Value) -> Value:
+def pick(table: Array, index: Array) -> Array:
     """`table[..., index]` for each batch element. An index out of range gives the nearest entry."""
     last = table.shape[-1] - 1
     index = (
@@ -159,7 +154,7 @@ def generator_of(rng: Any) -> np.random.Generator:
         raise ModelError(f"rng must be a seed of at least 0 or a NumPy Generator, not {rng!r}") from error
 
 
-def choose(p: Value, shape: Shape, rng: np.random.Generator) -> Value:
+def choose(p: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """Draws of a position along the last axis of the probabilities `p`."""
     totals = np.cumsum(p, axis=-1)
     u = rng.random(shape) * totals[..., -1]
@@ -167,22 +162,22 @@ def choose(p: Value, shape: Shape, rng: np.random.Generator) -> Value:
 
 
 @cache
-def gauss_legendre() -> tuple[Value, Value]:
+def gauss_legendre() -> tuple[Array, Array]:
     """Points and weights on [0, 1]: exact to rounding for a smooth integrand that falls by up to e^-40."""
     points, weights = np.polynomial.legendre.leggauss(32)
     return (points + 1) / 2, weights / 2
 
 
-def bisect(reached: Callable[[Value], Value], lower: Value, upper: Value, shape: Shape, whole: bool) -> Value:
+def bisect(reached: Callable[[Array], Array], lower: Array, upper: Array, shape: Shape, whole: bool) -> Array:
     """The least float, or whole number, in [lower, upper] at which a monotone condition holds.
 
     It halves the range of bit patterns, so 64 steps reach the last digit at any scale.
     """
 
-    def mirror(bits: Value) -> Value:
+    def mirror(bits: Array) -> Array:
         return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
 
-    def rank(x: Value) -> Value:
+    def rank(x: Array) -> Array:
         return mirror(np.full(shape, x, dtype=float).view(np.int64))
 
     low, high = rank(lower), rank(upper)
@@ -199,7 +194,7 @@ def bisect(reached: Callable[[Value], Value], lower: Value, upper: Value, shape:
     return mirror(high).view(float)
 
 
-def log_gamma_draws(alpha: Value, shape: Shape, rng: np.random.Generator) -> Value:
+def log_gamma_draws(alpha: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """Logs of Gamma(alpha, 1) draws, as Gamma(alpha + 1) * U**(1 / alpha): a tiny alpha cannot underflow."""
     return np.log(rng.standard_gamma(alpha + 1, shape)) - rng.standard_exponential(shape) / alpha
 

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from fermiac.distributions import domains, fallbacks, quadrature
+from fermiac.distributions import attributes, domains, quadrature
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite
-from fermiac.distributions.numerics import Shape, Value, always, traced, weighted
+from fermiac.distributions.numerics import always, traced, weighted
 from fermiac.distributions.transforms import Increasing, Staircase, Transform, interval
 from fermiac.errors import ModelError
+from fermiac.graph import Array, Shape
 from fermiac.graph.special import betaln
 from fermiac.graph.views import narrow
 
@@ -17,7 +18,7 @@ _MOST_FRUITLESS_ROUNDS = 200
 _CANDIDATES = 20_000
 
 
-def _same_along_last(p: Value, core: int = 0) -> bool:
+def _same_along_last(p: Array, core: int = 0) -> bool:
     """Whether an array is known not to vary along its last batch axis."""
     if np.ndim(p) == core:
         return True
@@ -29,12 +30,12 @@ def _same_along_last(p: Value, core: int = 0) -> bool:
 class _Ranked(Distribution):
     """An order statistic: the draw from `d` that has so many others below it and above it."""
 
-    def __init__(self, d: Distribution, below: Value, above: Value) -> None:
+    def __init__(self, d: Distribution, below: Array, above: Array) -> None:
         self.d, self.below, self.above = d, below, above
 
     support = property(lambda self: self.d.support)
 
-    def logpdf(self, x: Value) -> Value:
+    def logpdf(self, x: Array) -> Array:
         others = weighted(self.below, self.d.logcdf(x)) + weighted(self.above, self.d.logsf(x))
         return self.d.logpdf(x) + others - betaln(self.below + 1, self.above + 1)
 
@@ -54,8 +55,8 @@ class Ordered(Composite):
             raise ModelError(
                 f"Ordered needs a continuous distribution, in which ties do not occur, not {d!r}"
             )
-        self._identical = all(_same_along_last(p, core) for p, core in fallbacks.parameters(self.d))
-        if not self._identical and fallbacks.traced_parameters(self.d):
+        self._identical = all(_same_along_last(p, core) for p, core in attributes.parameters(self.d))
+        if not self._identical and attributes.traced_parameters(self.d):
             raise ModelError(
                 "Ordered: the components differ and depend on latents, so the normaliser is unknown. "
                 "Give all components the same parameters and set the length with shape=, or use constants"
@@ -74,20 +75,20 @@ class Ordered(Composite):
             return Increasing(interval(*self.support))
         return Staircase(*np.broadcast_arrays(*self.support))
 
-    def contains(self, x: Value) -> Value:
+    def contains(self, x: Array) -> Array:
         return np.all(self.d.contains(x), axis=-1) & domains.increasing(x)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         log_p = np.sum(self.d.log_density(x), axis=-1)
         return log_p + math.lgamma(x.shape[-1] + 1) if self.normalised else log_p
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         if self._open or not self._identical:
             return super()._moments()
         below = np.arange(float(self.shape[-1]))
         return quadrature.moments(_Ranked(self.d, below, below[::-1]))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         values = np.array(self.d.draw(shape, rng))
         if self._identical:
             return np.sort(values, axis=-1)
@@ -99,7 +100,7 @@ class Ordered(Composite):
                     f"{self!r} almost never increases, so it has no draws: reorder its parameters"
                 )
             copies = max(1, _CANDIDATES // count)
-            tried = fallbacks.select(self, shape[:-1], pending).d.draw((copies, count, shape[-1]), rng)
+            tried = attributes.select(self, shape[:-1], pending).d.draw((copies, count, shape[-1]), rng)
             good = domains.increasing(tried)
             values[pending] = tried[good.argmax(axis=0), np.arange(count)]
             pending[pending.copy()] = ~good.any(axis=0)

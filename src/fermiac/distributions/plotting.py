@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions import fallbacks
+from fermiac.distributions import attributes
 from fermiac.errors import ModelError
 
 _MOST_CURVES = 12
@@ -24,7 +24,7 @@ def plot_density(d: Any, ax: Any) -> Any:
         import matplotlib.pyplot as plt
 
         _, ax = plt.subplots(figsize=(6, 3.5), layout="constrained")
-    for _, element in fallbacks.elements(d, shape):
+    for _, element in attributes.elements(d, shape):
         label = name if repr(element).startswith("<") else repr(element if shape else d)
         _draw(ax, element, textwrap.fill(label, 60))
     ax.set(xlabel="value", ylabel="probability" if d.discrete else "density")
@@ -64,7 +64,7 @@ def _grid(d: Any) -> Any:
     first, low, high, last = d.ppf(np.array([0.0005, 0.03, 0.97, 0.9995]))
     reach = 0.5 * (high - low) + 3 * d.discrete
     first, last = max(first, low - reach), min(last, high + reach)
-    lower, upper = fallbacks.bounds(d.support)
+    lower, upper = attributes.bounds(d.support)
     margin = 0.1 * (last - first)
     first, last = (lower if first - margin <= lower else first), (upper if last + margin >= upper else last)
     x = np.linspace(first, last, _POINTS)

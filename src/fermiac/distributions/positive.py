@@ -8,15 +8,9 @@ import numpy as np
 from fermiac.distributions import tails
 from fermiac.distributions.domains import POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import (
-    LOG_SQRT_2PI,
-    Shape,
-    Value,
-    scipy_special,
-    weighted,
-    when_huge,
-)
-from fermiac.graph import special
+from fermiac.distributions.numerics import scipy_special, weighted, when_huge
+from fermiac.graph import Array, Shape, special
+from fermiac.graph.formulas import LOG_SQRT_2PI
 
 
 class Positive(Family):
@@ -32,65 +26,65 @@ class Positive(Family):
 class Exponential(Positive):
     """Waiting times with mean `1 / rate`."""
 
-    rate: Value
+    rate: Array
 
-    def __init__(self, rate: Value = 1.0) -> None:
+    def __init__(self, rate: Array = 1.0) -> None:
         self._bind(rate=rate)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return np.log(self.rate) - self.rate * x
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(-self.rate * x)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return -self.rate * x
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return -np.log1p(-q) / self.rate
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return 1 / self.rate, 1 / self.rate
 
 
 class Gamma(Positive):
     """The gamma distribution with shape `alpha` and mean `alpha / rate`."""
 
-    alpha: Value
-    rate: Value
+    alpha: Array
+    rate: Array
 
-    def __init__(self, alpha: Value, rate: Value) -> None:
+    def __init__(self, alpha: Array, rate: Array) -> None:
         self._bind(alpha=alpha, rate=rate)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         constant = self.alpha * np.log(self.rate) - special.gammaln(self.alpha)
         usual = weighted(self.alpha - 1, np.log(x)) - self.rate * x + constant
         return when_huge(
             self.alpha, lambda: tails.saddle_point(self.alpha - 1, self.rate * x) + np.log(self.rate), usual
         )
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return special.log_gammainc(self.alpha, self.rate * x)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return special.log_gammaincc(self.alpha, self.rate * x)
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return scipy_special().gammaincinv(self.alpha, q) / self.rate
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.standard_gamma(self.alpha, shape) / self.rate
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.alpha / self.rate, np.sqrt(self.alpha) / self.rate
 
 
 class ChiSquared(Gamma):
     """The sum of the squares of `nu` standard normals."""
 
-    nu: Value
+    nu: Array
 
-    def __init__(self, nu: Value) -> None:
+    def __init__(self, nu: Array) -> None:
         self._bind(nu=nu)
 
     def _prepare(self) -> None:
@@ -100,13 +94,13 @@ class ChiSquared(Gamma):
 class InverseGamma(Positive):
     """The reciprocal of a gamma variable with shape `alpha` and rate `scale`."""
 
-    alpha: Value
-    scale: Value
+    alpha: Array
+    scale: Array
 
-    def __init__(self, alpha: Value, scale: Value) -> None:
+    def __init__(self, alpha: Array, scale: Array) -> None:
         self._bind(alpha=alpha, scale=scale)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         constant = self.alpha * np.log(self.scale) - special.gammaln(self.alpha)
         usual = constant - (self.alpha + 1) * np.log(x) - self.scale * (1 / x)
         log_p = when_huge(
@@ -114,19 +108,19 @@ class InverseGamma(Positive):
         )
         return np.where(np.log(x) > -np.inf, log_p, -np.inf)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return special.log_gammaincc(self.alpha, self.scale / x)
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return special.log_gammainc(self.alpha, self.scale / x)
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return self.scale / scipy_special().gammainccinv(self.alpha, q)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.scale / rng.standard_gamma(self.alpha, shape)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         mean = np.where(self.alpha > 1, self.scale / (self.alpha - 1), np.inf)
         return mean, np.where(self.alpha > 2, mean / np.sqrt(self.alpha - 2), np.inf)
 
@@ -134,36 +128,36 @@ class InverseGamma(Positive):
 class LogNormal(Positive):
     """A variable whose log is normal with mean `mu` and standard deviation `sigma`."""
 
-    mu: Value
-    sigma: Value
+    mu: Array
+    sigma: Array
 
-    def __init__(self, mu: Value = 0.0, sigma: Value = 1.0) -> None:
+    def __init__(self, mu: Array = 0.0, sigma: Array = 1.0) -> None:
         self._bind(mu=mu, sigma=sigma)
 
     def standard(self) -> "LogNormal":
         return LogNormal(0.0, 1.0)
 
-    def _z(self, x: Value) -> Value:
+    def _z(self, x: Array) -> Array:
         return (np.log(x) - self.mu) / self.sigma
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         log_x = np.log(x)
         jacobian = np.where(log_x > -np.inf, log_x, 0.0)
         return -0.5 * self._z(x) ** 2 - jacobian - (np.log(self.sigma) + LOG_SQRT_2PI)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return special.log_ndtr(self._z(x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return special.log_ndtr(-self._z(x))
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return np.exp(self.mu + self.sigma * scipy_special().ndtri(q))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.lognormal(self.mu, self.sigma, shape)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         mean = np.exp(self.mu + 0.5 * self.sigma**2)
         return mean, mean * np.sqrt(np.expm1(self.sigma**2))
 
@@ -171,16 +165,16 @@ class LogNormal(Positive):
 class Weibull(Positive):
     """Lifetimes that survive to `x` with probability `exp(-(x / scale)**alpha)`."""
 
-    alpha: Value
-    scale: Value
+    alpha: Array
+    scale: Array
 
-    def __init__(self, alpha: Value, scale: Value) -> None:
+    def __init__(self, alpha: Array, scale: Array) -> None:
         self._bind(alpha=alpha, scale=scale)
 
-    def _log_ratio(self, x: Value) -> Value:
+    def _log_ratio(self, x: Array) -> Array:
         return np.log(x) - np.log(self.scale)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         constant = np.log(self.alpha) - self.alpha * np.log(self.scale)
         return (
             constant
@@ -188,16 +182,16 @@ class Weibull(Positive):
             + np.where(np.log(x) > -np.inf, self._logsf(x), 0.0)
         )
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return tails.log_event(self.alpha * self._log_ratio(x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return -np.exp(self.alpha * self._log_ratio(x))
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return self.scale * (-np.log1p(-q)) ** (1 / self.alpha)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         first, second = (special.gammaln(1 + k / self.alpha) for k in (1, 2))
         mean = self.scale * np.exp(first)
         return mean, mean * np.sqrt(np.expm1(second - 2 * first))
@@ -206,27 +200,27 @@ class Weibull(Positive):
 class Pareto(Positive):
     """A power law from `scale` upwards, which exceeds `x` with probability `(scale / x)**alpha`."""
 
-    alpha: Value
-    scale: Value
+    alpha: Array
+    scale: Array
 
-    def __init__(self, alpha: Value, scale: Value) -> None:
+    def __init__(self, alpha: Array, scale: Array) -> None:
         self._bind(alpha=alpha, scale=scale)
 
     def _prepare(self) -> None:
         self.support = (self.scale, np.inf)
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return np.log(self.alpha) + self.alpha * np.log(self.scale) - (self.alpha + 1) * np.log(x)
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(self._logsf(x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return -self.alpha * np.log1p((x - self.scale) / self.scale)
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return self.scale * np.exp(-np.log1p(-q) / self.alpha)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         mean = np.where(self.alpha > 1, self.scale * self.alpha / (self.alpha - 1), np.inf)
         return mean, np.where(self.alpha > 2, mean / np.sqrt(self.alpha * (self.alpha - 2)), np.inf)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.distributions import fallbacks
+from fermiac.distributions import attributes
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import Value, expand, traced
+from fermiac.distributions.numerics import expand, traced
 from fermiac.distributions.transforms import interval
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph import asarray
+from fermiac.graph import Array, asarray
 from fermiac.math import logsumexp
 
 _MOST_TERMS = 2**22
@@ -20,29 +20,29 @@ _TOLERANCE = 1e-5
 class Panels(NamedTuple):
     """A scalar distribution in short pieces, each with points and their log masses along a last axis."""
 
-    edges: Value
-    points: Value
-    log_masses: Value
+    edges: Array
+    points: Array
+    log_masses: Array
 
 
-def _log_p(d: Any, x: Value) -> Value:
-    log_p = np.where(within(x, *fallbacks.bounds(d.support), False), d.logpdf(x), -np.inf)
+def _log_p(d: Any, x: Array) -> Array:
+    log_p = np.where(within(x, *attributes.bounds(d.support), False), d.logpdf(x), -np.inf)
     return np.where(log_p < np.inf, log_p, -np.inf)
 
 
-def _integrate(d: Any, start: Value, stop: Value) -> tuple[Value, Value]:
+def _integrate(d: Any, start: Array, stop: Array) -> tuple[Array, Array]:
     """Gauss-Legendre points and their log masses, between ends that are given in unbounded coordinates."""
     points, weights = np.polynomial.legendre.leggauss(8)
     half = expand(stop - start) / 2
-    x, log_jacobian = interval(*fallbacks.bounds(d.support)).forward(expand(start) + half * (1 + points))
+    x, log_jacobian = interval(*attributes.bounds(d.support)).forward(expand(start) + half * (1 + points))
     return x, _log_p(d, x.ravel()).reshape(x.shape) + log_jacobian + np.log(half * weights)
 
 
 def _peak(d: Any) -> tuple[float, float]:
     """The place and the width of the highest peak, in unbounded coordinates."""
 
-    def height(u: Value) -> Value:
-        x, log_jacobian = interval(*fallbacks.bounds(d.support)).forward(u)
+    def height(u: Array) -> Array:
+        x, log_jacobian = interval(*attributes.bounds(d.support)).forward(u)
         return _log_p(d, np.round(x) if d.discrete else x) + (0 if d.discrete else log_jacobian)
 
     grid = np.sinh(np.linspace(-40, 40, 4001))
@@ -58,7 +58,7 @@ def _peak(d: Any) -> tuple[float, float]:
 
 
 def _whole_numbers(d: Any, centre: float) -> Panels:
-    lower, upper = fallbacks.bounds(d.support)
+    lower, upper = attributes.bounds(d.support)
     middle, reach = np.round(interval(lower, upper).forward(np.array(centre))[0]), 256
     while True:
         k = np.arange(max(lower, middle - reach), min(upper, middle + reach) + 1.0)
@@ -87,38 +87,38 @@ def _panels(d: Any) -> Panels:
     return panels
 
 
-def _scalar_tail(d: Any, x: Value, above: bool) -> Value:
+def _scalar_tail(d: Any, x: Array, above: bool) -> Array:
     edges, _, log_masses = _panels(d)
     masses, none = logsumexp(log_masses, axis=-1), [-np.inf]
     before = np.logaddexp.accumulate(np.concatenate([none, masses]))
     after = np.logaddexp.accumulate(np.concatenate([none, masses[::-1]]))[::-1]
     if d.discrete:
         return (after if above else before)[np.searchsorted(edges, x, side="right")] - before[-1]
-    lower, upper = fallbacks.bounds(d.support)
+    lower, upper = attributes.bounds(d.support)
     u = np.clip(interval(lower, upper).inverse(np.clip(x, lower, upper)), edges[0], edges[-1])
     i = np.clip(np.searchsorted(edges, u) - 1, 0, len(masses) - 1)
     ends, whole = ((u, edges[i + 1]), after[i + 1]) if above else ((edges[i], u), before[i])
     return np.logaddexp(whole, logsumexp(_integrate(d, *ends)[1], axis=-1)) - before[-1]
 
 
-def log_tail(d: Any, x: Value, above: bool) -> Value:
+def log_tail(d: Any, x: Array, above: bool) -> Array:
     """The log probability of a value above `x`, or of one that is not."""
     x = asarray(x)
-    if traced(x, *fallbacks.traced_parameters(d)):
+    if traced(x, *attributes.traced_parameters(d)):
         raise TraceError(
             f"{type(d).__name__} is truncated or censored where it depends on latents, which needs its cdf: "
             "give it a method logcdf(self, x) written in NumPy"
         )
-    batch = fallbacks.batch_shape(d)
+    batch = attributes.batch_shape(d)
     x = np.broadcast_to(x, np.broadcast_shapes(x.shape, batch))
     owner = np.broadcast_to(np.arange(np.prod(batch, dtype=int)).reshape(batch), x.shape)
     log_p = np.empty(x.shape)
-    for i, (_, element) in enumerate(fallbacks.elements(d, batch)):
+    for i, (_, element) in enumerate(attributes.elements(d, batch)):
         log_p[owner == i] = _scalar_tail(element, x[owner == i], above)
     return np.where(np.isnan(x), np.nan, np.minimum(log_p, 0))
 
 
-def _expectation(panels: Panels, values: Value, open_ends: Value) -> float:
+def _expectation(panels: Panels, values: Array, open_ends: Array) -> float:
     """The mean of values at the points; not finite if the furthest points with any mass still matter."""
     weights = np.exp(panels.log_masses - logsumexp(panels.log_masses))
     terms = np.where(weights > 0, weights * values, 0.0).sum(axis=-1)[(weights > 0).any(axis=-1)]
@@ -129,14 +129,14 @@ def _expectation(panels: Panels, values: Value, open_ends: Value) -> float:
 
 
 @np.errstate(all="ignore")
-def moments(d: Any) -> tuple[Value, Value]:
+def moments(d: Any) -> tuple[Array, Array]:
     """The mean and the standard deviation of each element."""
-    if fallbacks.traced_parameters(d):
-        raise fallbacks.untraceable(d, "mean")
-    batch = fallbacks.batch_shape(d)
+    if attributes.traced_parameters(d):
+        raise attributes.untraceable(d, "mean")
+    batch = attributes.batch_shape(d)
     means, sds = np.empty(batch), np.empty(batch)
-    for index, element in fallbacks.elements(d, batch):
-        panels, open_ends = _panels(element), np.isinf(fallbacks.bounds(element.support))
+    for index, element in attributes.elements(d, batch):
+        panels, open_ends = _panels(element), np.isinf(attributes.bounds(element.support))
         means[index] = mean = _expectation(panels, panels.points, open_ends)
         spread = (
             _expectation(panels, (panels.points - mean) ** 2, open_ends) if np.isfinite(mean) else abs(mean)
@@ -145,7 +145,7 @@ def moments(d: Any) -> tuple[Value, Value]:
     return means, sds
 
 
-def pooled(weights: Sequence[Value], means: Sequence[Value], sds: Sequence[Value]) -> tuple[Value, Value]:
+def pooled(weights: Sequence[Array], means: Sequence[Array], sds: Sequence[Array]) -> tuple[Array, Array]:
     """The mean and the standard deviation of a mixture, from those of its components."""
     parts = list(zip(weights, means, sds, strict=True))
     mean = sum(np.where(w > 0, w * m, 0.0) for w, m, _ in parts)

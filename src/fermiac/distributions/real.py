@@ -9,17 +9,11 @@ import numpy as np
 from fermiac.distributions import tails
 from fermiac.distributions.domains import POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import (
-    LOG_2,
-    LOG_PI,
-    LOG_SQRT_2PI,
-    Shape,
-    Value,
-    log1p_square,
-    scipy_special,
-)
+from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special
 from fermiac.errors import ModelError
+from fermiac.graph import Array, Shape
 from fermiac.graph.elementwise import softplus
+from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.special import log_ndtr, logit
 
 
@@ -27,10 +21,10 @@ class LocationScale(Family):
     """The distribution of `mu + sigma * z`. A subclass describes `z`, which is symmetric by default."""
 
     domains: ClassVar[Mapping[str, Domain]] = {"mu": REAL, "sigma": POSITIVE, "nu": POSITIVE, "alpha": REAL}
-    mu: Value
-    sigma: Value
+    mu: Array
+    sigma: Array
 
-    def __init__(self, mu: Value = 0.0, sigma: Value = 1.0) -> None:
+    def __init__(self, mu: Array = 0.0, sigma: Array = 1.0) -> None:
         self._bind(mu=mu, sigma=sigma)
 
     def standard(self) -> Self:
@@ -38,185 +32,185 @@ class LocationScale(Family):
         standard._bind(**{**self.parameters, "mu": 0.0, "sigma": 1.0})
         return standard
 
-    def _z(self, x: Value) -> Value:
+    def _z(self, x: Array) -> Array:
         return (x - self.mu) / self.sigma
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return self._kernel(self._z(x)) - (np.log(self.sigma) + self._log_constant())
 
-    def _logcdf(self, x: Value) -> Value:
+    def _logcdf(self, x: Array) -> Array:
         return self._below(self._z(x))
 
-    def _logsf(self, x: Value) -> Value:
+    def _logsf(self, x: Array) -> Array:
         return self._above(self._z(x))
 
-    def _ppf(self, q: Value) -> Value:
+    def _ppf(self, q: Array) -> Array:
         return self.mu + self.sigma * self._quantile(q)
 
-    def _kernel(self, z: Value) -> Value:
+    def _kernel(self, z: Array) -> Array:
         raise NotImplementedError
 
-    def _log_constant(self) -> Value:
+    def _log_constant(self) -> Array:
         return 0.0
 
-    def _below(self, z: Value) -> Value:
+    def _below(self, z: Array) -> Array:
         raise NotImplementedError
 
-    def _above(self, z: Value) -> Value:
+    def _above(self, z: Array) -> Array:
         return self._below(-z)
 
-    def _quantile(self, q: Value) -> Value:
+    def _quantile(self, q: Array) -> Array:
         return self._z(Family._ppf(self, q))
 
 
 class Normal(LocationScale):
     """The Gaussian distribution with mean `mu` and standard deviation `sigma`."""
 
-    def _kernel(self, z: Value) -> Value:
+    def _kernel(self, z: Array) -> Array:
         return -0.5 * z**2
 
-    def _log_constant(self) -> Value:
+    def _log_constant(self) -> Array:
         return LOG_SQRT_2PI
 
-    def _below(self, z: Value) -> Value:
+    def _below(self, z: Array) -> Array:
         return log_ndtr(z)
 
-    def _quantile(self, q: Value) -> Value:
+    def _quantile(self, q: Array) -> Array:
         return scipy_special().ndtri(q)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self.sigma * rng.standard_normal(shape)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.mu, self.sigma
 
 
 class StudentT(LocationScale):
     """Student's t with `nu` degrees of freedom, location `mu` and scale `sigma`."""
 
-    nu: Value
+    nu: Array
 
-    def __init__(self, nu: Value, mu: Value = 0.0, sigma: Value = 1.0) -> None:
+    def __init__(self, nu: Array, mu: Array = 0.0, sigma: Array = 1.0) -> None:
         self._bind(nu=nu, mu=mu, sigma=sigma)
 
-    def _kernel(self, z: Value) -> Value:
+    def _kernel(self, z: Array) -> Array:
         return -0.5 * (self.nu + 1) * log1p_square(z * (1 / np.sqrt(self.nu)))
 
-    def _log_constant(self) -> Value:
+    def _log_constant(self) -> Array:
         return tails.student_log_constant(self.nu)
 
-    def _below(self, z: Value) -> Value:
+    def _below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: tails.student_beyond(self.nu, h) - LOG_2)
 
-    def _quantile(self, q: Value) -> Value:
+    def _quantile(self, q: Array) -> Array:
         return scipy_special().stdtrit(self.nu, q)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self.sigma * rng.standard_t(self.nu, shape)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return np.where(self.nu > 1, self.mu, np.nan), self.sigma * tails.student_sd(self.nu)
 
 
 class Cauchy(LocationScale):
     """The Cauchy distribution with median `mu` and half-width `sigma`."""
 
-    def _kernel(self, z: Value) -> Value:
+    def _kernel(self, z: Array) -> Array:
         return -log1p_square(z)
 
-    def _log_constant(self) -> Value:
+    def _log_constant(self) -> Array:
         return LOG_PI
 
-    def _below(self, z: Value) -> Value:
+    def _below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: np.log(np.arctan2(1.0, h)) - LOG_PI)
 
-    def _quantile(self, q: Value) -> Value:
+    def _quantile(self, q: Array) -> Array:
         outer = np.sign(q - 0.5) / np.tan(np.pi * np.minimum(q, 1 - q))
         return np.where(np.abs(q - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), outer)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return np.nan, np.nan
 
 
 class Laplace(LocationScale):
     """The double exponential distribution with location `mu` and scale `sigma`."""
 
-    def _kernel(self, z: Value) -> Value:
+    def _kernel(self, z: Array) -> Array:
         return -np.abs(z)
 
-    def _log_constant(self) -> Value:
+    def _log_constant(self) -> Array:
         return LOG_2
 
-    def _below(self, z: Value) -> Value:
+    def _below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: -h - LOG_2)
 
-    def _quantile(self, q: Value) -> Value:
+    def _quantile(self, q: Array) -> Array:
         return np.sign(0.5 - q) * np.log(2 * np.minimum(q, 1 - q))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.mu, self.sigma * math.sqrt(2)
 
 
 class Logistic(LocationScale):
     """The logistic distribution with location `mu` and scale `sigma`."""
 
-    def _kernel(self, z: Value) -> Value:
+    def _kernel(self, z: Array) -> Array:
         return -np.abs(z) - 2 * softplus(-np.abs(z))
 
-    def _below(self, z: Value) -> Value:
+    def _below(self, z: Array) -> Array:
         return -softplus(-z)
 
-    def _quantile(self, q: Value) -> Value:
+    def _quantile(self, q: Array) -> Array:
         return logit(q)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.mu, self.sigma * math.pi / math.sqrt(3)
 
 
 class Gumbel(LocationScale):
     """The distribution of maxima, with mode `mu` and scale `sigma`."""
 
-    def _kernel(self, z: Value) -> Value:
+    def _kernel(self, z: Array) -> Array:
         return -z - np.exp(-z)
 
-    def _below(self, z: Value) -> Value:
+    def _below(self, z: Array) -> Array:
         return -np.exp(-z)
 
-    def _above(self, z: Value) -> Value:
+    def _above(self, z: Array) -> Array:
         return tails.log_event(-z)
 
-    def _quantile(self, q: Value) -> Value:
+    def _quantile(self, q: Array) -> Array:
         return -np.log(-np.log(q))
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return self.mu + self.sigma * np.euler_gamma, self.sigma * math.pi / math.sqrt(6)
 
 
 class SkewNormal(LocationScale):
     """Azzalini's skew normal with location `mu`, scale `sigma` and slant `alpha`."""
 
-    alpha: Value
+    alpha: Array
 
-    def __init__(self, mu: Value, sigma: Value, alpha: Value) -> None:
+    def __init__(self, mu: Array, sigma: Array, alpha: Array) -> None:
         self._bind(mu=mu, sigma=sigma, alpha=alpha)
 
-    def _kernel(self, z: Value) -> Value:
+    def _kernel(self, z: Array) -> Array:
         return log_ndtr(self.alpha * z) - 0.5 * z**2
 
-    def _log_constant(self) -> Value:
+    def _log_constant(self) -> Array:
         return LOG_SQRT_2PI - LOG_2
 
-    def _below(self, z: Value) -> Value:
+    def _below(self, z: Array) -> Array:
         return tails.skew_normal_below(z, self.alpha)
 
-    def _above(self, z: Value) -> Value:
+    def _above(self, z: Array) -> Array:
         return tails.skew_normal_below(-z, -self.alpha)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = self.alpha * np.abs(rng.standard_normal(shape)) + rng.standard_normal(shape)
         return self.mu + self.sigma * z / np.hypot(1, self.alpha)
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         shift = math.sqrt(2 / math.pi) * self.alpha / np.sqrt(1 + self.alpha**2)
         return self.mu + self.sigma * shift, self.sigma * np.sqrt(1 - shift**2)
 
@@ -229,11 +223,11 @@ class Flat(Family):
     def __init__(self) -> None:
         self._bind()
 
-    def log_density(self, x: Value) -> Value:
+    def log_density(self, x: Array) -> Array:
         return np.zeros(np.shape(x))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Value:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         raise ModelError(f"{type(self).__name__} is improper, so it has no draws: use a proper prior")
 
-    def _moments(self) -> tuple[Value, Value]:
+    def _moments(self) -> tuple[Array, Array]:
         return np.nan, np.nan

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.distributions import fallbacks
+from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.custom import adopt
-from fermiac.distributions.numerics import Shape, Value, at_least, spread
+from fermiac.distributions.numerics import at_least, spread
 from fermiac.errors import ModelError
 from fermiac.graph import (
+    Array,
     Node,
+    Shape,
     as_node,
     depends,
     evaluate,
@@ -42,11 +44,11 @@ class Rule(NamedTuple):
     parameters: list[Node]
     """The template's traced parameters, in the order that `map_parameters` meets them."""
 
-    def distribution(self, values: Sequence[Value], batch_ndim: int, leading: int) -> Distribution:
+    def distribution(self, values: Sequence[Array], batch_ndim: int, leading: int) -> Distribution:
         """The template with these parameters, whose `leading` extra axes go before an element's axes."""
         remaining = iter(values)
 
-        def replace(p: Value, core: int) -> Value:
+        def replace(p: Array, core: int) -> Array:
             if not isinstance(p, Node):
                 return p
             value = next(remaining)
@@ -81,7 +83,7 @@ def trace_rule(first: Distribution, step: Step, carry: Any) -> tuple[Rule, list[
     if element != previous.shape or template.discrete != first.discrete or -1 in template.shape:
         raise ModelError(f"Markov: the step gives {template!r}, whose values differ in kind from {first!r}")
     carries, starts, next_carries = ([triple[i] for triple in carried] for i in range(3))
-    outputs = starts + next_carries + fallbacks.traced_parameters(template)
+    outputs = starts + next_carries + attributes.traced_parameters(template)
     order = toposort(outputs)
     moving, unknown = dependents(order, [previous, *carries]), dependents(order, variables(outputs))
     edge = [arg for node in order if node in moving for arg in node.args] + outputs
@@ -91,7 +93,7 @@ def trace_rule(first: Distribution, step: Step, carry: Any) -> tuple[Rule, list[
     return Rule(previous, carries, captured, closed[:n], closed[n : 2 * n], template, closed[2 * n :]), free
 
 
-def apply_batched(outputs: list[Node], inputs: dict[Node, Value], batch: Shape) -> list[Value]:
+def apply_batched(outputs: list[Node], inputs: dict[Node, Array], batch: Shape) -> list[Array]:
     """The outputs at inputs that may have leading batch axes. Each result has as many, some of length 1."""
     size = math.prod(batch)
     wide = {

@@ -5,53 +5,45 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fermiac.distributions.numerics import (
-    LOG_2,
-    LOG_PI,
-    LOG_SQRT_2PI,
-    Value,
-    expand,
-    gauss_legendre,
-    log1p_square,
-    magnitude,
-)
-from fermiac.graph import special
+from fermiac.distributions.numerics import LOG_2, LOG_PI, expand, gauss_legendre, log1p_square, magnitude
+from fermiac.graph import Array, special
+from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.math import logsumexp
 
 _DROP = 40.0
 """An integrand is cut off where its log has fallen by this much."""
 
 
-def symmetric(z: Value, beyond: Callable[[Value], Value]) -> Value:
+def symmetric(z: Array, beyond: Callable[[Array], Array]) -> Array:
     """The log cdf of a symmetric distribution, from the log of its mass beyond a distance from 0."""
     tail = beyond(magnitude(z))
     return np.where(z < 0, tail, special.log1mexp(tail))
 
 
-def log_event(log_hazard: Value) -> Value:
+def log_event(log_hazard: Array) -> Array:
     """`log(1 - exp(-hazard))`, from the log of a cumulative hazard that may underflow or overflow."""
     usual = special.log1mexp(-np.exp(log_hazard))
     return np.where(log_hazard < -_DROP, log_hazard, np.where(log_hazard > 7, 0.0, usual))
 
 
-def normal_within(h: Value) -> Value:
+def normal_within(h: Array) -> Array:
     """The log probability that a standard normal lies within `h` of 0."""
     return np.where(
         h < 1, np.log(special.erf(h * math.sqrt(0.5))), np.log1p(-special.erfc(h * math.sqrt(0.5)))
     )
 
 
-def student_log_constant(nu: Value, dim: int = 1) -> Value:
+def student_log_constant(nu: Array, dim: int = 1) -> Array:
     """The log of the normalising constant of a standard t in `dim` dimensions."""
     return 0.5 * dim * (np.log(nu) + LOG_PI) - special.log_rising(0.5 * nu, 0.5 * dim)
 
 
-def student_sd(nu: Value) -> Value:
+def student_sd(nu: Array) -> Array:
     """The standard deviation of a standard t."""
     return np.where(nu > 2, np.sqrt(nu / (nu - 2)), np.where(nu > 1, np.inf, np.nan))
 
 
-def student_beyond(nu: Value, h: Value) -> Value:
+def student_beyond(nu: Array, h: Array) -> Array:
     """The log probability that a standard t lies further than `h` from 0."""
     log_x = -log1p_square(h / np.sqrt(nu))
     usual = beta_below(0.5 * nu, 0.5, np.exp(log_x), -np.expm1(log_x))
@@ -61,7 +53,7 @@ def student_beyond(nu: Value, h: Value) -> Value:
     return np.where(h * h * (1 + 1 / nu) < 1e-16, near, np.where(log_x < -_DROP, far, usual))
 
 
-def skew_normal_below(z: Value, alpha: Value) -> Value:
+def skew_normal_below(z: Array, alpha: Array) -> Array:
     """The log cdf of a standard skew normal.
 
     Each quadrant of (z, alpha) follows without cancellation from the mass of the short tail, which is
@@ -84,7 +76,7 @@ def skew_normal_below(z: Value, alpha: Value) -> Value:
     )
 
 
-def von_mises_arc(start: Value, length: Value, kappa: Value) -> Value:
+def von_mises_arc(start: Array, length: Array, kappa: Array) -> Array:
     """The log mass of an arc under a von Mises centred at 0, integrated over each half turn that it meets."""
     start = expand(start - 2 * np.pi * np.floor(start / (2 * np.pi) + 0.5))
     end, kappa = start + expand(length), expand(kappa)
@@ -105,20 +97,20 @@ def von_mises_arc(start: Value, length: Value, kappa: Value) -> Value:
     return np.log(np.sum(np.where(met, pieces, 0.0), axis=-1)) + log_scale
 
 
-def beta_below(a: Value, b: Value, x: Value, rest: Value) -> Value:
+def beta_below(a: Array, b: Array, x: Array, rest: Array) -> Array:
     """The log of the regularised incomplete beta function, from whichever of `x` and `1 - x` is smaller."""
     small = x < 0.5  # The branch that is not taken gets 0, which costs nothing to evaluate.
     direct = special.log_betainc(a, b, np.where(small, x, 0.0))
     return np.where(small, direct, special.log_betaincc(b, a, np.where(small, 0.0, rest)))
 
 
-def saddle_point(k: Value, mean: Value) -> Value:
+def saddle_point(k: Array, mean: Array) -> Array:
     """The log Poisson probability of a positive `k`, as a sum of small terms (Loader, 2000)."""
     ratio = mean / k
     return k * (np.log(ratio) - (ratio - 1)) - special.stirling_error(k) - 0.5 * np.log(k) - LOG_SQRT_2PI
 
 
-def binomial_saddle_point(successes: Value, failures: Value, p: Value, q: Value) -> Value:
+def binomial_saddle_point(successes: Array, failures: Array, p: Array, q: Array) -> Array:
     """The log binomial probability, as that of two Poisson counts given their sum."""
     n = successes + failures
     return saddle_point(successes, n * p) + saddle_point(failures, n * q) - saddle_point(n, n)

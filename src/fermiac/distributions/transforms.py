@@ -11,12 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fermiac.distributions.numerics import LOG_2, LOG_SQRT_2PI, Shape, Value, always, greater, spread
+from fermiac.distributions.numerics import LOG_2, always, greater, spread
+from fermiac.graph import Array, Shape
 from fermiac.graph.elementwise import expit, softplus
+from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.special import logit
 from fermiac.math import logsumexp
 
-Map = Callable[[Value], tuple[Value, Value]]
+Map = Callable[[Array], tuple[Array, Array]]
 
 
 class Transform(ABC):
@@ -27,21 +29,21 @@ class Transform(ABC):
         return shape
 
     @abstractmethod
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         """The value, and terms that sum to the log of the Jacobian determinant."""
 
     @abstractmethod
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         """Unbounded coordinates that `forward` maps to `x`."""
 
 
 class Identity(Transform):
     """The whole real line."""
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         return u, np.zeros(())
 
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         return x
 
 
@@ -49,11 +51,11 @@ class Identity(Transform):
 class Interval(Transform):
     """An increasing map onto (lower, upper). Either bound may be traced, or infinite in some elements."""
 
-    lower: Value
-    upper: Value
+    lower: Array
+    upper: Array
 
     @np.errstate(all="ignore")
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         capped = self.upper < np.inf
         floored, bottomless = (
             _either(capped, self._between, self._above),
@@ -63,20 +65,20 @@ class Interval(Transform):
         return x, spread(log_jacobian, np.shape(x))
 
     @np.errstate(all="ignore")
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         above, below = np.log(x - self.lower), -np.log(self.upper - x)
         capped = self.upper < np.inf
         return np.where(
             self.lower > -np.inf, np.where(capped, above + below, above), np.where(capped, below, x)
         )
 
-    def _above(self, u: Value) -> tuple[Value, Value]:
+    def _above(self, u: Array) -> tuple[Array, Array]:
         return (np.exp(u) if always(self.lower == 0) else self.lower + np.exp(u)), u
 
-    def _below(self, u: Value) -> tuple[Value, Value]:
+    def _below(self, u: Array) -> tuple[Array, Array]:
         return self.upper - np.exp(-u), -u
 
-    def _between(self, u: Value) -> tuple[Value, Value]:
+    def _between(self, u: Array) -> tuple[Array, Array]:
         width, log_slope = self.upper - self.lower, -softplus(u) - softplus(-u)
         if always(self.lower == 0):
             x = expit(u) if always(width == 1) else width * expit(u)
@@ -85,22 +87,22 @@ class Interval(Transform):
         return x, np.log(width) + log_slope
 
 
-def _either(condition: Value, chosen: Map, otherwise: Map) -> Map:
+def _either(condition: Array, chosen: Map, otherwise: Map) -> Map:
     """One map or the other for each element. A map that no element needs is never run."""
 
-    def mixed(u: Value) -> tuple[Value, Value]:
+    def mixed(u: Array) -> tuple[Array, Array]:
         x, log_jacobian = (np.where(condition, a, b) for a, b in zip(chosen(u), otherwise(u), strict=True))
         return x, log_jacobian
 
     return chosen if always(condition) else otherwise if always(np.logical_not(condition)) else mixed
 
 
-def interval(lower: Value, upper: Value) -> Transform:
+def interval(lower: Array, upper: Array) -> Transform:
     """The transform for a support with these ends."""
     return Identity() if always(lower == -np.inf) and always(upper == np.inf) else Interval(lower, upper)
 
 
-def _prepend_zero(x: Value) -> Value:
+def _prepend_zero(x: Array) -> Array:
     return np.concatenate([np.zeros((*x.shape[:-1], 1)), x], axis=-1)
 
 
@@ -110,7 +112,7 @@ class Simplex(Transform):
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], shape[-1] - 1)
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         k = np.arange(1.0, u.shape[-1] + 1)
         steps = u / np.sqrt(k * (k + 1))
         z = _prepend_zero(np.cumsum(steps, axis=-1) + k * steps)
@@ -118,7 +120,7 @@ class Simplex(Transform):
         return np.exp(log_x), np.sum(log_x, axis=-1) + 0.5 * math.log(z.shape[-1])
 
     @np.errstate(all="ignore")
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         k, z = np.arange(1.0, x.shape[-1]), np.log(x)
         return (k * z[..., 1:] - np.cumsum(z[..., :-1], axis=-1)) / np.sqrt(k * (k + 1))
 
@@ -129,13 +131,13 @@ class Increasing(Transform):
 
     outer: Transform
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         gaps = np.concatenate([u[..., :1], np.exp(u[..., 1:])], axis=-1)
         x, log_jacobian = self.outer.forward(np.cumsum(gaps, axis=-1))
         return x, log_jacobian + _prepend_zero(u[..., 1:])
 
     @np.errstate(all="ignore")
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         z = self.outer.inverse(x)
         return np.concatenate([z[..., :1], np.log(z[..., 1:] - z[..., :-1])], axis=-1)
 
@@ -144,14 +146,14 @@ class Increasing(Transform):
 class Staircase(Transform):
     """Vectors that increase, with bounds for each element. Each stays below all the later ceilings."""
 
-    lower: Value
-    upper: Value
+    lower: Array
+    upper: Array
 
     @property
-    def _ceilings(self) -> Value:
+    def _ceilings(self) -> Array:
         return np.minimum.accumulate(self.upper[..., ::-1], axis=-1)[..., ::-1]
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         steps, x, ceilings = [], -np.inf, self._ceilings
         for i in range(u.shape[-1]):
             x, log_slope = Interval(greater(x, self.lower[..., i]), ceilings[..., i]).forward(u[..., i])
@@ -159,7 +161,7 @@ class Staircase(Transform):
         values, log_slopes = zip(*steps, strict=True)
         return np.stack(values, axis=-1), np.stack(log_slopes, axis=-1)
 
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         before = np.concatenate([np.full((*x.shape[:-1], 1), -np.inf), x[..., :-1]], axis=-1)
         return Interval(np.maximum(before, self.lower), self._ceilings).inverse(x)
 
@@ -170,20 +172,20 @@ class CorrelationCholesky(Transform):
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-2], shape[-1] * (shape[-1] - 1) // 2)
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         return self._factor(u, np.tri(self._dim(u), k=-1))
 
     @np.errstate(all="ignore")
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         rows, columns = np.tril_indices(x.shape[-1], -1)
         remaining = np.cumsum((x * x)[..., ::-1], axis=-1)[..., ::-1]
         return 0.5 * logit((1 + x[..., rows, columns] / np.sqrt(remaining[..., rows, columns])) / 2)
 
     @staticmethod
-    def _dim(u: Value) -> int:
+    def _dim(u: Array) -> int:
         return (1 + math.isqrt(1 + 8 * u.shape[-1])) // 2
 
-    def _factor(self, u: Value, powers: Value) -> tuple[Value, Value]:
+    def _factor(self, u: Array, powers: Array) -> tuple[Array, Array]:
         """The factor and a log Jacobian, in which the length left to each entry has the given power."""
         dim = self._dim(u)
         position = np.zeros((dim, dim), dtype=np.intp)
@@ -198,12 +200,12 @@ class CorrelationCholesky(Transform):
 class Correlation(CorrelationCholesky):
     """Correlation matrices, through their Cholesky factors."""
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         dim = self._dim(u)
         factor, log_jacobian = self._factor(u, np.tri(dim, k=-1) + np.diag(np.arange(dim)[::-1]))
         return np.where(np.eye(dim, dtype=bool), 1.0, factor @ np.swapaxes(factor, -1, -2)), log_jacobian
 
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         return super().inverse(np.linalg.cholesky(x))
 
 
@@ -218,13 +220,13 @@ class Angle(Transform):
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape, 2)
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         across, up = u[..., 0], u[..., 1]
         log_radius = 0.5 * np.log(across * across + up * up)
         log_normal = -0.5 * (log_radius / self.RADIAL_SD) ** 2 - (math.log(self.RADIAL_SD) + LOG_SQRT_2PI)
         return np.arctan2(up, across), log_normal - 2 * log_radius
 
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         return np.stack([np.cos(x), np.sin(x)], axis=-1)
 
 
@@ -239,17 +241,17 @@ class FirstAndRest(Transform):
     def free_shape(self, shape: Shape) -> Shape:
         return self.rest.free_shape(shape)
 
-    def forward(self, u: Value) -> tuple[Value, Value]:
+    def forward(self, u: Array) -> tuple[Array, Array]:
         time = u.ndim - 1 - len(self.rest.free_shape(self.element))
         first, rest = (transform.forward(part) for transform, part in self._parts(u, time))
         return np.concatenate([first[0], rest[0]], axis=time), np.sum(first[1]) + np.sum(rest[1])
 
-    def inverse(self, x: Value) -> Value:
+    def inverse(self, x: Array) -> Array:
         time = x.ndim - 1 - len(self.element)
         return np.concatenate(
             [transform.inverse(part) for transform, part in self._parts(x, time)], axis=time
         )
 
-    def _parts(self, x: Value, time: int) -> list[tuple[Transform, Value]]:
+    def _parts(self, x: Array, time: int) -> list[tuple[Transform, Array]]:
         before = (slice(None),) * time
         return [(self.first, x[(*before, slice(1))]), (self.rest, x[(*before, slice(1, None))])]

@@ -228,5 +228,5 @@ detach = primitive("detach", lambda x: x)
 # fmt: on
 
 
-def zeros(shape: tuple[int, ...]) -> Node:
+def zeros(shape: Shape) -> Node:
     return broadcast_to(_ZERO, shape)

@@ -52,6 +52,11 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         raise ModelError(f"shapes {listed} do not match: make the lengths equal, or add an axis") from None
 
 
+def broadcasts(shape: Shape, to: Shape) -> bool:
+    """Whether the first shape broadcasts to the second, which stays as it is."""
+    return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))
+
+
 def broadcast_to(x: Node, shape: Shape) -> Node:
     if x.shape == shape:
         return x

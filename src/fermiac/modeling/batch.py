@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.compiler.rows import map_rows
-from fermiac.distributions.fallbacks import traced_parameters
+from fermiac.distributions.attributes import traced_parameters
 from fermiac.errors import ModelError
 from fermiac.graph import Node, evaluate, substitute, toposort, variable, vmap
 from fermiac.graph.callbacks import callbacks

@@ -1,16 +1,16 @@
 """Works through many draws a block at a time, so that temporaries stay small and cores share the work."""
 
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.fallbacks import parts
+from fermiac.distributions.attributes import parts
 from fermiac.graph import Node, toposort, variables
 from fermiac.graph.callbacks import callbacks
 from fermiac.graph.traverse import dependents
+from fermiac.native import blas
 from fermiac.native.cores import available_cores
 from fermiac.target import Values
 
@@ -35,19 +35,12 @@ def by_blocks(
         return {name: np.array(value, order="C") for name, value in work(slice(0, count)).items()}
     serial = stepwise or callbacks(nodes) or not all(map(_built_in, drawn))
     blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-    with _blas().limit(limits=1) if products and not serial else nullcontext():  # the blocks take the cores
+    with blas.one_thread() if products and not serial else nullcontext():  # the blocks take the cores
         return _joined(work, blocks, 1 if serial else available_cores())
 
 
 def _built_in(d: Any) -> bool:
     return type(d).__module__.startswith("fermiac.") and all(map(_built_in, parts(d)))
-
-
-@functools.cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
 
 
 def _joined(work: Callable[[slice], Values], blocks: list[slice], cores: int) -> Values:

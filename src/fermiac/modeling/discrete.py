@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.distributions import Normal, Uniform
-from fermiac.distributions.fallbacks import bounds
+from fermiac.distributions.attributes import bounds
 from fermiac.graph import Array, Node, as_node, depends, evaluate, toposort, variable, variables
 from fermiac.graph.node import is_constant
 from fermiac.graph.rewriter import Rewriter

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from fermiac.distributions.numerics import LOG_SQRT_2PI
 from fermiac.graph import Array
+from fermiac.graph.formulas import LOG_SQRT_2PI
 
 _SHRINKAGES = 0.0, 1e-3, 0.01, 0.1, 0.3, 0.6, 1.0
 _MOST_ROWS = 10_000  # for the maps that are fitted by iteration

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.fallbacks import traced_parameters
+from fermiac.distributions.attributes import traced_parameters
 from fermiac.graph import Node, as_node, variables
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.missing import split

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fermiac import distributions as families
-from fermiac.distributions.fallbacks import parts
+from fermiac.distributions.attributes import parts
 from fermiac.distributions.multivariate import Elliptical
 from fermiac.errors import ModelError
 from fermiac.graph import Array, solve_triangular
@@ -162,7 +162,7 @@ def _inside(pieces: Pieces, gaps: Any) -> None:
 
 
 def _families(d: Any) -> list[Any]:
-    inner = [d.first, d._rule.template] if isinstance(d, families.Markov) else parts(d)
+    inner = [d.first, d.template] if isinstance(d, families.Markov) else parts(d)
     return [*(found for part in inner for found in _families(part)), d]
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import Distribution
-from fermiac.distributions.fallbacks import bounds
+from fermiac.distributions.attributes import known_bounds
 from fermiac.errors import ModelError
 from fermiac.graph import Node, Shape, asarray
 from fermiac.graph.node import is_frozen
+from fermiac.graph.views import broadcasts
 
 
 def checked(name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any]:
@@ -36,10 +37,6 @@ def place(wrong: Any) -> str:
     index = ", ".join(str(i) for i in np.argwhere(wrong)[0]) if wrong.ndim else ""
     count = int(wrong.sum())
     return (f" at index {index}" if index else "") + (f" (and {count - 1:,} more)" if count > 1 else "")
-
-
-def broadcasts(shape: Shape, to: Shape) -> bool:
-    return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))
 
 
 def frozen(name: str, value: Any) -> Any:
@@ -80,10 +77,7 @@ def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
 
 def _check_support(name: str, d: Distribution, value: Any, skip: Any) -> None:
     """Refuse what no value of the latents could produce."""
-    lower, upper = (
-        default if isinstance(end, Node) else end
-        for end, default in zip(bounds(d.support), (-np.inf, np.inf), strict=True)
-    )
+    lower, upper = known_bounds(d.support)
     kind = type(d).__name__
     if (wrong := ~skip & d.discrete & (np.floor(value) != value)).any():
         raise ModelError(

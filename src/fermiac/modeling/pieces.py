@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.fallbacks import select
+from fermiac.distributions.attributes import select
 from fermiac.graph import Array, Shape, variable
 from fermiac.graph.node import data
 from fermiac.graph.structure import scatter

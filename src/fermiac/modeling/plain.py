@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import Distribution
-from fermiac.distributions.fallbacks import bounds as closed
+from fermiac.distributions.attributes import bounds as closed
 from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import Array, Node, as_node, asarray, evaluate, variable
 from fermiac.graph.callbacks import opaque

@@ -10,7 +10,7 @@ import numpy as np
 
 from fermiac.compiler import Program, build
 from fermiac.distributions import Multinomial
-from fermiac.distributions.fallbacks import bounds
+from fermiac.distributions.attributes import known_bounds
 from fermiac.distributions.transforms import Angle
 from fermiac.errors import ModelError
 from fermiac.graph import Node, as_node, evaluate, gateway, gradient, toposort, variable
@@ -200,8 +200,7 @@ class Posterior(Target):
 
     def support(self, name: str) -> tuple[Any, Any]:
         (site,) = [c.site for c in self.unknowns if c.site.name == name]
-        lower, upper = bounds(site.d.support)
-        return -np.inf if isinstance(lower, Node) else lower, np.inf if isinstance(upper, Node) else upper
+        return known_bounds(site.d.support)
 
     @np.errstate(all="ignore")
     def recentre(

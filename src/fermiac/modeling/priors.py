@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import MvNormal
-from fermiac.distributions.fallbacks import bounds, select
+from fermiac.distributions.attributes import bounds, select
 from fermiac.distributions.transforms import Angle, Transform, interval
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape, as_node, variable

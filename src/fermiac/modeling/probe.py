@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.fallbacks import parameters
+from fermiac.distributions.attributes import parameters
 from fermiac.errors import ModelError
 from fermiac.graph import Shape, as_node
+from fermiac.graph.views import broadcasts
 from fermiac.modeling import observations
 from fermiac.modeling.batch import Batch, corner
 from fermiac.modeling.joining import join, length, take
@@ -259,7 +260,7 @@ def _stretched(value: Any, rows: int) -> Any:
 
 @np.errstate(all="ignore")
 def _close(a: Any, b: Any) -> Any:
-    if not (observations.broadcasts(a.shape, b.shape) or observations.broadcasts(b.shape, a.shape)):
+    if not (broadcasts(a.shape, b.shape) or broadcasts(b.shape, a.shape)):
         return np.False_
     scale = np.abs(a, dtype=float).max(initial=0, where=np.isfinite(a))
     return np.isclose(a, b, rtol=1e-11, atol=1e-11 * scale, equal_nan=True)

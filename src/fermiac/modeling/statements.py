@@ -12,6 +12,7 @@ from fermiac.errors import ModelError, guided
 from fermiac.graph import Array, Node, Shape, as_node, holds_node, toposort, variable
 from fermiac.graph.node import DATA
 from fermiac.graph.recurrence import IN_STEP
+from fermiac.graph.views import broadcasts
 from fermiac.modeling import observations
 from fermiac.modeling.labels import encode
 from fermiac.modeling.story import Role, Site, Story, current
@@ -185,7 +186,7 @@ def _full_shape(name: str, d: Distribution, asked: Shape) -> Shape:
         if not asked:
             raise ModelError(f"{name} has a {type(d).__name__} of no set length: give it shape= or dims=")
         asked, event = asked[:-1], (asked[-1], *event[1:])
-    if asked and not observations.broadcasts(batch, asked):
+    if asked and not broadcasts(batch, asked):
         raise ModelError(
             f"{name} has the shape {asked + event}, but its {type(d).__name__} has the shape {d.shape}: "
             "make the parameters broadcast to it"

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.fallbacks import traced_parameters
+from fermiac.distributions.attributes import traced_parameters
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph import Array, Node, variables
+from fermiac.graph import Array, Node, Shape, variables
 
 
 class Role(Enum):
@@ -42,11 +42,11 @@ class Site:
     rows: Any = True  # for part of an observed variable, its mask over the batch of the whole
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         return self.node.shape
 
     @property
-    def batch_shape(self) -> tuple[int, ...]:
+    def batch_shape(self) -> Shape:
         return self.shape[: len(self.shape) - self.d.event_ndim]
 
     @functools.cached_property
@@ -78,7 +78,7 @@ class Story:
 
 
 #: (story, name, d, value, upper) -> (value, upper, shape of the site), in place of the checks of `observe`.
-Reader = Callable[[Story, str, Any, Any, Any], tuple[Any, Any, tuple[int, ...]]]
+Reader = Callable[[Story, str, Any, Any, Any], tuple[Any, Any, Shape]]
 
 _current: ContextVar[Story | None] = ContextVar("story", default=None)
 

@@ -4,11 +4,11 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from fermiac.native import blas
 from fermiac.native.cores import available_cores
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ Task = Callable[[int, int], Callable[[], None]]
 
 _WORTH_A_THREAD = 3e-4  # seconds of work
 _BRIEF = 2e-3  # the caller joins in only when it will soon be back to see a Ctrl-C
-_HOLDING, _HOLDERS, _LIMITS = threading.Lock(), set[object](), contextlib.ExitStack()
 
 
 @functools.cache
@@ -65,29 +64,6 @@ def _work(calls: Iterator[Callable[[], None]]) -> float:
     return time.perf_counter() - began
 
 
-@contextlib.contextmanager
-def serial_blas(size: int) -> Iterator[None]:
-    """Hold BLAS to one thread, since its sums depend on their number. Small metrics never use threads."""
-    uses_lapack = "scipy.linalg" in sys.modules
-    if not uses_lapack and size <= 16:
-        yield
-        return
-    holder = object()
-    try:
-        with _HOLDING:
-            _HOLDERS.add(holder)
-            _LIMITS.enter_context(_blas(uses_lapack).limit(limits=1))
-        yield
-    finally:
-        with _HOLDING:  # runs on several threads may end in any order, so the last one lifts all limits
-            _HOLDERS.discard(holder)
-            if not _HOLDERS:
-                _LIMITS.close()
-
-
-@functools.cache
-def _blas(with_scipy: bool) -> Any:
-    """Finding the libraries takes milliseconds, so it is done again only once SciPy has brought its own."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
+def serial_blas(size: int) -> contextlib.AbstractContextManager[None]:
+    """Hold BLAS to one thread, unless only a small metric can call it, which never uses threads."""
+    return blas.one_thread() if size > 16 or "scipy.linalg" in sys.modules else contextlib.nullcontext()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.graph import Array, Node, Shape, toposort, variables
-from fermiac.modeling.observations import broadcasts
+from fermiac.graph.views import broadcasts
 from fermiac.modeling.story import Site
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fermiac.distributions import Markov
-from fermiac.distributions.fallbacks import traced_parameters
+from fermiac.distributions.attributes import traced_parameters
 from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, as_node, depends, gradient, scan, substitute, toposort, variable
 from fermiac.graph.elementwise import zeros

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fermiac.distributions import LogNormal, Normal
-from fermiac.distributions.numerics import LOG_SQRT_2PI
 from fermiac.graph import Array, Node, as_node, substitute, toposort
 from fermiac.graph.elementwise import apply
+from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.node import DATA, data, literal
 from fermiac.graph.structure import SUM
 from fermiac.graph.views import narrow

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.graph import Array, Node, toposort
+from fermiac.graph import Array, Node, Shape, toposort
 from fermiac.graph.node import DATA, literal
 from fermiac.graph.views import narrow
 
@@ -69,7 +69,7 @@ def _sources(node: Node) -> list[Node]:
     return [arg for arg in node.args if arg.size > 1]
 
 
-def _reshaped(node: Node, shape: tuple[int, ...]) -> Node:
+def _reshaped(node: Node, shape: Shape) -> Node:
     return node if node.shape == shape else node.reshape(shape)
 
 

@@ -3,13 +3,13 @@
 A table is held as (columns, rows), so that each column is contiguous.
 """
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from contextlib import nullcontext
 
 import numpy as np
 
 from fermiac.graph import Array
 from fermiac.modeling.rewrites.cells import Cells
+from fermiac.native import blas
 
 _BLOCK = 8192  # elements that stay in the cache, and are too few for BLAS to share between threads
 _NEGLIGIBLE = 1e-140  # a length whose square is close to underflow
@@ -45,15 +45,7 @@ def triangular_factor(table: Array) -> Array:
     width, count = table.shape
     means = table.mean(1, keepdims=True)
     step, rows = max(_BLOCK // width, 8 * width), np.subtract(table, means, out=table).T
-    with _one_thread() if step * width > _BLOCK else nullcontext():
+    with blas.one_thread() if step * width > _BLOCK else nullcontext():
         while len(rows) >= step:
             rows = np.vstack([np.linalg.qr(rows[i : i + step], "r") for i in range(0, len(rows), step)])
         return np.linalg.qr(np.vstack([np.sqrt(count) * means.T, rows]), "r")
-
-
-def _one_thread() -> AbstractContextManager[Any]:
-    """The sums of BLAS depend on its number of threads."""
-    from threadpoolctl import threadpool_limits
-
-    limits: AbstractContextManager[Any] = threadpool_limits(1, "blas")
-    return limits
