@@ -56,7 +56,8 @@ def test_a_saved_fit_gives_the_same_summary_and_a_report_that_says_what_it_lacks
     Path("data.csv").write_text(DATA + "NA,3,\n")
     printed = run(f"{FIT} -o fit.nc --report full.html").stdout
     assert run("summary fit.nc").stdout == printed and "y[4]" in printed and "y[0]" not in printed
-    assert run("summary fit.nc --json").stdout == run(f"{FIT} --json").stdout
+    assert run("summary fit.nc --json").stdout == (rows := run(f"{FIT} --json").stdout)
+    assert list(strict_json(rows)) == ["slope", "one", "y[4]"]
     run("report fit.nc")
     full, saved = (Path(name).read_text("utf-8") for name in ("full.html", "fit.html"))
     assert (full.count("<img"), saved.count("<img")) == (3, 1)
@@ -168,16 +169,21 @@ def test_a_wrong_file(command, message):
     assert message in run(command, 2).stderr
 
 
-def test_a_cluster_gives_the_local_fit_without_the_model_file():
-    from distributed import LocalCluster
+def test_a_cluster_gives_the_local_fit_without_the_model_file(cluster):
+    for options in "--json", "--json --by site":
+        remote = run(f"{FIT} {options} --scheduler {cluster.scheduler_address}").stdout
+        assert remote == run(f"{FIT} {options}").stdout
+    assert cluster.scheduler.n_tasks >= 2
+    Path("model.py").write_text(MODEL.replace("slope * x", "slop * x"))
+    assert "model.py, line 8" in run(f"{FIT} --by site --scheduler {cluster.scheduler_address}", 2).stderr
 
-    with LocalCluster(1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        for options in "--json", "--json --by site":
-            remote = run(f"{FIT} {options} --scheduler {cluster.scheduler_address}").stdout
-            assert remote == run(f"{FIT} {options}").stdout
-        assert cluster.scheduler.n_tasks >= 2
-        Path("model.py").write_text(MODEL.replace("slope * x", "slop * x"))
-        assert "model.py, line 8" in run(f"{FIT} --by site --scheduler {cluster.scheduler_address}", 2).stderr
+
+def test_the_verdict_on_a_batch_names_no_python_call():
+    Path("data.csv").write_text(DATA + "bad,1,inf\n")
+    for options in "", "--json":
+        output = run(f"{FIT} --by site --draws 20 {options}", 3).output
+        assert "failed" in output and "should not be trusted" in output
+        assert "fits." not in output and "summary()" not in output
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

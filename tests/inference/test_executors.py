@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolEx
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import fermiac as fm
 from fermiac.compiler.program import machine_code
@@ -52,10 +52,8 @@ def assert_all_same(fits, others):
 
 
 @pytest.fixture(scope="module")
-def client():
-    web = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # its health checks would take port 8787
-    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": web}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+def client(cluster):
+    with Client(cluster) as client:
         yield client
 
 

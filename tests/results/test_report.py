@@ -100,13 +100,26 @@ def test_a_path_that_cannot_be_written_is_refused(tmp_path):
         fit.report(tmp_path / "absent" / "report.html")
 
 
-def test_printed_tables_list_only_the_gaps():
+def test_tables_list_only_the_gaps():
     group, y = data(list("abcdefghijklmnopqrst"))
     y[[2, 31, 50]] = np.nan
     fit = fm.sample(grouped(group, y), rng=1)
     for table in str(fit), fit._repr_html_():
         assert re.findall(r"\by\[(\d+)\]", table) == ["2", "31", "50"]
         assert "alpha[k]" in table and "nan" not in table
+    summary = fit.summary()
+    assert list(summary.index[-4:]) == ["alpha[t]", "y[2]", "y[31]", "y[50]"]
+    np.testing.assert_allclose(summary["mean"][-3:], fit["y"].mean((0, 1))[[2, 31, 50]])
+
+
+def test_tables_of_a_batch_list_only_the_gaps():
+    group, y = data(list("abcdefghijklmnopqrst"))
+    fits = fm.sample_many(
+        {i: grouped(group, np.where(np.arange(len(y)) == i, np.nan, y)) for i in (7, 2)}, rng=1
+    )
+    assert re.findall(r"\by\[(\d+)\]", str(fits)) == ["7", "2"]
+    for i, fit in fits.items():
+        assert fits.summary().loc[i].equals(fit.summary()) and fit.summary().index[-1] == f"y[{i}]"
 
 
 def test_statements_from_a_loop_share_a_box():

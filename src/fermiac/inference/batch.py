@@ -13,6 +13,11 @@ from fermiac.modeling.models import ModelFunction, as_model
 from fermiac.samplers import Sampler
 
 _DRAW_BYTES = 58  # for one variable and the statistics of NUTS
+_HINTS = {
+    "failed": "fits.failed has the errors.",
+    "flagged": "fits.flagged lists the fits in doubt.",
+    "unfinished": "fits.unfinished lists what is left. With checkpoint=, the same call goes on from here.",
+}
 
 
 def sample_many(
@@ -80,5 +85,5 @@ def _warned(labels: Iterable[Hashable], outcomes: Mapping[Hashable, Any]) -> Fit
         [label for label, x in ordered.items() if x is None],
     )
     if problems := fits.problems:
-        warn("\n".join(problems))
+        warn("\n".join([*problems, *(hint for name, hint in _HINTS.items() if getattr(fits, name))]))
     return fits

@@ -85,7 +85,7 @@ class Fit:
         return self._origin.seed
 
     def summary(self) -> "pd.DataFrame":
-        """Mean, spread, quantiles and diagnostics, in a row for each element of each variable."""
+        """Mean, spread, quantiles and diagnostics, in a row for each element that was not observed."""
         return results.summary(self._draws, self._diagnosis)
 
     def plot(

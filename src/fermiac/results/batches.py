@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.diagnostics import printable
 from fermiac.errors import ModelError
 from fermiac.results import tables
-from fermiac.results.diagnosis import Diagnosis, columns_of
+from fermiac.results.diagnosis import Diagnosis, columns_of, summary_columns
 from fermiac.results.draws import Draws
 
 if TYPE_CHECKING:
@@ -39,23 +39,24 @@ class Batch:
 
 
 def problems(batch: Batch) -> list[str]:
-    """At most one line each for the data sets that failed, are in doubt and were not fitted."""
+    """At most one line each for the data sets that failed, are in doubt and were not fitted.
+
+    The command line prints them too, so they name no Python call.
+    """
     found = []
     if batch.failed:
         label, error = next(iter(batch.failed.items()))
         found.append(
-            f"{_some(batch, list(batch.failed))} failed, and fits.failed has their errors. "
-            f"For {label}: {type(error).__name__}: {error}"
+            f"{_some(batch, list(batch.failed))} failed. For {label}: {type(error).__name__}: {error}"
         )
     if flagged := batch.flagged:
         found.append(
-            f"{_some(batch, flagged)} should not be trusted, and fits.flagged lists them. "
+            f"{_some(batch, flagged)} should not be trusted. "
             f"For {flagged[0]}: {batch.runs[flagged[0]][1].problems[0]}"
         )
     if batch.unfinished:
         found.append(
-            f"An interrupt left the batch incomplete: {_some(batch, batch.unfinished)} had not finished, "
-            "and fits.unfinished lists them. With checkpoint=, the same call goes on from here."
+            f"An interrupt left the batch incomplete: {_some(batch, batch.unfinished)} had not finished."
         )
     return [printable(line) for line in found]
 
@@ -75,17 +76,16 @@ def _index(labels: Iterable[Hashable]) -> "pd.Index":
 
 def _elements(batch: Batch) -> tuple[list[int], list[str], dict[str, Any]]:
     """For each element of each run: the run's position, the element's name and its statistics."""
-    owners, names = list[int](), list[str]()
+    owners, names, kept, start = list[int](), list[str](), list[int](), 0
     for position, (draws, _) in enumerate(batch.runs.values()):
-        columns = columns_of(draws)
-        owners += [position] * len(columns)
-        names += map(columns.name, range(len(columns)))
+        columns, rows = columns_of(draws), summary_columns(draws)
+        owners += [position] * len(rows)
+        names += map(columns.name, rows)
+        kept += [start + row for row in rows]
+        start += len(columns)
     statistics = [diagnosis.statistics for _, diagnosis in batch.runs.values()]
-    return (
-        owners,
-        names,
-        {n: np.concatenate([[], *(getattr(s, n) for s in statistics)]) for n in tables.COLUMNS},
-    )
+    table = {n: np.concatenate([[], *(getattr(s, n) for s in statistics)])[kept] for n in tables.COLUMNS}
+    return owners, names, table
 
 
 def summary(batch: Batch) -> "pd.DataFrame":
@@ -100,11 +100,11 @@ def summary(batch: Batch) -> "pd.DataFrame":
 
 
 def estimates(batch: Batch, name: str | None) -> dict[str, dict[Hashable, int]]:
-    """For each element that a name stands for, its column in every run that has it. None stands for all."""
+    """For each element that a name stands for, its column in every run that has it. None is all unknowns."""
     found: dict[str, dict[Hashable, int]] = {}
     for label, (draws, _) in batch.runs.items():
         columns = columns_of(draws)
-        for column in columns.of(draws.values) if name is None else columns.find(name):
+        for column in summary_columns(draws) if name is None else columns.find(name):
             found.setdefault(columns.name(column), {})[label] = column
     if not found and name is not None:
         known = dict.fromkeys(variable for draws, _ in batch.runs.values() for variable in draws.values)
@@ -137,7 +137,7 @@ def page(batch: Batch) -> tables.Page:
         [tables.GAP, *[""] * (len(_SPREAD) - 1)] if name is None else _spread(batch, name, found[name])
         for name in tables.ends(list(found), _MOST_ROWS)
     ]
-    note = f"Fitted {len(batch.runs):,} of {batch.size:,} data sets. summary() has the rows of each."
+    note = f"Fitted {len(batch.runs):,} of {batch.size:,} data sets."
     return tables.Page(_SPREAD, rows, [note], "these fits", problems(batch))
 
 

@@ -1,5 +1,7 @@
 """The statistics and the verdict of a run."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -26,12 +28,26 @@ def columns_of(draws: Draws, values: Arrays | None = None) -> Columns:
     return Columns(draws.values if values is None else values, labels)
 
 
+def unknown_columns(draws: Draws) -> list[list[int]]:
+    """For each variable, the columns that tables list: of an observed one, only its missing entries."""
+    sizes = {name: math.prod(x.shape[2:]) for name, x in draws.values.items()}
+    starts = itertools.accumulate(sizes.values(), initial=0)
+    return [
+        np.arange(start, start + size)[draws.gaps.get(name, ...)].tolist()
+        for (name, size), start in zip(sizes.items(), starts, strict=False)
+    ]
+
+
+def summary_columns(draws: Draws) -> list[int]:
+    """The same in one list."""
+    return [column for columns in unknown_columns(draws) for column in columns]
+
+
 def diagnose(draws: Draws, cores: int | None = 1) -> Diagnosis:
     """Check a run, on up to `cores` threads. None uses every core."""
     statistics = summarize(*draws.values.values(), cores=cores)
-    if (walkers := draws.stats.get("walker")) is not None and len(set(walkers[0].tolist())) < walkers.shape[
-        1
-    ]:
+    walkers = draws.stats.get("walker")
+    if walkers is not None and len(set(walkers[0].tolist())) < walkers.shape[1]:
         order = walkers[0].argsort(kind="stable")
         statistics = _worse(statistics, summarize(*(x[:, order] for x in draws.values.values()), cores=cores))
     problems = find_problems(columns_of(draws), statistics, draws.latents, draws.stats)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from fermiac.diagnostics import Statistics, printable
-from fermiac.results.diagnosis import Diagnosis, columns_of
+from fermiac.results.diagnosis import Diagnosis, columns_of, summary_columns, unknown_columns
 from fermiac.results.draws import Draws
 
 if TYPE_CHECKING:
@@ -23,12 +23,12 @@ T = TypeVar("T")
 
 
 def summary(draws: Draws, diagnosis: Diagnosis) -> "pd.DataFrame":
-    """One row of statistics for each element of each variable."""
+    """One row of statistics for each element of each variable, but for data that were observed."""
     import pandas as pd
 
-    columns = columns_of(draws)
-    table = {name: getattr(diagnosis.statistics, name) for name in COLUMNS}
-    return pd.DataFrame(table, index=[columns.name(i) for i in range(len(columns))])
+    columns, rows = columns_of(draws), summary_columns(draws)
+    table = {name: getattr(diagnosis.statistics, name)[rows] for name in COLUMNS}
+    return pd.DataFrame(table, index=[columns.name(i) for i in rows])
 
 
 class Page(NamedTuple):
@@ -95,8 +95,7 @@ def width(text: str) -> int:
 
 
 def _rows(draws: Draws, diagnosis: Diagnosis, most: int) -> list[list[str]]:
-    columns = columns_of(draws)
-    unknown = [columns.of([name])[draws.gaps.get(name, ...)].tolist() for name in draws.values]
+    columns, unknown = columns_of(draws), unknown_columns(draws)
     share = most if sum(map(len, unknown)) <= most else max(3, most // len(unknown))
     shown = [i for elements in unknown for i in ends(elements, share)]
     return [
