@@ -190,6 +190,30 @@ def test_few_groups_beside_an_intercept_one_of_them_without_successes(seed):
     assert fit.ok and least_ess(fit["s"]) > 800
 
 
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda s: fm.Truncated(fm.Normal(0.5, s), 0, 1),
+        lambda s: fm.Truncated(fm.Normal(0.5, s), None, 1),
+        lambda s: fm.Beta(0.125 / s**2, 0.125 / s**2),
+        lambda s: fm.Gamma(0.25 / s**2, 0.5 / s**2),
+    ],
+)
+def test_bounded_effects_whose_spread_may_be_near_zero(prior):
+    y = np.random.default_rng(1).normal(0.5, np.hypot(0.02, 0.05), 300)
+
+    @fm.model
+    def factory():
+        p = fm.latent("p", prior(fm.latent("s", fm.HalfNormal(0.1))), shape=len(y))
+        fm.observe("y", fm.Normal(p, 0.05), y)
+
+    s = np.linspace(0, 0.1, 2000)  # so narrow that each prior is as good as normal
+    weights = fm.math.softmax(log_normal(y[:, None] - 0.5, np.hypot(s, 0.05)).sum(0) + log_normal(s, 0.1))
+    assert_moments(
+        fm.sample(factory(), rng=1)["s"], weights @ s, np.sqrt(weights @ s**2 - (weights @ s) ** 2)
+    )
+
+
 def test_correlated_effects_with_few_rows_per_group():
     rng = np.random.default_rng(1)
     group, x = np.repeat(np.arange(30), 3), rng.normal(size=90)
