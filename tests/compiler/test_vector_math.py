@@ -5,7 +5,8 @@ from support.accuracy import EDGES, EPS, assert_ulps, exact, run, spread
 
 from fermiac.compiler import compile_function
 from fermiac.compiler.elementwise import LOWERINGS
-from fermiac.compiler.ir import REAL, Code, Value
+from fermiac.compiler.ir import Code
+from fermiac.compiler.values import REAL, Value
 from fermiac.graph import special, variable
 from fermiac.graph.elementwise import ELEMENTWISE
 

@@ -1,11 +1,11 @@
 """Calls from compiled code back into Python."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import reduce
 
-from fermiac.compiler.ir import INT, POINTER, Code, Value
+from fermiac.compiler.ir import Code
 from fermiac.compiler.storage import Memory
+from fermiac.compiler.values import INT, POINTER, Value
 from fermiac.graph import Node
 
 
@@ -16,10 +16,9 @@ def lower(code: Code, node: Node, address: Value, copy: Callable[[Node, Memory],
     for arg, operand in zip(args, operands, strict=True):
         copy(arg, operand)
     batch = node.shape[: node.ndim - len(node.param.shape)]
-    with ExitStack() as nest:
-        counters = [nest.enter_context(code.loop(code.integer(n, "length"))).counter for n in batch]
+    with code.nest(batch) as counters:
         pointers = [status, *(reduce(Memory.row, counters, x).pointer for x in (result, *operands))]
         pending = code.effect(f"load i64, {status}", INT)  # the callback takes the 1 back when it succeeds
         code.effect(f"store {code.effect(f'add {pending}, 1', INT)}, {status}")
-        code.effect(f"call void {address.cast('inttoptr', POINTER).ref}({', '.join(map(str, pointers))})")
+        code.call(address.cast("inttoptr", POINTER), pointers)
     return result

@@ -5,7 +5,7 @@ import functools
 import importlib
 from collections.abc import Callable
 
-from fermiac.compiler.ir import REAL, Value, select
+from fermiac.compiler.values import REAL, Value, select
 from fermiac.graph.special import Output
 
 

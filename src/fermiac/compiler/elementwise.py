@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from fermiac.compiler import calls, vector_math
-from fermiac.compiler.ir import INT, Value, select
+from fermiac.compiler.values import INT, Value, select
 from fermiac.graph import formulas, special
 
 

@@ -5,7 +5,6 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from fermiac.compiler import callbacks, lapack
 from fermiac.compiler.elementwise import LOWERINGS, maximum
-from fermiac.compiler.ir import REAL, Code, Loop, Value, select
+from fermiac.compiler.ir import Code, Loop
 from fermiac.compiler.schedule import SINK, Write, loops, schedule
 from fermiac.compiler.storage import (
     Alias,
@@ -27,6 +26,7 @@ from fermiac.compiler.storage import (
     shift,
     varies,
 )
+from fermiac.compiler.values import REAL, Value, select
 from fermiac.graph import Node, Shape
 from fermiac.graph.linalg import SHORT
 from fermiac.graph.node import LITERAL
@@ -88,21 +88,18 @@ class Block:
         if not node.op.elementwise:
             return _INLINE[node.op.name](self, node, index)
         args = [self.value(arg, _broadcast(index, arg.shape)) for arg in node.args]
-        if (
-            node.op.name == "divide"
-            and args[1].depth < args[0].depth
-            and "int" not in (x.kind for x in node.args)
-        ):
+        hoistable = node.op.name == "divide" and args[1].depth < args[0].depth
+        if hoistable and all(arg.kind != "int" for arg in node.args):
             return args[0] * (1 / args[1])  # the division leaves the loop; whole numbers still divide exactly
         return LOWERINGS[node.op.name](*args)
 
     def kernel(self, lengths: Shape, writes: Sequence[Write]) -> None:
+        """One nest of loops, the innermost over vectors, that does all these writes."""
         code = self.code
         for write in writes:
             if write.node not in self.targets:
                 self.targets[write.node] = self._target(write)
-        with ExitStack() as nest:
-            outer = [nest.enter_context(code.loop(code.integer(n, "length"))).counter for n in lengths[:-1]]
+        with code.nest(lengths[:-1]) as outer:
             if lengths:
                 with code.loop(code.integer(lengths[-1], "length"), code.lanes) as loop:
                     totals = self._vector_round(self._sweep(writes, [*outer, Ramp(loop)]), loop)
@@ -174,6 +171,7 @@ class Block:
         emit(self.code, {node: self._alias(node)}, [(node, target)])
 
     def recurrence(self, node: Node) -> None:
+        """One loop that fills each carry's history. Small carries also stay in registers between steps."""
         code, body = self.code, node.param
         assert isinstance(body, Body)
         starts, rows, constants = body.split(node.args)

@@ -7,102 +7,15 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from fermiac.compiler.values import BOOL, INT, POINTER, REAL, Value, type_name
 from fermiac.graph.linalg import SHORT
 
-REAL, BOOL, INT, POINTER = "double", "i1", "i64", "ptr"
-_SUFFIX = {REAL: "f64", INT: "i64", BOOL: "i1"}
 _NEUTRAL = {"add": 0, "mul": 1}
 _UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
-
-
-def _operator(real: str, whole: str, swapped: bool = False) -> Callable[[Value, Any], Value]:
-    def method(self: Value, other: Any) -> Value:
-        a, b = (other, self) if swapped else (self, other)
-        return self.code.binary(real if self.element == REAL else whole, a, b)
-
-    return method
-
-
-class Value:
-    """A scalar or a vector in a register. Numbers and scalars are spread to fit a vector they meet."""
-
-    __slots__ = ("code", "depth", "element", "lanes", "ref")
-
-    def __init__(self, code: Code, ref: str, element: str, lanes: int = 1, depth: int = 0) -> None:
-        self.code, self.ref, self.element, self.lanes, self.depth = code, ref, element, lanes, depth
-
-    @property
-    def type(self) -> str:
-        return type_name(self.element, self.lanes)
-
-    @property
-    def suffix(self) -> str:
-        """The type as the name of an overloaded intrinsic spells it."""
-        return f"v{self.lanes}" * (self.lanes > 1) + _SUFFIX[self.element]
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.ref}"
-
-    __add__, __radd__ = _operator("fadd contract", "add"), _operator("fadd contract", "add", True)
-    __sub__, __rsub__ = _operator("fsub contract", "sub"), _operator("fsub contract", "sub", True)
-    __mul__, __rmul__ = _operator("fmul contract", "mul"), _operator("fmul contract", "mul", True)
-    __truediv__, __rtruediv__ = _operator("fdiv", "sdiv"), _operator("fdiv", "sdiv", True)
-    __lt__, __gt__ = _operator("fcmp olt", "icmp slt"), _operator("fcmp olt", "icmp slt", True)
-    __le__, __ge__ = _operator("fcmp ole", "icmp sle"), _operator("fcmp ole", "icmp sle", True)
-    __and__, __or__, __xor__ = _operator("", "and"), _operator("", "or"), _operator("", "xor")
-    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr")
-    equals = _operator("fcmp oeq", "icmp eq")  # `==` stays identity, so that values can be keys
-
-    def __invert__(self) -> Value:
-        return self ^ 1
-
-    def __neg__(self) -> Value:
-        result = self.code.pure(f"fneg {self}", REAL, self.lanes, self)
-        self.code.negated[result.ref] = self
-        return result
-
-    def __abs__(self) -> Value:
-        return self.code.intrinsic("fabs", self.code.negated.get(self.ref, self))
-
-    def cast(self, instruction: str, element: str) -> Value:
-        text = f"{instruction} {self} to {type_name(element, self.lanes)}"
-        return self.code.pure(text, element, self.lanes, self)
-
-    def across(self, combine: Callable[[Value, Value], Value]) -> Value:
-        """Combine a vector's lanes, half with half."""
-        if self.lanes == 2:
-            return combine(self.lane(0), self.lane(1))
-        half = self.lanes // 2
-        masks = [", ".join(f"i32 {start + i}" for i in range(half)) for start in (0, half)]
-        texts = [f"shufflevector {self}, {self.type} poison, <{half} x i32> <{mask}>" for mask in masks]
-        return combine(*(self.code.pure(text, self.element, half, self) for text in texts)).across(combine)
-
-    def all(self) -> Value:
-        text = self.code.declare(f"llvm.vector.reduce.and.{self.suffix}", BOOL, [self])
-        return self.code.pure(text, BOOL, 1, self)
-
-    def here(self) -> Value:
-        """The same value, but what is computed from it is not hoisted out of the current scope."""
-        return Value(self.code, self.ref, self.element, self.lanes, self.code.depth)
-
-    def lane(self, i: int) -> Value:
-        if self.lanes == 1:
-            return self
-        return self.code.pure(f"extractelement {self}, i64 {i}", self.element, 1, self)
-
-
-def type_name(element: str, lanes: int) -> str:
-    return element if lanes == 1 else f"<{lanes} x {element}>"
-
-
-def select(condition: Value, a: Any, b: Any) -> Value:
-    code = condition.code
-    a, b = code.unify(a, b, lanes=condition.lanes)
-    return code.pure(f"select {condition}, {a}, {b}", a.element, a.lanes, condition, a, b)
 
 
 @dataclass(eq=False)
@@ -156,7 +69,6 @@ class Code:
         self.lanes = lanes
         self.table: list[int] = []
         self.scratch_words = 0
-        self.uses_blas = False
         self.negated: dict[str, Value] = {}
         self._scopes = [Scope()]
         self._declarations: dict[str, None] = {}
@@ -247,6 +159,10 @@ class Code:
         self._declarations[f"declare {result} @{name}({', '.join(x.type for x in args)}) {attributes}"] = None
         return f"call {result} @{name}({', '.join(map(str, args))})"
 
+    def call(self, function: Value, args: Sequence[Value]) -> None:
+        """Call a function without a result through its pointer."""
+        self.effect(f"call void {function.ref}({', '.join(map(str, args))})")
+
     def intrinsic(self, name: str, *operands: Any) -> Value:
         """An LLVM intrinsic whose operands and result are of one type."""
         first, *_ = args = self.unify(*operands)
@@ -324,6 +240,12 @@ class Code:
             f"br label %{label}.again\n{label}.again:",
             f"br {more}, label %{label}.top, label %{label}.after\n{label}.after:",
         ]
+
+    @contextmanager
+    def nest(self, lengths: Sequence[int]) -> Iterator[list[Value]]:
+        """The counters of scalar loops, each inside the one before."""
+        with ExitStack() as loops:
+            yield [loops.enter_context(self.loop(self.integer(n, "length"))).counter for n in lengths]
 
     def either(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
         """Write two alternatives that act by their effects."""

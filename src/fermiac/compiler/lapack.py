@@ -3,26 +3,15 @@
 These read a row-major matrix as its transpose, so sides and triangles are swapped throughout.
 """
 
-import ctypes
-import functools
-import importlib
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 
-from fermiac.compiler.ir import INT, REAL, Code, Value, select
+from fermiac.compiler.calls import scipy_address
+from fermiac.compiler.ir import Code
 from fermiac.compiler.storage import Memory
+from fermiac.compiler.values import INT, REAL, Value, select
 from fermiac.graph import Node, Shape
-
-
-@functools.cache
-def _address(name: str) -> int:
-    module = "cython_blas" if name in ("dgemm", "dtrsm") else "cython_lapack"
-    capsule = importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__[name]
-    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label(capsule)))
 
 
 def _call(code: Code, name: str, *args: Value | str | int | float) -> None:
@@ -39,8 +28,8 @@ def _call(code: Code, name: str, *args: Value | str | int | float) -> None:
             number = code.constant(number, REAL if type(number) is float else INT)
         pointers.append(code.offset(words, i))
         code.effect(f"store {number}, {pointers[-1]}")
-    code.uses_blas = True
-    code.effect(f"call void {code.function_pointer(_address(name)).ref}({', '.join(map(str, pointers))})")
+    module = "linalg.cython_blas" if name in ("dgemm", "dtrsm") else "linalg.cython_lapack"
+    code.call(code.function_pointer(scipy_address(module, name)), pointers)
 
 
 def _int32(pointer: Value) -> Value:
@@ -119,8 +108,7 @@ def lower(code: Code, node: Node, copy: Callable[[Node, Memory], None]) -> Memor
     for arg, operand in zip(node.args, operands, strict=False):
         copy(arg, operand)
     batch = node.shape[: node.ndim - (1 if node.op.name == "slogdet" else 2)]
-    with ExitStack() as nest:
-        counters = [nest.enter_context(code.loop(code.integer(n, "length"))).counter for n in batch]
+    with code.nest(batch) as counters:
         shapes = [*(x.shape[:-2] for x in node.args), batch]
         routine(code, node, *(_matrix(m, shape, counters) for m, shape in zip(operands, shapes, strict=True)))
     return operands[kept]

@@ -8,7 +8,7 @@ import ctypes
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.compiler.emit import emit
-from fermiac.compiler.ir import INT, REAL, Code, Value
+from fermiac.compiler.ir import Code
 from fermiac.compiler.storage import Memory, dense_strides, long_axes, padded_layout
+from fermiac.compiler.values import INT, REAL, Value
 from fermiac.errors import TraceError
 from fermiac.graph import Node, Shape, as_node, detach, gradient, substitute, toposort, variable
 from fermiac.graph.gateway import Callback
@@ -47,7 +48,6 @@ class Plan:
     fixed: list[Any]  # data that the derivative rules brought in
     data_words: int
     scratch_words: int
-    uses_blas: bool
     sizes: list[int]  # of the buffers
 
 
@@ -61,7 +61,7 @@ class Program:
     def __init__(self, plan: Plan, arrays: Sequence[Any]) -> None:
         self._plan = plan
         self.address = plan.library.address("entry")
-        self.scratch_words, self.uses_blas = plan.scratch_words, plan.uses_blas
+        self.scratch_words = plan.scratch_words
         before = len(plan.table)
         self._arena = arena = np.zeros(before + plan.data_words + 8)
         origin = before + (-(arena.ctypes.data // 8 + before)) % 8  # on a cache line
@@ -151,12 +151,7 @@ def _is_finite(leaf: Node) -> bool:
 @functools.lru_cache(256)
 def _plan(request: _Request) -> Plan:
     inputs, outputs, objective, wrt, leaves = request.graph
-    # Data become variables before anything else happens, so that no choice can depend on their values.
-    slots = [variable(same[0].shape, same[0].kind) for same in leaves.values()]
-    blind: dict[Node, Node] = {}
-    for slot, same in zip(slots, leaves.values(), strict=True):
-        # The derivative of a matrix product trusts a bare variable to be finite.
-        blind |= dict.fromkeys(same, slot if slot.ndim < 2 or _is_finite(same[0]) else detach(slot))
+    slots, blind = _blinded(list(leaves.values()))
     outputs = [substitute(group, blind) for group in outputs]
     if objective is not None:
         objective, *wrt = substitute([objective, *wrt], blind)
@@ -167,9 +162,36 @@ def _plan(request: _Request) -> Plan:
     code = Code(request.key[-1], len(inputs) + len(outputs))
     packed = [_pack(buffer, group) for buffer, group in zip(code.buffers, [*inputs, *outputs], strict=True)]
     storage = {x: _laid_out(x, memory) for group in packed[: len(inputs)] for x, memory in group if x in used}
+    places, words = _place_data(code, slots + fixed, used, storage)
+    emit(code, storage, [pair for group in packed[len(inputs) :] for pair in group])
+    return Plan(
+        library=_assembled(code),
+        table=np.array(code.table[::-1], np.int64),
+        slots=places,
+        fixed=[node.param for node in fixed],
+        data_words=words + code.lanes,
+        scratch_words=code.scratch_words + 32,
+        sizes=[sum(node.size for node in group) for group in (*inputs, *outputs)],
+    )
+
+
+def _blinded(leaves: Groups) -> tuple[list[Node], dict[Node, Node]]:
+    """A variable for each array of data, and what replaces each leaf, so that no choice rests on values."""
+    slots = [variable(same[0].shape, same[0].kind) for same in leaves]
+    blind: dict[Node, Node] = {}
+    for slot, same in zip(slots, leaves, strict=True):
+        # The derivative of a matrix product trusts a bare variable to be finite.
+        blind |= dict.fromkeys(same, slot if slot.ndim < 2 or _is_finite(same[0]) else detach(slot))
+    return slots, blind
+
+
+def _place_data(
+    code: Code, leaves: Sequence[Node], used: Container[Node], storage: dict[Node, Memory]
+) -> tuple[list[Slot | None], int]:
+    """Add the leaves that are used to `storage`, with scalars in the table. Returns slots and their words."""
     places: list[Slot | None] = []
     words = 8
-    for node in slots + fixed:
+    for node in leaves:
         if node not in used:
             places.append(None)
             continue
@@ -181,17 +203,13 @@ def _plan(request: _Request) -> Plan:
             pointer, start = code.reserve(), -len(code.table)
         storage[node] = Memory(pointer, strides, True, INT if node.kind == "index" else REAL)
         places.append(Slot(start, strides))
-    emit(code, storage, [pair for group in packed[len(inputs) :] for pair in group])
+    return places, words
 
+
+def _assembled(code: Code) -> machine.Library:
     text = code.text()
     straight = max(block.count("\n") for block in text.split(":\n"))
-    library = machine_code(text, 0 if code.size > _QUICK_FROM or straight > _QUICK_FROM_STRAIGHT else 2)
-    table = np.array(code.table[::-1], np.int64)
-    arrays = [node.param for node in fixed]
-    sizes = [sum(node.size for node in group) for group in (*inputs, *outputs)]
-    return Plan(
-        library, table, places, arrays, words + code.lanes, code.scratch_words + 32, code.uses_blas, sizes
-    )
+    return machine_code(text, 0 if code.size > _QUICK_FROM or straight > _QUICK_FROM_STRAIGHT else 2)
 
 
 def _pack(buffer: Value, nodes: Sequence[Node]) -> list[tuple[Node, Memory]]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.compiler.ir import INT, POINTER, Code
+from fermiac.compiler.ir import Code
 from fermiac.compiler.program import build, machine_code
+from fermiac.compiler.values import INT, POINTER
 from fermiac.graph import Node
 from fermiac.native import machine
 
@@ -38,7 +39,7 @@ def _with_dense_rows(array: Any) -> Any:
 
 @functools.lru_cache(32)
 def _driver(buffers: int) -> machine.Library:
-    """A loop that calls a program. Its table holds the entry, the data, the count, and each buffer's place."""
+    """A loop that calls a program. Its table holds the entry, the data, the count and each buffer's place."""
     code = Code(1, 0)
     words = [code.effect(f"load i64, {code.offset(code.data, i)}", INT) for i in range(3 + 2 * buffers)]
     entry, data, count, *places = words

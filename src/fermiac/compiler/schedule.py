@@ -6,7 +6,7 @@ unless it needs a loop of its own, is read out of step, or is used in two loops.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -112,7 +112,18 @@ def _out_of_step(node: Node) -> list[Node]:
 
 
 def schedule(sinks: Sequence[Node], leaves: Collection[Node]) -> list[Stage]:
+    """The stages that compute the sinks from the leaves."""
     order = [node for node in toposort(sinks, leaves) if node not in leaves and node.op is not LITERAL]
+    stored = _must_be_stored(order)
+    stored |= _chain_breaks(order, stored)
+    ready: defaultdict[Node, int] = defaultdict(int)  # the first stage that can read each node
+    for node in order:
+        ready[node] = max(ready[arg] for arg in node.args) + (node in stored)
+    return _stages(order, stored, ready)
+
+
+def _must_be_stored(order: Sequence[Node]) -> set[Node]:
+    """The nodes that need a loop of their own, and the long ones that are read out of step."""
     stored: set[Node] = set()
     wanted: set[Node] = set()
     for node in reversed(order):
@@ -122,17 +133,24 @@ def schedule(sinks: Sequence[Node], leaves: Collection[Node]) -> list[Stage]:
             stored.add(node)
         if node.op.name != "item":
             wanted.update(_out_of_step(node))
+    return stored
 
-    ready: defaultdict[Node, int] = defaultdict(int)
+
+def _chain_breaks(order: Sequence[Node], stored: Collection[Node]) -> set[Node]:
+    """The nodes to store as well, so that no chain of inlined operations is longer than `_CHAIN`."""
+    breaks: set[Node] = set()
     chain: defaultdict[Node, int] = defaultdict(int)
     for node in order:
         if node not in stored and node.op.name != "item" and (loops(node.shape) or node.op.name in _FREE):
             chain[node] = 1 + max(chain[arg] for arg in node.args)
             if chain[node] > _CHAIN and node.kind != "index":
-                stored.add(node)
+                breaks.add(node)
                 chain[node] = 0
-        ready[node] = max(ready[arg] for arg in node.args) + (node in stored)
+    return breaks
 
+
+def _stages(order: Sequence[Node], stored: Collection[Node], ready: Mapping[Node, int]) -> list[Stage]:
+    """It works backwards, to know which kernels read a node. One that two would compute is stored too."""
     stages = [Stage() for _ in range(max(ready.values(), default=0) + 1)]
     users: defaultdict[Node, set[Kernel]] = defaultdict(set)
 

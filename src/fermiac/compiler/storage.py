@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from fermiac.compiler.ir import BOOL, INT, REAL, Code, Loop, Value, select, type_name
+from fermiac.compiler.ir import Code, Loop
+from fermiac.compiler.values import BOOL, INT, REAL, Value, select, type_name
 from fermiac.graph import Shape
 from fermiac.graph.linalg import SHORT
 

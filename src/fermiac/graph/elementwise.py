@@ -1,6 +1,6 @@
 """Primitives that work element by element, and the identities that simplify them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,9 +61,8 @@ def apply(name: str, *operands: Array) -> Node:
             plain = False
     inner = shape
     if not plain:
-        args = _converted(
-            name, [narrow(arg) for arg in args]
-        )  # work on what varies, and broadcast afterwards
+        # Work on what varies, and broadcast afterwards.
+        args = _converted(name, [narrow(arg) for arg in args])
         inner = broadcast_shapes(*[arg.shape for arg in args])
     result = _SIMPLIFY[name](*args) if name in _SIMPLIFY else None
     if result is None and args[0].op.name == "where" and len(args) == 1:
@@ -105,6 +104,13 @@ def as_number(x: Node) -> Node:
 
 def as_bool(x: Node) -> Node:
     return x if x.kind == "bool" else apply("not", apply("equal", x, 0))
+
+
+def is_affine(node: Node, moving: Sequence[bool]) -> bool:
+    """Whether a node is arithmetic that is affine in the arguments that move, while the rest stay fixed."""
+    if node.op.name == "multiply":
+        return not all(moving)
+    return not moving[1] if node.op.name == "divide" else node.op.name in ("add", "subtract", "negative")
 
 
 def _undo(name: str, x: Node) -> Node | None:

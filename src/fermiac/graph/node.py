@@ -115,7 +115,10 @@ class Node:
 
     @property
     def __pandas_priority__(self) -> int:
-        """Makes pandas leave an operator to the node. Its in-place operators cannot, and would crash."""
+        """Makes pandas leave an operator to the node. Its in-place operators cannot, and would crash.
+
+        They call nothing else on the node, so only the caller's name shows one, in time for a clear error.
+        """
         caller = sys._getframe(1).f_back
         if caller is not None and caller.f_code.co_name == "_inplace_method":
             raise TraceError("a pandas column cannot hold latents: write `mu = mu + a` for `mu += a`")

@@ -82,7 +82,7 @@ def place(parts: Sequence[Node], windows: Sequence[Window], shape: Shape) -> Nod
     return make(PLACE, parts, tuple(windows), shape, _number_kind(*parts))
 
 
-def _slices(window: Window, shape: Shape) -> tuple[slice, ...]:
+def window_slices(window: Window, shape: Shape) -> tuple[slice, ...]:
     stops = [start + step * n for (start, step), n in zip(window, shape, strict=True)]
     return tuple(slice(a, b if b >= 0 else None, step) for (a, step), b in zip(window, stops, strict=True))
 
@@ -90,7 +90,7 @@ def _slices(window: Window, shape: Shape) -> tuple[slice, ...]:
 def _evaluate_place(node: Node, *parts: Any) -> Any:
     total = np.zeros(node.shape)
     for part, window in zip(parts, node.param, strict=True):
-        total[_slices(window, part.shape)] += part
+        total[window_slices(window, part.shape)] += part
     return total
 
 
@@ -101,7 +101,7 @@ def _batch_place(node: Node, size: int, *parts: Node) -> Node:
 
 SLICE = Op(
     "slice",
-    lambda node, x: x[_slices(node.param, node.shape)],
+    lambda node, x: x[window_slices(node.param, node.shape)],
     lambda node, g, _: place([g], [node.param], node.args[0].shape),
     lambda node, size, x: take_window(x, (WHOLE, *node.param), (size, *node.shape)),
     masks=True,

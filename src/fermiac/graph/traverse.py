@@ -54,7 +54,13 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
         return run(toposort(outputs, given), outputs, given)
 
 
+def constant(node: Node) -> Any:
+    """The value of a node that depends on data alone, and otherwise None."""
+    return None if variables([node]) else evaluate([node], {})[0]
+
+
 def run(order: Sequence[Node], outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
+    """`evaluate` for a graph that is sorted already. Each value is dropped after its last use."""
     values: dict[Node, Any] = {}
     uses = Counter([arg for node in order if node not in given for arg in node.args] + list(outputs))
     # A large result of a ufunc that only ufuncs read can be written over, which saves fresh pages.

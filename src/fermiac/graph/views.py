@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from fermiac.errors import ModelError
 from fermiac.graph.node import FUNCTIONS, LITERAL, Node, Op, Shape, is_whole, make
@@ -96,3 +97,9 @@ def move_axes(x: Node, source: Sequence[int], start: int) -> Node:
     """x with the `source` axes side by side from position `start`."""
     rest = [axis for axis in range(x.ndim) if axis not in source]
     return view(x, [*rest[:start], *source, *rest[start:]])
+
+
+def expand_dims(x: Node, axis: Any) -> Node:
+    ndim = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    new, old = normalize_axis_tuple(axis, ndim), iter(range(x.ndim))
+    return view(x, [None if i in new else next(old) for i in range(ndim)])

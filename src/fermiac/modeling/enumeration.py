@@ -14,10 +14,11 @@ import numpy as np
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, toposort, variable, variables, vmap
 from fermiac.graph.node import data
 from fermiac.graph.structure import scatter
+from fermiac.graph.traverse import constant, dependents
 from fermiac.graph.views import broadcast_to, move_axes, narrow, view
 from fermiac.math import logsumexp, take
 from fermiac.modeling.hoisting import Hoister
-from fermiac.modeling.ownership import NOBODY, constant, owners
+from fermiac.modeling.ownership import NOBODY, owners
 
 #: Joint values of an array whose elements meet in one term.
 MAX_COMBINATIONS = 256
@@ -54,11 +55,7 @@ def tabulate(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table |
 
 def largest(terms: Sequence[Node], z: Node) -> int:
     """The size of the largest array on the way from z to the terms."""
-    reached = {z}
-    for node in toposort(terms):
-        if not reached.isdisjoint(node.args):
-            reached.add(node)
-    return max(node.size for node in reached)
+    return max(node.size for node in dependents(toposort(terms), [z]))
 
 
 def possible(scores: Array) -> Node:

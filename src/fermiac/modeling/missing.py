@@ -11,9 +11,9 @@ from fermiac.distributions.attributes import parts
 from fermiac.distributions.multivariate import Elliptical
 from fermiac.errors import ModelError
 from fermiac.graph import Array, solve_triangular
+from fermiac.graph.selection import narrowed
 from fermiac.modeling.observations import place
 from fermiac.modeling.pieces import Pieces, at_rows
-from fermiac.modeling.selection import narrowed
 from fermiac.modeling.stand_ins import Completed, GappyHiddenMarkov, Near, Unweighted
 from fermiac.modeling.story import Site
 

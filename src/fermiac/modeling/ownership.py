@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph import Node, evaluate, toposort, variables
+from fermiac.graph import Node, toposort
+from fermiac.graph.structure import window_slices
+from fermiac.graph.traverse import constant
 
 NOBODY = -1
 
@@ -27,11 +29,6 @@ def owners(terms: Sequence[Node], tags: Mapping[Node, Any]) -> list[Any] | None:
     pairs = zip(found, terms, strict=True)
     alone = all(((tag == NOBODY) | (tag + _tags_of(term, least) == top)).all() for tag, term in pairs)
     return found if alone else None
-
-
-def constant(node: Node) -> Any:
-    """The value of a node that depends on data alone, and otherwise None."""
-    return None if variables([node]) else evaluate([node], {})[0]
 
 
 def _tags_of(node: Node, known: Mapping[Node, Any]) -> Any:
@@ -65,9 +62,7 @@ def _moved(node: Node, x: Any) -> Any:
 def _place(node: Node, *parts: Any) -> Any:
     total = np.full(node.shape, NOBODY)
     for part, window in zip(parts, node.param, strict=True):
-        region = np.ix_(
-            *(start + step * np.arange(n) for (start, step), n in zip(window, part.shape, strict=True))
-        )
+        region = window_slices(window, part.shape)
         total[region] = np.maximum(total[region], part)
     return total
 

@@ -8,8 +8,8 @@ import numpy as np
 from fermiac.distributions.attributes import select
 from fermiac.graph import Array, Shape, variable
 from fermiac.graph.node import data
+from fermiac.graph.selection import narrowed
 from fermiac.graph.structure import scatter
-from fermiac.modeling.selection import narrowed
 from fermiac.modeling.story import Role, Site
 
 

@@ -13,7 +13,7 @@ from fermiac.distributions import Markov
 from fermiac.distributions.attributes import traced_parameters
 from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, as_node, depends, gradient, scan, substitute, toposort, variable
-from fermiac.graph.elementwise import zeros
+from fermiac.graph.elementwise import is_affine, zeros
 from fermiac.graph.traverse import dependents
 from fermiac.graph.views import broadcast_to
 from fermiac.modeling.centring.elements import Centred
@@ -88,12 +88,10 @@ def _along_time(step: Callable[..., Any], *rows: Array, reverse: bool = False) -
 
 def _is_affine(output: Node, x: Node) -> bool:
     moving = dependents(toposort([output]), [x])
-    for node in moving - {x}:
-        uses = [arg in moving for arg in node.args]
-        scaling = {"multiply": not all(uses), "divide": not uses[-1]}
-        if not scaling.get(node.op.name, node.op.name in ("add", "subtract", "negative", "view", "slice")):
-            return False
-    return True
+    return all(
+        node.op.name in ("view", "slice") or is_affine(node, [arg in moving for arg in node.args])
+        for node in moving - {x}
+    )
 
 
 def _joined(first: Array, rest: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fermiac.distributions import LogNormal, Normal
 from fermiac.graph import Array, Node, as_node, substitute, toposort
-from fermiac.graph.elementwise import apply
+from fermiac.graph.elementwise import apply, is_affine
 from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.node import DATA, data, literal
 from fermiac.graph.structure import SUM
@@ -17,8 +17,6 @@ from fermiac.modeling.rewrites.squares import sum_of_squares
 from fermiac.modeling.story import Site
 from fermiac.modeling.terms import add_up, barrier
 
-#: Operations that commute with a mean, each with the arguments of which one must then be a scalar.
-_AFFINE = {"add": (), "subtract": (), "negative": (), "multiply": (0, 1), "divide": (1,), "where": (0,)}
 _DEEPEST = 8  # operations between a sum and its square
 
 
@@ -74,10 +72,9 @@ def _is_quadratic(x: Node, depth: int = _DEEPEST) -> bool:
     """Whether a vector is made of squares, data and scalars, by operations that commute with a mean."""
     if _is_scalar(x) or x.op is DATA or _is_square(x):
         return True
-    scalars = _AFFINE.get(x.op.name)
-    if not depth or scalars is None or (scalars and not any(_is_scalar(x.args[i]) for i in scalars)):
-        return False
-    return x.kind == "real" and all(_is_quadratic(arg, depth - 1) for arg in x.args)
+    vectors = [not _is_scalar(arg) for arg in x.args]
+    commutes = not vectors[0] if x.op.name == "where" else is_affine(x, vectors)
+    return depth > 0 and commutes and x.kind == "real" and all(_is_quadratic(a, depth - 1) for a in x.args)
 
 
 def _mean(x: Node) -> Node | None:

@@ -8,48 +8,10 @@ import numpy as np
 from fermiac.graph import Array, Node, substitute, toposort, variable
 from fermiac.graph.node import DATA, data, make
 from fermiac.graph.rewriter import Rewriter
-from fermiac.graph.structure import GATHER, WHOLE
+from fermiac.graph.selection import Axes, argument_axes
+from fermiac.graph.structure import GATHER
 from fermiac.graph.views import narrow
 from fermiac.modeling.rewrites.cells import FEW_ROWS
-
-Axes = list[int | None]  # each argument's axis of rows, or None for one that all rows share
-
-
-def _aligned(node: Node, axis: int) -> Axes:
-    own = [axis - node.ndim + arg.ndim for arg in node.args]
-    return [i if i >= 0 and arg.shape[i] > 1 else None for i, arg in zip(own, node.args, strict=True)]
-
-
-def _gather(node: Node, axis: int) -> Axes:
-    count, rank = len(node.args) - 1, node.args[1].ndim
-    return [None, *[axis] * count] if axis < rank else [axis - rank + count, *[None] * count]
-
-
-def _matmul(node: Node, axis: int) -> Axes:
-    left, right = _aligned(node, axis)
-    return [None if axis == node.ndim - 1 else left, None if axis == node.ndim - 2 else right]
-
-
-def _reduction(node: Node, axis: int) -> Axes:
-    return [[i for i in range(node.args[0].ndim) if i not in node.param][axis]]
-
-
-def _windows(node: Node, axis: int) -> Axes | None:
-    pairs = zip(node.args, node.param if node.op.name == "place" else [node.param], strict=True)
-    whole = all(window[axis] == WHOLE and arg.shape[axis] == node.shape[axis] for arg, window in pairs)
-    return [axis] * len(node.args) if whole else None
-
-
-_ARGUMENT_AXES: dict[str, Callable[[Node, int], Axes | None]] = {
-    "data": lambda node, axis: [],
-    "view": lambda node, axis: [node.param[axis]],
-    "gather": _gather,
-    "matmul": _matmul,
-    "sum": _reduction,
-    "max": _reduction,
-    "slice": _windows,
-    "place": _windows,
-}
 
 
 @dataclass
@@ -115,8 +77,7 @@ def rows_of(roots: Sequence[tuple[Node, int]]) -> Rows | None:
             if rows.axis[node] != axis:
                 return None
             continue
-        rule = _aligned if node.op.elementwise else _ARGUMENT_AXES.get(node.op.name)
-        if rule is None or (axes := rule(node, axis)) is None:
+        if (axes := argument_axes(node, axis)) is None:
             return None
         rows.axis[node], rows.arguments[node] = axis, axes
         stack += [(arg, i) for arg, i in zip(node.args, axes, strict=True) if i is not None]

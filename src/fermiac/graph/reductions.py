@@ -1,0 +1,102 @@
+"""NumPy's sums, extremes and running totals, on nodes."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from fermiac.errors import TraceError
+from fermiac.graph import linalg
+from fermiac.graph.elementwise import apply, as_bool, as_number
+from fermiac.graph.node import Node, as_node
+from fermiac.graph.recurrence import scan
+from fermiac.graph.structure import reduce_max, reduce_sum
+from fermiac.graph.views import expand_dims, move_axes
+
+
+def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
+    def call(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        x = as_node(a)
+        axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+        result = combine(x, axes)
+        return expand_dims(result, axes) if keepdims else result
+
+    return call
+
+
+def _count(x: Node, axes: tuple[int, ...]) -> np.float64:
+    return np.float64(math.prod(x.shape[axis] for axis in axes))
+
+
+def _product(x: Node, axes: tuple[int, ...]) -> Any:
+    for axis in sorted(axes, reverse=True):
+        rows = as_number(move_axes(x, [axis], 0))
+        if 0 < len(rows) <= linalg.SHORT:
+            x = reduce(operator.mul, rows)
+        else:
+            x = as_node(scan(lambda product, row: (product * row, None), 1, rows)[0])
+    return x
+
+
+def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    squares = np.sum(np.square(a - np.mean(a, axis, keepdims=True)), axis, keepdims=keepdims)
+    return squares / np.float64(max(a.size // max(squares.size, 1) - ddof, 0))
+
+
+def _running(combine: Callable[[Any, Any], Any], start: int) -> Callable[..., Any]:
+    def call(a: Any, axis: int | None = None) -> Any:
+        x = as_node(a).ravel() if axis is None else as_node(a)
+        axis = normalize_axis_index(axis or 0, x.ndim)
+        rows = as_number(move_axes(x, [axis], 0))
+        if 0 < len(rows) <= linalg.SHORT:
+            return np.stack(list(accumulate(rows, combine)), axis)
+        totals = scan(lambda so_far, row: (combine(so_far, row),) * 2, start, rows)[1]
+        return move_axes(as_node(totals), [0], axis)
+
+    return call
+
+
+def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    of_vectors = (x.ndim if axis is None else np.size(axis)) == 1
+    if ord is None or ord == (2 if of_vectors else "fro"):
+        return np.sqrt(_sum(x * x, axis, keepdims=keepdims))
+    if of_vectors and ord in (1, math.inf):
+        return (_sum if ord == 1 else _max)(abs(x), axis, keepdims=keepdims)
+    raise TraceError(f"np.linalg.norm of order {ord} cannot be applied to latents: write it with np.sum")
+
+
+_sum = _reduction(reduce_sum)
+
+
+_max = _reduction(reduce_max)
+
+
+_min = _reduction(lambda x, axes: -reduce_max(-x, axes))
+
+
+_cumsum, _cumprod = _running(np.add, 0), _running(np.multiply, 1)
+
+
+CALLS: dict[str, Callable[..., Any]] = {
+    "sum": _sum,
+    "mean": _reduction(lambda x, axes: reduce_sum(x, axes) / _count(x, axes)),
+    "prod": _reduction(_product),
+    "max": _max,
+    "amax": _max,
+    "min": _min,
+    "amin": _min,
+    "all": _reduction(lambda x, axes: reduce_sum(apply("not", x), axes) == 0),
+    "any": _reduction(lambda x, axes: reduce_sum(as_bool(x), axes) > 0),
+    "var": _var,
+    "std": lambda a, axis=None, *, ddof=0, keepdims=False: np.sqrt(
+        _var(a, axis, ddof=ddof, keepdims=keepdims)
+    ),
+    "cumsum": _cumsum,
+    "cumprod": _cumprod,
+    "norm": _norm,
+}
