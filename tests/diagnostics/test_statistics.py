@@ -38,7 +38,6 @@ def oracle(x):
             "sd": x.std(axis=(1, 2), ddof=1),
             **dict(zip(("q5", "q50", "q95"), np.quantile(x, [0.05, 0.5, 0.95], axis=(1, 2)), strict=True)),
             "mcse_mean": arviz.mcse(x, method="mean"),
-            "mcse_sd": arviz.mcse(x, method="sd"),
             "ess_bulk": arviz.ess(x, method="bulk"),
             "ess_tail": arviz.ess(x, method="tail", prob=(0.05, 0.95)),
             "r_hat": arviz.rhat(x),
@@ -55,9 +54,7 @@ def assert_matches(x, skip=()):
 @pytest.mark.parametrize("shape", [(4, 1000), (3, 501), (2, 4), (4, 5), (3, 11), (2, 258), (3, 267), (7, 43)])
 @pytest.mark.parametrize("series", SERIES)
 def test_matches_arviz(series, shape):
-    # Between two far clusters the fourth moment cancels against the squared second, in ArviZ too.
-    skip = ["mcse_sd"] if shape[0] == 2 and series in ("near ties", "coarse keys") else []
-    assert_matches(SERIES[series](np.random.default_rng(0), (*shape, 3)), skip)
+    assert_matches(SERIES[series](np.random.default_rng(0), (*shape, 3)))
 
 
 @pytest.mark.parametrize("p", [0.01, 0.3, 0.5, 0.97])
@@ -77,8 +74,8 @@ def test_one_chain_is_compared_with_itself():
 def test_units_do_not_matter(scale):
     x = autoregressive(np.random.default_rng(3), 0.5, (4, 201, 1))[:3]
     plain, scaled = summarize(x), summarize(x * scale)
-    np.testing.assert_allclose(np.array(scaled[:7]) / scale, plain[:7], rtol=1e-10)
-    np.testing.assert_allclose(scaled[7:9], plain[7:9], rtol=1e-10)
+    np.testing.assert_allclose(np.array(scaled[:6]) / scale, plain[:6], rtol=1e-10)
+    np.testing.assert_allclose(scaled[6:8], plain[6:8], rtol=1e-10)
 
 
 @pytest.mark.parametrize("value", [0.0, 0.1, -3e20])

@@ -13,6 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
 from scipy import stats
 
 import fermiac as fm
@@ -40,7 +41,8 @@ def test_500_coins_match_their_exact_posteriors():
     heads = np.random.default_rng(0).binomial(100, 0.511, 500)
     fits = fm.sample_many([coin(h) for h in heads], rng=1)
     exact, table = stats.beta(1 + heads, 101 - heads), fits.summary()
-    sd_errors = np.array([fit._diagnosis.statistics.mcse_sd[0] for fit in fits.values()])
+    squares = (np.stack([fit["p"] for fit in fits.values()]) - exact.mean()[:, None, None]) ** 2
+    sd_errors = array_stats.mcse(squares, method="mean") / (2 * exact.std())
     scores = (fits.means("p").to_numpy() - exact.mean()) / table["mcse_mean"].to_numpy()
     assert np.abs(scores).max() < 5 and 0.8 < scores.std() < 1.2
     assert np.abs((table["sd"].to_numpy() - exact.std()) / sd_errors).max() < 5

@@ -35,7 +35,6 @@ class Statistics(NamedTuple):
     q50: Floats
     q95: Floats
     mcse_mean: Floats
-    mcse_sd: Floats
     ess_bulk: Floats
     ess_tail: Floats
     r_hat: Floats
@@ -128,13 +127,13 @@ def _summarize_rows(rows: Floats, keys: Ints, start: int, work: _Work, out: Stat
         if ascending[-1] - ascending[0] <= _ROUNDING * abs(out.q50[v]):
             out.mean[v], out.sd[v] = out.q50[v], 0.0 if row.size > 1 else math.nan
             if enough:
-                out.mcse_mean[v] = out.mcse_sd[v] = 0.0
+                out.mcse_mean[v] = 0.0
                 out.ess_bulk[v] = out.ess_tail[v] = work.series.size
             continue
-        out.mean[v], out.sd[v], sd_error = _moments(row, out.q50[v], work)
+        out.mean[v], out.sd[v] = _moments(row, out.q50[v], work)
         if enough:
             root_ess = math.sqrt(mixing.ess(work.series, mixing.centre(work.series), work.fourier))
-            out.mcse_mean[v], out.mcse_sd[v] = out.sd[v] / root_ess, sd_error / root_ess
+            out.mcse_mean[v] = out.sd[v] / root_ess
             out.ess_tail[v] = min(_ess_below(row, out.q5[v], work), _ess_below(row, out.q95[v], work))
             out.ess_bulk[v], out.r_hat[v], out.r_hat_chance[v] = _rank_statistics(order, work)
     return len(rows)
@@ -158,27 +157,23 @@ def _quantile(ascending: Floats, share: float) -> float:
 
 
 @jit
-def _moments(row: Floats, median: float, work: _Work) -> tuple[float, float, float]:
-    """The mean, the sd, and the sd's error at an ESS of 1. Leaves scaled draws in the series."""
+def _moments(row: Floats, median: float, work: _Work) -> tuple[float, float]:
+    """The mean and the sd. Leaves scaled draws in the series."""
     # Scaled to [-1, 1], no power of a draw overflows or vanishes.
     scale = max(work.ascending[-1] - median, median - work.ascending[0], 1e-300)
     x, inverse = work.flat, 1 / scale
     for i in range(row.size):
         x[i] = (row[i] - median) * inverse
     mean = mixing.total(x) / row.size
-    second, fourth = _central_moments(x, mean)
-    sd = math.sqrt(second * row.size / (row.size - 1))
-    return median + scale * mean, scale * sd, scale * math.sqrt(max(fourth / second - second, 0.0)) / 2
+    return median + scale * mean, scale * math.sqrt(_summed_squares(x, mean) / (row.size - 1))
 
 
 @jit(fastmath=True)
-def _central_moments(x: Floats, mean: float) -> tuple[float, float]:
-    second = fourth = 0.0
+def _summed_squares(x: Floats, mean: float) -> float:
+    total = 0.0
     for i in range(x.size):
-        square = (x[i] - mean) * (x[i] - mean)
-        second += square
-        fourth += square * square
-    return second / x.size, fourth / x.size
+        total += (x[i] - mean) * (x[i] - mean)
+    return total
 
 
 @jit

@@ -56,7 +56,7 @@ def diagnose(draws: Draws, cores: int | None = 1) -> Diagnosis:
 
 def _worse(by_time: Statistics, by_walker: Statistics) -> Statistics:
     """Walkers give draws in turn, so a drift shows in the order of time, and their memory only by walker."""
-    picks: dict[str, np.ufunc] = dict.fromkeys(("mcse_mean", "mcse_sd", "r_hat"), np.fmax)
+    picks: dict[str, np.ufunc] = dict.fromkeys(("mcse_mean", "r_hat"), np.fmax)
     picks |= dict.fromkeys(("ess_bulk", "ess_tail", "r_hat_chance"), np.fmin)
     return by_time._replace(
         **{k: pick(getattr(by_time, k), getattr(by_walker, k)) for k, pick in picks.items()}
