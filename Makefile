@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs picture bench
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -19,6 +19,16 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.venv/docs-ready: .venv/ready
+	$(BIN)/pip install --quiet --editable ".[docs]"
+	touch $@
+
+docs: .venv/docs-ready
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build
+
+picture: .venv/ready
+	sed -n '/^```python/,/^```/{/^```/!p;}' README.md | (cd docs && ../$(BIN)/python -)
 
 PEER_PYTHON ?= python3.12
 PEERS := .venv-peers/bin

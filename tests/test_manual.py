@@ -1,5 +1,6 @@
-"""The examples run, and so does the Python in the README and the docs, each page from top to bottom."""
+"""The examples run, and so does the code in the README and the docs. The reference leaves nothing out."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -8,27 +9,56 @@ from pathlib import Path
 
 import pytest
 
+import fermiac as fm
+
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [page for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")] if BLOCK.search(page.read_text())]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def run(script, folder):
-    environment = {**os.environ, "MPLBACKEND": "agg"}
-    done = subprocess.run(
-        [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True
-    )
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(command, folder):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = {**os.environ, "MPLBACKEND": "agg", "PATH": path}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(script, tmp_path):
-    assert "Warning" not in run(script, tmp_path).stderr
+    assert script.name in (ROOT / "docs/tutorials.md").read_text()
+    assert "Warning" not in run([sys.executable, script], tmp_path).stderr
 
 
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=lambda path: path.name)
 def test_page(page, tmp_path):
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(BLOCK.findall(page.read_text())))
-    run(script, tmp_path)
+    for block in blocks(page, "python"):
+        named = re.match(r"# (\w+\.py)\n", block)
+        with (tmp_path / (named[1] if named else "page.py")).open("a") as script:
+            script.write(block)
+    commands = ["python page.py"] if (tmp_path / "page.py").exists() else []
+    run(["sh", "-ec", "\n".join(commands + blocks(page, "sh"))], tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_the_paths_in_a_page_exist(page):
+    known = list(ROOT.glob("[!.]*/**/*.py"))
+    known += {path.parent for path in known}
+    named = re.findall(r"`([\w/]+\.py|(?!docs/_build)\w[\w/]*/)`", page.read_text())
+    missing = {name for name in named if not any(path.match(name) for path in known)}
+    assert not missing
+
+
+def test_every_public_name_is_documented():
+    listed = re.findall(r":: fermiac\.(\w+)", (ROOT / "docs/reference.md").read_text())
+    assert set(fm.__all__) <= set(listed)
+    public = {name: getattr(package, name) for package in (fm, fm.math) for name in package.__all__}
+    for name, thing in public.items():
+        assert thing.__doc__ and not thing.__doc__.startswith(f"{name}("), name
+        members = inspect.getmembers(thing) if inspect.isclass(thing) else []
+        methods = [key for key, x in members if inspect.isroutine(x) or isinstance(x, property)]
+        for key in (key for key in methods if not key.startswith("_")):
+            assert any(vars(base)[key].__doc__ for base in thing.__mro__ if key in vars(base)), (name, key)

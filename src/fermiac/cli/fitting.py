@@ -61,7 +61,7 @@ def _client(address: str | None) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise ModelError("--scheduler needs Dask: pip install 'fermiac[dask]'") from None
+        raise ModelError("--scheduler needs Dask: pip install distributed") from None
     try:
         return Client(address, timeout=_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:

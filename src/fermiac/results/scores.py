@@ -23,13 +23,15 @@ _ENOUGH_WEIGHTS = 100  # the effective number of raw weights that is trusted
 class Loo:
     """Leave-one-out cross-validation, estimated by Pareto-smoothed importance sampling."""
 
-    #: The sum of the log predictive densities of the observations, each given all others, and its error.
+    #: The sum of the log predictive densities of the observations, each given all others.
     elpd: float
+    #: Its standard error.
     se: float
     #: The effective number of parameters.
     p: float
-    #: Each observation's term, and the shape of its weights' tail. Missing observations are left out.
+    #: Each observation's term. Missing observations are left out.
     pointwise: Floats = field(repr=False)
+    #: The shape of the tail of each term's weights.
     pareto_k: Floats = field(repr=False)
     #: The largest `pareto_k` at which a term is reliable, for this many draws.
     good_k: float = field(repr=False)
@@ -37,9 +39,11 @@ class Loo:
 
 @dataclass(frozen=True)
 class Evidence:
-    """The log of the marginal likelihood, and its Monte Carlo standard error."""
+    """An estimate of the marginal likelihood."""
 
+    #: Its log.
     log: float
+    #: The Monte Carlo standard error of that log.
     se: float
 
 

@@ -1,0 +1,15 @@
+"""Sphinx settings for `make docs`."""
+
+project = "Fermiac"
+extensions = ["myst_parser", "sphinx.ext.autodoc"]
+exclude_patterns = ["_build"]
+html_theme = "furo"
+html_title = project
+html_show_copyright = False
+
+myst_heading_anchors = 3
+default_role = "code"  # docstrings mark code as Markdown does
+
+add_module_names = False
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
