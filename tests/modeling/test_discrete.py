@@ -10,7 +10,7 @@ import fermiac as fm
 from fermiac.compiler.program import compile_function
 from fermiac.graph import evaluate, gradient, toposort
 from fermiac.modeling import posterior_of
-from fermiac.modeling.discrete import summed_pointwise
+from fermiac.modeling.left_out import summed_pointwise
 from fermiac.modeling.terms import log_joint, scored
 
 Y = np.array([-1.2, 0.3, 2.1, 1.4, -0.4])

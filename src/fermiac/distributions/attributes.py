@@ -143,3 +143,8 @@ def select(d: Any, shape: Shape, index: Any) -> Any:
 def elements(d: Any, shape: Shape) -> Iterator[tuple[Shape, Any]]:
     """Each index of the batch, with the scalar distribution there."""
     return ((index, select(d, shape, index)) for index in np.ndindex(shape))
+
+
+def batch_of(d: Any) -> Shape:
+    """The shape of a distribution without the axes of one value."""
+    return tuple(d.shape[: len(d.shape) - d.event_ndim])

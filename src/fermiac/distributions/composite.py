@@ -10,17 +10,12 @@ from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import all_of, always, at_least
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array
 
 
 def nested(d: Distribution, f: ParameterMap, axes: int) -> Distribution:
     """Map the parameters of a part whose last `axes` batch axes are not batch axes of the whole."""
     return d.map_parameters(lambda p, core: f(at_least(p, core + axes), core + axes))
-
-
-def batch_of(d: Distribution) -> Shape:
-    """The shape of a distribution without the axes of one value."""
-    return d.shape[: len(d.shape) - d.event_ndim]
 
 
 def masked_log_density(d: Distribution, x: Array) -> Array:

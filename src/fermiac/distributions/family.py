@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution, ParameterMap, derived, result
 from fermiac.distributions.domains import Domain, within
-from fermiac.distributions.numerics import HUGE, TINY, all_of, always, spread, traced
+from fermiac.distributions.numerics import HUGE, TINY, all_of, always, last_axes, spread, traced
 from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.node import is_frozen
@@ -117,7 +117,7 @@ class Family(Distribution):
 
     def contains(self, x: Array) -> Array:
         inside = spread(within(x, *self.support, self.discrete), np.shape(x))
-        return np.all(inside, axis=tuple(range(-self.event_ndim, 0))) if self.event_ndim else inside
+        return np.all(inside, axis=last_axes(self.event_ndim)) if self.event_ndim else inside
 
     def _value(self, x: Array) -> Array:
         """An argument as an array whose shape suits this distribution."""
@@ -168,7 +168,7 @@ class Family(Distribution):
     def _keep_nan(self, x: Array, log_p: Array) -> Array:
         if traced(x):
             return log_p
-        return np.where(np.isnan(x).any(axis=tuple(range(-self.event_ndim, 0))), np.nan, log_p)
+        return np.where(np.isnan(x).any(axis=last_axes(self.event_ndim)), np.nan, log_p)
 
     def _logcdf(self, x: Array) -> Array:
         raise ModelError(f"{type(self).__name__} has no cdf: only proper distributions of single numbers do")

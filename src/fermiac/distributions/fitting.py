@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fermiac.distributions.numerics import spans
 from fermiac.errors import ModelError, ParameterError, warn
 from fermiac.graph import Array, asarray, evaluate, gradient, variable
 from fermiac.graph.special import logit
@@ -166,10 +167,9 @@ def _climb(family: Any, x: Array, start: dict[str, Array], free: list[str]) -> A
     sizes = [np.size(start[key]) for key in free]
 
     def member(u: Array) -> Any:
-        pieces = (u[end - size : end] for size, end in zip(sizes, np.cumsum(sizes).tolist(), strict=True))
         moved = {
-            key: _moved(family, key, start, piece.reshape(np.shape(start[key])))
-            for key, piece in zip(free, pieces, strict=True)
+            key: _moved(family, key, start, u[span].reshape(np.shape(start[key])))
+            for key, span in zip(free, spans(sizes), strict=True)
         }
         return family(**{**start, **moved})
 

@@ -13,7 +13,7 @@ from fermiac.distributions.base import Distribution, ParameterMap
 from fermiac.distributions.composite import Composite, nested
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import all_of, always, spread, traced
+from fermiac.distributions.numerics import all_of, always, last_axes, spread, traced
 from fermiac.distributions.steps import Step, apply_batched, trace_rule
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, scan, substitute, variable, vmap
@@ -113,7 +113,7 @@ class Markov(Composite):
     ) -> Array:
         """Reduce one value per batch element of `d` at `x` over the last `axes` axes of `x`."""
         values = spread(values, x.shape[: x.ndim - d.event_ndim])
-        return reduce(values, axis=tuple(range(d.event_ndim - axes, 0)))
+        return reduce(values, axis=last_axes(axes - d.event_ndim))
 
     def contains(self, x: Array) -> Array:
         """Bounds that follow from the series are left to `log_density`."""
@@ -124,7 +124,7 @@ class Markov(Composite):
         later = spread(
             within(rest, *attributes.known_bounds(self.template.support), self.discrete), rest.shape
         )
-        return first & np.all(later, axis=tuple(range(-self.event_ndim, 0)))
+        return first & np.all(later, axis=last_axes(self.event_ndim))
 
     def log_density(self, x: Array) -> Array:
         if not x.size:
@@ -218,9 +218,8 @@ class Stepwise(Transform):
 
         outputs = list(scan(step, (*rule.starts, start), rows)[1])
         later, slopes = apply_batched(outputs, {start: first, rows: rest, **d._inputs()}, u.shape[:time])
-        return np.concatenate([np.expand_dims(first, time), later], time), np.sum(first_slope) + np.sum(
-            slopes
-        )
+        series = np.concatenate([np.expand_dims(first, time), later], time)
+        return series, np.sum(first_slope) + np.sum(slopes)
 
     def inverse(self, x: Array) -> Array:
         if not x.size:

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fermiac.distributions import attributes, domains, quadrature
+from fermiac.distributions.attributes import batch_of
 from fermiac.distributions.base import Distribution
-from fermiac.distributions.composite import Composite, batch_of, masked_log_density
+from fermiac.distributions.composite import Composite, masked_log_density
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.limits import Truncated

@@ -1,7 +1,8 @@
 """Small pieces of arithmetic that densities share. Each serves plain arrays and traced values alike."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -85,6 +86,16 @@ def log_add(a: Array, b: Array) -> Array:
 def unless_impossible(log_p: Array) -> Array:
     """The same values, cut off from differentiation where they are -inf and the slope may be infinite."""
     return np.where(log_p == -np.inf, -np.inf, log_p) if traced(log_p) else log_p
+
+
+def last_axes(count: int) -> tuple[int, ...]:
+    """The last `count` axes, as an `axis` argument."""
+    return tuple(range(-count, 0))
+
+
+def spans(sizes: Iterable[int]) -> list[slice]:
+    """Where each of some arrays lies in a vector that holds them one after another."""
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
 def expand(x: Array, count: int = 1) -> Array:

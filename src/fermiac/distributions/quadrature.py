@@ -48,10 +48,8 @@ def _peak(d: Any) -> tuple[float, float]:
     grid = np.sinh(np.linspace(-40, 40, 4001))
     for _ in range(8):
         best = int(np.argmax(height(grid)))
-        centre, grid = (
-            grid[best],
-            np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 101),
-        )
+        centre = grid[best]
+        grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 101)
     steps = np.exp2(np.arange(-60.0, 60.0))
     fallen = np.maximum(height(centre - steps), height(centre + steps)) < height(np.array([centre])) - 1
     return centre, steps[np.argmax(fallen)]

@@ -57,10 +57,8 @@ class Interval(Transform):
     @np.errstate(all="ignore")
     def forward(self, u: Array) -> tuple[Array, Array]:
         capped = self.upper < np.inf
-        floored, bottomless = (
-            _either(capped, self._between, self._above),
-            _either(capped, self._below, Identity().forward),
-        )
+        floored = _either(capped, self._between, self._above)
+        bottomless = _either(capped, self._below, Identity().forward)
         x, log_jacobian = _either(self.lower > -np.inf, floored, bottomless)(u)
         return x, spread(log_jacobian, np.shape(x))
 

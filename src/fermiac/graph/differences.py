@@ -44,10 +44,8 @@ def _refuted(moved: Callable[[float], Any], scale: float, given: Any) -> Any:
         except Exception:  # the step left the function's domain
             continue
         near, far = (ends[0] - ends[1]) / (2 * step), (ends[2] - ends[3]) / (5.4 * step)
-        error, doubt = (
-            np.abs(near - given).max(),
-            np.abs(near - far).max() + 1e-14 * np.abs(ends).max() / step,
-        )
+        error = np.abs(near - given).max()
+        doubt = np.abs(near - far).max() + 1e-14 * np.abs(ends).max() / step
         kink = np.abs(ends[0] + ends[1] - ends[2] - ends[3]).max() / step
         if error <= _TOLERANCE * np.abs(near).max():
             return None

@@ -72,7 +72,7 @@ class Batch:
         try:
             return self.distribution(site).draw((self.count, *site.shape), rng)
         except ModelError as error:
-            raise type(error)(f"{site.name.partition('/')[0]} cannot be drawn. {error}") from None
+            raise type(error)(f"{site.variable_name} cannot be drawn. {error}") from None
 
     def results(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
         """Values as users get them: arrays of their own, with integers where the values are whole."""
@@ -100,3 +100,13 @@ def typed(node: Node, value: Any) -> Any:
 def corner(shape: Sequence[int]) -> tuple[slice, ...]:
     """The index of the start of each axis, where the fitted groups are."""
     return tuple(map(slice, shape))
+
+
+def count_of(draws: Mapping[str, Any]) -> int:
+    """The length of the leading axis that all these draws have."""
+    return len(next(iter(draws.values())))
+
+
+def thinned(draws: Any, most: int) -> Any:
+    """Evenly spaced rows, at most so many."""
+    return draws[:: -(-len(draws) // most)]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
+from fermiac.modeling.batch import count_of, thinned
 from fermiac.modeling.pointwise import unknown_values
 from fermiac.modeling.posterior import Posterior
 from fermiac.modeling.story import Site
@@ -18,16 +19,11 @@ class Density:
     def __init__(self, posterior: Posterior, gradient: bool = False, jacobian: bool = True) -> None:
         self.posterior, self.settings = posterior, posterior.settings.copy()
         entry = posterior.entry(gradient, jacobian)
-        self._point, self._value, self.gradient = (
-            np.zeros(posterior.size),
-            np.zeros(2),
-            np.zeros(posterior.size),
-        )
+        self._point, self.gradient = np.zeros(posterior.size), np.zeros(posterior.size)
+        self._value = np.zeros(2)  # the log prior and the log likelihood
         self._buffers = np.zeros(entry.scratch), self.settings, self._point, self._value, self.gradient
-        self._function, self._arguments = (
-            DENSITY(entry.address),
-            [entry.data, *(x.ctypes.data for x in self._buffers)],
-        )
+        self._function = DENSITY(entry.address)
+        self._arguments = [entry.data, *(x.ctypes.data for x in self._buffers)]
 
     def __call__(self, point: Floats) -> float:
         self._point[:] = point
@@ -44,7 +40,7 @@ def refuse_discrete(unknowns: list[Site], purpose: str, instead: str) -> None:
     for site in unknowns:
         if site.d.discrete:
             raise ModelError(
-                f"{purpose} needs continuous unknowns, but {site.name.partition('/')[0]} is discrete: "
+                f"{purpose} needs continuous unknowns, but {site.variable_name} is discrete: "
                 f"sum it out, as fm.Mixture and fm.HiddenMarkov do, or use {instead}"
             )
 
@@ -53,7 +49,7 @@ def points_of(
     posterior: Posterior, draws: Mapping[str, Any], settings: Floats, rng: np.random.Generator
 ) -> Floats:
     """Draws of the sampler's points, from draws of the variables along one leading axis."""
-    count = len(next(iter(draws.values())))
+    count = count_of(draws)
     values = unknown_values(posterior.joint, draws)
     points = posterior.unconstrain(values, rng.standard_normal((count, posterior.size)), settings)
     for point in points[~np.isfinite(points).all(1)][:1]:
@@ -66,7 +62,7 @@ def points_of(
 @np.errstate(all="ignore")
 def tuned_points(density: Density, draws: Mapping[str, Any], rng: np.random.Generator) -> Floats:
     """The same, after the density's settings have been tuned to the draws as warm-up would tune them."""
-    posterior, few = density.posterior, {name: x[:: -(-len(x) // 500)] for name, x in draws.items()}
+    posterior, few = density.posterior, {name: thinned(x, 500) for name, x in draws.items()}
     if posterior.has_gradient and posterior.settings.size > 1:
         sloped, points = Density(posterior, gradient=True), points_of(posterior, few, density.settings, rng)
         gradients = np.array([(sloped(point), sloped.gradient.copy())[1] for point in points])

@@ -82,10 +82,8 @@ def collect(term: Node, owner: Any, shape: Shape) -> Array:
     if (owner == NOBODY).all():
         return np.zeros(shape + trailing)
     shared = tuple(axis for axis in range(owner.ndim) if (owner == owner.take([0], axis)).all())
-    term, owner = (
-        np.sum(term, shared),
-        owner[tuple(0 if i in shared else slice(None) for i in range(owner.ndim))],
-    )
+    term = np.sum(term, shared)
+    owner = owner[tuple(0 if i in shared else slice(None) for i in range(owner.ndim))]
     if owner.shape == shape and (owner.ravel() == np.arange(owner.size)).all():
         return term
     if (owner == NOBODY).any():

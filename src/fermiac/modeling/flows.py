@@ -10,6 +10,7 @@ import numpy as np
 
 from fermiac.graph import Array
 from fermiac.graph.formulas import LOG_SQRT_2PI
+from fermiac.modeling.batch import thinned
 
 _SHRINKAGES = 0.0, 1e-3, 0.01, 0.1, 0.3, 0.6, 1.0
 _MOST_ROWS = 10_000  # for the maps that are fitted by iteration
@@ -93,7 +94,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def fit(cls, draws: Any, leading: int) -> Self:
-        draws = _thinned(draws)
+        draws = thinned(draws, _MOST_ROWS)
         design, squares = np.column_stack([np.ones(len(draws)), draws[:, :leading]]), draws[:, leading:] ** 2
 
         def loss(weights: Any) -> tuple[float, Any]:
@@ -173,7 +174,7 @@ class Marginals(NamedTuple):
     @classmethod
     def fit(cls, draws: Any) -> Self:
         mean, sd = draws.mean(0), draws.std(0)
-        standard = (_thinned(draws) - mean) / sd
+        standard = (thinned(draws, _MOST_ROWS) - mean) / sd
         ridge = 2 / len(standard)  # near a normal, the scale and the tail trade off
 
         def loss(p: Any) -> tuple[float, Any]:
@@ -197,10 +198,6 @@ class Marginals(NamedTuple):
 
     def inverse(self, z: Any) -> Any:
         return self.location + self.scale * np.sinh((np.arcsinh(z) + self.skew) / self.tail)
-
-
-def _thinned(draws: Any) -> Any:
-    return draws[:: -(-len(draws) // _MOST_ROWS)]
 
 
 @np.errstate(all="ignore")

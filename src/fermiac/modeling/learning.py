@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.distributions.transforms import Identity
 from fermiac.errors import ModelError
 from fermiac.graph import as_node
-from fermiac.modeling.batch import Batch
+from fermiac.modeling.batch import Batch, count_of
 from fermiac.modeling.density import Density, points_of, refuse_discrete
 from fermiac.modeling.flows import Flow, Layer, Marginals, Pooling, Spread, Whitening
 from fermiac.modeling.models import Model
@@ -28,11 +28,9 @@ def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
     story = model.story
     refuse_discrete(model.joint.unknowns, "as_prior", "fit.update")
     for gap in (site for site in model.joint.unknowns if site.name not in story.sites):
-        raise ModelError(
-            f"as_prior cannot integrate out the gaps in {gap.name.partition('/')[0]}: use fit.update"
-        )
+        raise ModelError(f"as_prior cannot integrate out the gaps in {gap.variable_name}: use fit.update")
     sites = sorted(story.with_role(Role.LATENT), key=lambda site: isinstance(site.d.transform, Identity))
-    shapes, count = {site.name: site.shape for site in sites}, len(next(iter(draws.values())))
+    shapes, count = {site.name: site.shape for site in sites}, count_of(draws)
     posterior = Posterior(model)
     points = points_of(posterior, draws, posterior.settings, np.random.default_rng(0))
     batch = Batch(count, {site.node: draws[site.name] for site in sites})

@@ -9,6 +9,7 @@ import numpy as np
 from fermiac import distributions as families
 from fermiac.distributions.attributes import parts
 from fermiac.distributions.multivariate import Elliptical
+from fermiac.distributions.numerics import last_axes
 from fermiac.errors import ModelError
 from fermiac.graph import Array, solve_triangular
 from fermiac.graph.selection import narrowed
@@ -32,7 +33,7 @@ _TIED = {
 def split(site: Site, used: bool) -> Pieces:
     """`used` says whether a later statement, other than `track`, reads the missing entries."""
     pieces, d, missing = Pieces(site), site.d, np.isnan(site.value)
-    event = tuple(range(-d.event_ndim, 0))
+    event = last_axes(d.event_ndim)
     whole, absent = ~missing.any(event), missing.all(event)
     if absent.all():
         pieces.add_gap(d, ...)
@@ -97,11 +98,9 @@ def _patterns(missing: Any, partial: Any) -> Iterator[tuple[Any, Any, int]]:
 def _entries(mu: Array, order: Any) -> Array:
     if order.ndim == 1:
         return narrowed(mu, order, -1)
-    return (
-        mu
-        if mu.shape[-1] == 1
-        else np.take_along_axis(np.broadcast_to(mu, (len(order), mu.shape[-1])), order, -1)
-    )
+    if mu.shape[-1] == 1:
+        return mu
+    return np.take_along_axis(np.broadcast_to(mu, (len(order), mu.shape[-1])), order, -1)
 
 
 def _factor(d: Any, order: Any) -> Array:
@@ -118,7 +117,7 @@ def _factor(d: Any, order: Any) -> Array:
 def _markov(pieces: Pieces) -> None:
     """Each series counts up to its last observation. What follows is simulated forwards."""
     site, missing = pieces.site, np.isnan(pieces.site.value)
-    time, element = len(site.batch_shape), tuple(range(1 - site.d.event_ndim, 0))
+    time, element = len(site.batch_shape), last_axes(site.d.event_ndim - 1)
     ahead = np.flip(np.logical_and.accumulate(np.flip(missing.all(element), -1), -1), -1)
     future = np.broadcast_to(np.expand_dims(ahead, element), site.shape)
     if (missing & ~future).any():
@@ -131,13 +130,13 @@ def _markov(pieces: Pieces) -> None:
 
 
 def _whole_steps(missing: Any, event_ndim: int) -> bool:
-    element = tuple(range(1 - event_ndim, 0))
+    element = last_axes(event_ndim - 1)
     return bool((missing.any(element) == missing.all(element)).all())
 
 
 def _hidden_markov(pieces: Pieces) -> None:
     site, missing = pieces.site, np.isnan(pieces.site.value)
-    skipped, series = missing.all(tuple(range(1 - site.d.event_ndim, 0))), pieces.filled()
+    skipped, series = missing.all(last_axes(site.d.event_ndim - 1)), pieces.filled()
     pieces.add_rows(series, rows := ~skipped.all(-1))
     term = pieces.terms.pop()
     pieces.terms.append(replace(term, d=GappyHiddenMarkov(term.d, skipped if rows.all() else skipped[rows])))

@@ -165,12 +165,12 @@ class Model:
         return mermaid(self.story)
 
     def _given(self, values: Mapping[str, Any]) -> dict[Node, Any]:
-        needed = dict.fromkeys(site.name.partition("/")[0] for site in self.joint.unknowns)
+        needed = dict.fromkeys(site.variable_name for site in self.joint.unknowns)
         arrays = checked_values(self.story, values, list(needed))
         if absent := [name for name in needed if name not in values]:
             raise ModelError(f"no value was given for {', '.join(absent)}: pass each as name=value")
         return {
-            site.node: arrays[site.name.partition("/")[0]][self.joint.entries.get(site.name, ...)]
+            site.node: arrays[site.variable_name][self.joint.entries.get(site.name, ...)]
             for site in self.joint.unknowns
         }
 

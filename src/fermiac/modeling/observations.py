@@ -6,6 +6,7 @@ import numpy as np
 
 from fermiac.distributions import Distribution
 from fermiac.distributions.attributes import known_bounds
+from fermiac.distributions.numerics import last_axes
 from fermiac.errors import ModelError
 from fermiac.graph import Node, Shape, asarray
 from fermiac.graph.node import is_frozen
@@ -92,7 +93,7 @@ def _check_support(name: str, d: Distribution, value: Any, skip: Any) -> None:
         )
     if not d.event_ndim or isinstance(inside := d.contains(value), Node):
         return
-    if (wrong := ~(inside | skip.any(tuple(range(-d.event_ndim, 0))))).any():
+    if (wrong := ~(inside | skip.any(last_axes(d.event_ndim)))).any():
         raise ModelError(f"{name} is outside the support of {kind}{place(wrong)}: check the data")
 
 

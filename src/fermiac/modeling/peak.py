@@ -49,7 +49,7 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
             f"{', '.join(names[:8])} changes, so these values mean little. "
             "Use fm.sample, or a prior that rules out the extreme."
         )
-    unknown = {name.partition("/")[0] for name in posterior.shapes}
+    unknown = {c.site.variable_name for c in posterior.unknowns}
     return {name: value[0] for name, value in values.items() if name in unknown}
 
 
@@ -81,9 +81,8 @@ class _Hill:
             self.height(point)
             return self.height.gradient.copy()
         steps = np.diag(1e-5 * self.scales)
-        return (self.height.at_each(point + steps) - self.height.at_each(point - steps)) / (
-            2 * steps.diagonal()
-        )
+        rises = self.height.at_each(point + steps) - self.height.at_each(point - steps)
+        return rises / (2 * steps.diagonal())
 
     def climb(self, start: Floats, basis: Floats | None = None) -> Floats:
         """L-BFGS, along the columns of `basis` if there is one."""

@@ -1,16 +1,17 @@
 """The log likelihood of each observation at each draw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fermiac.distributions.numerics import last_axes
 from fermiac.errors import ModelError
-from fermiac.graph import Node, as_node, variables
-from fermiac.modeling.batch import Batch
+from fermiac.graph import Array, Node, as_node, variables
+from fermiac.modeling.batch import Batch, count_of
 from fermiac.modeling.blocks import by_blocks
-from fermiac.modeling.discrete import summed_pointwise
 from fermiac.modeling.joint import Joint
+from fermiac.modeling.left_out import summed_pointwise
 from fermiac.modeling.models import Model
 from fermiac.modeling.story import Role, Site
 from fermiac.modeling.terms import censored_parts, scored
@@ -38,48 +39,43 @@ def observed_site(model: Model, name: str | None) -> Site:
 
 def present(site: Site) -> Any:
     """Whether anything was seen of each observation: of each number, or of each vector or series."""
-    return ~np.isnan(site.value).all(tuple(range(-site.d.event_ndim, 0)))
+    return ~np.isnan(site.value).all(last_axes(site.d.event_ndim))
 
 
 def unknown_values(joint: Joint, draws: Mapping[str, Any]) -> Values:
     """Draws of each unknown of a joint, with those of gaps taken from their variables."""
     return {
-        site.name: draws[site.name.partition("/")[0]][:, *np.index_exp[joint.entries.get(site.name, ...)]]
+        site.name: draws[site.variable_name][:, *np.index_exp[joint.entries.get(site.name, ...)]]
         for site in joint.unknowns
-        if site.name.partition("/")[0] in draws
+        if site.variable_name in draws
     }
 
 
 def log_likelihood(model: Model, draws: Mapping[str, Any], site: Site) -> Any:
     """A row for each draw and a column for each observation that is present, with labels summed out."""
     joint = model.joint
+    terms = [term for term in joint.terms if term.name == site.name]
     with np.errstate(all="ignore"):
-        terms = [term for term in joint.terms if term.name == site.name]
-        node = as_node(
-            np.concatenate([summed_pointwise(joint, term, _points(term)).ravel() for term in terms])
-        )
-    if len(terms) > 1:
-        node = node[np.argsort(np.concatenate([np.flatnonzero(term.rows) for term in terms]))]
+        parts = [summed_pointwise(joint, term, _points(term)).ravel() for term in terms]
+    node = _interleaved(parts, [term.rows for term in terms]) if len(terms) > 1 else as_node(parts[0])
     values, needed = unknown_values(joint, draws), set(variables([node]))
     known = {unknown.node: values[unknown.name] for unknown in joint.unknowns if unknown.node in needed}
 
     def work(rows: slice) -> Values:
-        return {
-            site.name: Batch(rows.stop - rows.start, {x: value[rows] for x, value in known.items()})([node])[
-                0
-            ]
-        }
+        batch = Batch(rows.stop - rows.start, {x: value[rows] for x, value in known.items()})
+        return {site.name: batch([node])[0]}
 
-    return by_blocks(work, len(next(iter(draws.values()))), [node])[site.name]
+    return by_blocks(work, count_of(draws), [node])[site.name]
 
 
 def _points(term: Site) -> Node:
     if term.upper is None:
         return as_node(scored(term, term.value))
     rows, parts = zip(*censored_parts(term), strict=True)
-    joined = np.concatenate(
-        [np.broadcast_to(part, int(mask.sum())) for mask, part in zip(rows, parts, strict=True)]
-    )
-    return as_node(
-        joined[np.argsort(np.concatenate([np.flatnonzero(mask) for mask in rows]))].reshape(term.shape)
-    )
+    return as_node(_interleaved(parts, rows).reshape(term.shape))
+
+
+def _interleaved(parts: Sequence[Array], masks: Sequence[Any]) -> Node:
+    """Vectors for the rows of each mask, as one in the order of the rows."""
+    order = np.argsort(np.concatenate([np.flatnonzero(mask) for mask in masks]))
+    return as_node(np.concatenate(parts)[order])

@@ -19,10 +19,10 @@ from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.batch import Batch
 from fermiac.modeling.centring import Centred, coordinates_of
 from fermiac.modeling.coordinates import Coordinates, Whole, as_stored
-from fermiac.modeling.discrete import least_count
 from fermiac.modeling.joint import rewritten
 from fermiac.modeling.models import Model
 from fermiac.modeling.observations import place
+from fermiac.modeling.ranges import least_count
 from fermiac.modeling.rewrites import reduced_term
 from fermiac.modeling.simulation import draw_unknowns
 from fermiac.modeling.story import Role, Site

@@ -8,6 +8,7 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.graph import Node, toposort, variables
 from fermiac.modeling.arguments import snapshot
+from fermiac.modeling.batch import count_of
 from fermiac.modeling.joining import conformed
 from fermiac.modeling.models import Model
 from fermiac.modeling.probe import FORECAST, Probe, same
@@ -36,7 +37,7 @@ def predict(
         dropped = any(x is None for x in changes.values())
         imputed = [name for name in imputed if probe.unchanged(name, dropped)]
     given |= {name: draws[name] for name in imputed}
-    count = len(next(iter(draws.values())))
+    count = count_of(draws)
     return forward(story, count, {name: x for name, x in given.items() if name in story.sites}, rng)
 
 

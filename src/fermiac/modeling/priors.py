@@ -1,6 +1,5 @@
 """A posterior as the joint prior of another model."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ import numpy as np
 
 from fermiac.distributions import MvNormal
 from fermiac.distributions.attributes import bounds, select
+from fermiac.distributions.numerics import spans
 from fermiac.distributions.transforms import Angle, Transform, interval
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape, as_node, variable
@@ -93,9 +93,9 @@ class Prior:
 
     def draws(self, story: Story, count: int, rng: np.random.Generator) -> Values:
         """Draws of the latents that it covers, without any groups that they have gained in the story."""
-        u, spans = self.flow.draw(count, rng), columns_of(story, self.shapes)
+        u, columns = self.flow.draw(count, rng), columns_of(story, self.shapes)
         free = {
-            name: (transform, u[:, spans[name]].reshape(count, *shape))
+            name: (transform, u[:, columns[name]].reshape(count, *shape))
             for name, (transform, shape) in zip(self.shapes, _transforms(story, self.shapes), strict=True)
         }
         batch, values = Batch(count, {}), {}
@@ -130,8 +130,8 @@ def _transforms(story: Story, shapes: Mapping[str, Shape]) -> Iterator[tuple[Tra
 
 def columns_of(story: Story, shapes: Mapping[str, Shape]) -> dict[str, slice]:
     """Where each of these latents lies among the unbounded coordinates."""
-    ends = [0, *itertools.accumulate(math.prod(shape) for _, shape in _transforms(story, shapes))]
-    return {name: slice(*span) for name, span in zip(shapes, itertools.pairwise(ends), strict=True)}
+    sizes = (math.prod(shape) for _, shape in _transforms(story, shapes))
+    return dict(zip(shapes, spans(sizes), strict=True))
 
 
 def unbounded(story: Story, shapes: Mapping[str, Shape]) -> tuple[Node, Node]:
@@ -156,12 +156,11 @@ def _same_support(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
 
 def check_normalised(story: Story) -> None:
     """Refuse a model whose density has an unknown constant."""
-    for site in story.with_role(Role.PRIOR_FACTOR):
-        if site.name != LEARNT:
-            raise ModelError(
-                f"the prior factor {site.name} leaves the prior unnormalised, so there is no evidence: "
-                "write it as a distribution"
-            )
+    for site in own_factors(story, Role.PRIOR_FACTOR):
+        raise ModelError(
+            f"the prior factor {site.name} leaves the prior unnormalised, so there is no evidence: "
+            "write it as a distribution"
+        )
     for site in story.with_role(Role.LATENT, Role.OBSERVED):
         if not isinstance(site.d, Learnt) and not (site.d.proper and site.d.normalised):
             fault = "unnormalised" if site.d.proper else "improper"
@@ -169,3 +168,8 @@ def check_normalised(story: Story) -> None:
                 f"{site.name} has an {fault} distribution, {type(site.d).__name__}, so there is no evidence: "
                 "choose a proper, normalised one, or compare with fit.loo()"
             )
+
+
+def own_factors(story: Story, *roles: Role) -> list[Site]:
+    """The factors that the model function declares, without that of a learnt prior."""
+    return [site for site in story.with_role(*roles) if site.name != LEARNT]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.attributes import parameters
+from fermiac.distributions.attributes import batch_of, parameters
 from fermiac.errors import ModelError
 from fermiac.graph import Shape, as_node
 from fermiac.graph.views import broadcasts
@@ -114,7 +114,7 @@ class Probe:
         """A site's parameters for each element, or its tracked value."""
         if site.d is None:
             return self._batch(story)([site.node])
-        batch = site.d.shape[: len(site.d.shape) - site.d.event_ndim]
+        batch = batch_of(site.d)
         spread = [np.broadcast_to(p, batch + p.shape[p.ndim - core :]) for p, core in parameters(site.d)]
         return self._batch(story)([as_node(p) for p in spread])
 
@@ -182,9 +182,8 @@ class Probe:
             fitted = self.old.get(name)
             if length(fitted) is None and np.isscalar(fitted) and length(value) == added:
                 old[name], joined[name] = fitted, join(name, _stretched(fitted, rows), value)
-        return self._run(old | dict.fromkeys(totals, rows)), self._run(
-            joined | dict.fromkeys(totals, rows + added)
-        )
+        before = self._run(old | dict.fromkeys(totals, rows))
+        return before, self._run(joined | dict.fromkeys(totals, rows + added))
 
     def _shared_sites(self, *stories: Story) -> Iterator[tuple[Site, ...]]:
         for site in self.story.with_role(Role.OBSERVED, Role.TRACKED):

@@ -9,7 +9,7 @@ from fermiac.graph import Shape, variable
 from fermiac.modeling import observations
 from fermiac.modeling.batch import Batch
 from fermiac.modeling.models import Model
-from fermiac.modeling.priors import LEARNT
+from fermiac.modeling.priors import own_factors
 from fermiac.modeling.simulation import draw_rest, learnt_draws
 from fermiac.modeling.story import Role, Site, Story
 from fermiac.target import Values
@@ -17,12 +17,11 @@ from fermiac.target import Values
 
 def check_generative(model: Model) -> None:
     """Refuse a model whose density says more than its draws do."""
-    for site in model.story.with_role(Role.FACTOR, Role.PRIOR_FACTOR):
-        if site.name != LEARNT:
-            raise ModelError(
-                f"the factor {site.name} cannot be simulated, so the model cannot be calibrated: "
-                "write it with fm.observe or as a prior"
-            )
+    for site in own_factors(model.story, Role.FACTOR, Role.PRIOR_FACTOR):
+        raise ModelError(
+            f"the factor {site.name} cannot be simulated, so the model cannot be calibrated: "
+            "write it with fm.observe or as a prior"
+        )
     for site in model.story.with_role(Role.LATENT):
         if not site.d.proper and not (model.prior and site.name in model.prior.shapes):
             raise ModelError(

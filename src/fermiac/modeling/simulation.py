@@ -12,7 +12,7 @@ from fermiac.modeling.batch import Batch, corner, typed
 from fermiac.modeling.blocks import by_blocks
 from fermiac.modeling.models import Model, as_model, checked_values
 from fermiac.modeling.noise import Noise
-from fermiac.modeling.priors import LEARNT
+from fermiac.modeling.priors import own_factors
 from fermiac.modeling.story import Role, Site, Story
 from fermiac.target import Values
 
@@ -30,7 +30,7 @@ def simulate(
         raise ModelError(f"draws must be a whole number of at least 1, not {draws!r}")
     latents, count, rng = story.with_role(Role.LATENT), operator.index(draws), generator_of(rng)
     values = checked_values(story, given or {}, [site.name for site in latents])
-    for site in _prior_factors(story):
+    for site in own_factors(story, Role.PRIOR_FACTOR):
         raise ModelError(f"the prior factor {site.name} cannot be simulated: write it as a distribution")
     repeated = learnt_draws(model, count, rng)
     repeated |= {name: np.broadcast_to(value, (count, *value.shape)) for name, value in values.items()}
@@ -48,14 +48,11 @@ def learnt_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
     return model.prior.draws(model.story, count, rng) if model.prior else {}
 
 
-def _prior_factors(story: Story) -> list[Site]:
-    return [site for site in story.with_role(Role.PRIOR_FACTOR) if site.name != LEARNT]
-
-
 def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
     """Draws of those latents and tracked values whose priors can be simulated."""
     story, drawable = model.story, Story()
-    given, barred = learnt_draws(model, count, rng), set(story.names([s.node for s in _prior_factors(story)]))
+    given = learnt_draws(model, count, rng)
+    barred = set(story.names([site.node for site in own_factors(story, Role.PRIOR_FACTOR)]))
     for site in reversed(story.sites.values()):  # a factor on a latent also reweights its parents
         barred.update(story.names(site.inputs) if site.name in barred else ())
     needed = set(story.names([x for site in story.sites.values() for x in site.inputs]))
@@ -78,7 +75,7 @@ def draw_unknowns(model: Model, count: int, rng: np.random.Generator) -> Values:
         )
     batch = Batch(count, {})
     for site in model.joint.unknowns:
-        name, gap, _ = site.name.partition("/")
+        name, gap = site.variable_name, site.name != site.variable_name
         if not site.d.proper:
             cause = (
                 f"the gaps inside {name} have no prior of their own" if gap else f"that of {name} is improper"
@@ -109,9 +106,8 @@ def forward(story: Story, count: int, given: Mapping[str, Any], rng: np.random.G
         batch = Batch(rows.stop - rows.start, {story.sites[name].node: x for name, x in values.items()})
         for site in drawn:
             if site.role is Role.LATENT:
-                values[site.name] = batch.known[site.node] = draw_rest(
-                    batch, site, values.get(site.name), stream
-                )
+                kept = values.get(site.name)
+                values[site.name] = batch.known[site.node] = draw_rest(batch, site, kept, stream)
             else:
                 values[site.name] = batch.draw(site, stream)
                 batch.known.setdefault(site.node, values[site.name])

@@ -101,10 +101,8 @@ class GappyHiddenMarkov(HiddenMarkov):
         beliefs = [np.log(self.initial) + first]
         for emission in later:
             beliefs.append(logsumexp(beliefs[-1][..., None] + moves, -2) + emission)
-        arrivals, rows = (
-            np.broadcast_to(moves.mT, (*batch, *moves.shape[-2:])),
-            np.indices(batch, sparse=True),
-        )
+        arrivals = np.broadcast_to(moves.mT, (*batch, *moves.shape[-2:]))
+        rows = np.indices(batch, sparse=True)
         states = [choose(softmax(beliefs.pop()), batch, rng)]
         for belief in reversed(beliefs):
             states.append(choose(softmax(belief + arrivals[(*rows, states[-1])]), batch, rng))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import Distribution
+from fermiac.distributions.attributes import batch_of
 from fermiac.distributions.custom import adopt
 from fermiac.errors import ModelError, guided
 from fermiac.graph import Array, Node, Shape, as_node, holds_node, toposort, variable
@@ -180,8 +181,8 @@ def _shape(name: str, shape: Any) -> Shape:
 
 
 def _full_shape(name: str, d: Distribution, asked: Shape) -> Shape:
-    split = len(d.shape) - d.event_ndim
-    batch, event = d.shape[:split], d.shape[split:]
+    batch = batch_of(d)
+    event = d.shape[len(batch) :]
     if -1 in event:  # the last length given is its own
         if not asked:
             raise ModelError(f"{name} has a {type(d).__name__} of no set length: give it shape= or dims=")

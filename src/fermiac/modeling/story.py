@@ -42,6 +42,11 @@ class Site:
     rows: Any = True  # for part of an observed variable, its mask over the batch of the whole
 
     @property
+    def variable_name(self) -> str:
+        """The name that the user gave. A site for part of a variable, such as its gaps, is "y/..."."""
+        return self.name.partition("/")[0]
+
+    @property
     def shape(self) -> Shape:
         return self.node.shape
 
