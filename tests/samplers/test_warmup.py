@@ -137,3 +137,9 @@ def test_divergences_lengthen_warmup_boundedly_and_are_reported():
 def test_no_finite_start_is_explained():
     with pytest.raises(ModelError, match=r"no finite start.*toy density"):
         run_chains(targets.normals([0.0], [np.nan]), NUTS())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_long_arcs_do_not_mirror_a_fast_coordinate(seed):
+    fast = run_chains(targets.log_gammas(1.0, 100.0), NUTS(), seed)[2].points[..., 1]
+    assert np.corrcoef(fast[:, 1:].ravel(), fast[:, :-1].ravel())[0, 1] > -0.3

@@ -170,7 +170,7 @@ class _Warmup:
             accept = 1 - (1 - accept) * _ARC_REJECTIONS
         # An arc of one step can stick in a tail, so the less Gaussian the posterior, the more arcs take two.
         longest = _LONGEST_IN_TREE if trees else arc / min(1.05 + 8 * misfit, 2.0)
-        tuning = Tuning(depth, trees, arc, min(misfit, 0.5), longest, halvings, accept, pace)
+        tuning = Tuning(depth, trees, arc, min(misfit, 0.2), longest, halvings, accept, pace)
         return _transition(self.fitted.metric, tuning, self.workspace)
 
     def _learn_metric(self, length: int) -> bool:

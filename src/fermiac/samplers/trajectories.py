@@ -29,6 +29,7 @@ from fermiac.samplers.sweep import sweep
 from fermiac.target import Floats
 
 DIVERGENCE = 1000.0
+_QUARTER_TURN = 0.54 * math.pi  # and a little more
 _JITTER = 0.1
 #: The momenta that stand for a stretch of trajectory in the U-turn checks.
 _FIRST, _LAST, _SUM = range(3)
@@ -40,7 +41,7 @@ class Tuning(NamedTuple):
     max_depth: int
     tree_share: float  # of the transitions; the others are arcs
     arc: float  # their mean angle
-    spread: float  # of an arc's length, as a share of it
+    spread: float  # of an arc's length about the one chosen, as a share of it
     longest_step: float  # less than `arc`
     halvings: int
     target_accept: float
@@ -202,6 +203,17 @@ def _around_one(stream: Stream, spread: float) -> float:
 
 
 @jit
+def _length(stream: Stream, tuning: Tuning) -> float:
+    """An arc's length over the mean: about a quarter turn, or three quarters and more.
+
+    Near a half turn, the fast coordinates would only be mirrored, which does nothing for their variances.
+    """
+    short, long = min(_QUARTER_TURN / tuning.arc, 1.0), max(1.5 * math.pi / tuning.arc, 1.3)
+    share = long if short < 1.0 and uniform(stream) * (long - short) < 1.0 - short else short
+    return share * _around_one(stream, tuning.spread)
+
+
+@jit
 def _plan(tuning: Tuning, step: float) -> Plan:
     step = min(step, tuning.longest_step)
     steps = min(tuning.arc / step, (1 << tuning.max_depth) - 1)
@@ -221,7 +233,7 @@ def _transition(system: System, stretches: Floats, stream: Stream, tuning: Tunin
     count, kick = (
         (plan.steps + 1, plan.fine) if uniform(stream) < plan.fine_share else (plan.steps, plan.coarse)
     )
-    count = int(count * _around_one(stream, tuning.spread) + uniform(stream))
+    count = int(count * _length(stream, tuning) + uniform(stream))
     most = (1 << tuning.max_depth) - 1
     return _arc(system, stream, kick * jitter, min(max(count, 1), most), count >= most)
 
