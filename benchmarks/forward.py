@@ -17,11 +17,11 @@ FORWARD = {
 
 def fermiac(model, data, count, draws):
     import fermiac as fm
-    from fermiac.inference.origin import Origin
+    from fermiac.inference.outcome import Origin, Outcome
     from fermiac.results import Draws
 
     bound = model(**data)
-    fit = fm.Fit(Draws({name: x[None] for name, x in draws.items()}), None, Origin(bound))
+    fit = fm.Fit(Outcome(Draws({name: x[None] for name, x in draws.items()}), Origin(bound)))
     return {
         "simulate": lambda seed: fm.simulate(bound, count, rng=seed)["y"],
         "predict": lambda seed: fit.predict(rng=seed)["y"],

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import fermiac as fm
-from fermiac.inference import sampling
+from fermiac.inference import running
 
 
 @fm.model
@@ -31,8 +31,10 @@ COINS = [coin(heads) for heads in range(30, 60)]
 @pytest.fixture
 def fitted(monkeypatch):
     """The targets that were sampled."""
-    targets, fit_of = [], sampling.fit_of
-    monkeypatch.setattr(sampling, "fit_of", lambda target, *x: targets.append(target) or fit_of(target, *x))
+    targets, outcome_of = [], running.outcome_of
+    monkeypatch.setattr(
+        running, "outcome_of", lambda target, *x: targets.append(target) or outcome_of(target, *x)
+    )
     return targets
 
 

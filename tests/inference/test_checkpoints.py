@@ -12,7 +12,7 @@ from support.resumable import CALLS, assert_same, quietly, sampled
 from support.workflow import coin, line, line_data
 
 import fermiac as fm
-from fermiac.inference import log, recording, sampling
+from fermiac.inference import log, recording, running
 from fermiac.inference.progress import Progress
 from fermiac.samplers import run
 
@@ -242,7 +242,7 @@ def test_ctrl_c_in_warm_up_raises_and_the_checkpoint_keeps_the_work(path, monkey
     assert runs[0].calls < runs[1].calls
 
 
-@pytest.mark.parametrize("step", [(sampling, "diagnose"), (recording, "_kept")], ids=["checks", "recording"])
+@pytest.mark.parametrize("step", [(running, "diagnose"), (recording, "_kept")], ids=["checks", "recording"])
 def test_ctrl_c_after_the_last_draw_keeps_all_draws(step, monkeypatch):
     monkeypatch.setattr(*step, lambda *_: monkeypatch.undo() or signal.raise_signal(signal.SIGINT))
     with pytest.warns(fm.FitWarning, match="stopped its checks"):

@@ -7,6 +7,8 @@ from support.moments import assert_moments
 from support.workflow import SD, coin, grouped_fit, line_data, line_fit, line_posterior
 
 import fermiac as fm
+from fermiac.inference.fit import behind
+from fermiac.inference.outcome import Outcome
 from fermiac.modeling import blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
@@ -277,7 +279,7 @@ def test_predictions_are_uncensored():
 
 def test_a_fit_without_a_model_says_so():
     plain = fm.sample(lambda x: -0.5 * x @ x, 50, init=np.zeros(2), rng=1)
-    bare = fm.Fit(line_fit()._draws, line_fit()._diagnosis)
+    bare = fm.Fit(Outcome(behind(line_fit()).draws))
     for fit, message in (plain, "plain function"), (bare, r"fm\.load"):
         for method in fit.predict, fit.update, lambda fit=fit: fit.plot("prior"):
             with pytest.raises(fm.ModelError, match=message):

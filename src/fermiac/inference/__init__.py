@@ -5,7 +5,7 @@ from fermiac.inference.calibration import calibrate
 from fermiac.inference.comparison import compare
 from fermiac.inference.fit import Fit
 from fermiac.inference.fits import Fits
+from fermiac.inference.loading import load
 from fermiac.inference.sampling import sample
-from fermiac.inference.storage import load
 
 __all__ = ["Fit", "Fits", "calibrate", "compare", "load", "sample", "sample_many"]

@@ -5,14 +5,13 @@ from typing import Any
 
 from fermiac.errors import ModelError, warn
 from fermiac.inference import limits
-from fermiac.inference.fit import Fit
 from fermiac.inference.fits import Fits
-from fermiac.inference.sampling import checked_options
+from fermiac.inference.outcome import Outcome
+from fermiac.inference.running import checked_options
 from fermiac.modeling import Model
 from fermiac.modeling.models import ModelFunction, as_model
 from fermiac.samplers import Sampler
 
-_DRAW_BYTES = 58  # for one variable and the statistics of NUTS
 _HINTS = {
     "failed": "fits.failed has the errors.",
     "flagged": "fits.flagged lists the fits in doubt.",
@@ -48,7 +47,7 @@ def sample_many(
 
     options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
     targets = _labelled(models)
-    _check_size(len(targets), options)
+    limits.check_batch(len(targets), options["chains"], options["draws"])
     return _warned(targets, fit_all(targets, options, init, rng, executor, checkpoint))
 
 
@@ -66,21 +65,10 @@ def _labelled(models: Any) -> dict[Hashable, Any]:
     return targets
 
 
-def _check_size(count: int, options: Mapping[str, Any]) -> None:
-    """Each fit checks its own size. This refuses a batch for which even one variable each is too much."""
-    needed, limit = count * options["chains"] * options["draws"] * _DRAW_BYTES, limits.memory() / 2
-    if needed > limit:
-        raise ModelError(
-            f"the draws of {count:,} data sets need about {needed / 1e9:,.1f} GB or more, and the limit is "
-            f"{limit / 1e9:,.1f} GB, half of this machine's memory: "
-            "ask for fewer draws, or fit the batch in parts"
-        )
-
-
 def _warned(labels: Iterable[Hashable], outcomes: Mapping[Hashable, Any]) -> Fits:
     ordered = {label: outcomes.get(label) for label in labels}
     fits = Fits(
-        {label: x for label, x in ordered.items() if isinstance(x, Fit)},
+        {label: x for label, x in ordered.items() if isinstance(x, Outcome)},
         {label: x for label, x in ordered.items() if isinstance(x, Exception)},
         [label for label, x in ordered.items() if x is None],
     )

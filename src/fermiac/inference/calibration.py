@@ -8,8 +8,8 @@ import numpy as np
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import FitWarning
-from fermiac.inference.fit import Fit
-from fermiac.inference.origin import pooled
+from fermiac.inference.fit import behind
+from fermiac.inference.outcome import Outcome
 from fermiac.inference.sampling import sample
 from fermiac.modeling import Model, pointwise
 from fermiac.modeling.models import as_model
@@ -37,31 +37,31 @@ def calibrate(
     rows = []
     for _ in range(count):
         twin, truth = replica(model, rng)
-        draws = _well_mixed(twin, sampler, rng)._draws
+        draws = _well_mixed(twin, sampler, rng).draws
         rows.append(_ranks(twin, truth, draws, rng))
     ranks = {name: np.array([[row[name] for row in rows]]) for name in rows[0]}
     return Calibration(Draws(ranks, latents=draws.latents, dims=draws.dims, coords=draws.coords))
 
 
-def _well_mixed(model: Model, sampler: Sampler | None, rng: np.random.Generator) -> Fit:
+def _well_mixed(model: Model, sampler: Sampler | None, rng: np.random.Generator) -> Outcome:
     """Autocorrelation would pass for a posterior that is too narrow, so a slow run is made again, longer."""
 
-    def run(draws: int) -> Fit:
+    def run(draws: int) -> Outcome:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             fit = sample(model, draws, chains=2, sampler=sampler, rng=rng, progress=False)
         if not fit.complete:  # Ctrl-C is meant for the whole calibration
             raise KeyboardInterrupt
-        return fit
+        return behind(fit)
 
-    fit = run(_DRAWS)
-    least = np.fmin.reduce(fit._diagnosis.statistics.ess_bulk, initial=np.inf)
-    return fit if least >= RANKED else run(min(math.ceil(2 * RANKED / least), _MOST_STRETCH) * _DRAWS)
+    first = run(_DRAWS)
+    least = np.fmin.reduce(first.diagnosis.statistics.ess_bulk, initial=np.inf)
+    return first if least >= RANKED else run(min(math.ceil(2 * RANKED / least), _MOST_STRETCH) * _DRAWS)
 
 
 def _ranks(model: Model, truth: Values, draws: Draws, rng: np.random.Generator) -> Values:
     """The log likelihood is ranked too: a posterior that ignores the data ranks every latent uniformly."""
     values = {
-        name: np.concatenate([truth[name], x]) for name, x in pooled(draws, RANKED).items() if name in truth
+        name: np.concatenate([truth[name], x]) for name, x in draws.pooled(RANKED).items() if name in truth
     }
     ranked = {name: values[name] for name in draws.latents}
     for name, site in pointwise.observed_sites(model).items():

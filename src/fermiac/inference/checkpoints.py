@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fermiac.errors import ModelError
-from fermiac.inference import fingerprints
+from fermiac.inference import fingerprints, seeds, settings
 from fermiac.inference.log import Log
 from fermiac.modeling import Posterior
 
@@ -18,8 +18,8 @@ def claim(log: Log, kind: str, options: Mapping[str, Any], seed: Any, seeded: bo
 
     Returns the seed to use, which is the log's if the caller was not `seeded`.
     """
-    settings = fingerprints.described({k: x for k, x in options.items() if k not in _INCIDENTAL})
-    header = {"kind": kind, "version": importlib.metadata.version("fermiac"), "settings": settings}
+    chosen = settings.described({k: x for k, x in options.items() if k not in _INCIDENTAL})
+    header = {"kind": kind, "version": importlib.metadata.version("fermiac"), "settings": chosen}
     if log.header is None:
         log.begin({**header, "seed": seed, **more})
     old = log.header
@@ -27,12 +27,12 @@ def claim(log: Log, kind: str, options: Mapping[str, Any], seed: Any, seeded: bo
         raise refusal(log, f"fm.{old['kind']}")
     if old["version"] != header["version"]:
         raise refusal(log, f"Fermiac {old['version']}")
-    if name := fingerprints.first_difference(old["settings"], settings):
+    if name := fingerprints.first_difference(old["settings"], chosen):
         was = old["settings"].get(name)
         raise refusal(
             log, f"other settings, with {f'{name}={was}' if type(was) is int else f'another {name}'}"
         )
-    states = [fingerprints.generator_at(x).bit_generator.state for x in (old["seed"], seed)]
+    states = [seeds.generator_at(x).bit_generator.state for x in (old["seed"], seed)]
     if seeded and fingerprints.first_difference(*states):
         raise refusal(log, "other settings, with another seed as rng")
     return old["seed"]

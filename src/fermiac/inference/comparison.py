@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.inference.fit import Fit
+from fermiac.inference.fit import Fit, behind
 from fermiac.modeling.pointwise import observed_site, present
 from fermiac.modeling.story import Site
 from fermiac.results.scores import ranking
@@ -22,7 +22,9 @@ def compare(fits: Mapping[Any, Fit], name: str | None = None) -> "pd.DataFrame":
     """
     if not (isinstance(fits, Mapping) and fits and all(isinstance(fit, Fit) for fit in fits.values())):
         raise ModelError('fm.compare takes a dict of fits by label, such as {"line": a, "curve": b}')
-    sites = {label: observed_site(fit._origin.model_for("fm.compare"), name) for label, fit in fits.items()}
+    sites = {
+        label: observed_site(behind(fit).origin.model_for("fm.compare"), name) for label, fit in fits.items()
+    }
     (first, site), *others = sites.items()
     for label, other in others:
         if not np.array_equal(_outcomes(site), _outcomes(other), equal_nan=True):

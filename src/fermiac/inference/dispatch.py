@@ -7,12 +7,11 @@ from typing import Any
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError
-from fermiac.inference import checkpoints, fingerprints, log, storage
+from fermiac.inference import checkpoints, log, seeds, storage
 from fermiac.inference.chunks import Chunks
 from fermiac.inference.executors import Workers
 from fermiac.inference.jobs import Done, Fitter, Gate, Job
 from fermiac.inference.progress import Progress
-from fermiac.inference.seeds import keys_of
 
 Labelled = Mapping[Hashable, Any]
 
@@ -23,27 +22,27 @@ def fit_all(
     targets: Labelled, options: dict[str, Any], init: Any, rng: Any, executor: Any, checkpoint: Any
 ) -> Labelled:
     """The fit or the error of each data set that finished."""
-    keys, generator = dict(zip(targets, keys_of(targets), strict=True)), generator_of(rng)
+    keys, generator = dict(zip(targets, seeds.keys_of(targets), strict=True)), generator_of(rng)
     outcomes: dict[Hashable, Any] = {}
     with contextlib.ExitStack() as stack:
         workers, gate, cores = _workers(stack, executor, options["cores"], len(targets))
         fitter = Fitter(options | {"cores": cores, "progress": False}, init, checkpoint is not None, gate)
         journal = None if checkpoint is None else stack.enter_context(log.held(checkpoint))
         if journal is not None:
-            seed = _claim(journal, options | {"init": init}, keys, fingerprints.seed_of(rng, generator), rng)
-            generator = fingerprints.generator_at(seed) if rng is None else generator
+            seed = _claim(journal, options | {"init": init}, keys, seeds.seed_of(rng, generator), rng)
+            generator = seeds.generator_at(seed) if rng is None else generator
             outcomes |= _logged(journal, targets, keys)
         root, bar = int.from_bytes(generator.bytes(16)), stack.enter_context(Progress(options["progress"]))
         jobs = {label: Job(x, root ^ keys[label]) for label, x in targets.items() if label not in outcomes}
         bar.begin("Fitting", len(targets))
         bar.advance(len(outcomes))
 
-        def deliver(label: Hashable, outcome: Done | Exception) -> None:
-            if isinstance(outcome, Done):
-                fitter.adopt(outcome.fit, targets[label], options)
+        def deliver(label: Hashable, done: Done | Exception) -> None:
+            if isinstance(done, Done):
+                fitter.adopt(done.outcome, targets[label], options)
                 if journal is not None:
-                    journal.append([keys[label], outcome.record])
-            outcomes[label] = outcome.fit if isinstance(outcome, Done) else outcome
+                    journal.append([keys[label], done.record])
+            outcomes[label] = done.outcome if isinstance(done, Done) else done
             bar.advance(1)
 
         chunks = Chunks(workers, fitter, deliver)
@@ -71,8 +70,8 @@ def _workers(
     return workers, gate if workers.share_memory else None, cores if spread else 1
 
 
-def _claim(journal: log.Log, settings: Mapping[str, Any], keys: Labelled, seed: Any, rng: Any) -> Any:
-    seed = checkpoints.claim(journal, "sample_many", settings, seed, rng is not None, keys=[*keys.values()])
+def _claim(journal: log.Log, options: Mapping[str, Any], keys: Labelled, seed: Any, rng: Any) -> Any:
+    seed = checkpoints.claim(journal, "sample_many", options, seed, rng is not None, keys=[*keys.values()])
     if set(journal.header["keys"]) != set(keys.values()):
         raise checkpoints.refusal(journal, "a batch of other data sets")
     return seed

@@ -6,7 +6,6 @@ import numpy as np
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
-from fermiac.inference.origin import by_chain, pooled
 from fermiac.modeling import Model, Posterior, Prior, pointwise
 from fermiac.modeling.density import Density, refuse_discrete, tuned_points
 from fermiac.modeling.flows import Flow, Whitening
@@ -20,7 +19,7 @@ _MOST_DRAWS = 50_000
 
 
 def as_prior(model: Model, draws: Draws) -> Prior:
-    prior = learn(model, pooled(draws, _MOST_DRAWS))
+    prior = learn(model, draws.pooled(_MOST_DRAWS))
     if prior.error > _LARGE_PRIOR_ERROR:
         warn(
             f"This prior is a poor copy of the posterior: probabilities are off by up to {prior.error:.2f}. "
@@ -37,8 +36,8 @@ def loo(model: Model, draws: Draws, diagnosis: Diagnosis, name: str | None) -> L
             f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
             "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
         )
-    points = pointwise.log_likelihood(model, pooled(draws), site)
-    result = scores.loo(by_chain(draws, points.reshape(-1, *seen.shape) if seen.all() else points), diagnosis)
+    points = pointwise.log_likelihood(model, draws.pooled(), site)
+    result = scores.loo(draws.by_chain(points.reshape(-1, *seen.shape) if seen.all() else points), diagnosis)
     if (unreliable := ~(result.pareto_k <= result.good_k)).any():
         warn(
             f"The leave-one-out estimate is unreliable for {unreliable.sum():,} of {unreliable.size:,} "
@@ -55,7 +54,7 @@ def evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     check_normalised(model.story)
     refuse_discrete(model.marginal.unknowns, "evidence", "fit.loo")
     rng, density = generator_of(rng), Density(Posterior(model))
-    first, second = np.array_split(by_chain(draws, tuned_points(density, pooled(draws), rng)), 2, axis=1)
+    first, second = np.array_split(draws.by_chain(tuned_points(density, draws.pooled(), rng)), 2, axis=1)
     first, own = (half.reshape(-1, half.shape[2]) for half in (first, second))
     check_spread(first, "evidence")
     flow = Flow.fit(first, [Whitening.fit])

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.inference import fingerprints, recording, sampling
-from fermiac.inference.fit import Fit
+from fermiac.inference import recording, seeds, settings
 from fermiac.inference.limits import check_size
-from fermiac.inference.origin import Origin
+from fermiac.inference.outcome import Outcome
+from fermiac.inference.running import judged, running
 from fermiac.modeling import Posterior
 from fermiac.native.cores import available_cores
 from fermiac.results import Draws
@@ -16,7 +16,8 @@ from fermiac.samplers import Run, Sampler
 from fermiac.samplers.options import whole
 
 
-def extend(origin: Origin, old: Draws, draws: int) -> Fit:
+def extend(outcome: Outcome, draws: int) -> Outcome:
+    origin, old = outcome.origin, outcome.draws
     draws, options, ending = whole("draws", draws, 1), origin.options, origin.ending
     if not ending.get("state"):
         raise ModelError("this fit's sampler cannot go on, as SMC cannot: sample anew with more draws")
@@ -26,12 +27,12 @@ def extend(origin: Origin, old: Draws, draws: int) -> Fit:
     posterior = Posterior(model)
     if ending["layout"] != recording.layout_of(posterior):
         raise ModelError("this version of Fermiac samples the model in other coordinates: sample anew")
-    chains, had = next(iter(old.values.values())).shape[:2]
+    chains, had = old.shape
     check_size(posterior, chains, had + draws)
-    sampler: Sampler = fingerprints.usable(options["sampler"] or fingerprints.rebuilt(ending["sampler"]))
+    sampler: Sampler = settings.usable(options["sampler"] or settings.rebuilt(ending["sampler"]))
     cores = min(options["cores"], available_cores())
-    run = Run(posterior, chains, fingerprints.generator_at(ending["state"]["rng"]), cores)
-    with sampling.running(run, sampler, options["progress"]) as bar:
+    run = Run(posterior, chains, seeds.generator_at(ending["state"]["rng"]), cores)
+    with running(run, sampler, options["progress"]) as bar:
         transition = run.restore(sampler, ending["state"])
         _check_height(run, old, transition.gradient)
         bar.begin("Sampling", draws)
@@ -40,7 +41,7 @@ def extend(origin: Origin, old: Draws, draws: int) -> Fit:
         new, ending = recording.continued(old, ending, posterior, transition, trace, had + draws)
     options = {**options, "draws": had + draws}
     origin = dataclasses.replace(origin, options=options, ending=ending | {"state": state})
-    return sampling.judged(new, origin, cores)
+    return judged(new, origin, cores)
 
 
 def _check_height(run: Run, old: Draws, gradient: bool) -> None:

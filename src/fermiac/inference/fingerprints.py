@@ -1,4 +1,4 @@
-"""Plain descriptions of a model with its data and of a run's settings, by which a file knows its own."""
+"""A plain description of a model with its data, by which a file knows its own."""
 
 import contextlib
 import hashlib
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fermiac import distributions, samplers
 from fermiac.errors import ModelError
 from fermiac.modeling import Model, Posterior
 from fermiac.modeling.story import Role
@@ -15,7 +14,6 @@ from fermiac.results.packing import pack
 from fermiac.target import Values
 
 _ROUNDING = 1e-11  # between processors, in a log density
-_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
 def fingerprint(model: Model, probes: Sequence[Values]) -> dict[str, Any]:
@@ -86,71 +84,3 @@ def difference(known: Mapping[str, Any], model: Model) -> str | None:
 def first_difference(a: Mapping[str, Any], b: Mapping[str, Any]) -> str | None:
     """The first key whose plain value is not the same in both."""
     return next((key for key in (*a, *b) if pack(a.get(key)) != pack(b.get(key))), None)
-
-
-def described(value: Any) -> Any:
-    """Settings as plain data, with each sampler or distribution as its class's name and its attributes."""
-    if isinstance(value, Mapping):
-        return {key: described(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(described, value))
-    if isinstance(value, samplers.Sampler) or hasattr(value, "logpdf"):
-        name = type(value).__name__
-        name = name if _built_in(name) is type(value) else f"your {name}"
-        return {"/": name, **described(getattr(value, "__dict__", {}))}  # no variable's name has a slash
-    nameless = callable(value) or repr(value).endswith(f"{id(value):x}>")  # an address is new in each process
-    return type(value).__name__ if nameless else value
-
-
-def rebuilt(value: Any) -> Any:
-    """The inverse of `described`, for Fermiac's own classes. Others stay as they are described."""
-    if isinstance(value, list | tuple):
-        return type(value)(map(rebuilt, value))
-    if not isinstance(value, dict):
-        return value
-    parts = {key: rebuilt(item) for key, item in value.items() if key != "/"}
-    if "/" not in value:
-        return parts
-    if not (kind := _built_in(value["/"])):
-        return value
-    instance: Any = object.__new__(kind)
-    vars(instance).update(parts)
-    return instance
-
-
-def usable(sampler: Any) -> Any:
-    """A sampler that may have come from a file, checked to have come back whole."""
-
-    def check(value: Any) -> None:
-        if isinstance(value, dict) and "/" in value:
-            raise ModelError(f"the sampler of this fit uses {value['/']}, which no file holds: sample anew")
-        parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-        for part in value if isinstance(value, list | tuple) else parts.values():
-            check(part)
-
-    check(sampler)
-    return sampler
-
-
-def _built_in(name: str) -> Any:
-    found = [getattr(home, name) for home in (samplers, distributions) if name in home.__all__]
-    return found[0] if found and isinstance(found[0], type) else None
-
-
-def seed_of(rng: Any, generator: np.random.Generator) -> Any:
-    """What repeats a run that was given `rng`: a seed, or else the state of its unused generator."""
-    sequence: Any = generator.bit_generator.seed_seq
-    if rng is None or isinstance(rng, int | np.integer):
-        return int(sequence.entropy)
-    return generator.bit_generator.state
-
-
-def generator_at(seed: Any) -> np.random.Generator:
-    """The generator for a seed or a state."""
-    if not isinstance(seed, Mapping):
-        return np.random.default_rng(seed)
-    if (name := seed["bit_generator"]) not in _GENERATORS:
-        raise ModelError(f"a run with the generator {name} cannot go on: use one of {', '.join(_GENERATORS)}")
-    generator = np.random.Generator(getattr(np.random, name)(0))
-    generator.bit_generator.state = seed
-    return generator

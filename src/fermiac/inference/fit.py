@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from fermiac import results
 from fermiac.errors import guided
-from fermiac.inference import estimates, updating
-from fermiac.inference import origin as modelled
-from fermiac.inference.origin import Origin
+from fermiac.inference import estimates, extending, storage, updating, views
+from fermiac.inference.outcome import Outcome
+from fermiac.inference.running import warned
 from fermiac.modeling import Prior
-from fermiac.results import Diagnosis, Draws, Evidence, Loo
+from fermiac.results import Evidence, Loo
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,14 +23,8 @@ if TYPE_CHECKING:
 class Fit:
     """Posterior draws with their diagnostics. `fit[name]` has the shape (chain, draw, ...)."""
 
-    def __init__(self, draws: Draws, diagnosis: Diagnosis | None, origin: Origin | None = None) -> None:
-        self._draws, self._checked, self._origin = draws, diagnosis, origin or Origin()
-
-    @property
-    def _diagnosis(self) -> Diagnosis:
-        """A fit that was loaded or interrupted is checked when the result is first needed."""
-        self._checked = self._checked or results.diagnose(self._draws, None)
-        return self._checked
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome, self._draws = outcome, outcome.draws
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._draws.values:
@@ -67,26 +61,26 @@ class Fit:
     @property
     def problems(self) -> list[str]:
         """Reasons not to trust the draws, each with what to try."""
-        return list(self._diagnosis.problems)
+        return list(self._outcome.diagnosis.problems)
 
     @property
     def ok(self) -> bool:
         """Whether the checks found no problem."""
-        return not (self._draws.alarms or self._diagnosis.problems)
+        return self._outcome.ok
 
     @property
     def complete(self) -> bool:
         """False if Ctrl-C left the fit with fewer draws than were asked for."""
-        return not self._origin.ending.get("missing")
+        return not self._outcome.origin.ending.get("missing")
 
     @property
     def seed(self) -> Any:
         """The seed of the run, also one drawn for `rng=None`. For a Generator, its state at the start."""
-        return self._origin.seed
+        return self._outcome.origin.seed
 
     def summary(self) -> "pd.DataFrame":
         """Mean, spread, quantiles and diagnostics, in a row for each element that was not observed."""
-        return results.summary(self._draws, self._diagnosis)
+        return results.summary(self._draws, self._outcome.diagnosis)
 
     def plot(
         self, kind: str = "trace", *, variables: str | Sequence[str] | None = None, warmup: bool = False
@@ -95,7 +89,7 @@ class Fit:
 
         The other kinds are forest, pair, rank, autocorr, energy, prior and predictive.
         """
-        return modelled.plot(self._origin, self._draws, kind, variables, warmup)
+        return views.plot(self._outcome, kind, variables, warmup)
 
     @guided
     def predict(self, /, *, rng: Any = None, **arguments: Any) -> dict[str, NDArray[Any]]:
@@ -104,7 +98,7 @@ class Fit:
         Arguments that are not given keep their fitted values. An unseen group is drawn from the population.
         Later code sees the data that `observe` was given; pass None for them to have it see the draws.
         """
-        return modelled.predict(self._origin, self._draws, arguments, rng)
+        return views.predict(self._outcome, arguments, rng)
 
     @guided
     def update(self, /, *, rng: Any = None, **arguments: Any) -> "Fit":
@@ -113,48 +107,48 @@ class Fit:
         Each argument given is appended along its first axis, and scalars are stacked. Other arguments, the
         codes of groups and `fm.fixed` values stay.
         """
-        from fermiac.inference.sampling import warned
-
-        return warned(updating.update(self, arguments, rng))
+        return Fit(warned(updating.update(self._outcome, arguments, rng)))
 
     def extend(self, draws: int = 1000) -> "Fit":
         """A new fit with `draws` more draws per chain: the same as one longer run would have given."""
-        from fermiac.inference.extending import extend
-        from fermiac.inference.sampling import warned
-
-        return warned(extend(self._origin, self._draws, draws))
+        return Fit(warned(extending.extend(self._outcome, draws)))
 
     def save(self, path: Any, *, log_likelihood: bool = False) -> None:
         """Write a netCDF file for `fm.load` and ArviZ. An earlier file stays whole until this one is."""
-        from fermiac.inference.storage import save
-
-        save(self, path, log_likelihood)
+        storage.save(self._outcome, path, log_likelihood)
 
     def as_prior(self) -> Prior:
         """A joint density fitted to the draws, for `Model.with_prior`. It keeps correlation, skew and bounds.
 
         Its `error` is the most by which a probability is off. Above 0.1 it comes with a `FitWarning`.
         """
-        return estimates.as_prior(self._origin.model_for("as_prior"), self._draws)
+        return estimates.as_prior(self._outcome.origin.model_for("as_prior"), self._draws)
 
     def loo(self, name: str | None = None) -> Loo:
         """Leave-one-out cross-validation of an observed variable; `name` it if there are several."""
-        return estimates.loo(self._origin.model_for("loo"), self._draws, self._diagnosis, name)
+        return estimates.loo(
+            self._outcome.origin.model_for("loo"), self._draws, self._outcome.diagnosis, name
+        )
 
     def evidence(self, *, rng: Any = 0) -> Evidence:
         """The log marginal likelihood and its error, from SMC or bridge sampling. Priors must be proper."""
-        return estimates.evidence(self._origin.model_for("evidence"), self._draws, rng)
+        return estimates.evidence(self._outcome.origin.model_for("evidence"), self._draws, rng)
 
     def to_arviz(self, *, log_likelihood: bool = True, warmup: bool = False) -> "xr.DataTree":
         """The draws, the sampler's statistics, the data and the log likelihood, in ArviZ's schema."""
-        return modelled.to_arviz(self._origin, self._draws, log_likelihood, warmup)
+        return views.to_arviz(self._outcome, log_likelihood, warmup)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that works offline: the verdict, the table, the diagram and the checks."""
-        modelled.report(self._origin, self._draws, self._diagnosis, path)
+        views.report(self._outcome, path)
 
     def __repr__(self) -> str:
-        return results.as_text(self._draws, self._diagnosis)
+        return results.as_text(self._draws, self._outcome.diagnosis)
 
     def _repr_html_(self) -> str:
-        return results.as_html(self._draws, self._diagnosis)
+        return results.as_html(self._draws, self._outcome.diagnosis)
+
+
+def behind(fit: Fit) -> Outcome:
+    """What a fit is a front for."""
+    return fit._outcome

@@ -4,7 +4,9 @@ import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fermiac.inference import storage
 from fermiac.inference.fit import Fit
+from fermiac.inference.outcome import Outcome
 from fermiac.results import batches
 from fermiac.results.report import write_batch
 
@@ -18,12 +20,13 @@ class Fits(Mapping[Any, Fit]):
 
     def __init__(
         self,
-        fits: Mapping[Hashable, Fit],
+        outcomes: Mapping[Hashable, Outcome],
         failed: Mapping[Hashable, BaseException] | None = None,
         unfinished: Sequence[Hashable] = (),
     ) -> None:
-        self._fits = dict(fits)
-        runs = {label: (fit._draws, fit._diagnosis) for label, fit in self._fits.items()}
+        self._outcomes = dict(outcomes)
+        self._fits = {label: Fit(outcome) for label, outcome in outcomes.items()}
+        runs = {label: (outcome.draws, outcome.diagnosis) for label, outcome in outcomes.items()}
         self._batch = batches.Batch(runs, dict(failed or {}), tuple(unfinished))
 
     def __getitem__(self, label: Any) -> Fit:
@@ -85,13 +88,11 @@ class Fits(Mapping[Any, Fit]):
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write an overview as one HTML file that works offline."""
-        write_batch(path, self._batch, next((fit._origin.outline for fit in self.values()), ()))
+        write_batch(path, self._batch, next((x.origin.outline for x in self._outcomes.values()), ()))
 
     def save(self, path: Any) -> None:
         """Write one netCDF file for `fm.load`. An earlier file stays whole until this one is."""
-        from fermiac.inference.storage import save_many
-
-        save_many(self, path)
+        storage.save_many(self._outcomes, self._batch, path)
 
     def __repr__(self) -> str:
         return batches.page(self._batch).text()

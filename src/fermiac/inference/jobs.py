@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fermiac.graph.callbacks import callbacks
-from fermiac.inference import sampling, storage
+from fermiac.inference import running, storage
 from fermiac.inference.chunks import Stopped
-from fermiac.inference.fit import Fit
+from fermiac.inference.outcome import Outcome
 from fermiac.modeling import Posterior, posterior_of
 from fermiac.samplers import Run
 from fermiac.samplers.state import Density
@@ -21,7 +21,7 @@ class Job(NamedTuple):
 
 
 class Done(NamedTuple):
-    fit: Fit
+    outcome: Outcome
     record: dict[str, Any] | None  # for the checkpoint
 
 
@@ -68,7 +68,7 @@ class Fitter:
         gate = self.gate or Gate()
         with contextlib.ExitStack() as turn:
             turn.enter_context(gate.turn)
-            fit = sampling.fit_of(
+            outcome = running.outcome_of(
                 job.target,
                 self.options,
                 self.init,
@@ -76,18 +76,18 @@ class Fitter:
                 None,
                 lambda *x: _GatedRun(gate, turn.close, *x),
             )
-            if fit._checked is None:  # Ctrl-C in a terminal reaches the processes of a pool too
+            if outcome.checked is None:  # Ctrl-C in a terminal reaches the processes of a pool too
                 raise Stopped
-            record = storage.as_plain(fit) if self.logged else None
+            record = storage.as_plain(outcome) if self.logged else None
         if self.gate is None:
-            fit._origin = replace(fit._origin, model=None)
-        return Done(fit, record)
+            outcome.origin = replace(outcome.origin, model=None)
+        return Done(outcome, record)
 
-    def adopt(self, fit: Fit, target: Any, options: Mapping[str, Any]) -> None:
+    def adopt(self, outcome: Outcome, target: Any, options: Mapping[str, Any]) -> None:
         """Give a finished fit its model, and the `cores` and `progress` with which it will go on."""
-        origin = fit._origin
+        origin = outcome.origin
         if not origin.plain:
             origin = replace(origin, model=target)
         elif origin.density is None:
             origin = replace(origin, density=posterior_of(target, self.init).model)
-        fit._origin = replace(origin, options={**options, "init": origin.options["init"]})
+        outcome.origin = replace(origin, options={**options, "init": origin.options["init"]})

@@ -10,6 +10,7 @@ from fermiac.modeling import Posterior
 from fermiac.samplers.state import STAT_COUNT
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_DRAW_BYTES = 58  # for one variable and the statistics of NUTS
 
 
 def check_size(posterior: Posterior, chains: int, length: int) -> None:
@@ -24,6 +25,17 @@ def check_size(posterior: Posterior, chains: int, length: int) -> None:
             f"{chains} chains of {length:,} draws and warm-up steps need {needed / 1e9:,.1f} GB{share}, "
             f"and the limit is {limit / 1e9:,.1f} GB, half of this machine's memory: "
             f"ask for fewer draws, with a larger thin={', or track less' if share else ''}"
+        )
+
+
+def check_batch(count: int, chains: int, draws: int) -> None:
+    """Each fit checks its own size. This refuses a batch for which even one variable each is too much."""
+    needed, limit = count * chains * draws * _DRAW_BYTES, memory() / 2
+    if needed > limit:
+        raise ModelError(
+            f"the draws of {count:,} data sets need about {needed / 1e9:,.1f} GB or more, and the limit is "
+            f"{limit / 1e9:,.1f} GB, half of this machine's memory: "
+            "ask for fewer draws, or fit the batch in parts"
         )
 
 

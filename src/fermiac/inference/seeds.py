@@ -1,16 +1,38 @@
-"""A random stream for each data set of a batch, from the batch's seed and the label alone."""
+"""Seeds that repeat a run, and a random stream for each data set of a batch from its label alone."""
 
 import collections
 import datetime
 import hashlib
 import numbers
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fermiac.errors import ModelError
+
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+
+
+def seed_of(rng: Any, generator: np.random.Generator) -> Any:
+    """What repeats a run that was given `rng`: a seed, or else the state of its unused generator."""
+    sequence: Any = generator.bit_generator.seed_seq
+    if rng is None or isinstance(rng, int | np.integer):
+        return int(sequence.entropy)
+    return generator.bit_generator.state
+
+
+def generator_at(seed: Any) -> np.random.Generator:
+    """The generator for a seed or a state."""
+    if not isinstance(seed, Mapping):
+        return np.random.default_rng(seed)
+    if (name := seed["bit_generator"]) not in _GENERATORS:
+        raise ModelError(f"a run with the generator {name} cannot go on: use one of {', '.join(_GENERATORS)}")
+    generator = np.random.Generator(getattr(np.random, name)(0))
+    generator.bit_generator.state = seed
+    return generator
 
 
 def keys_of(labels: Iterable[Hashable]) -> list[int]:

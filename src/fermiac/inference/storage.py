@@ -1,20 +1,20 @@
 """Fits as plain data, and in files."""
 
-import dataclasses
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fermiac import results
 from fermiac.errors import ModelError
-from fermiac.inference import fingerprints
-from fermiac.inference.fit import Fit
-from fermiac.inference.fits import Fits
-from fermiac.inference.origin import Origin
+from fermiac.inference import fingerprints, settings
+from fermiac.inference.outcome import Origin, Outcome
+from fermiac.inference.views import to_arviz
 from fermiac.modeling import Model, posterior_of
 from fermiac.modeling.models import as_model
 from fermiac.results import Draws, netcdf
+from fermiac.results.batches import Batch
 
 #: The fields of `Draws` that ArviZ's schema has a group for.
 _GROUPS = {
@@ -25,12 +25,12 @@ _GROUPS = {
 }
 
 
-def as_plain(fit: Fit) -> dict[str, Any]:
+def as_plain(outcome: Outcome) -> dict[str, Any]:
     """All of a fit but its model, as data that `results.packing` takes."""
-    origin, draws = fit._origin, dict(vars(fit._draws))
+    origin, draws = outcome.origin, dict(vars(outcome.draws))
     record = {
         "draws": draws | {field: dict(draws[field]) for field in _GROUPS},
-        "options": fingerprints.described(origin.options),
+        "options": settings.described(origin.options),
         "plain": origin.plain,
         "seed": origin.seed,
         "ending": origin.ending,
@@ -39,13 +39,13 @@ def as_plain(fit: Fit) -> dict[str, Any]:
     model = origin.model or origin.density
     if model is None:
         return record | {"model": origin.saved_model}
-    probes = [{name: x[end, end] for name, x in fit._draws.values.items()} for end in (0, -1)]
+    probes = [{name: x[end, end] for name, x in outcome.draws.values.items()} for end in (0, -1)]
     return record | {"model": {**fingerprints.fingerprint(model, probes), "fixed": model.story.fixed}}
 
 
-def from_plain(record: Mapping[str, Any], target: Any = None) -> Fit:
+def from_plain(record: Mapping[str, Any], target: Any = None) -> Outcome:
     """The inverse. A model or function given as `target` must be the one that was sampled."""
-    draws, options = Draws(**record["draws"]), fingerprints.rebuilt(record["options"])
+    draws, options = Draws(**record["draws"]), settings.rebuilt(record["options"])
     origin = Origin(
         options=options,
         plain=record["plain"],
@@ -54,7 +54,7 @@ def from_plain(record: Mapping[str, Any], target: Any = None) -> Fit:
         saved_outline=record["outline"],
         saved_model=record["model"],
     )
-    return Fit(draws, None, origin if target is None else _reunited(origin, draws, target))
+    return Outcome(draws, origin if target is None else _reunited(origin, draws, target))
 
 
 def _reunited(origin: Origin, draws: Draws, target: Any) -> Origin:
@@ -70,30 +70,26 @@ def _reunited(origin: Origin, draws: Draws, target: Any) -> Origin:
         model = posterior_of(target, origin.options["init"], "fm.load").model
     if cause := fingerprints.difference(known, model):
         raise ModelError(f"the saved fit comes from {cause}: pass the model and the data that were sampled")
-    return (
-        dataclasses.replace(origin, density=model)
-        if origin.plain
-        else dataclasses.replace(origin, model=model)
-    )
+    return replace(origin, density=model) if origin.plain else replace(origin, model=model)
 
 
-def save(fit: Fit, path: Any, log_likelihood: bool) -> None:
-    record, tree = as_plain(fit), fit.to_arviz(log_likelihood=log_likelihood, warmup=True)
-    tree.attrs = {"seed": str(fit.seed), "settings": ascii(record["options"])}
+def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
+    record, tree = as_plain(outcome), to_arviz(outcome, log_likelihood, warmup=True)
+    tree.attrs = {"seed": str(outcome.origin.seed), "settings": ascii(record["options"])}
     arrays = {group: record["draws"].pop(field) for field, group in _GROUPS.items()}
     netcdf.write(path, tree, {"fit": record}, arrays)
 
 
-def save_many(fits: Fits, path: Any) -> None:
+def save_many(outcomes: Mapping[Hashable, Outcome], batch: Batch, path: Any) -> None:
     """Variables that all fits have alike are stacked, with a dimension of data sets after chain and draw."""
-    records = {label: as_plain(fit) for label, fit in fits.items()}
+    records = {label: as_plain(outcome) for label, outcome in outcomes.items()}
     parts = [record["draws"] for record in records.values()]
     stacks = {field: _take_stacks(parts, field) for field in ("values", "stats")}
     dims, coords = (parts[0]["dims"], parts[0]["coords"]) if parts else ({}, {})
     dimension = "dataset"
     while dimension in stacks["values"] or dimension in coords:
         dimension += "_"
-    labels = np.array(list(fits)) if all(type(x) is int for x in fits) else np.fromiter(fits, object)
+    labels = np.array([*records]) if all(type(x) is int for x in records) else np.fromiter(records, object)
     stacked = Draws(
         stacks["values"],
         stacks["stats"],
@@ -106,8 +102,8 @@ def save_many(fits: Fits, path: Any) -> None:
 
         stats = {name: (("chain", "draw", dimension), x) for name, x in stacked.stats.items()}
         tree["sample_stats"] = xr.Dataset(stats, {dimension: labels})
-    failed = {label: (type(error).__name__, str(error)) for label, error in fits.failed.items()}
-    record = {"fits": records, "failed": failed, "unfinished": fits.unfinished}
+    failed = {label: (type(error).__name__, str(error)) for label, error in batch.failed.items()}
+    record = {"fits": records, "failed": failed, "unfinished": list(batch.unfinished)}
     netcdf.write(path, tree, record, {_GROUPS[field]: arrays for field, arrays in stacks.items()})
 
 
@@ -129,16 +125,14 @@ def _take_stacks(parts: list[dict[str, Any]], field: str) -> dict[str, Any]:
     return stacks
 
 
-def load(path: Any, *, model: Any = None) -> Any:
-    """The `Fit` or `Fits` that `save` wrote. Loading runs no code.
+def restore(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> Outcome:
+    """What `save` wrote."""
+    record["draws"] |= {field: arrays[group] for field, group in _GROUPS.items()}
+    return from_plain(record, model)
 
-    To predict, update or extend, pass the `model` with its data, or the log-density function; for a batch,
-    the list or dict of models. Any but the one that was sampled is refused.
-    """
-    record, arrays = netcdf.read(path)
-    if "fit" in record:
-        record["fit"]["draws"] |= {field: arrays[group] for field, group in _GROUPS.items()}
-        return from_plain(record["fit"], model)
+
+def restore_many(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> tuple[Any, Any, Any]:
+    """What `save_many` wrote: the outcomes and the errors by label, and the unfinished labels."""
     models, fits = _by_label(model, record["fits"]), {}
     for index, (label, own) in enumerate(record["fits"].items()):
         for field in "values", "stats":
@@ -151,7 +145,7 @@ def load(path: Any, *, model: Any = None) -> Any:
         label: ModelError(text) if kind == "ModelError" else RuntimeError(f"{kind}: {text}")
         for label, (kind, text) in record["failed"].items()
     }
-    return Fits(fits, failed, record["unfinished"])
+    return fits, failed, record["unfinished"]
 
 
 def _by_label(models: Any, labels: Mapping[Hashable, Any]) -> dict[Hashable, Any]:

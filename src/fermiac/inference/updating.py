@@ -1,38 +1,37 @@
 """A fit to the old and the new data joined."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fermiac.inference.fingerprints import usable
+from fermiac.inference.outcome import Outcome
+from fermiac.inference.running import outcome_of
+from fermiac.inference.settings import usable
 from fermiac.modeling import Model
 from fermiac.modeling.joining import updated
 from fermiac.modeling.story import Site
 from fermiac.samplers import Run
 
-if TYPE_CHECKING:
-    from fermiac.inference.fit import Fit
 
-
-def update(fit: "Fit", data: Mapping[str, Any], rng: Any) -> "Fit":
+def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
     """Sample the joined model with the options of the old fit, and a head start from its draws."""
-    from fermiac.inference.sampling import fit_of
-
-    model, options = updated(fit._origin.model_for("update"), data), dict(fit._origin.options)
+    model, options = updated(old.origin.model_for("update"), data), dict(old.origin.options)
     usable(options["sampler"])
     starts = [_still_fitting(start, model) for start in options.pop("init", ())]
     sites = model.story.sites
     earlier = {
-        name: fit[name] for name in fit if name in sites and _reusable(fit[name].shape[2:], sites[name])
+        name: x
+        for name, x in old.draws.values.items()
+        if name in sites and _reusable(x.shape[2:], sites[name])
     }
 
     def new_run(*arguments: Any) -> Run:
         run = Run(*arguments)
-        run.earlier = earlier if fit.ok else {}
+        run.earlier = earlier if old.ok else {}
         return run
 
-    return fit_of(model, options, starts if any(starts) else None, rng, new_run=new_run)
+    return outcome_of(model, options, starts if any(starts) else None, rng, new_run=new_run)
 
 
 def _reusable(shape: tuple[int, ...], site: Site) -> bool:

@@ -38,3 +38,17 @@ class Draws:
     alarms: tuple[str, ...] = ()
     #: For an observed variable with missing entries, their positions in the flattened data.
     gaps: Arrays = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of chains and of draws in each."""
+        return next(iter(self.values.values())).shape[:2]
+
+    def pooled(self, most: int | None = None) -> dict[str, NDArray[Any]]:
+        """The values with the chains one after another; with `most`, only that many, evenly spread."""
+        values = {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in self.values.items()}
+        return {name: x[:: -(-len(x) // most)] for name, x in values.items()} if most else values
+
+    def by_chain(self, value: NDArray[Any]) -> NDArray[Any]:
+        """Undoes `pooled`."""
+        return value.reshape(*self.shape, *value.shape[1:])

@@ -1,0 +1,66 @@
+"""What a run leaves behind: its draws, what they were sampled from, and their diagnosis."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fermiac import results
+from fermiac.errors import ModelError
+from fermiac.modeling import Model, diagram
+from fermiac.results import Diagnosis, Draws
+from fermiac.results.report import Outline
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The model of a fit, if it is at hand, and the options of `sample` that `update` repeats."""
+
+    model: Model | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether the target was a log-density function.
+    plain: bool = False
+    #: The diagram that a file kept, for when the model is not at hand.
+    saved_outline: Outline = ()
+    #: The fingerprint that a file kept, likewise.
+    saved_model: Mapping[str, Any] | None = None
+    #: The model that stands for a log-density function.
+    density: Model | None = None
+    seed: Any = None
+    #: Where the run stopped, as plain data from which it can go on.
+    ending: Mapping[str, Any] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "density": None}  # a lambda must not keep its fit from being pickled
+
+    @property
+    def outline(self) -> Outline:
+        return self.saved_outline if self.model is None else diagram.outline(self.model.story)
+
+    def model_for(self, purpose: str) -> Model:
+        if self.plain:
+            raise ModelError(
+                f"{purpose} needs priors and data, but this fit is of a plain function: "
+                "write it with @fm.model, fm.latent and fm.observe"
+            )
+        if self.model is None:
+            raise ModelError(f"{purpose} needs the fit's model: pass it to fm.load(path, model=...)")
+        return self.model
+
+
+@dataclass
+class Outcome:
+    """All that a `Fit` is a front for."""
+
+    draws: Draws
+    origin: Origin = field(default_factory=Origin)
+    #: None for a run that was loaded or interrupted, until its diagnosis is first needed.
+    checked: Diagnosis | None = None
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        self.checked = self.checked or results.diagnose(self.draws, None)
+        return self.checked
+
+    @property
+    def ok(self) -> bool:
+        return not (self.draws.alarms or self.diagnosis.problems)
