@@ -1,3 +1,4 @@
+import dataclasses
 import datetime
 import signal
 import subprocess
@@ -125,3 +126,35 @@ def test_a_batch_comes_back_from_its_file(tmp_path):
     assert np.array_equal(loaded[7].extend(50)["mu"], fits[7].extend(50)["mu"])
     with xr.open_datatree(tmp_path / "fits.nc", engine="h5netcdf") as tree:
         assert np.array_equal(tree.posterior["shift"].sel(dataset="007"), fits["007"]["shift"])
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Patient:
+    number: int
+    name: str = "anonymous"
+
+    def __str__(self):
+        return self.name
+
+
+@pytest.mark.parametrize(
+    "labels", [[Patient(1), Patient(2), "anonymous"], [None, np.nan, float("nan"), pd.NaT, pd.NA]]
+)
+def test_labels_that_read_alike_or_stand_for_nothing_lose_no_fit(tmp_path, labels):
+    models = dict(zip(labels, COINS, strict=False))
+    fits = fm.sample_many(models, rng=1)
+    fits.save(tmp_path / "fits.nc")
+    for loaded in fm.load(tmp_path / "fits.nc"), (reunited := fm.load(tmp_path / "fits.nc", model=models)):
+        np.testing.assert_equal([x["p"] for x in loaded.values()], [x["p"] for x in fits.values()])
+    assert all(a is b for a, b in zip(reunited, labels, strict=True))
+
+
+def test_groups_of_the_users_own_class_come_back_with_the_model(tmp_path):
+    patients = [Patient(1, "b"), Patient(2, "a")]
+    models = [grouped(patients, [1.0, 2.0])]
+    fits = fm.sample_many(models, rng=1, checkpoint=tmp_path / "log")
+    fits[0].save(tmp_path / "fit.nc")
+    resumed = fm.sample_many(models, rng=1, checkpoint=tmp_path / "log")[0]
+    for fit in resumed, fm.load(tmp_path / "fit.nc", model=models[0]):
+        assert list(fit.coords["group"]) == patients
+        np.testing.assert_equal(fit.predict(rng=1), fits[0].predict(rng=1))

@@ -9,6 +9,7 @@ import numpy as np
 from fermiac import results
 from fermiac.errors import ModelError
 from fermiac.inference import fingerprints, settings
+from fermiac.inference.labels import originals, stand_ins
 from fermiac.inference.outcome import Origin, Outcome
 from fermiac.inference.views import to_arviz
 from fermiac.modeling import Model, posterior_of
@@ -54,15 +55,16 @@ def from_plain(record: Mapping[str, Any], target: Any = None) -> Outcome:
         saved_outline=record["outline"],
         saved_model=record["model"],
     )
-    return Outcome(draws, origin if target is None else _reunited(origin, draws, target))
+    return Outcome(draws, origin) if target is None else _reunited(origin, draws, target)
 
 
-def _reunited(origin: Origin, draws: Draws, target: Any) -> Origin:
+def _reunited(origin: Origin, draws: Draws, target: Any) -> Outcome:
     if (known := origin.saved_model) is None:
         raise ModelError("this fit had lost its model when it was saved, so none can be checked: omit model=")
     if not origin.plain:
         # An updated fit has the order of labels and the fixed values of its first data.
         given = as_model(target, "fm.load")
+        draws = replace(draws, coords={dim: _own_labels(x, given, dim) for dim, x in draws.coords.items()})
         model = Model(given.function, given.arguments, draws.coords, known["fixed"], given.prior)
     elif isinstance(target, Model):
         raise ModelError("this fit is of a plain function: pass that function as model=")
@@ -70,7 +72,13 @@ def _reunited(origin: Origin, draws: Draws, target: Any) -> Origin:
         model = posterior_of(target, origin.options["init"], "fm.load").model
     if cause := fingerprints.difference(known, model):
         raise ModelError(f"the saved fit comes from {cause}: pass the model and the data that were sampled")
-    return replace(origin, density=model) if origin.plain else replace(origin, model=model)
+    return Outcome(draws, replace(origin, density=model) if origin.plain else replace(origin, model=model))
+
+
+def _own_labels(saved: Any, model: Model, dim: str) -> Any:
+    if saved.dtype != object:
+        return saved
+    return np.fromiter(originals(saved, model.story.coords.get(dim, ())), object)
 
 
 def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
@@ -82,7 +90,9 @@ def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
 
 def save_many(outcomes: Mapping[Hashable, Outcome], batch: Batch, path: Any) -> None:
     """Variables that all fits have alike are stacked, with a dimension of data sets after chain and draw."""
-    records = {label: as_plain(outcome) for label, outcome in outcomes.items()}
+    everything = [*outcomes, *batch.failed, *batch.unfinished]
+    saved = dict(zip(everything, stand_ins(everything), strict=True))
+    records = {saved[label]: as_plain(outcome) for label, outcome in outcomes.items()}
     parts = [record["draws"] for record in records.values()]
     stacks = {field: _take_stacks(parts, field) for field in ("values", "stats")}
     dims, coords = (parts[0]["dims"], parts[0]["coords"]) if parts else ({}, {})
@@ -102,8 +112,8 @@ def save_many(outcomes: Mapping[Hashable, Outcome], batch: Batch, path: Any) -> 
 
         stats = {name: (("chain", "draw", dimension), x) for name, x in stacked.stats.items()}
         tree["sample_stats"] = xr.Dataset(stats, {dimension: labels})
-    failed = {label: (type(error).__name__, str(error)) for label, error in batch.failed.items()}
-    record = {"fits": records, "failed": failed, "unfinished": list(batch.unfinished)}
+    failed = {saved[label]: (type(error).__name__, str(error)) for label, error in batch.failed.items()}
+    record = {"fits": records, "failed": failed, "unfinished": [saved[x] for x in batch.unfinished]}
     netcdf.write(path, tree, record, {_GROUPS[field]: arrays for field, arrays in stacks.items()})
 
 
@@ -133,8 +143,12 @@ def restore(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> Ou
 
 def restore_many(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> tuple[Any, Any, Any]:
     """What `save_many` wrote: the outcomes and the errors by label, and the unfinished labels."""
-    models, fits = _by_label(model, record["fits"]), {}
-    for index, (label, own) in enumerate(record["fits"].items()):
+    models, fits = _by_label(model), {}
+    for index, (label, own) in enumerate(
+        zip(originals(record["fits"], models), record["fits"].values(), strict=True)
+    ):
+        if model is not None and label not in models:
+            raise ModelError(f"model= has none for the data set {label!r}: pass one for each label")
         for field in "values", "stats":
             own["draws"][field] |= {name: x[:, :, index].copy() for name, x in arrays[_GROUPS[field]].items()}
         try:
@@ -148,14 +162,11 @@ def restore_many(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) 
     return fits, failed, record["unfinished"]
 
 
-def _by_label(models: Any, labels: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+def _by_label(models: Any) -> dict[Hashable, Any]:
     if models is None:
         return {}
     if not (hasattr(models, "items") or isinstance(models, list | tuple)):
         raise ModelError(
             "this file holds a batch: pass as model= the list or dict that fm.sample_many was given"
         )
-    labelled = dict(models.items() if hasattr(models, "items") else enumerate(models))
-    if absent := [label for label in labels if label not in labelled]:
-        raise ModelError(f"model= has none for the data set {absent[0]!r}: pass one for each label")
-    return labelled
+    return dict(models.items() if hasattr(models, "items") else enumerate(models))
