@@ -15,6 +15,7 @@ GRADIENT = {"gradient": {"limit": 60}}
 FIRST_FIT = {"race": {"seeds": 0, "limit": 0}}
 HIERARCHY = "hierarchy:10000"
 LOGISTIC = ("logistic:10000", "logistic:100000", "logistic:1000000")
+CALL_GROUPS = ("distributions", "models", "fits", "commands")
 
 #: A peer that is fast on a case goes first, since it shortens the limits of the rest.
 FIRST_PEER = {"diamonds": "low-rank", "election": "low-rank"}
@@ -158,7 +159,12 @@ def blackbox(options):
             yield case, name, records[case] | end
 
 
-SUITES = {
-    suite.__name__: suite
-    for suite in (warm, race, fields, first, hierarchy, rows, features, workflow, many, cluster, blackbox)
-}
+def calls(options):
+    """Every public call, small and large. The peers run in Fermiac's process."""
+    for group in chosen(options, CALL_GROUPS):
+        records, end = launch("fermiac", [group], None, {}, package="calls")
+        yield group, "fermiac", records[group] | end
+
+
+SAMPLING = warm, race, fields, first, hierarchy, rows
+SUITES = {suite.__name__: suite for suite in (*SAMPLING, features, workflow, many, cluster, blackbox, calls)}

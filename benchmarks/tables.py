@@ -221,6 +221,19 @@ def blackbox_table(title, results, cost, ours, peer):
     return table(title, ["case", peer, *(cell for name in ours for cell in (name, f"over {peer}"))], rows)
 
 
+def call_table(group, record):
+    """The calls of a group, the worst against its peer first."""
+    small, large = record["sizes"]
+    rows = []
+    for name, pairs in record["calls"].items():
+        ours, gains = [x for x, _ in pairs], [peer / x for x, peer in pairs]
+        cells = [name, *(number(1e3 * x) for x in ours), number(ours[1] / ours[0]), *map(ratio, gains)]
+        rows.append((least([*gains, math.inf]), cells))
+    header = ["call", f"{small:,}, ms", f"{large:,}, ms", f"growth for {large // small:,}x the input"]
+    header += ["against the peer, small", "large"]
+    return table(f"Calls: {group}", header, [cells for _, cells in sorted(rows)])
+
+
 def notes(records):
     lines = []
     for record in records:
@@ -292,6 +305,7 @@ def report(path):
                 ("Random walks, ESS per second", "seconds", ["metropolis"], "pymc"),
             ]
         ),
+        *(call_table(group, x["fermiac"]) for group, x in suites["calls"].items() if "calls" in x["fermiac"]),
         notes(latest.values()),
         *dict.fromkeys(describe(record["machine"]) for record in latest.values()),
     ]

@@ -89,6 +89,11 @@ def measurements(name, package, case, folder, steps):
 
         yield from blackbox.measure(name, case, **steps)
         return
+    if package == "calls":
+        from benchmarks.calls import measure
+
+        yield measure(case)
+        return
     data = features.load(case) if package == "features" else cases.load(case, folder)
     contestant = CONTESTANTS[name](package, case, data)
     for step, options in steps.items():
