@@ -118,16 +118,18 @@ class Distribution:
             return log1mexp(self.logcdf(x))
         return result(quadrature.log_tail(self, x, above=True))
 
+    @np.errstate(all="ignore")
     def ppf(self, q: Array) -> Array:
         """The quantile: the least value whose cdf reaches `q`. NaN unless `q` is between 0 and 1."""
         q, (lower, upper) = asarray(q), attributes.bounds(self.support)
         if traced(q, *attributes.traced_parameters(self)):
             raise attributes.untraceable(self, "ppf")
+        if q.size and q.min() > 1e-50 and q.max() < 1:
+            return result(np.minimum(np.maximum(self._ppf(q), lower), upper))
         levels = np.where((q > 0) & (q < 1), q, 0.5)
         # Very far out, SciPy's quantile functions can overflow, so the cdf is inverted instead.
         invert = type(self)._ppf if np.all(levels > 1e-50) else Distribution._ppf
-        with np.errstate(all="ignore"):
-            inside = np.clip(invert(self, levels), lower, upper)
+        inside = np.clip(invert(self, levels), lower, upper)
         return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, inside], np.nan))
 
     def _ppf(self, q: Array) -> Array:

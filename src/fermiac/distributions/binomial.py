@@ -16,6 +16,8 @@ from fermiac.graph import Array, Shape, special
 from fermiac.graph.elementwise import expit, softplus
 from fermiac.math import logsumexp
 
+_MANY = 10_000  # draws, from which fewer passes over memory make up for more calls
+
 
 def _log_choose(n: Array, k: Array) -> Array:
     fewer = np.minimum(k, n - k)
@@ -118,9 +120,21 @@ class Bernoulli(Binomial):
         return self._log_chances()[0]
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        if "logit" in self.parameters:  # half the passes over the array that p would take
-            return rng.random(shape) * (1 + np.exp(-self.parameters["logit"])) < 1
-        return rng.random(shape) < self.p
+        if "logit" not in self.parameters:
+            return rng.random(shape) < self.p
+        eta = np.broadcast_to(self.parameters["logit"], shape)
+        if eta.size < _MANY:
+            return rng.random(shape) < expit(eta)
+        # The first 16 bits of a uniform and p in single precision settle all but a few draws.
+        bits = rng.integers(2**64, size=eta.size // 4 + 1, dtype=np.uint64).view(np.uint16)[: eta.size]
+        margin = np.negative(eta, dtype=np.float32, order="C").ravel()
+        np.exp(margin, out=margin)
+        margin += 1
+        np.divide(2**16, margin, out=margin)
+        margin -= bits
+        drawn, close = margin > 0, np.flatnonzero(np.abs(margin, out=margin) < 2)
+        drawn[close] = bits[close] + rng.random(len(close)) < 2**16 * expit(eta.flat[close])
+        return drawn.reshape(shape)
 
 
 class BetaBinomial(Count):

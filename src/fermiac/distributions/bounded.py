@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fermiac.distributions import tails
+from fermiac.distributions import fallbacks, tails
 from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import LOG_2, log_gamma_draws, scipy_special, spread, weighted, when_huge
@@ -66,6 +66,10 @@ class Beta(Family):
             usual,
         )
 
+    def _cdf(self, x: Array) -> Array:
+        a, b = self.alpha, self.beta
+        return tails.if_moderate(a + b, scipy_special().betainc(a, b, x))
+
     def _logcdf(self, x: Array) -> Array:
         return special.log_betainc(self.alpha, self.beta, x)
 
@@ -106,6 +110,15 @@ class VonMises(Family):
         below = tails.von_mises_arc(-np.pi - self.mu, np.pi + x, self.kappa)
         return below, tails.von_mises_arc(self.mu - np.pi, np.pi - x, self.kappa)
 
+    def _cdf(self, x: Array) -> Array:
+        """The Fourier series of the density, integrated term by term."""
+        if self.kappa.ndim or self.kappa > 1000:
+            return None
+        k = np.arange(14 + int(9 * np.sqrt(self.kappa)), 0, -1)
+        terms = np.append(scipy_special().ive(k, self.kappa) / (k * scipy_special().i0e(self.kappa)), 0)
+        end, start = (np.polyval(terms, np.exp(1j * (angle - self.mu))).imag for angle in (x, -np.pi))
+        return tails.if_large(0.5 + (0.5 * x + end - start) / np.pi)
+
     def _logcdf(self, x: Array) -> Array:
         below, above = self._arcs(x)
         return np.where(below < -LOG_2, below, special.log1mexp(above))
@@ -113,6 +126,9 @@ class VonMises(Family):
     def _logsf(self, x: Array) -> Array:
         below, above = self._arcs(x)
         return np.where(above < -LOG_2, above, special.log1mexp(below))
+
+    def _ppf(self, q: Array) -> Array:
+        return fallbacks.smooth_quantile(self, q, *self.support)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return _wrap(self.mu + rng.vonmises(0.0, self.kappa, shape))

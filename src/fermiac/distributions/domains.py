@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.distributions.numerics import all_of, always, argument_of, diagonal, traced
+from fermiac.distributions.numerics import HUGE, all_of, always, argument_of, diagonal, traced
 from fermiac.graph import Array
 
 TOLERANCE = 1e-6
@@ -65,9 +65,8 @@ def _symmetric(x: Array) -> Array:
 
 
 def _cholesky_factor(x: Array) -> Array:
-    below = np.tri(x.shape[-1], k=-1, dtype=bool)
-    entries = (below & (np.abs(x) < np.inf)) | (below.T & (x == 0)) | (~(below | below.T) & (x > 0))
-    return np.all(entries, axis=(-2, -1))
+    most = np.tri(x.shape[-1]) * HUGE
+    return np.all((x <= most) & (x >= -most), axis=(-2, -1)) & np.all(diagonal(x) > 0, axis=-1)
 
 
 REAL = Domain("finite", np.isfinite, 0, _unchecked)

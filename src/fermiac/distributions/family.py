@@ -1,7 +1,7 @@
 """The base of the built-in distributions: named parameters that are checked, broadcast and replaced."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +13,8 @@ from fermiac.distributions.numerics import HUGE, TINY, all_of, always, last_axes
 from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.node import is_frozen
+
+_MANY = 200  # values, from which a table of their range may pay
 
 
 class Family(Distribution):
@@ -131,9 +133,23 @@ class Family(Distribution):
         self._broadcast({"the distribution": self.batch_shape, "the value": x.shape[:split]})
         return x
 
-    @np.errstate(all="ignore")
     def logpdf(self, x: Array) -> Array:
-        x = self._value(x)
+        return self._tabulated(self._logpdf, self._value(x))
+
+    @np.errstate(all="ignore")
+    def _tabulated(self, function: Callable[[Array], Array], x: Array) -> Array:
+        """A function of counts that repeat is evaluated once for each."""
+        if self.discrete and x.size > _MANY and not self.shape and self._plain(x):
+            least, most = x.min(), x.max()
+            if most - least < x.size / 4 and abs(least) < 2**52 and (np.floor(x) == x).all():
+                return function(np.arange(least, most + 1))[(x - least).astype(np.intp)]
+        return function(x)
+
+    def _plain(self, x: Array) -> bool:
+        nested = attributes.traced_parameters(self) if attributes.parts(self) else ()
+        return not traced(x, *self.parameters.values(), *nested)
+
+    def _logpdf(self, x: Array) -> Array:
         valid = all_of(self.contains(x), *(self._per_element(c) for c in self.conditions()))
         log_p = self.log_density(x)
         if not always(valid):
@@ -149,15 +165,30 @@ class Family(Distribution):
         simple = not any(domain.ndim for domain in self.domains.values()) and not attributes.parts(self)
         return condition if simple else np.all(condition)
 
+    @np.errstate(all="ignore")
+    def cdf(self, x: Array) -> Array:
+        x, through_logs = self._value(x), super().cdf
+        built_in = type(self).__module__.startswith("fermiac.")
+        if not built_in or traced(x, *self.parameters.values()) or (p := self._cdf(x)) is None:
+            return through_logs(x)
+        p, (lower, upper) = np.asarray(p), self.support
+        sure = (p > 1e-100) & (p <= 1) & (x > lower) & (x < upper)
+        if not sure.all():
+            p[~sure] = through_logs(x)[~sure] if self.shape else through_logs(x[~sure])
+        return p[()]
+
+    def _cdf(self, x: Array) -> Array:
+        """A quicker way than through logs, for plain values in the support. NaN where it loses digits."""
+        return None
+
     def logcdf(self, x: Array) -> Array:
-        return self._tail(x, self._logcdf, -np.inf, 0.0)
+        return self._tabulated(lambda x: self._tail(x, self._logcdf, -np.inf, 0.0), self._value(x))
 
     def logsf(self, x: Array) -> Array:
-        return self._tail(x, self._logsf, 0.0, -np.inf)
+        return self._tabulated(lambda x: self._tail(x, self._logsf, 0.0, -np.inf), self._value(x))
 
-    @np.errstate(all="ignore")
     def _tail(self, x: Array, inside: Any, below: float, above: float) -> Array:
-        x, (lower, upper) = self._value(x), self.support
+        lower, upper = self.support
         if self.discrete:
             x = np.floor(x)
         too_low = (x < lower) | (x == -np.inf) if self.discrete or self.has_atoms else x <= lower
@@ -182,7 +213,7 @@ class Family(Distribution):
             raise attributes.untraceable(self, "sample")
         values = np.asarray(self._draw(shape, rng))
         if self.discrete:
-            return np.minimum(values, 2**62).astype(np.int64)
+            return (values if values.dtype == bool else np.minimum(values, 2**62)).astype(np.int64)
         if self.has_atoms or self.event_ndim:
             return values
         # A draw that rounds onto an end of the support could not be transformed, or serve as a scale.

@@ -10,6 +10,8 @@ from fermiac.distributions.positive import Positive
 from fermiac.distributions.real import Cauchy, Flat, LocationScale, Normal, StudentT
 from fermiac.graph import Array, Shape, special
 
+_NORMAL, _CAUCHY = Normal(), Cauchy()
+
 
 class Half(Positive):
     """The absolute value of a distribution that is symmetric about 0."""
@@ -40,7 +42,10 @@ class HalfNormal(Half):
     """The absolute value of `Normal(0, sigma)`."""
 
     def _whole(self) -> LocationScale:
-        return Normal()
+        return _NORMAL
+
+    def _cdf(self, x: Array) -> Array:
+        return scipy_special().erf(x / self.sigma * math.sqrt(0.5))
 
     def _logcdf(self, x: Array) -> Array:
         return tails.normal_within(x / self.sigma)
@@ -56,7 +61,10 @@ class HalfCauchy(Half):
     """The absolute value of `Cauchy(0, sigma)`."""
 
     def _whole(self) -> LocationScale:
-        return Cauchy()
+        return _CAUCHY
+
+    def _cdf(self, x: Array) -> Array:
+        return np.arctan(x / self.sigma) / (np.pi / 2)
 
     def _logcdf(self, x: Array) -> Array:
         return _log_quarter_turn(x, self.sigma)
@@ -87,6 +95,9 @@ class HalfStudentT(Half):
 
     def _whole(self) -> LocationScale:
         return StudentT(self.nu)
+
+    def _cdf(self, x: Array) -> Array:
+        return tails.if_large(2 * self._whole()._cdf(x / self.sigma) - 1)
 
     def _logsf(self, x: Array) -> Array:
         return tails.student_beyond(self.nu, x / self.sigma)

@@ -63,6 +63,9 @@ class Gamma(Positive):
             self.alpha, lambda: tails.saddle_point(self.alpha - 1, self.rate * x) + np.log(self.rate), usual
         )
 
+    def _cdf(self, x: Array) -> Array:
+        return tails.if_moderate(self.alpha, scipy_special().gammainc(self.alpha, self.rate * x))
+
     def _logcdf(self, x: Array) -> Array:
         return special.log_gammainc(self.alpha, self.rate * x)
 
@@ -108,6 +111,9 @@ class InverseGamma(Positive):
         )
         return np.where(np.log(x) > -np.inf, log_p, -np.inf)
 
+    def _cdf(self, x: Array) -> Array:
+        return tails.if_moderate(self.alpha, scipy_special().gammaincc(self.alpha, self.scale / x))
+
     def _logcdf(self, x: Array) -> Array:
         return special.log_gammaincc(self.alpha, self.scale / x)
 
@@ -144,6 +150,9 @@ class LogNormal(Positive):
         log_x = np.log(x)
         jacobian = np.where(log_x > -np.inf, log_x, 0.0)
         return -0.5 * self._z(x) ** 2 - jacobian - (np.log(self.sigma) + LOG_SQRT_2PI)
+
+    def _cdf(self, x: Array) -> Array:
+        return scipy_special().ndtr(self._z(x))
 
     def _logcdf(self, x: Array) -> Array:
         return special.log_ndtr(self._z(x))
@@ -211,6 +220,9 @@ class Pareto(Positive):
 
     def log_density(self, x: Array) -> Array:
         return np.log(self.alpha) + self.alpha * np.log(self.scale) - (self.alpha + 1) * np.log(x)
+
+    def _cdf(self, x: Array) -> Array:
+        return -np.expm1(self._logsf(x))
 
     def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(self._logsf(x))

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from fermiac.distributions import tails
+from fermiac.distributions import fallbacks, tails
 from fermiac.distributions.domains import POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special
@@ -72,6 +72,9 @@ class Normal(LocationScale):
     def _log_constant(self) -> Array:
         return LOG_SQRT_2PI
 
+    def _cdf(self, x: Array) -> Array:
+        return scipy_special().ndtr(self._z(x))
+
     def _below(self, z: Array) -> Array:
         return log_ndtr(z)
 
@@ -99,6 +102,9 @@ class StudentT(LocationScale):
     def _log_constant(self) -> Array:
         return tails.student_log_constant(self.nu)
 
+    def _cdf(self, x: Array) -> Array:
+        return tails.if_moderate(self.nu, scipy_special().stdtr(self.nu, self._z(x)))
+
     def _below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: tails.student_beyond(self.nu, h) - LOG_2)
 
@@ -120,6 +126,9 @@ class Cauchy(LocationScale):
 
     def _log_constant(self) -> Array:
         return LOG_PI
+
+    def _cdf(self, x: Array) -> Array:
+        return np.arctan2(1.0, -self._z(x)) / np.pi
 
     def _below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: np.log(np.arctan2(1.0, h)) - LOG_PI)
@@ -200,11 +209,18 @@ class SkewNormal(LocationScale):
     def _log_constant(self) -> Array:
         return LOG_SQRT_2PI - LOG_2
 
+    def _cdf(self, x: Array) -> Array:
+        z = self._z(x)
+        return tails.if_large(scipy_special().ndtr(z) - 2 * scipy_special().owens_t(z, self.alpha))
+
     def _below(self, z: Array) -> Array:
         return tails.skew_normal_below(z, self.alpha)
 
     def _above(self, z: Array) -> Array:
         return tails.skew_normal_below(-z, -self.alpha)
+
+    def _ppf(self, q: Array) -> Array:
+        return fallbacks.smooth_quantile(self, q, self.mu - 4 * self.sigma, self.mu + 4 * self.sigma)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = self.alpha * np.abs(rng.standard_normal(shape)) + rng.standard_normal(shape)

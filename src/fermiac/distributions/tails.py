@@ -14,6 +14,16 @@ _DROP = 40.0
 """An integrand is cut off where its log has fallen by this much."""
 
 
+def if_moderate(shape: Array, p: Array) -> Array:
+    """A probability from SciPy, or NaN where a shape is so large that it may lose digits."""
+    return np.where(shape < 1e4, p, np.nan)
+
+
+def if_large(difference: Array) -> Array:
+    """A difference of probabilities, or NaN where too many of its digits have cancelled."""
+    return np.where(difference > 1e-3, difference, np.nan)
+
+
 def symmetric(z: Array, beyond: Callable[[Array], Array]) -> Array:
     """The log cdf of a symmetric distribution, from the log of its mass beyond a distance from 0."""
     tail = beyond(magnitude(z))

@@ -151,14 +151,14 @@ def _kept(posterior: Posterior, points: Floats, settings: Floats, seed: int, fir
     """The values from draw `first` on. Each block has a stream of its own, which later draws leave alone."""
     if not posterior.joint.afterwards:
         return _record(posterior, points, settings, _unused_generator())
-    return _joined(
-        [
-            _record(
-                posterior, points[:, i : i + _BLOCK], settings, np.random.default_rng([0, first + i, seed])
-            )
-            for i in range(0, points.shape[1], _BLOCK)
-        ]
-    )
+    kept: Values = {}
+    for i in range(0, points.shape[1], _BLOCK):
+        rng = np.random.default_rng([0, first + i, seed])
+        for name, block in _record(posterior, points[:, i : i + _BLOCK], settings, rng).items():
+            whole = kept[name] if i else np.empty((*points.shape[:2], *block.shape[2:]), block.dtype)
+            kept[name] = whole.astype(np.result_type(whole, block), copy=False)
+            kept[name][:, i : i + _BLOCK] = block
+    return kept
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from fermiac.distributions.attributes import traced_parameters
 from fermiac.errors import ModelError
 from fermiac.graph import Node, evaluate, substitute, toposort, variable, vmap
 from fermiac.graph.callbacks import callbacks
+from fermiac.graph.node import DATA
 from fermiac.graph.views import VIEW
 from fermiac.modeling.story import Site
 
@@ -36,6 +37,7 @@ class Batch:
             rows = {x: self.known[x] for x in order if x in self.known}
             shared = {x: self.shared[x] for x in order if x in self.shared}
             work = self.total * sum(x.size for x in order if x.args and x not in rows and x.op is not VIEW)
+            work -= sum(x.size for x in order if x.op is DATA)  # which a program first has to copy
             run = (
                 self._compiled
                 if work > _COMPILE_FROM and rows and not callbacks(wanted)

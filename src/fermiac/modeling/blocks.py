@@ -31,7 +31,7 @@ def by_blocks(
     stepwise = any(node.op.name == "recur" for node in order) or any(-1 in d.shape for d in drawn)
     products = any(node.op.name == "matmul" for node in order)
     step = max(_SHARING if products else 1, _BLOCK * (_STEPWISE if stepwise else 1) // max(largest, 1))
-    if step >= count:
+    if 2 * step >= count:  # a second block would start only after the first
         return {name: np.array(value, order="C") for name, value in work(slice(0, count)).items()}
     serial = stepwise or callbacks(nodes) or not all(map(_built_in, drawn))
     blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
