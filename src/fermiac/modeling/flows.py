@@ -179,9 +179,9 @@ class Marginals(NamedTuple):
 
         def loss(p: Any) -> tuple[float, Any]:
             x, tail = (standard - p[0]) * np.exp(-p[1]), np.exp(p[3])
-            root, angle = np.hypot(1, x), np.arcsinh(x)
+            root, angle = np.sqrt(1 + x * x), np.arcsinh(x)
             z = np.sinh(tail * angle - p[2])
-            cosh = np.hypot(1, z)
+            cosh = np.sqrt(1 + z * z)
             value = (0.5 * z * z - np.log(cosh / root)).mean(0) + p[1] - p[3]
             by_inner = z * cosh - z / cosh
             by_x = (by_inner * tail + x / root) / root

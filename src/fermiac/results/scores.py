@@ -1,6 +1,5 @@
 """How well a model predicts its data: leave-one-out cross-validation, and the evidence."""
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,12 +10,12 @@ from fermiac.diagnostics import summarize
 from fermiac.diagnostics.columns import Floats
 from fermiac.errors import ModelError
 from fermiac.results.diagnosis import Diagnosis
+from fermiac.results.importance import left_out
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _FEWEST_DRAWS = 25  # which leave five for the Pareto fit
-_ENOUGH_WEIGHTS = 100  # the effective number of raw weights that is trusted
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +57,7 @@ def loo(log_likelihood: Floats, diagnosis: Diagnosis) -> Loo:
     sizes = (diagnosis.statistics.sd / diagnosis.statistics.mcse_mean) ** 2
     sizes = sizes[np.isfinite(sizes)]
     efficiency = sizes.mean() / count if chains > 1 and sizes.size else 1.0
-    columns = np.moveaxis(log_likelihood.reshape(chains, draws, -1), 2, 0)
-    elpd, k, p = np.transpose([_left_out(np.ascontiguousarray(column), efficiency) for column in columns])
+    elpd, k, p = left_out(log_likelihood.reshape(count, -1), efficiency)
     good_k = min(1 - 1 / float(np.log10(count)), 0.7)
     return Loo(
         float(elpd.sum()),
@@ -69,23 +67,6 @@ def loo(log_likelihood: Floats, diagnosis: Diagnosis) -> Loo:
         k.reshape(shape or -1),
         good_k,
     )
-
-
-def _left_out(values: Floats, efficiency: float) -> tuple[Any, ...]:
-    """One observation's elpd, Pareto k and effective number of parameters."""
-    from arviz_stats.base import array_stats
-
-    with contextlib.suppress(ValueError):
-        if np.isfinite(smoothed := array_stats.loo(values, r_eff=efficiency)).all():
-            return tuple(smoothed)
-    # The largest weights are tied, as under a discrete latent, so they have no tail to smooth or to judge by.
-    elpd = -_log_mean_exp(-values)
-    effective = values.size * np.exp(-2 * elpd - _log_mean_exp(-2 * values))
-    return elpd, 0.0 if effective >= _ENOUGH_WEIGHTS else np.inf, _log_mean_exp(values) - elpd
-
-
-def _log_mean_exp(x: Floats) -> float:
-    return float(x.max() + np.log(np.exp(x - x.max()).mean()))
 
 
 def _se_of_sum(terms: Floats) -> float:
