@@ -32,6 +32,8 @@ TAIL = np.geomspace(1e-40, 0.4, 30)
 def test_cdf_agrees_with_its_log(d):
     x = d.ppf(np.r_[TAIL, 1 - TAIL, np.linspace(0.003, 0.997, 30)])
     assert_allclose(d.cdf(x), np.exp(d.logcdf(x)), rtol=1e-10)
+    for method in d.logcdf, d.logsf:
+        assert_allclose(method(np.tile(x, 3))[: len(x)], method(x), rtol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -56,3 +58,19 @@ def test_many_bernoulli_draws_keep_chances_finer_than_their_first_bits():
     p = special.expit(logit)
     error = fm.Bernoulli(logit=logit).sample(count, rng=1).mean(0) - p
     assert np.all(np.abs(error) <= 4 * np.sqrt(p * (1 - p) / count))
+
+
+def test_a_long_gaussian_vector_has_its_covariance_and_its_checks():
+    base = 0.8 ** np.abs(np.arange(20)[:, None] - np.arange(20))
+
+    @fm.model
+    def series(base):
+        scale = fm.latent("scale", fm.LogNormal())
+        fm.observe("y", fm.MvNormal(scale, scale**2 * base), None)
+
+    draws = fm.simulate(series(base), 20_000, rng=1)
+    standard = draws["y"] / draws["scale"][:, None] - 1
+    assert_allclose(standard.T @ standard / 20_000, base, atol=0.05)
+    for wrong in base - np.eye(20) / 2, np.tril(base):
+        with pytest.raises(fm.ModelError, match="positive definite"):
+            fm.simulate(series(wrong), 10, rng=1)

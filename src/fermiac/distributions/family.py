@@ -14,7 +14,9 @@ from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.node import is_frozen
 
-_MANY = 200  # values, from which a table of their range may pay
+Function = Callable[[Array], Array]
+
+_MANY = 200  # values, from which a shortcut may pay
 
 
 class Family(Distribution):
@@ -137,7 +139,7 @@ class Family(Distribution):
         return self._tabulated(self._logpdf, self._value(x))
 
     @np.errstate(all="ignore")
-    def _tabulated(self, function: Callable[[Array], Array], x: Array) -> Array:
+    def _tabulated(self, function: Function, x: Array) -> Array:
         """A function of counts that repeat is evaluated once for each."""
         if self.discrete and x.size > _MANY and not self.shape and self._plain(x):
             least, most = x.min(), x.max()
@@ -165,28 +167,38 @@ class Family(Distribution):
         simple = not any(domain.ndim for domain in self.domains.values()) and not attributes.parts(self)
         return condition if simple else np.all(condition)
 
-    @np.errstate(all="ignore")
     def cdf(self, x: Array) -> Array:
-        x, through_logs = self._value(x), super().cdf
+        return self._from_cdf(self._value(x), np.asarray, super().cdf, 1.0)
+
+    @np.errstate(all="ignore")
+    def _from_cdf(self, x: Array, convert: Function, otherwise: Function, most: float) -> Array:
+        """A function of `_cdf`, where that is sure and at most `most`. Other values take the general way."""
         built_in = type(self).__module__.startswith("fermiac.")
         if not built_in or traced(x, *self.parameters.values()) or (p := self._cdf(x)) is None:
-            return through_logs(x)
-        p, (lower, upper) = np.asarray(p), self.support
-        sure = (p > 1e-100) & (p <= 1) & (x > lower) & (x < upper)
+            return otherwise(x)
+        found, (lower, upper) = np.asarray(convert(p)), self.support
+        sure = (p > 1e-100) & (p <= most) & (x > lower) & (x < upper)
         if not sure.all():
-            p[~sure] = through_logs(x)[~sure] if self.shape else through_logs(x[~sure])
-        return p[()]
+            found[~sure] = otherwise(x)[~sure] if self.shape else otherwise(x[~sure])
+        return found[()]
 
     def _cdf(self, x: Array) -> Array:
         """A quicker way than through logs, for plain values in the support. NaN where it loses digits."""
         return None
 
     def logcdf(self, x: Array) -> Array:
-        return self._tabulated(lambda x: self._tail(x, self._logcdf, -np.inf, 0.0), self._value(x))
+        return self._log_tail(x, np.log, lambda x: self._tail(x, self._logcdf, -np.inf, 0.0))
 
     def logsf(self, x: Array) -> Array:
-        return self._tabulated(lambda x: self._tail(x, self._logsf, 0.0, -np.inf), self._value(x))
+        return self._log_tail(x, lambda p: np.log1p(-p), lambda x: self._tail(x, self._logsf, 0.0, -np.inf))
 
+    def _log_tail(self, x: Array, convert: Function, general: Function) -> Array:
+        x = self._value(x)
+        if self.discrete or x.size <= _MANY:  # a few values, such as bounds, are not worth importing SciPy
+            return self._tabulated(general, x)
+        return self._from_cdf(x, convert, general, 0.999)
+
+    @np.errstate(all="ignore")
     def _tail(self, x: Array, inside: Any, below: float, above: float) -> Array:
         lower, upper = self.support
         if self.discrete:

@@ -50,6 +50,10 @@ class HalfNormal(Half):
     def _logcdf(self, x: Array) -> Array:
         return tails.normal_within(x / self.sigma)
 
+    def _logsf(self, x: Array) -> Array:
+        near = np.log1p(-special.erf(np.minimum(x / self.sigma, 1.0) * math.sqrt(0.5)))
+        return np.where(x < self.sigma, near, super()._logsf(x))
+
     def _ppf(self, q: Array) -> Array:
         return self.sigma * math.sqrt(2) * scipy_special().erfinv(q)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.compiler.rows import map_rows
+from fermiac.distributions import MvNormal
 from fermiac.distributions.attributes import traced_parameters
 from fermiac.errors import ModelError
 from fermiac.graph import Node, evaluate, substitute, toposort, variable, vmap
@@ -14,6 +15,7 @@ from fermiac.graph.node import DATA
 from fermiac.graph.views import VIEW
 from fermiac.modeling.story import Site
 
+_LONG = 16  # elements of a matrix for each that is drawn
 _COMPILE_FROM = 2_000_000  # operations on elements, from which machine code pays for itself
 
 
@@ -71,10 +73,22 @@ class Batch:
 
     def draw(self, site: Site, rng: np.random.Generator) -> Any:
         """One draw of the site for each draw of its parents."""
+        if (values := self._correlated(site, rng)) is not None:
+            return values
         try:
             return self.distribution(site).draw((self.count, *site.shape), rng)
         except ModelError as error:
             raise type(error)(f"{site.variable_name} cannot be drawn. {error}") from None
+
+    def _correlated(self, site: Site, rng: np.random.Generator) -> Any:
+        """Draws of a long Gaussian vector, without a matrix kept for each. None if a parameter is invalid."""
+        d = site.d
+        if type(d) is not MvNormal or not isinstance(d.chol, Node) or d.chol.size < _LONG * site.node.size:
+            return None
+        noise = variable(site.shape)
+        self.known[noise] = rng.standard_normal((self.count, *site.shape))
+        values, *valid = self([d.mu + (d.chol @ noise[..., None])[..., 0], *d.conditions()])
+        return values if np.isfinite(values).all() and all(map(np.all, valid)) else None
 
     def results(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
         """Values as users get them: arrays of their own, with integers where the values are whole."""
