@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+import types
 import warnings
 
 import numpy as np
@@ -178,6 +179,17 @@ def test_a_fit_shows_itself_and_survives_pickling():
     assert len(fit.plot(variables="mu", warmup=True).axes) == 2
     with pytest.raises(KeyError, match="'tau'; it has 'mu', 'sigma'"):
         fit["tau"]
+
+
+def test_a_notebook_shows_the_bar_without_widgets(monkeypatch):
+    frames = []
+    output = types.SimpleNamespace(update=lambda bar: frames.append(bar._repr_mimebundle_(None, None)))
+    display = types.SimpleNamespace(display=lambda bar, display_id: output)
+    monkeypatch.setitem(sys.modules, "IPython.display", display)
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setattr("rich._console", None)
+    fm.sample(COIN, progress=True, rng=0)
+    assert "1000/1000" in frames[-1]["text/html"]
 
 
 @pytest.mark.parametrize("progress", [None, False, True])

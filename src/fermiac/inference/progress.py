@@ -5,6 +5,7 @@ import time
 from typing import Any, Self
 
 _PATIENCE = 1.5  # seconds before a run counts as long
+_FRAME = 0.1  # seconds between redrawings in a notebook
 
 
 class Progress:
@@ -12,7 +13,7 @@ class Progress:
 
     def __init__(self, wanted: bool | None) -> None:
         self._wanted, self._began = wanted, time.monotonic()
-        self._bar: Any = None
+        self._bar: _Bar | None = None
         self.begin("Warming up", None)
 
     def begin(self, description: str, total: int | None) -> None:
@@ -25,9 +26,8 @@ class Progress:
         if self._wanted is None and time.monotonic() - self._began > _PATIENCE:
             self._wanted = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         if self._wanted:
-            self._bar = self._bar or _new_bar()
-            task = self._bar.task_ids[0]
-            self._bar.update(task, description=self._description, total=self._total, completed=self._done)
+            self._bar = self._bar or _Bar()
+            self._bar.update(description=self._description, total=self._total, completed=self._done)
 
     def __enter__(self) -> Self:
         return self
@@ -37,11 +37,33 @@ class Progress:
             self._bar.stop()
 
 
-def _new_bar() -> Any:
-    from rich import console, progress
+class _Bar:
+    """Rich's bar. In a notebook it is an output that gets replaced, since Rich's own way needs ipywidgets."""
 
-    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
-    bar = progress.Progress(*columns, console=console.Console(stderr=True), redirect_stdout=False)
-    bar.add_task("", total=None)
-    bar.start()
-    return bar
+    def __init__(self) -> None:
+        from rich import console, progress
+
+        columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+        self._rich = progress.Progress(*columns, console=console.Console(stderr=True), redirect_stdout=False)
+        self._task = self._rich.add_task("", total=None)
+        self._output: Any = None
+        self._drawn = 0.0
+        if self._rich.console.is_jupyter:
+            self._output = sys.modules["IPython.display"].display(self._table(), display_id=True)
+        else:
+            self._rich.start()
+
+    def update(self, **state: Any) -> None:
+        self._rich.update(self._task, **state)
+        if self._output is not None and time.monotonic() - self._drawn > _FRAME:
+            self._output.update(self._table())
+            self._drawn = time.monotonic()
+
+    def stop(self) -> None:
+        if self._output is None:
+            self._rich.stop()
+        else:
+            self._output.update(self._table())
+
+    def _table(self) -> Any:
+        return self._rich.make_tasks_table(self._rich.tasks)
