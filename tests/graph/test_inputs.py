@@ -117,7 +117,8 @@ def assign(target, value):
     try:
         target[0] = value
     except ValueError as error:  # NumPy wraps the refusal of a scalar, and models unwrap it
-        raise error.__cause__ or error from None
+        refusal = error.__cause__ or error
+    raise refusal
 
 
 def escape(x):

@@ -218,3 +218,17 @@ def test_a_model_in_main_reaches_a_process_pool():
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_an_error_that_numpy_wrapped_comes_back_from_a_cluster(cluster):
+    @fm.model
+    def filled():
+        np.zeros(3)[0] = fm.latent("a", fm.Normal(0, 1))
+
+    with Client(cluster) as client, pytest.warns(fm.FitWarning):
+        fits = fm.sample_many([filled()], executor=client)
+    error = fits.failed[0]
+    assert isinstance(error, fm.ModelError) and "np.stack" in str(error)
+    with pytest.raises(fm.ModelError) as caught:
+        filled().logp(a=0.0)
+    assert caught.value.__context__.__cause__ is not caught.value

@@ -109,6 +109,7 @@ def tell(
         if not isinstance(cause, ModelError):
             raise
         cause.args = (f"{cause}{_whereabouts(story, error, cause)}",)
+        error.__cause__ = None  # or the two would point at each other, which Dask cannot pickle
         raise cause.with_traceback(error.__traceback__) from None
     finally:
         _current.reset(token)
