@@ -22,8 +22,8 @@ from scipy import stats
 
 import fermiac as fm
 
-#: A call is repeated this often, or until that has taken enough seconds. A long one is not repeated.
-REPEATS, ENOUGH_SECONDS, LONG_SECONDS = 5, 0.03, 2
+#: A call is repeated this often, or until that has taken enough seconds.
+REPEATS, ENOUGH_SECONDS = 5, 0.05
 
 SHARES, COV = np.array([0.2, 0.3, 0.5]), np.eye(3) + 0.4
 
@@ -190,7 +190,7 @@ def commands(size, folder):
 
 #: group: (its calls, the small and the large size, the most seconds for a peer's call).
 GROUPS = {
-    "distributions": (distributions, (50, 20_000), 0.3),
+    "distributions": (distributions, (50, 20_000), 0.5),
     "models": (models, (100, 1_000_000), 0),
     "fits": (fits, (100, 2000), 3),
     "commands": (commands, (100, 2000), 3),
@@ -201,18 +201,24 @@ def stop(*_):
     raise TimeoutError
 
 
-def least_seconds(call, limit=0):
-    """A call that is stopped at the limit counts as taking that long. The first may import or compile."""
-    times = []
-    while len(times) < 2 or (len(times) < REPEATS and sum(times[1:]) < ENOUGH_SECONDS):
-        start = time.perf_counter()
-        with suppress(TimeoutError):
+def seconds(call, limit):
+    """A call that is stopped at the limit counts as taking that long."""
+    start = time.perf_counter()
+    with suppress(TimeoutError):
+        try:
             signal.setitimer(signal.ITIMER_REAL, limit, limit)  # a finaliser may swallow the first alarm
             call()
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        times.append(time.perf_counter() - start)
-        if times[-1] > LONG_SECONDS or 0 < limit < times[-1]:
-            break
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    return time.perf_counter() - start
+
+
+def least_seconds(call, cold, limit=0):
+    """A `cold` call may import or compile, so it is always repeated and never stopped."""
+    limit = 0 if cold else limit
+    times = [seconds(call, limit) for _ in range(1 + cold)]
+    while len(times) < REPEATS and sum(times[cold:]) < ENOUGH_SECONDS:
+        times.append(seconds(call, limit))
     return min(times)
 
 
@@ -224,6 +230,7 @@ def measure(group):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for size in sizes:
             for name, ours, peer in calls(size, Path(folder)):
-                pair = least_seconds(ours), least_seconds(peer, limit) if peer else np.nan
+                cold = name not in found
+                pair = least_seconds(ours, cold), least_seconds(peer, cold, limit) if peer else np.nan
                 found.setdefault(name, []).append(pair)
     return {"sizes": sizes, "calls": found}
