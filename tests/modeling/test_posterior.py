@@ -214,6 +214,18 @@ def test_bounded_effects_whose_spread_may_be_near_zero(prior):
     )
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_chains_do_not_linger_where_the_spread_nears_zero(seed):
+    rng = np.random.default_rng(0)
+    heads = rng.binomial(100, 1 / (1 + np.exp(-rng.normal(0, 0.15, 200))))
+
+    @fm.model
+    def coins():
+        fm.observe("y", fm.Binomial(100, logit=fm.latent("a", fm.Normal(mean(), scale()), shape=200)), heads)
+
+    assert fm.sample(coins(), rng=seed).ok
+
+
 def test_correlated_effects_with_few_rows_per_group():
     rng = np.random.default_rng(1)
     group, x = np.repeat(np.arange(30), 3), rng.normal(size=90)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
 from fermiac.graph import Array, Node, Shape, as_node, variable
+from fermiac.modeling.batch import Batch
 from fermiac.modeling.story import Site
 from fermiac.modeling.terms import add_up, barrier, scored
 
@@ -53,6 +55,10 @@ class Coordinates:
         """The coordinates of a value."""
         u = self.transform.inverse(x)
         return as_stored(u if self.offset is None else u + self.offset, self.free.ndim)
+
+    def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
+        """New `settings`, from warm-up draws and the density's slope in each coordinate."""
+        return []
 
 
 class Whole(Coordinates):

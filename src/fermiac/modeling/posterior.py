@@ -17,7 +17,7 @@ from fermiac.graph import Node, as_node, evaluate, gateway, gradient, toposort, 
 from fermiac.graph.callbacks import callbacks, differentiable, notes_on
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.batch import Batch
-from fermiac.modeling.centring import Centred, coordinates_of
+from fermiac.modeling.centring import coordinates_of
 from fermiac.modeling.coordinates import Coordinates, Whole, as_stored
 from fermiac.modeling.joint import rewritten
 from fermiac.modeling.models import Model
@@ -206,7 +206,7 @@ class Posterior(Target):
     def recentre(
         self, points: Floats, gradients: Floats, settings: Floats, always: bool = False
     ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
-        tunable = [c for c in self.unknowns if isinstance(c, Centred)]
+        tunable = [c for c in self.unknowns if c.settings]
         if not tunable:
             return None
         batch, slopes = self._batch(points, settings), _unpack(gradients, _spans(self._continuous))

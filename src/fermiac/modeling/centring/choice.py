@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from fermiac.distributions import Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT, Uniform
 from fermiac.distributions.numerics import always
 from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, variables
@@ -13,10 +14,14 @@ from fermiac.modeling.centring.effects import MOST_COEFFICIENTS, MOST_GROUPS, Ef
 from fermiac.modeling.centring.elements import Centred, CentredElements
 from fermiac.modeling.centring.series import CentredSeries
 from fermiac.modeling.centring.skewed import CentredSkewed
+from fermiac.modeling.centring.spreads import Spread
 from fermiac.modeling.centring.vectors import CentredVectors
 from fermiac.modeling.coordinates import Coordinates, Whole
 from fermiac.modeling.joint import Joint, rewritten
 from fermiac.modeling.story import Site
+
+_MOST_SPREADS = 8  # more are local scales, each too little known to have a narrow peak
+_PEAKED_AT_ZERO = Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 
 
 def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
@@ -30,6 +35,7 @@ def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
         *(x for site in children for x in by_hand.get(site, site.inputs) if isinstance(x, Node)),
     ]
     last = _coefficients(roots, set(variables(needed))) if children else []
+    parents = set(variables(needed[len(noises) :]))
     size = sum(site.node.size for site in last)
     found: list[Coordinates] = []
     for site in *(site for site in roots if site not in last), *children:
@@ -37,12 +43,21 @@ def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
         if site in by_hand:
             mu, scale = (rewrite(x) if isinstance(x, Node) else x for x in by_hand[site])
             found.append(_elements(site, noise, mu, scale, size).as_standard())
+        elif site.node in parents and site not in children and _is_spread(site):
+            found.append(Spread(site))
         else:
             found.append(_choose(rewritten(site, rewrite), noise, size))
         rewrite[site.node] = found[-1].value
     tail = absorbing(last, [c for c in found if isinstance(c, Effects)])
     rewrite.update((c.site.node, c.value) for c in tail)
     return found + tail
+
+
+def _is_spread(site: Site) -> bool:
+    """Whether the prior of a hierarchy's parameter reaches down to 0 with a density that does not vanish."""
+    if len(site.shape) > 1 or site.node.size > _MOST_SPREADS:
+        return False
+    return always(site.d.lower == 0) if isinstance(site.d, Uniform) else isinstance(site.d, _PEAKED_AT_ZERO)
 
 
 def _choose(site: Site, noise: Array, coefficients: int) -> Coordinates:

@@ -1,0 +1,48 @@
+"""Coordinates for the spread of a hierarchy, which the data often cannot tell from 0.
+
+In logs such a posterior has a narrow peak and a long tail to the left, in which chains linger. So the spread
+is `knee * expm1(rate * softplus(u))`: exponential above the knee, linear below it, and with a shorter tail.
+With a knee and a rate of 1 that is `exp(u)`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.graph import Array, Node, as_node, variable
+from fermiac.graph.special import log1mexp
+from fermiac.math import softplus
+from fermiac.modeling.batch import Batch
+from fermiac.modeling.coordinates import Coordinates
+from fermiac.modeling.story import Site
+from fermiac.modeling.terms import add_up, barrier, scored
+
+_SHARP = 0.04  # a peak this narrow is many widths from any tail
+_BROAD = 0.65  # and one this broad is as wide as its tail is long
+
+
+class Spread(Coordinates):
+    independent = False
+
+    def __init__(self, site: Site) -> None:
+        self.site, self.transform, self.free = site, site.d.transform, variable(site.shape)
+        self.log_knee, self.rate = variable(site.shape), variable(site.shape)
+        self.settings = {self.log_knee: 0.0, self.rate: 1.0}
+        raised = self.rate * softplus(self.free)
+        log_share = np.log(-np.expm1(-raised))
+        self.log_spread = self.log_knee + raised + log_share
+        value, log_jacobian = self.transform.forward(self.log_spread)
+        self.value = as_node(value)
+        self.log_jacobian = add_up([log_jacobian, np.log(self.rate) - softplus(-self.free) - log_share])
+        self.log_prior = add_up([scored(site, self.value), self.log_jacobian, barrier(site.d.conditions())])
+
+    def inverse(self, x: Array) -> Array:
+        above = softplus(self.transform.inverse(x) - self.log_knee) / self.rate
+        return above + log1mexp(-above)
+
+    def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
+        (draws,) = batch([self.log_spread])
+        log_knee = np.median(draws, 0)
+        width = softplus(draws - log_knee).std(0)
+        return [log_knee, np.where(width > _SHARP, np.clip((width / _BROAD) ** 2, 0.01, 1), 1)]
