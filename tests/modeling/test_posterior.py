@@ -86,7 +86,12 @@ def density(posterior, point, settings):
 
 
 def differences(function, point):
-    return np.array([(function(point + h) - function(point - h)) / 2e-6 for h in 1e-6 * np.eye(len(point))])
+    """To fourth order, which allows a step long enough for rounding not to matter."""
+    near, far = (
+        np.array([function(point + h) - function(point - h) for h in step * np.eye(len(point))])
+        for step in (1e-4, 2e-4)
+    )
+    return (8 * near - far) / 12e-4
 
 
 @pytest.mark.parametrize("name", CENTRED | PLAIN)
@@ -240,6 +245,17 @@ def test_correlated_effects_with_few_rows_per_group():
 
     fit = fm.sample(slopes(), rng=1)
     assert fit.ok and not fit.stats["diverging"].any()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_edge_that_the_density_fades_towards_is_no_wall(seed):
+    y = 0.3 + np.random.default_rng(0).lognormal(-1, 0.6, 100)
+
+    @fm.model
+    def shifted():
+        fm.factor("y", fm.LogNormal(mean(), scale()).logpdf(y - fm.latent("shift", fm.Uniform(0, 1))))
+
+    assert not fm.sample(shifted(), rng=seed).stats["diverging"].any()
 
 
 def test_a_bound_that_depends_on_a_latent():

@@ -38,12 +38,21 @@ def are_apart(points: Floats, fitted: Fitted) -> bool:
 
 
 def meets_wall(run: Run, trace: Trace) -> bool:
-    """Whether transitions diverged, and the density is 0 at many points twice as far out as the draws."""
+    """Whether transitions diverged, and the density drops to 0 at once on the way out from many draws."""
     if not trace.stats[DIVERGING].any():
         return False
-    points, size = trace.points.copy(), run.target.size
-    points[..., :size] += points[..., :size] - points[..., :size].mean(axis=(0, 1))
-    return bool(np.mean(~np.isfinite(run.evaluate(points, True)[0])) > _BEYOND)
+    size, outward = run.target.size, np.zeros_like(trace.points)
+    outward[..., :size] = trace.points[..., :size] - trace.points[..., :size].mean(axis=(0, 1))
+    beyond = ~np.isfinite(run.evaluate(trace.points + outward, True)[0])
+    if beyond.mean() <= _BEYOND:
+        return False
+    # Close in on the edge by halving. At a wall the density stays up; at a soft edge it keeps falling.
+    inside, step, heights = trace.points[beyond][None, :8], outward[beyond][None, :8], []
+    for _ in range(20):
+        step = step / 2
+        inside = inside + step * np.isfinite(run.evaluate(inside + step, True)[0])[..., None]
+        heights.append(run.evaluate(inside, True)[0])
+    return bool(np.median(heights[9] - heights[-1]) < 1)
 
 
 def pool_steps(run: Run) -> float:

@@ -19,7 +19,7 @@ from fermiac.modeling.story import Site
 from fermiac.modeling.terms import add_up, barrier, scored
 
 _SHARP = 0.04  # a peak this narrow is many widths from any tail
-_BROAD = 0.65  # and one this broad is as wide as its tail is long
+_BROAD = 0.4  # and one this broad is about as wide as its tail is long
 
 
 class Spread(Coordinates):
@@ -43,6 +43,7 @@ class Spread(Coordinates):
 
     def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
         (draws,) = batch([self.log_spread])
-        log_knee = np.median(draws, 0)
-        width = softplus(draws - log_knee).std(0)
-        return [log_knee, np.where(width > _SHARP, np.clip((width / _BROAD) ** 2, 0.01, 1), 1)]
+        middle = np.median(draws, 0)
+        width, log_knee = softplus(draws - middle).std(0), middle + np.log(2)
+        rate = 0.5 * softplus(draws - log_knee).std(0)  # a tail half as long as the peak is wide
+        return [log_knee, np.where((width > _SHARP) & (width < _BROAD), rate, 1)]
