@@ -136,7 +136,7 @@ def regressions(name, count):
     """One and two single-threaded Dask workers, and the round trip of a task that does nothing."""
     from distributed import Client, LocalCluster
 
-    from fermiac.inference.executors import Workers
+    from fermiac.inference.parallel.executors import Workers
 
     model, data, result = regression(logistic=False), rows([100] * count, logistic=False), {}
     fit_all(model, data[:2])

@@ -17,7 +17,7 @@ FORWARD = {
 
 def fermiac(model, data, count, draws):
     import fermiac as fm
-    from fermiac.inference.outcome import Origin, Outcome
+    from fermiac.inference.runs.outcome import Origin, Outcome
     from fermiac.results import Draws
 
     bound = model(**data)

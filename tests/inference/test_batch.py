@@ -18,7 +18,7 @@ from scipy import stats
 
 import fermiac as fm
 from fermiac.compiler.program import machine_code
-from fermiac.inference.seeds import keys_of
+from fermiac.inference.runs.seeds import keys_of
 
 
 @fm.model
@@ -91,7 +91,7 @@ def test_equal_labels_have_one_stream_and_others_their_own():
 
 def test_streams_are_the_same_in_every_process():
     labels = "['a', frozenset('abcdef'), object(), None, ('b', 2.5)]"
-    code = f"from fermiac.inference.seeds import keys_of; print(keys_of({labels}))"
+    code = f"from fermiac.inference.runs.seeds import keys_of; print(keys_of({labels}))"
     environment = {**os.environ, "PYTHONHASHSEED": "1"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert printed.strip() == str(keys_of(eval(labels)))

@@ -5,9 +5,11 @@ import pytest
 from scipy import special, stats
 from support import targets
 
-from fermiac.samplers import Run, Transition, state, trajectories, walks
-from fermiac.samplers.metric import Metric, diagonal
-from fermiac.samplers.trajectories import Tuning
+from fermiac.samplers import Run, Transition, state
+from fermiac.samplers.hamiltonian import trajectories
+from fermiac.samplers.hamiltonian.trajectories import Tuning
+from fermiac.samplers.metropolis_hastings import walks
+from fermiac.samplers.warmup.metric import Metric, diagonal
 
 CHAINS = 40_000
 TILTED = Metric(np.array([1.2, 0.8]), np.array([[0.6, 0.8]]), np.array([0.5]))

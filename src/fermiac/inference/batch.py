@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from fermiac.errors import ModelError, warn
-from fermiac.inference import limits
 from fermiac.inference.fits import Fits
-from fermiac.inference.outcome import Outcome
-from fermiac.inference.running import checked_options
+from fermiac.inference.runs import limits
+from fermiac.inference.runs.outcome import Outcome
+from fermiac.inference.runs.running import checked_options
 from fermiac.modeling import Model
 from fermiac.modeling.models import ModelFunction, as_model
 from fermiac.samplers import Sampler
@@ -43,7 +43,7 @@ def sample_many(
     fit takes one core there. With a `checkpoint` path, every fit is logged as it
     comes in, and the same call fits only those that are missing.
     """
-    from fermiac.inference.dispatch import fit_all
+    from fermiac.inference.parallel.dispatch import fit_all
 
     options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
     targets = _labelled(models)

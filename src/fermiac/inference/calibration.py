@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import FitWarning
 from fermiac.inference.fit import behind
-from fermiac.inference.outcome import Outcome
+from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.sampling import sample
 from fermiac.modeling import Model, pointwise
 from fermiac.modeling.models import as_model

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from fermiac import results
 from fermiac.errors import guided
-from fermiac.inference import estimates, extending, storage, updating, views
-from fermiac.inference.outcome import Outcome
-from fermiac.inference.running import warned
+from fermiac.inference.runs.outcome import Outcome
+from fermiac.inference.runs.running import warned
+from fermiac.inference.saving import storage
+from fermiac.inference.workflow import estimates, extending, updating, views
 from fermiac.modeling import Prior
 from fermiac.results import Evidence, Loo
 

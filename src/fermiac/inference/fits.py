@@ -4,9 +4,9 @@ import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fermiac.inference import storage
 from fermiac.inference.fit import Fit
-from fermiac.inference.outcome import Outcome
+from fermiac.inference.runs.outcome import Outcome
+from fermiac.inference.saving import storage
 from fermiac.results import batches
 from fermiac.results.report import write_batch
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fermiac.inference import storage
 from fermiac.inference.fit import Fit
 from fermiac.inference.fits import Fits
+from fermiac.inference.saving import storage
 from fermiac.results import netcdf
 
 

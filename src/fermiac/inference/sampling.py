@@ -5,7 +5,7 @@ from typing import Any
 
 from fermiac.errors import guided
 from fermiac.inference.fit import Fit
-from fermiac.inference.running import NewRun, checked_options, outcome_of, warned
+from fermiac.inference.runs.running import NewRun, checked_options, outcome_of, warned
 from fermiac.samplers import Run, Sampler
 
 
@@ -40,8 +40,8 @@ def sample(
     options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
     new_run: NewRun = Run
     if executor is not None:
-        from fermiac.inference.executors import Workers
-        from fermiac.inference.remote import RemoteRun
+        from fermiac.inference.parallel.executors import Workers
+        from fermiac.inference.parallel.remote import RemoteRun
 
         new_run = functools.partial(RemoteRun, Workers(executor))
     return Fit(warned(outcome_of(target, options, init, rng, checkpoint, new_run)))

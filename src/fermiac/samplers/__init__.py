@@ -1,12 +1,12 @@
 """Markov chains over a `Target`: where they start, how they move, and how warm-up tunes them."""
 
 from fermiac.samplers.choice import default_for
-from fermiac.samplers.ensemble import Ensemble
-from fermiac.samplers.metropolis import Metropolis
-from fermiac.samplers.nuts import NUTS
+from fermiac.samplers.hamiltonian.nuts import NUTS
+from fermiac.samplers.metropolis_hastings.metropolis import Metropolis
+from fermiac.samplers.population.ensemble import Ensemble
+from fermiac.samplers.population.smc import SMC
+from fermiac.samplers.population.tailored import TailoredMetropolis
 from fermiac.samplers.run import Run, Sampler, Transition
-from fermiac.samplers.smc import SMC
-from fermiac.samplers.tailored import TailoredMetropolis
 
 __all__ = [
     "NUTS",

@@ -1,9 +1,9 @@
 """The sampler that runs when none is named."""
 
-from fermiac.samplers.metropolis import Metropolis
-from fermiac.samplers.nuts import NUTS
+from fermiac.samplers.hamiltonian.nuts import NUTS
+from fermiac.samplers.metropolis_hastings.metropolis import Metropolis
+from fermiac.samplers.population.tailored import TailoredMetropolis
 from fermiac.samplers.run import Sampler
-from fermiac.samplers.tailored import TailoredMetropolis
 from fermiac.target import Target
 
 _LARGEST_TAILORED = 200  # beyond which a full covariance costs more calls than it saves

@@ -142,7 +142,7 @@ class Run:
             finally:
                 self.journal = journal
             pace = self._seconds_per_call, self._calls_per_step
-            self._nans = self._nan_reports()
+            self._nans = self.nan_reports()
             journal.append([list(outputs), settings, self.rng.bit_generator.state, pace, self._nans])
             return
         arrays, earlier, self.rng.bit_generator.state, pace, self._nans = record
@@ -155,7 +155,7 @@ class Run:
         for output, array in zip(outputs, arrays, strict=True):
             output[...] = array
 
-    def _nan_reports(self) -> list[str]:
+    def nan_reports(self) -> list[str]:
         """The first since the last call. The journal keeps them, for a resumed run."""
         earlier, later, self._nans = self._nans, self.target.nan_reports(self._suspects, self.settings), []
         self._suspects[:, 0] = np.nan
@@ -174,7 +174,7 @@ class Run:
 
     def advance(self, transition: Transition, draws: int, thin: int = 1, gradients: bool = False) -> Trace:
         """Move every chain on by `draws * thin` steps."""
-        trace, done = self._new_trace(draws, gradients), 0
+        trace, done = self.new_trace(draws, gradients), 0
         while done < draws:
             done = self._round(transition, trace, done, thin, range(state.STAT_COUNT))
         return trace
@@ -187,9 +187,9 @@ class Run:
 
     def keep(self, transition: Transition, draws: int, thin: int) -> tuple[Trace, dict[str, Any] | None]:
         """Advance after warm-up. Returns the draws, fewer after Ctrl-C, and the state after the last."""
-        trace, rows = self._new_trace(draws, False), [row for row, _ in transition.stats.values()]
+        trace, rows = self.new_trace(draws, False), [row for row, _ in transition.stats.values()]
         done, saved = 0, None
-        self.notes += [f"In warm-up, {report}" for report in self._nan_reports()]
+        self.notes += [f"In warm-up, {report}" for report in self.nan_reports()]
         try:
             while done < draws:
                 done, saved = self._round(transition, trace, done, thin, rows), self._saved(transition)
@@ -197,7 +197,7 @@ class Run:
             if not done:
                 raise
         self.notes += self.target.core_reports()
-        self.alarms += [f"{report} {_NAN_ADVICE}" for report in self._nan_reports()]
+        self.alarms += [f"{report} {_NAN_ADVICE}" for report in self.nan_reports()]
         return Trace(trace.points[:, :done], trace.gradients[:, :done], trace.stats[..., :done]), saved
 
     def _saved(self, transition: Transition) -> dict[str, Any] | None:
@@ -221,7 +221,8 @@ class Run:
         self.evaluate(self.chains.points[:, None], transition.gradient)  # shows how long a round may be
         return transition
 
-    def _new_trace(self, draws: int, gradients: bool) -> Trace:
+    def new_trace(self, draws: int, gradients: bool) -> Trace:
+        """Room for `draws` draws of each chain."""
         shape = (self.count, draws)
         return Trace(
             np.empty((*shape, self.chains.points.shape[1])),

@@ -1,0 +1,1 @@
+"""Data sets and chains on threads, processes and clusters."""

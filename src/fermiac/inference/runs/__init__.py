@@ -1,0 +1,1 @@
+"""One run: its options and seed, its chains' course, and the outcome that it leaves."""

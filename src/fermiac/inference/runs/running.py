@@ -1,0 +1,141 @@
+"""One run from start to end: check the options, move the chains, and judge the result."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.numerics import generator_of
+from fermiac.errors import ModelError, warn
+from fermiac.inference.runs import seeds, settings
+from fermiac.inference.runs.limits import check_size
+from fermiac.inference.runs.outcome import Origin, Outcome
+from fermiac.inference.runs.progress import Progress
+from fermiac.inference.runs.recording import draws_of, ending_of, marked, worked_out
+from fermiac.modeling import Model, Posterior, posterior_of
+from fermiac.native.cores import available_cores
+from fermiac.results import Draws, diagnose
+from fermiac.samplers import NUTS, Run, Sampler, default_for
+from fermiac.samplers.options import whole
+from fermiac.samplers.run import Journal
+from fermiac.samplers.threads import serial_blas
+
+NewRun = Callable[[Posterior, int, np.random.Generator, int], Run]
+
+
+def checked_options(
+    draws: Any, chains: Any, warmup: Any, thin: Any, sampler: Any, cores: Any, progress: bool | None
+) -> dict[str, Any]:
+    """The options of `sample` that can be checked without the target."""
+    if not (sampler is None or isinstance(sampler, Sampler)):
+        raise ModelError(f"sampler must be an object such as fm.NUTS() or fm.Metropolis(), not {sampler!r}")
+    return {
+        "draws": whole("draws", draws, 1),
+        "chains": whole("chains", chains, 1),
+        "warmup": None if warmup is None else whole("warmup", warmup, 0),
+        "thin": None if thin is None else whole("thin", thin, 1, 10**9),
+        "sampler": sampler,
+        "cores": available_cores() if cores is None else whole("cores", cores, 1),
+        "progress": progress,
+    }
+
+
+def outcome_of(
+    target: Any,
+    options: Mapping[str, Any],
+    init: Any,
+    rng: Any,
+    checkpoint: Any = None,
+    new_run: NewRun = Run,
+) -> Outcome:
+    """`sample` with `checked_options`, and without its warning."""
+    generator, posterior = generator_of(rng), posterior_of(target, init)
+    _check_unknowns(posterior, options["chains"])
+    check_size(posterior, options["chains"], options["draws"] + (options["warmup"] or 0))
+    plain, seed = not isinstance(target, Model), seeds.seed_of(rng, generator)
+    by_name = not plain or isinstance(init[0] if isinstance(init, list | tuple) else init, Mapping)
+    options = {**options, "init": posterior.inits if by_name else posterior.inits[0]["x"]}
+    if checkpoint is None:
+        draws, ending = _run(posterior, options, generator, None, new_run)
+    else:
+        from fermiac.inference.saving import checkpoints, log
+
+        with log.held(checkpoint) as journal:
+            seed = checkpoints.claim_for(journal, posterior, options, seed, rng is not None)
+            generator = seeds.generator_at(seed) if rng is None else generator
+            draws, ending = _run(posterior, options, generator, journal, new_run)
+    model, density = (None, posterior.model) if plain else (target, None)
+    return judged(
+        draws, Origin(model, options, plain, density=density, seed=seed, ending=ending), options["cores"]
+    )
+
+
+def _run(
+    posterior: Posterior,
+    options: Mapping[str, Any],
+    generator: np.random.Generator,
+    journal: Journal | None,
+    new_run: NewRun,
+) -> tuple[Draws, dict[str, Any]]:
+    sampler = options["sampler"] or default_for(posterior)
+    run, wanted = new_run(posterior, options["chains"], generator, options["cores"]), options["draws"]
+    run.journal = journal
+    with running(run, sampler, options["progress"]) as bar:
+        try:
+            transition = sampler.warm_up(run, posterior.inits, options["warmup"])
+            thin, seed = options["thin"] or transition.thin, generator.bit_generator.random_raw()
+            bar.begin("Sampling", wanted)
+            trace, state = run.keep(transition, wanted, thin)
+        except KeyboardInterrupt as interrupt:
+            way = (
+                "The same call resumes it" if journal else "With checkpoint=, a run can resume in warm-up too"
+            )
+            interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
+            raise
+        draws = draws_of(posterior, run, transition, trace, _describe(sampler, run, thin), seed)
+        draws = worked_out(draws) if trace.points.shape[1] == wanted else draws
+    ending = ending_of(posterior, trace.points, trace.points.shape[1], wanted, draws.alarms)
+    ending |= {"state": state, "thin": thin, "seed": seed, "sampler": settings.described(sampler)}
+    return marked(draws, ending), ending
+
+
+@contextlib.contextmanager
+def running(run: Run, sampler: Sampler, progress: bool | None) -> Iterator[Progress]:
+    """The conditions under which chains move."""
+    run.density(run.target.has_gradient and isinstance(sampler, NUTS))  # compiling may bring in SciPy's BLAS
+    with Progress(progress) as bar, serial_blas(run.target.size), np.errstate(all="ignore"):
+        run.on_round = bar.advance
+        yield bar
+
+
+def judged(draws: Draws, origin: Origin, cores: int) -> Outcome:
+    """The outcome with its diagnosis, unless Ctrl-C says not to wait for that."""
+    try:
+        stopped = origin.ending["missing"] or not isinstance(draws.values, dict)
+        return Outcome(draws, origin, None if stopped else diagnose(draws, cores))
+    except KeyboardInterrupt:
+        return Outcome(draws, origin)
+
+
+def warned(outcome: Outcome) -> Outcome:
+    """The outcome, after a warning if it has problems."""
+    unchecked = outcome.draws.alarms or ["Ctrl-C stopped its checks: fit.problems runs them."]
+    if problems := unchecked if outcome.checked is None else outcome.checked.problems:
+        warn("\n".join(["This fit should not be trusted:", *problems]))
+    return outcome
+
+
+def _check_unknowns(posterior: Posterior, chains: int) -> None:
+    if len(posterior.inits) not in (0, 1, chains):
+        raise ModelError(
+            f"init has {len(posterior.inits)} starts for {chains} chains: give one, or one per chain"
+        )
+    if not posterior.size + posterior.discrete:
+        raise ModelError("there is nothing to sample: declare an unknown with fm.latent")
+
+
+def _describe(sampler: Sampler, run: Run, thin: int) -> str:
+    steps = sum(window.points.shape[1] for window, _ in run.burn_in)
+    lag = f", keeping one step in {thin}" if thin > 1 else ""
+    return f"Sampled by {type(sampler).__name__} after {steps} warm-up steps{lag}."

@@ -1,0 +1,1 @@
+"""Saved fits and checkpoints, and the fingerprints by which they know their model."""

@@ -1,0 +1,173 @@
+"""Fits as plain data, and in files."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fermiac import results
+from fermiac.errors import ModelError
+from fermiac.inference.runs import settings
+from fermiac.inference.runs.outcome import Origin, Outcome
+from fermiac.inference.saving import fingerprints
+from fermiac.inference.saving.labels import originals, stand_ins
+from fermiac.inference.workflow.views import to_arviz
+from fermiac.modeling import Model, posterior_of
+from fermiac.modeling.models import as_model
+from fermiac.results import Draws, netcdf
+from fermiac.results.batches import Batch
+
+#: The fields of `Draws` that ArviZ's schema has a group for.
+_GROUPS = {
+    "values": "posterior",
+    "stats": "sample_stats",
+    "warmup": "warmup_posterior",
+    "warmup_stats": "warmup_sample_stats",
+}
+
+
+def as_plain(outcome: Outcome) -> dict[str, Any]:
+    """All of a fit but its model, as data that `results.packing` takes."""
+    origin, draws = outcome.origin, dict(vars(outcome.draws))
+    record = {
+        "draws": draws | {field: dict(draws[field]) for field in _GROUPS},
+        "options": settings.described(origin.options),
+        "plain": origin.plain,
+        "seed": origin.seed,
+        "ending": origin.ending,
+        "outline": origin.outline,
+    }
+    model = origin.model or origin.density
+    if model is None:
+        return record | {"model": origin.saved_model}
+    probes = [{name: x[end, end] for name, x in outcome.draws.values.items()} for end in (0, -1)]
+    return record | {"model": {**fingerprints.fingerprint(model, probes), "fixed": model.story.fixed}}
+
+
+def from_plain(record: Mapping[str, Any], target: Any = None) -> Outcome:
+    """The inverse. A model or function given as `target` must be the one that was sampled."""
+    draws, options = Draws(**record["draws"]), settings.rebuilt(record["options"])
+    origin = Origin(
+        options=options,
+        plain=record["plain"],
+        seed=record["seed"],
+        ending=record["ending"],
+        saved_outline=record["outline"],
+        saved_model=record["model"],
+    )
+    return Outcome(draws, origin) if target is None else _reunited(origin, draws, target)
+
+
+def _reunited(origin: Origin, draws: Draws, target: Any) -> Outcome:
+    if (known := origin.saved_model) is None:
+        raise ModelError("this fit had lost its model when it was saved, so none can be checked: omit model=")
+    if not origin.plain:
+        # An updated fit has the order of labels and the fixed values of its first data.
+        given = as_model(target, "fm.load")
+        draws = replace(draws, coords={dim: _own_labels(x, given, dim) for dim, x in draws.coords.items()})
+        model = Model(given.function, given.arguments, draws.coords, known["fixed"], given.prior)
+    elif isinstance(target, Model):
+        raise ModelError("this fit is of a plain function: pass that function as model=")
+    else:
+        model = posterior_of(target, origin.options["init"], "fm.load").model
+    if cause := fingerprints.difference(known, model):
+        raise ModelError(f"the saved fit comes from {cause}: pass the model and the data that were sampled")
+    return Outcome(draws, replace(origin, density=model) if origin.plain else replace(origin, model=model))
+
+
+def _own_labels(saved: Any, model: Model, dim: str) -> Any:
+    if saved.dtype != object:
+        return saved
+    return np.fromiter(originals(saved, model.story.coords.get(dim, ())), object)
+
+
+def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
+    record, tree = as_plain(outcome), to_arviz(outcome, log_likelihood, warmup=True)
+    tree.attrs = {"seed": str(outcome.origin.seed), "settings": ascii(record["options"])}
+    arrays = {group: record["draws"].pop(field) for field, group in _GROUPS.items()}
+    netcdf.write(path, tree, {"fit": record}, arrays)
+
+
+def save_many(outcomes: Mapping[Hashable, Outcome], batch: Batch, path: Any) -> None:
+    """Variables that all fits have alike are stacked, with a dimension of data sets after chain and draw."""
+    everything = [*outcomes, *batch.failed, *batch.unfinished]
+    saved = dict(zip(everything, stand_ins(everything), strict=True))
+    records = {saved[label]: as_plain(outcome) for label, outcome in outcomes.items()}
+    parts = [record["draws"] for record in records.values()]
+    stacks = {field: _take_stacks(parts, field) for field in ("values", "stats")}
+    dims, coords = (parts[0]["dims"], parts[0]["coords"]) if parts else ({}, {})
+    dimension = "dataset"
+    while dimension in stacks["values"] or dimension in coords:
+        dimension += "_"
+    labels = np.array([*records]) if all(type(x) is int for x in records) else np.fromiter(records, object)
+    stacked = Draws(
+        stacks["values"],
+        stacks["stats"],
+        dims={name: (dimension, *dims.get(name, ())) for name in stacks["values"]},
+        coords={**coords, dimension: labels},
+    )
+    tree = results.to_datatree(stacked, {}, {})
+    if stacked.stats:
+        import xarray as xr
+
+        stats = {name: (("chain", "draw", dimension), x) for name, x in stacked.stats.items()}
+        tree["sample_stats"] = xr.Dataset(stats, {dimension: labels})
+    failed = {saved[label]: (type(error).__name__, str(error)) for label, error in batch.failed.items()}
+    record = {"fits": records, "failed": failed, "unfinished": [saved[x] for x in batch.unfinished]}
+    netcdf.write(path, tree, record, {_GROUPS[field]: arrays for field, arrays in stacks.items()})
+
+
+def _take_stacks(parts: list[dict[str, Any]], field: str) -> dict[str, Any]:
+    """Stack the arrays of one shape, type and labelling in all parts, and leave None in their place."""
+
+    def layout(part: Mapping[str, Any], name: str) -> Any:
+        if (x := part[field].get(name)) is None:
+            return None
+        return x.shape, x.dtype, [dim and part["coords"][dim].tolist() for dim in part["dims"].get(name, ())]
+
+    stacks = {}
+    for name in list(parts[0][field]) if parts else ():
+        first = layout(parts[0], name)
+        if all(layout(part, name) == first for part in parts):
+            stacks[name] = np.stack([part[field][name] for part in parts], axis=2)
+            for part in parts:
+                part[field][name] = None
+    return stacks
+
+
+def restore(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> Outcome:
+    """What `save` wrote."""
+    record["draws"] |= {field: arrays[group] for field, group in _GROUPS.items()}
+    return from_plain(record, model)
+
+
+def restore_many(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> tuple[Any, Any, Any]:
+    """What `save_many` wrote: the outcomes and the errors by label, and the unfinished labels."""
+    models, fits = _by_label(model), {}
+    for index, (label, own) in enumerate(
+        zip(originals(record["fits"], models), record["fits"].values(), strict=True)
+    ):
+        if model is not None and label not in models:
+            raise ModelError(f"model= has none for the data set {label!r}: pass one for each label")
+        for field in "values", "stats":
+            own["draws"][field] |= {name: x[:, :, index].copy() for name, x in arrays[_GROUPS[field]].items()}
+        try:
+            fits[label] = from_plain(own, models.get(label))
+        except ModelError as error:
+            raise ModelError(f"data set {label!r}: {error}") from None
+    failed = {
+        label: ModelError(text) if kind == "ModelError" else RuntimeError(f"{kind}: {text}")
+        for label, (kind, text) in record["failed"].items()
+    }
+    return fits, failed, record["unfinished"]
+
+
+def _by_label(models: Any) -> dict[Hashable, Any]:
+    if models is None:
+        return {}
+    if not (hasattr(models, "items") or isinstance(models, list | tuple)):
+        raise ModelError(
+            "this file holds a batch: pass as model= the list or dict that fm.sample_many was given"
+        )
+    return dict(models.items() if hasattr(models, "items") else enumerate(models))

@@ -1,0 +1,49 @@
+"""A fit to the old and the new data joined."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.inference.runs.outcome import Outcome
+from fermiac.inference.runs.running import outcome_of
+from fermiac.inference.runs.settings import usable
+from fermiac.modeling import Model
+from fermiac.modeling.joining import updated
+from fermiac.modeling.story import Site
+from fermiac.samplers import Run
+
+
+def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
+    """Sample the joined model with the options of the old fit, and a head start from its draws."""
+    model, options = updated(old.origin.model_for("update"), data), dict(old.origin.options)
+    usable(options["sampler"])
+    starts = [_still_fitting(start, model) for start in options.pop("init", ())]
+    sites = model.story.sites
+    earlier = {
+        name: x
+        for name, x in old.draws.values.items()
+        if name in sites and _reusable(x.shape[2:], sites[name])
+    }
+
+    def new_run(*arguments: Any) -> Run:
+        run = Run(*arguments)
+        run.earlier = earlier if old.ok else {}
+        return run
+
+    return outcome_of(model, options, starts if any(starts) else None, rng, new_run=new_run)
+
+
+def _reusable(shape: tuple[int, ...], site: Site) -> bool:
+    """Whether a variable that had this shape has gained nothing but groups."""
+    dims = [*site.dims, *[None] * len(site.shape)]
+    return len(shape) == len(site.shape) and all(
+        old == new or (dim is not None and 0 < old < new)
+        for old, new, dim in zip(shape, site.shape, dims, strict=False)
+    )
+
+
+def _still_fitting(start: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    """A start without the latents that have gained groups or rows."""
+    sites = model.story.sites
+    return {name: x for name, x in start.items() if name in sites and np.shape(x) == sites[name].shape}

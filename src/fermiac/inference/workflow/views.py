@@ -1,0 +1,78 @@
+"""What a fit shows with the help of its model: predictions, plots, the report and ArviZ's groups."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fermiac import results
+from fermiac.distributions.numerics import generator_of
+from fermiac.inference.runs.outcome import Outcome
+from fermiac.modeling import pointwise, prediction, simulation
+from fermiac.results import Replicates
+from fermiac.results.report import write_fit
+from fermiac.target import Values
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+_PLOT_ELEMENTS = 4_000_000  # simulated for one figure
+
+
+def predict(outcome: Outcome, data: Mapping[str, Any], rng: Any) -> Values:
+    origin, draws = outcome.origin, outcome.draws
+    values = prediction.predict(origin.model_for("predict"), draws.pooled(), data, generator_of(rng))
+    return {name: draws.by_chain(value) for name, value in values.items()}
+
+
+def to_arviz(outcome: Outcome, log_likelihood: bool, warmup: bool) -> "xr.DataTree":
+    origin, draws = outcome.origin, outcome.draws
+    observed, scored = {}, {}
+    for name, site in pointwise.observed_sites(origin.model).items() if origin.model else ():
+        whole = site.d.discrete and site.upper is None and not np.isnan(site.value).any()
+        observed[name] = site.value.astype(np.int64) if whole else site.value
+        if log_likelihood:
+            points = pointwise.log_likelihood(origin.model_for("to_arviz"), draws.pooled(), site)
+            scored[name] = draws.by_chain(points), pointwise.present(site)
+    return results.to_datatree(draws, observed, scored, warmup)
+
+
+def report(outcome: Outcome, path: str | os.PathLike[str]) -> None:
+    origin, draws = outcome.origin, outcome.draws
+    absent = (
+        "this fit is of a plain function, which has no priors or data to simulate."
+        if origin.plain
+        else "it is simulated from the model, which a saved fit does not hold. To get it, use "
+        "fermiac fit --report, or fm.load(path, model=...).report(...)."
+    )
+    write_fit(
+        path,
+        draws,
+        outcome.diagnosis,
+        origin.outline,
+        lambda kind, variables: plot(outcome, kind, variables, False),
+        absent if origin.model is None else "",
+    )
+
+
+def plot(outcome: Outcome, kind: str, variables: str | Sequence[str] | None, warmup: bool) -> "Figure":
+    """Simulates what the kind of plot needs. The seed is fixed, so a fit always gives the same picture."""
+    origin, draws = outcome.origin, outcome.draws
+    simulated: Mapping[str, Any] = {}
+    if kind in ("prior", "predictive"):
+        model, rng = origin.model_for(f"a {kind} plot"), np.random.default_rng(0)
+        if kind == "prior":
+            budget = _PLOT_ELEMENTS // max(1, sum(x[0, 0].size for x in draws.values.values()))
+            prior = simulation.prior_draws(model, min(max(budget, 500), 40_000), rng)
+            simulated = {name: value[None] for name, value in prior.items()}
+        else:
+            budget = _PLOT_ELEMENTS // max(1, sum(site.node.size for site in model.story.sites.values()))
+            values = prediction.predict(model, draws.pooled(min(max(budget, 20), 2000)), {}, rng)
+            sites = pointwise.observed_sites(model)
+            simulated = {
+                name: Replicates(site.value, site.upper, values[name]) for name, site in sites.items()
+            }
+    return results.plot(draws, kind, variables=variables, warmup=warmup, simulated=simulated)

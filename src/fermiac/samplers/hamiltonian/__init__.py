@@ -1,0 +1,1 @@
+"""NUTS: its options and warm-up, its transitions and their dynamics."""

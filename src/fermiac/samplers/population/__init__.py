@@ -1,0 +1,1 @@
+"""Samplers whose chains can hold many points: ensembles, SMC and tailored Metropolis."""

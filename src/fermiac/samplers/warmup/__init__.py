@@ -1,0 +1,1 @@
+"""What the samplers' warm-ups share: starts, windows, the metric and the lag."""
