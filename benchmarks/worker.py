@@ -54,7 +54,16 @@ def compilation(contestant):
 
 
 def gradient(contestant, limit=0):
-    yield {"gradient": timed(lambda: seconds_per_call(contestant.gradient()), limit=limit)[0]}
+    def seconds():
+        repeat = contestant.gradient()
+        if contestant.library != "fermiac":
+            return seconds_per_call(repeat)
+        from fermiac.native.blas import one_thread
+
+        with one_thread():  # as in a fit
+            return seconds_per_call(repeat)
+
+    yield {"gradient": timed(seconds, limit=limit)[0]}
 
 
 def footprint(contestant):
