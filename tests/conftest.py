@@ -1,4 +1,5 @@
 import signal
+import sys
 
 import pytest
 
@@ -15,3 +16,11 @@ def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": web}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as started:
         yield started
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    """No test sees the figures of an earlier one."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

@@ -13,8 +13,6 @@ from fermiac.results.plots import KINDS
 @pytest.fixture(autouse=True)
 def headless():
     plt.switch_backend("agg")
-    yield
-    plt.close("all")
 
 
 def normal(*shape):

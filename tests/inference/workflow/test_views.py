@@ -1,6 +1,5 @@
 """`to_arviz`, and the plots that need the model."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
@@ -9,12 +8,6 @@ from support.workflow import SD, grouped_data, grouped_fit, line, line_data, lin
 
 import fermiac as fm
 from fermiac.modeling.simulation import prior_draws
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
 
 
 def test_the_tree_has_labels_statistics_data_and_log_likelihood():
