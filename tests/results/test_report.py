@@ -9,7 +9,7 @@ import pytest
 from support.browser import evaluate
 
 import fermiac as fm
-from fermiac.modeling.diagram import outline
+from fermiac.modeling.language.diagram import outline
 from fermiac.results.report.diagram import lay_out
 
 LABELS = ["<img src=x onerror=f()>", "$\\frac$ {{ 7*7 }}", "東京\x1b[2J"]

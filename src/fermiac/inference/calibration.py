@@ -11,9 +11,10 @@ from fermiac.errors import FitWarning
 from fermiac.inference.fit import behind
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.sampling import sample
-from fermiac.modeling import Model, pointwise
+from fermiac.modeling import Model
+from fermiac.modeling.forward import pointwise
+from fermiac.modeling.forward.replicas import check_generative, replica
 from fermiac.modeling.models import as_model
-from fermiac.modeling.replicas import check_generative, replica
 from fermiac.results import Calibration, Draws
 from fermiac.results.calibration import RANKED
 from fermiac.samplers import Sampler

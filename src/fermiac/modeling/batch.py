@@ -13,7 +13,7 @@ from fermiac.graph import Node, evaluate, substitute, toposort, variable, vmap
 from fermiac.graph.callbacks import callbacks
 from fermiac.graph.node import DATA
 from fermiac.graph.views import VIEW
-from fermiac.modeling.story import Site
+from fermiac.modeling.language.story import Site
 
 _LONG = 16  # elements of a matrix for each that is drawn
 _COMPILE_FROM = 2_000_000  # operations on elements, from which machine code pays for itself

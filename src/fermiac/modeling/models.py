@@ -10,13 +10,13 @@ import numpy as np
 
 from fermiac.errors import ModelError, guided
 from fermiac.graph import Node, asarray, evaluate, gradient
-from fermiac.modeling.arguments import lend, snapshot
-from fermiac.modeling.diagram import mermaid
-from fermiac.modeling.discrete import marginal_of
-from fermiac.modeling.joint import Joint, joint_of
-from fermiac.modeling.priors import Prior
-from fermiac.modeling.story import Reader, Role, Story, tell
-from fermiac.modeling.terms import log_joint
+from fermiac.modeling.density.joint import Joint, joint_of
+from fermiac.modeling.density.terms import log_joint
+from fermiac.modeling.discrete.elimination import marginal_of
+from fermiac.modeling.language.arguments import lend, snapshot
+from fermiac.modeling.language.diagram import mermaid
+from fermiac.modeling.language.story import Reader, Role, Story, tell
+from fermiac.modeling.priors.learnt import Prior
 
 
 class ModelFunction:

@@ -8,7 +8,7 @@ from support.moments import assert_moments
 from support.workflow import SD, coin, grouped_fit, line, line_data, line_fit, line_posterior, whitened
 
 import fermiac as fm
-from fermiac.modeling.joining import join
+from fermiac.modeling.forward.joining import join
 from fermiac.samplers import Run
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from fermiac import results
 from fermiac.errors import ModelError
-from fermiac.modeling import Model, diagram
+from fermiac.modeling import Model
+from fermiac.modeling.language import diagram
 from fermiac.results import Diagnosis, Draws
 from fermiac.results.report import Outline
 

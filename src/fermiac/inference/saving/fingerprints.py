@@ -9,7 +9,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.modeling import Model, Posterior
-from fermiac.modeling.story import Role
+from fermiac.modeling.language.story import Role
 from fermiac.results.packing import pack
 from fermiac.target import Values
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
-from fermiac.modeling import Model, Posterior, Prior, pointwise
-from fermiac.modeling.density import Density, refuse_discrete, tuned_points
-from fermiac.modeling.flows import Flow, Whitening
-from fermiac.modeling.learning import check_spread, learn
-from fermiac.modeling.priors import check_normalised
+from fermiac.modeling import Model, Posterior, Prior
+from fermiac.modeling.forward import pointwise
+from fermiac.modeling.posterior.learning import check_spread, learn
+from fermiac.modeling.posterior.points import Density, refuse_discrete, tuned_points
+from fermiac.modeling.priors.flows import Flow, Whitening
+from fermiac.modeling.priors.learnt import check_normalised
 from fermiac.results import Diagnosis, Draws, Evidence, Loo, scores
 
 _LARGE_PRIOR_ERROR = 0.1

@@ -9,8 +9,8 @@ from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import outcome_of
 from fermiac.inference.runs.settings import usable
 from fermiac.modeling import Model
-from fermiac.modeling.joining import updated
-from fermiac.modeling.story import Site
+from fermiac.modeling.forward.joining import updated
+from fermiac.modeling.language.story import Site
 from fermiac.samplers import Run
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from fermiac import results
 from fermiac.distributions.numerics import generator_of
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.modeling import pointwise, prediction, simulation
+from fermiac.modeling.forward import pointwise, prediction, simulation
 from fermiac.results import Replicates
 from fermiac.results.report import write_fit
 from fermiac.target import Values

@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.graph import Array, Node, Shape, toposort, variables
 from fermiac.graph.views import broadcasts
-from fermiac.modeling.story import Site
+from fermiac.modeling.language.story import Site
 
 
 class Placement(NamedTuple):

@@ -10,15 +10,15 @@ from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, variables
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.centring.by_hand import placements
+from fermiac.modeling.centring.coordinates import Coordinates, Whole
 from fermiac.modeling.centring.effects import MOST_COEFFICIENTS, MOST_GROUPS, Effects, absorbing
 from fermiac.modeling.centring.elements import Centred, CentredElements
 from fermiac.modeling.centring.series import CentredSeries
 from fermiac.modeling.centring.skewed import CentredSkewed
 from fermiac.modeling.centring.spreads import Spread
 from fermiac.modeling.centring.vectors import CentredVectors
-from fermiac.modeling.coordinates import Coordinates, Whole
-from fermiac.modeling.joint import Joint, rewritten
-from fermiac.modeling.story import Site
+from fermiac.modeling.density.joint import Joint, rewritten
+from fermiac.modeling.language.story import Site
 
 _MOST_SPREADS = 8  # more are local scales, each too little known to have a narrow peak
 _PEAKED_AT_ZERO = Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT

@@ -15,9 +15,9 @@ import numpy as np
 
 from fermiac.graph import Array, Node, as_node, variable
 from fermiac.modeling.batch import Batch
+from fermiac.modeling.centring.coordinates import Coordinates
 from fermiac.modeling.centring.elements import CentredElements, gaussian_of
-from fermiac.modeling.coordinates import Coordinates
-from fermiac.modeling.story import Site
+from fermiac.modeling.language.story import Site
 
 #: With more groups the scale is known well enough for the metric to follow the ridge.
 MOST_GROUPS = MOST_COEFFICIENTS = 64

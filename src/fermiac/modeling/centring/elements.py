@@ -9,9 +9,9 @@ import numpy as np
 
 from fermiac.graph import Array, Node, Shape, as_node, gradient, variable
 from fermiac.modeling.batch import Batch
-from fermiac.modeling.coordinates import Coordinates, as_stored, free_array
-from fermiac.modeling.story import Site
-from fermiac.modeling.terms import add_up, barrier, scored
+from fermiac.modeling.centring.coordinates import Coordinates, as_stored, free_array
+from fermiac.modeling.density.terms import add_up, barrier, scored
+from fermiac.modeling.language.story import Site
 
 
 class Centred(Coordinates, ABC):

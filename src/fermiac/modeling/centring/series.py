@@ -17,8 +17,8 @@ from fermiac.graph.elementwise import is_affine, zeros
 from fermiac.graph.traverse import dependents
 from fermiac.graph.views import broadcast_to
 from fermiac.modeling.centring.elements import Centred
-from fermiac.modeling.story import Site
-from fermiac.modeling.terms import add_up, barrier
+from fermiac.modeling.density.terms import add_up, barrier
+from fermiac.modeling.language.story import Site
 
 
 class CentredSeries(Centred):

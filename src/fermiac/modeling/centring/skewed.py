@@ -13,8 +13,8 @@ from fermiac.distributions.numerics import always
 from fermiac.graph import Array, Node
 from fermiac.math import softplus
 from fermiac.modeling.centring.elements import CentredElements
-from fermiac.modeling.story import Site
-from fermiac.modeling.terms import add_up, scored
+from fermiac.modeling.density.terms import add_up, scored
+from fermiac.modeling.language.story import Site
 
 #: Below this width, rounding in the density exceeds its distance from the normal limit, and soon all else.
 _NARROW = 1e-5

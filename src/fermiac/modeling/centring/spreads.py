@@ -14,9 +14,9 @@ from fermiac.graph import Array, Node, as_node, variable
 from fermiac.graph.special import log1mexp
 from fermiac.math import softplus
 from fermiac.modeling.batch import Batch
-from fermiac.modeling.coordinates import Coordinates
-from fermiac.modeling.story import Site
-from fermiac.modeling.terms import add_up, barrier, scored
+from fermiac.modeling.centring.coordinates import Coordinates
+from fermiac.modeling.density.terms import add_up, barrier, scored
+from fermiac.modeling.language.story import Site
 
 _SHARP = 0.04  # a peak this narrow is many widths from any tail
 _BROAD = 0.4  # and one this broad is about as wide as its tail is long

@@ -8,11 +8,11 @@ from fermiac.distributions import Bernoulli, Binomial, Poisson
 from fermiac.distributions.numerics import LOG_2, weighted
 from fermiac.graph import Array, Node
 from fermiac.graph.special import gammaln
+from fermiac.modeling.density.terms import add_up, barrier
+from fermiac.modeling.language.story import Site
 from fermiac.modeling.rewrites.cells import KEPT, Cells, equal_rows
 from fermiac.modeling.rewrites.nesting import folded
 from fermiac.modeling.rewrites.rows import blindly, rows_of
-from fermiac.modeling.story import Site
-from fermiac.modeling.terms import add_up, barrier
 
 _HUGE = 1e9  # a total beyond which these formulas lose digits that the distributions' own would keep
 

@@ -11,11 +11,11 @@ from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.node import DATA, data, literal
 from fermiac.graph.structure import SUM
 from fermiac.graph.views import narrow
+from fermiac.modeling.density.terms import add_up, barrier
+from fermiac.modeling.language.story import Site
 from fermiac.modeling.rewrites.cells import FEW_ROWS
 from fermiac.modeling.rewrites.linear import linear_form
 from fermiac.modeling.rewrites.squares import sum_of_squares
-from fermiac.modeling.story import Site
-from fermiac.modeling.terms import add_up, barrier
 
 _DEEPEST = 8  # operations between a sum and its square
 

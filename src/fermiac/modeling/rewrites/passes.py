@@ -6,14 +6,14 @@ import numpy as np
 
 from fermiac.graph import Array, Node, toposort, variable
 from fermiac.graph.views import narrow
-from fermiac.modeling.joint import rewritten
+from fermiac.modeling.density.joint import rewritten
+from fermiac.modeling.density.terms import log_term
+from fermiac.modeling.language.story import Site
 from fermiac.modeling.rewrites import counts, gaussian
 from fermiac.modeling.rewrites.cells import FEW_ROWS
 from fermiac.modeling.rewrites.merging import merged
 from fermiac.modeling.rewrites.nesting import folded
 from fermiac.modeling.rewrites.rows import early_selection
-from fermiac.modeling.story import Site
-from fermiac.modeling.terms import log_term
 
 _BY_FAMILY = gaussian.FAMILIES | counts.FAMILIES
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from fermiac.graph import Array, Node
 from fermiac.graph.node import data, is_constant
+from fermiac.modeling.density.terms import add_up
 from fermiac.modeling.rewrites.cells import KEPT, Cells, by_code, constant_in, equal_rows
 from fermiac.modeling.rewrites.linear import Form, by_row
 from fermiac.modeling.rewrites.orthogonal import project_out, triangular_factor
 from fermiac.modeling.rewrites.rows import Rows, blindly, rows_of
-from fermiac.modeling.terms import add_up
 
 
 class Grouping(NamedTuple):

@@ -1,0 +1,1 @@
+"""Discrete latents, summed out of the density where its graph allows and drawn afterwards."""

@@ -1,0 +1,1 @@
+"""A model run at many draws: simulation, prediction and pointwise likelihoods."""

@@ -1,0 +1,81 @@
+"""The log likelihood of each observation at each draw."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.numerics import last_axes
+from fermiac.errors import ModelError
+from fermiac.graph import Array, Node, as_node, variables
+from fermiac.modeling.batch import Batch, count_of
+from fermiac.modeling.density.joint import Joint
+from fermiac.modeling.density.terms import censored_parts, scored
+from fermiac.modeling.discrete.left_out import summed_pointwise
+from fermiac.modeling.forward.blocks import by_blocks
+from fermiac.modeling.language.story import Role, Site
+from fermiac.modeling.models import Model
+from fermiac.target import Values
+
+
+def observed_sites(model: Model) -> dict[str, Site]:
+    """The observed variables that have any data."""
+    return {
+        site.name: site for site in model.story.with_role(Role.OBSERVED) if not np.isnan(site.value).all()
+    }
+
+
+def observed_site(model: Model, name: str | None) -> Site:
+    """The observed variable of this name, or the only one."""
+    sites = observed_sites(model)
+    if not sites:
+        raise ModelError("the model has no data to leave out: declare them with fm.observe, not fm.factor")
+    if name is None and len(sites) == 1:
+        (name,) = sites
+    if name not in sites:
+        raise ModelError(f"choose an observed variable with name=, from {', '.join(sites)}; got {name!r}")
+    return sites[name]
+
+
+def present(site: Site) -> Any:
+    """Whether anything was seen of each observation: of each number, or of each vector or series."""
+    return ~np.isnan(site.value).all(last_axes(site.d.event_ndim))
+
+
+def unknown_values(joint: Joint, draws: Mapping[str, Any]) -> Values:
+    """Draws of each unknown of a joint, with those of gaps taken from their variables."""
+    return {
+        site.name: draws[site.variable_name][:, *np.index_exp[joint.entries.get(site.name, ...)]]
+        for site in joint.unknowns
+        if site.variable_name in draws
+    }
+
+
+def log_likelihood(model: Model, draws: Mapping[str, Any], site: Site) -> Any:
+    """A row for each draw and a column for each observation that is present, with labels summed out."""
+    joint = model.joint
+    terms = [term for term in joint.terms if term.name == site.name]
+    with np.errstate(all="ignore"):
+        parts = [summed_pointwise(joint, term, _points(term)).ravel() for term in terms]
+    node = _interleaved(parts, [term.rows for term in terms]) if len(terms) > 1 else as_node(parts[0])
+    values, needed = unknown_values(joint, draws), set(variables([node]))
+    known = {unknown.node: values[unknown.name] for unknown in joint.unknowns if unknown.node in needed}
+
+    def work(rows: slice) -> Values:
+        batch = Batch(rows.stop - rows.start, {x: value[rows] for x, value in known.items()})
+        return {site.name: batch([node])[0]}
+
+    return by_blocks(work, count_of(draws), [node])[site.name]
+
+
+def _points(term: Site) -> Node:
+    if term.upper is None:
+        return as_node(scored(term, term.value))
+    rows, parts = zip(*censored_parts(term), strict=True)
+    return as_node(_interleaved(parts, rows).reshape(term.shape))
+
+
+def _interleaved(parts: Sequence[Array], masks: Sequence[Any]) -> Node:
+    """Vectors for the rows of each mask, as one in the order of the rows."""
+    order = np.argsort(np.concatenate([np.flatnonzero(mask) for mask in masks]))
+    return as_node(np.concatenate(parts)[order])

@@ -1,0 +1,133 @@
+"""Running a model forwards."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.numerics import generator_of
+from fermiac.errors import ModelError, guided
+from fermiac.modeling.batch import Batch, corner, typed
+from fermiac.modeling.forward.blocks import by_blocks
+from fermiac.modeling.forward.noise import Noise
+from fermiac.modeling.language.story import Role, Site, Story
+from fermiac.modeling.models import Model, as_model, checked_values
+from fermiac.modeling.priors.learnt import own_factors
+from fermiac.target import Values
+
+
+@guided
+def simulate(
+    model: Model, draws: int = 1000, *, given: Mapping[str, Any] | None = None, rng: Any = None
+) -> Values:
+    """Draws of every latent, tracked and observed variable from the prior, each of shape `(draws, ...)`.
+
+    Latents that are `given` keep their values. An improper prior must be given; a prior factor is refused.
+    """
+    story = as_model(model, "fm.simulate").story
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise ModelError(f"draws must be a whole number of at least 1, not {draws!r}")
+    latents, count, rng = story.with_role(Role.LATENT), operator.index(draws), generator_of(rng)
+    values = checked_values(story, given or {}, [site.name for site in latents])
+    for site in own_factors(story, Role.PRIOR_FACTOR):
+        raise ModelError(f"the prior factor {site.name} cannot be simulated: write it as a distribution")
+    repeated = learnt_draws(model, count, rng)
+    repeated |= {name: np.broadcast_to(value, (count, *value.shape)) for name, value in values.items()}
+    for site in latents:
+        if not site.d.proper and site.name not in repeated:
+            raise ModelError(
+                f"{site.name} has an improper prior, {type(site.d).__name__}, which has no draws: "
+                f"choose a proper one, or pass given={{{site.name!r}: value}}"
+            )
+    return forward(story, count, repeated, rng)
+
+
+def learnt_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
+    """Draws of the latents that `with_prior` covers."""
+    return model.prior.draws(model.story, count, rng) if model.prior else {}
+
+
+def prior_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
+    """Draws of those latents and tracked values whose priors can be simulated."""
+    story, drawable = model.story, Story()
+    given = learnt_draws(model, count, rng)
+    barred = set(story.names([site.node for site in own_factors(story, Role.PRIOR_FACTOR)]))
+    for site in reversed(story.sites.values()):  # a factor on a latent also reweights its parents
+        barred.update(story.names(site.inputs) if site.name in barred else ())
+    needed = set(story.names([x for site in story.sites.values() for x in site.inputs]))
+    for site in story.with_role(Role.LATENT, Role.TRACKED, Role.OBSERVED):
+        wanted = site.name in needed if site.role is Role.OBSERVED else site.name not in barred
+        proper = site.d is None or site.d.proper or site.name in given
+        if wanted and proper and drawable.sites.keys() >= set(story.names(site.inputs)):
+            drawable.sites[site.name] = site
+    draws = forward(drawable, count, {name: x for name, x in given.items() if name in drawable.sites}, rng)
+    return {name: value for name, value in draws.items() if story.sites[name].role is not Role.OBSERVED}
+
+
+@np.errstate(all="ignore")
+def draw_unknowns(model: Model, count: int, rng: np.random.Generator) -> Values:
+    """Exact draws from the prior that SMC starts at: of the latents, and of gaps that others depend on."""
+    for site in model.story.with_role(Role.PRIOR_FACTOR):
+        raise ModelError(
+            f"SMC starts from draws of the prior, and the prior factor {site.name} has none: write it as a "
+            "distribution, or use the default sampler"
+        )
+    batch = Batch(count, {})
+    for site in model.joint.unknowns:
+        name, gap = site.variable_name, site.name != site.variable_name
+        if not site.d.proper:
+            cause = (
+                f"the gaps inside {name} have no prior of their own" if gap else f"that of {name} is improper"
+            )
+            cure = "declare them with fm.latent" if gap else "write an @fm.model with proper priors"
+            raise ModelError(
+                f"SMC starts from draws of the prior, but {cause}: {cure}, or use another sampler"
+            )
+        batch.known[site.node] = batch.draw(site, rng)
+    return {site.name: batch.known[site.node] for site in model.joint.unknowns}
+
+
+def forward(story: Story, count: int, given: Mapping[str, Any], rng: np.random.Generator) -> Values:
+    """Draw each variable in turn, but for the values given. All have a leading axis of draws.
+
+    A latent may be given for its first groups only. An observed variable is always drawn: what is given for
+    it is what later code sees in its gaps.
+    """
+    sites = story.with_role(Role.LATENT, Role.OBSERVED, Role.TRACKED)
+    drawn = [s for s in sites if s.role is Role.OBSERVED or (s.d is not None and not _complete(s, given))]
+    tracked = [site.node for site in sites if site.d is None]
+    seed = rng.integers(2**63, size=2).tolist()
+
+    @np.errstate(all="ignore")
+    def work(rows: slice) -> Values:
+        stream = Noise(np.random.SFC64([*seed, rows.start]))
+        values = {name: value[rows] for name, value in given.items()}
+        batch = Batch(rows.stop - rows.start, {story.sites[name].node: x for name, x in values.items()})
+        for site in drawn:
+            if site.role is Role.LATENT:
+                kept = values.get(site.name)
+                values[site.name] = batch.known[site.node] = draw_rest(batch, site, kept, stream)
+            else:
+                values[site.name] = batch.draw(site, stream)
+                batch.known.setdefault(site.node, values[site.name])
+        batch(tracked)
+        return {s.name: typed(s.node, batch.known[s.node] if s.d is None else values[s.name]) for s in sites}
+
+    nodes = [*(site.node for site in sites), *(x for site in drawn for x in site.inputs)]
+    return by_blocks(work, count, nodes, [site.d for site in drawn])
+
+
+def draw_rest(batch: Batch, site: Site, kept: Any, rng: np.random.Generator) -> Any:
+    """Draws of a latent whose first groups, if any, are `kept`."""
+    if kept is not None and kept.shape[1:] == site.shape:
+        return kept
+    values = batch.draw(site, rng)
+    if kept is not None:
+        values = np.array(values)
+        values[corner(kept.shape)] = kept
+    return values
+
+
+def _complete(site: Site, given: Mapping[str, Any]) -> bool:
+    return site.name in given and given[site.name].shape[1:] == site.shape

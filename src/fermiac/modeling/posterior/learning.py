@@ -1,0 +1,76 @@
+"""Fits a `Prior` to a posterior's draws."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.transforms import Identity
+from fermiac.errors import ModelError
+from fermiac.graph import as_node
+from fermiac.modeling.batch import Batch, count_of
+from fermiac.modeling.language.story import Role, Story
+from fermiac.modeling.models import Model
+from fermiac.modeling.posterior.points import Density, points_of, refuse_discrete
+from fermiac.modeling.posterior.target import Posterior
+from fermiac.modeling.priors.flows import Flow, Layer, Marginals, Pooling, Spread, Whitening
+from fermiac.modeling.priors.learnt import Prior, columns_of, population_of, support_of, unbounded
+
+_FEWEST_DRAWS = 100
+_MOST_SHAPED = 200  # coordinates; with more, the noise in their correlations outweighs any skew
+_MOST_SCALES = 20
+
+
+@np.errstate(all="ignore")
+def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
+    """Of a few flows fitted to the draws, the one whose density is closest to the model's own."""
+    story = model.story
+    refuse_discrete(model.joint.unknowns, "as_prior", "fit.update")
+    for gap in (site for site in model.joint.unknowns if site.name not in story.sites):
+        raise ModelError(f"as_prior cannot integrate out the gaps in {gap.variable_name}: use fit.update")
+    sites = sorted(story.with_role(Role.LATENT), key=lambda site: isinstance(site.d.transform, Identity))
+    shapes, count = {site.name: site.shape for site in sites}, count_of(draws)
+    posterior = Posterior(model)
+    points = points_of(posterior, draws, posterior.settings, np.random.default_rng(0))
+    batch = Batch(count, {site.node: draws[site.name] for site in sites})
+    u, log_jacobian = batch(unbounded(story, shapes))
+    check_spread(u, "as_prior")
+    log_p = Density(posterior, jacobian=False).at_each(points) + log_jacobian
+
+    recipes: list[list[Callable[[Any], Layer]]] = [[Whitening.fit]]
+    if u.shape[1] <= _MOST_SHAPED:
+        recipes.append([Marginals.fit, Whitening.fit])
+        scales = u.shape[1] - sum(site.node.size for site in sites if isinstance(site.d.transform, Identity))
+        if 0 < scales < min(u.shape[1], _MOST_SCALES):
+            recipes.append([Whitening.fit, functools.partial(Spread.fit, leading=scales), Marginals.fit])
+    pooling = list(_pooling(story, columns_of(story, shapes), batch, u))
+    flows = [Flow.fit(u, steps, pooling) for steps in recipes]
+    errors = [_total_variation(flow.log_density(u) - log_p) for flow in flows]
+    best = int(np.argmin(errors))
+    supports = {site.name: support_of(site.d) for site in sites}
+    factors = {site.name for site in story.with_role(Role.PRIOR_FACTOR)}.union(
+        model.prior.factors if model.prior else ()
+    )
+    return Prior(errors[best], shapes, flows[best], supports, story.coords, story.fixed, frozenset(factors))
+
+
+def _pooling(story: Story, columns: Mapping[str, slice], batch: Batch, u: Any) -> Iterator[Layer]:
+    """A layer for each latent whose scale is learnt. Children go first, while their parents are untouched."""
+    for site in reversed(story.with_role(Role.LATENT)):
+        if (population := population_of(site.d)) and site.node.size:
+            mu, sigma = batch([as_node(np.broadcast_to(p, site.shape)).ravel() for p in population])
+            parents = np.r_[tuple(columns[name] for name in story.names(site.inputs))]
+            yield Pooling.fit(u, columns[site.name], parents, mu, sigma)
+
+
+def check_spread(points: Any, purpose: str) -> None:
+    """Refuse draws that no density can be fitted to."""
+    if len(points) < _FEWEST_DRAWS or not all(np.ptp(part, 0).all() for part in np.array_split(points, 2)):
+        raise ModelError(f"{purpose} needs at least {_FEWEST_DRAWS} draws that move: sample for longer")
+
+
+def _total_variation(log_ratios: Any) -> float:
+    """From the log ratios, up to a constant, of one density to another at draws from the latter."""
+    ratios = np.exp(log_ratios - log_ratios.max())
+    return float(np.nan_to_num(0.5 * np.abs(ratios / ratios.mean() - 1).mean(), nan=1.0))

@@ -1,0 +1,1 @@
+"""A posterior as the prior of another model."""
