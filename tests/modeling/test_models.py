@@ -1,5 +1,7 @@
 """Binding, the log density, its gradient, and the diagram."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,6 +108,7 @@ def test_pandas_columns_are_taken_by_position(dtype, index):
         (pd.Series(pd.Categorical(["b", "a", "b"], ["b", "z", "a"])), None, ["b", "z", "a"]),
         ([10, 9, 10], None, [9, 10]),
         (["1", 1, "1"], None, [1, "1"]),
+        ([datetime.date(2020, 1, 1), 7, datetime.date(2020, 1, 1)], None, [datetime.date(2020, 1, 1), 7]),
         ([("a", 2), ("a", 1), ("a", 2)], None, [("a", 1), ("a", 2)]),
         (
             np.array(["2020-02", "2020-01", "2020-02"], "M8[M]"),

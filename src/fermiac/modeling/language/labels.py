@@ -49,7 +49,10 @@ def _distinct(name: str, labels: Any) -> tuple[Any, Any]:
     else:
         import pandas as pd
 
-        positions, distinct = pd.factorize(array.ravel(), sort=True)
+        try:
+            positions, distinct = pd.factorize(array.ravel(), sort=True)
+        except TypeError:  # labels that have no order keep that of their first rows
+            positions, distinct = pd.factorize(array.ravel())
         positions = positions.reshape(array.shape)
         missing = missing | (positions < 0)
     if np.any(missing):
