@@ -21,7 +21,6 @@ from fermiac.modeling.language.story import Site
 
 #: With more groups the scale is known well enough for the metric to follow the ridge.
 MOST_GROUPS = MOST_COEFFICIENTS = 64
-_WARP = 2.0  # standard deviations, beyond which a coordinate counts in logs
 _UNEXPLAINED = 0.02  # the share of the pull on the mean that an intercept may leave
 
 
@@ -43,11 +42,11 @@ class Effects(CentredElements):
         return np.sum(log_spread) - 0.5 * np.log(left)
 
     def _warp(self, u: Array) -> tuple[Array, Array]:
-        grown = np.exp(u / _WARP)
-        return _WARP / 2 * (grown - 1 / grown), np.log(0.5 * (grown + 1 / grown))
+        grown = np.exp(u)
+        return 0.5 * (grown - 1 / grown), np.log(0.5 * (grown + 1 / grown))
 
     def _unwarp(self, v: Array) -> Array:
-        return _WARP * np.arcsinh(v / _WARP)
+        return np.arcsinh(v)
 
     def _widened(self, v: Array, factor: Array) -> Array:
         """v stretched along the direction of the mean."""
