@@ -20,6 +20,7 @@ from fermiac.modeling.centring.vectors import CentredVectors
 from fermiac.modeling.density.joint import Joint, rewritten
 from fermiac.modeling.language.story import Site
 
+_FEWEST_EFFECTS = 20  # fewer cannot give a spread that may be 0 a narrow peak
 _MOST_SPREADS = 8  # more are local scales, each too little known to have a narrow peak
 _PEAKED_AT_ZERO = Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 
@@ -36,6 +37,7 @@ def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
     ]
     last = _coefficients(roots, set(variables(needed))) if children else []
     parents = set(variables(needed[len(noises) :]))
+    many = sum(site.node.size for site in children) >= _FEWEST_EFFECTS
     size = sum(site.node.size for site in last)
     found: list[Coordinates] = []
     for site in *(site for site in roots if site not in last), *children:
@@ -43,7 +45,7 @@ def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
         if site in by_hand:
             mu, scale = (rewrite(x) if isinstance(x, Node) else x for x in by_hand[site])
             found.append(_elements(site, noise, mu, scale, size).as_standard())
-        elif site.node in parents and site not in children and _is_spread(site):
+        elif many and site.node in parents and site not in children and _is_spread(site):
             found.append(Spread(site))
         else:
             found.append(_choose(rewritten(site, rewrite), noise, size))

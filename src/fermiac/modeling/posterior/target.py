@@ -17,7 +17,7 @@ from fermiac.graph import Node, as_node, gateway, toposort, variable
 from fermiac.graph.callbacks import callbacks, differentiable, notes_on
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.batch import Batch, thinned
-from fermiac.modeling.centring import coordinates_of
+from fermiac.modeling.centring import Centred, coordinates_of
 from fermiac.modeling.centring.coordinates import Coordinates, Whole, as_stored
 from fermiac.modeling.density.joint import rewritten
 from fermiac.modeling.density.terms import add_up
@@ -30,7 +30,7 @@ from fermiac.modeling.rewrites import reduced_term
 from fermiac.target import Entry, Floats, Target, Values
 
 _CHUNK = 1 << 20  # elements in the largest array that recording draws may make at once
-_USUAL_DRAWS = 4000
+_USUAL_DRAWS = 40_000  # ten fits: a model is usually fitted again, and then its code is there
 _SAME = 0.98  # the correlation with the old coordinates above which new ones are not worth a restart
 
 
@@ -167,6 +167,8 @@ class Posterior(Target):
 
     def guess(self, count: int, rng: np.random.Generator) -> Floats:
         def prior_draw(c: Coordinates, batch: Batch) -> Any:
+            if isinstance(c, Centred):  # its coordinates are in standard units, so the box is like its prior
+                return None
             try:
                 value = batch.draw(c.site, rng)
                 return np.maximum(value, least_count(self.joint, c.site)) if isinstance(c, Whole) else value
