@@ -231,6 +231,21 @@ def test_chains_do_not_linger_where_the_spread_nears_zero(seed):
     assert fm.sample(coins(), rng=seed).ok
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_thousands_of_groups_do_not_start_at_a_spread_of_zero(seed):
+    rng = np.random.default_rng(0)
+    group = rng.integers(3000, size=15_000)
+    y = rng.normal(rng.normal(1, 1, 3000)[group], 1)
+
+    @fm.model
+    def hierarchy():
+        a = fm.latent("a", fm.Normal(mean(), scale()), shape=3000)
+        fm.observe("y", fm.Normal(a[group], fm.latent("sigma", fm.HalfNormal(1))), y)
+
+    fit = fm.sample(hierarchy(), 300, rng=seed)
+    assert fit.warmup["tau"].min() > 0.1 and fit.warmup_stats["n_steps"].sum() < 25_000
+
+
 def test_correlated_effects_with_few_rows_per_group():
     rng = np.random.default_rng(1)
     group, x = np.repeat(np.arange(30), 3), rng.normal(size=90)

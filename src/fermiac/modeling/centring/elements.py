@@ -55,6 +55,9 @@ class Centred(Coordinates, ABC):
             precision = np.median(precision, shared)
         return [as_stored(setting, setting.ndim) for setting in (precision, centre)]
 
+    def mean_log_scale(self) -> Node:
+        return as_node(np.mean(self._log_scale()))
+
     def _pulls(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
         """The draws of x, and the pull of the rest of the model: the gradient less that of x's prior."""
         (stored, slope), x = free_array(self.shape), variable(self.shape)

@@ -16,6 +16,7 @@ from fermiac.target import Floats
 
 _MEMORY = 12
 _ITERATIONS = 100
+MANY = 1000  # coordinates, beyond which a diagonal Gaussian says little about widths and masses
 _DRAW_EVERY = 4
 _SETTLED = 0.02  # a gain in log density that is not worth another step
 #: The rows of `Paths.work`, and the columns of `Paths.scores`.
@@ -114,6 +115,13 @@ def _learn(paths: Paths, path: int, pairs: int) -> int:
 
 
 @jit
+def _width(paths: Paths, path: int, i: int) -> float:
+    """Among many coordinates the curvature of one can be far off, and a draw would put a scale at 1e-100."""
+    width = math.sqrt(paths.work[path, _VARIANCE, i])
+    return min(width, 1.0 + 0.1 * abs(paths.ends[path, i])) if paths.noise.shape[1] > MANY else width
+
+
+@jit
 def _try_draw(density: Density, paths: Paths, path: int) -> None:
     """Draw around the path's end, nearer if that is invalid, and keep the draw if it weighs most so far."""
     work, noise, shrink = paths.work[path], paths.noise[path], 1.0
@@ -122,7 +130,7 @@ def _try_draw(density: Density, paths: Paths, path: int) -> None:
         copy(paths.ends[path], trial)
         mass = 0.0
         for i in range(len(noise)):
-            scale = shrink * math.sqrt(work[_VARIANCE, i])
+            scale = shrink * _width(paths, path, i)
             trial[i] += scale * noise[i]
             mass += math.log(scale) + 0.5 * noise[i] * noise[i]
         mass += evaluate(density, path, trial, gradient)
@@ -131,7 +139,7 @@ def _try_draw(density: Density, paths: Paths, path: int) -> None:
                 paths.scores[path, MASS] = mass
                 copy(trial, paths.starts[path])
                 for i in range(len(noise)):
-                    paths.scales[path, i] = shrink * math.sqrt(work[_VARIANCE, i])
+                    paths.scales[path, i] = shrink * _width(paths, path, i)
             return
         shrink *= 0.1
 
@@ -141,7 +149,7 @@ def _climb(density: Density, paths: Paths, path: int) -> None:
     point, work = paths.ends[path], paths.work[path]
     work[_VARIANCE, : paths.noise.shape[1]] = 1.0
     lp = evaluate(density, path, point, work[_GRADIENT])
-    pairs = settled = 0
+    pairs, settled, gain = 0, 0, math.inf
     for iteration in range(1, _ITERATIONS + 1):
         _aim(paths, path, pairs)
         length = 1.0 if pairs else 1.0 / math.sqrt(dot(work[_DIRECTION], work[_DIRECTION]))
@@ -151,12 +159,16 @@ def _climb(density: Density, paths: Paths, path: int) -> None:
         pairs = _learn(paths, path, pairs)
         copy(work[_TRIAL], point)
         copy(work[_TRIAL_GRADIENT], work[_GRADIENT])
-        settled, lp = settled + 1 if reached - lp < _SETTLED else 0, reached
+        gain, lp = reached - lp, reached
+        settled = settled + 1 if gain < _SETTLED else 0
         if settled == 2:
             break
         if iteration % _DRAW_EVERY == 0:
             _try_draw(density, paths, path)
     paths.scores[path, HEIGHT] = lp
+    # Near a peak among many coordinates, the weights would favour an early stretch with a spread of 0.
+    if gain < math.sqrt(paths.noise.shape[1]) and paths.noise.shape[1] > MANY:
+        paths.scores[path, MASS] = -math.inf
     _try_draw(density, paths, path)
 
 

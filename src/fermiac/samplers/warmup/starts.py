@@ -11,7 +11,7 @@ from fermiac.errors import ModelError
 from fermiac.samplers.run import Run
 from fermiac.samplers.state import LP, Trace
 from fermiac.samplers.warmup.metric import REGULAR, Metric, fit_to_gradients
-from fermiac.samplers.warmup.paths import HEIGHT, MASS, Paths, climb, new_paths
+from fermiac.samplers.warmup.paths import HEIGHT, MANY, MASS, Paths, climb, new_paths
 from fermiac.target import Floats
 
 Inits = Sequence[Mapping[str, Any]]
@@ -95,20 +95,33 @@ def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:
     margin = _NEGLIGIBLE + run.target.size / 4  # the error of an estimated mass grows with the dimension
     first, most = next(counts for size, counts in _PATHS.items() if run.target.size <= size)
     found = _climbed(run, (), max(first, run.rows))
+    climbed = len(found[0])
     while True:
+        found = _at_shared_peak(found) if run.target.size > MANY else found
         order = np.argsort(-found[-1][:, MASS], kind="stable")
         ends, starts, scales, scores = (x[order] for x in found)
         kept = np.flatnonzero((scores >= scores[0] - margin).any(axis=1))
         elsewhere = _beyond_valley(run, ends, scores[:, HEIGHT], 0)
         more = min(len(ends), most - len(ends)) if np.count_nonzero(~elsewhere) < _HITS else 0
-        if len(kept) < run.count and len(ends) < 3 * run.rows:
+        if len(kept) < run.count and climbed < 3 * run.rows:
             more = max(more, run.rows)
         if more <= 0:
             break
+        climbed += more
         found = tuple(map(np.concatenate, zip(found, _climbed(run, (), more), strict=True)))
     two_best_modes = [0, *np.flatnonzero(elsewhere[kept])[:1]]
     chosen = np.resize(kept[_farthest_first(ends[kept] / scales[0], two_best_modes, run.count)], run.count)
     return ends[chosen], starts[chosen], scales[chosen]
+
+
+def _at_shared_peak(paths: tuple[Floats, ...]) -> tuple[Floats, ...]:
+    """The highest paths if several agree, as they do at a peak and not in a funnel's neck, and else all.
+
+    Paths below such a peak have stalled where a spread is near 0, although their mass looks large.
+    """
+    heights = paths[-1][:, HEIGHT]
+    top = heights > heights.max() - _NEGLIGIBLE - 0.5 * math.sqrt(paths[0].shape[1])
+    return tuple(x[top] for x in paths) if np.count_nonzero(top) > 1 else paths
 
 
 def _beyond_valley(run: Run, ends: Floats, heights: Floats, best: int) -> Any:
