@@ -54,7 +54,7 @@ def factory(coin, heads, flips):
     fm.observe("heads", fm.Binomial(flips, p[coin]), heads)
 
 
-fit = fm.sample(factory(np.arange(1, 501), heads, 100), 3000, rng=1)  # a small spread takes more draws
+fit = fm.sample(factory(np.arange(1, 501), heads, 100), rng=1)
 print("\nThe factory:", fit.summary().loc[["bias", "spread"], ["mean", "q5", "q95"]].round(3), sep="\n")
 
 # A new label is a new coin. Its 63 heads are now put down mostly to luck, since coins differ so little.
