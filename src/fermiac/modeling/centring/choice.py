@@ -31,13 +31,11 @@ def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
     children = dict.fromkeys(site for site in joint.unknowns if site.inputs or site in by_hand)
     roots = [site for site in joint.unknowns if site not in children]
     noises = _noises(joint.terms, {site.node for site in roots}) if children else {}
-    needed = [
-        *noises.values(),
-        *(x for site in children for x in by_hand.get(site, site.inputs) if isinstance(x, Node)),
-    ]
-    last = _coefficients(roots, set(variables(needed))) if children else []
-    parents = set(variables(needed[len(noises) :]))
+    inputs = [x for site in children for x in by_hand.get(site, site.inputs) if isinstance(x, Node)]
+    parents = set(variables(inputs))
+    last = _coefficients(roots, parents.union(variables(noises.values()))) if children else []
     many = sum(site.node.size for site in children) >= _FEWEST_EFFECTS
+    spreads = {site for site in roots if many and site.node in parents and _is_spread(site)}
     size = sum(site.node.size for site in last)
     found: list[Coordinates] = []
     for site in *(site for site in roots if site not in last), *children:
@@ -45,7 +43,7 @@ def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
         if site in by_hand:
             mu, scale = (rewrite(x) if isinstance(x, Node) else x for x in by_hand[site])
             found.append(_elements(site, noise, mu, scale, size).as_standard())
-        elif many and site.node in parents and site not in children and _is_spread(site):
+        elif site in spreads:
             found.append(Spread(site))
         else:
             found.append(_choose(rewritten(site, rewrite), noise, size))
