@@ -2,8 +2,8 @@
 
 import ctypes
 import functools
-import importlib
 from collections.abc import Callable
+from types import ModuleType
 
 from fermiac.compiler.values import REAL, Value, select
 from fermiac.graph.special import Output
@@ -39,9 +39,9 @@ def routine(output: Output, *operands: Value) -> Value:
 
 
 @functools.cache
-def scipy_address(module: str, name: str) -> int:
+def scipy_address(module: ModuleType, name: str) -> int:
     """The address of a function in one of SciPy's Cython interfaces."""
-    capsule = importlib.import_module(f"scipy.{module}").__pyx_capi__[name]
+    capsule = module.__pyx_capi__[name]
     label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label(capsule)))
@@ -49,8 +49,10 @@ def scipy_address(module: str, name: str) -> int:
 
 def scipy_special(name: str, *operands: Value) -> Value:
     """A function of `scipy.special`, lane by lane. The last argument is Cython's `skip_dispatch`."""
+    from scipy.special import cython_special
+
     code = operands[0].code
-    function = code.function_pointer(scipy_address("special.cython_special", name))
+    function = code.function_pointer(scipy_address(cython_special, name))
 
     def call(*args: Value) -> Value:
         return code.pure(f"call double {function.ref}({', '.join(map(str, args))}, i32 0)", REAL, 1, *args)

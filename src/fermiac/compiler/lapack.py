@@ -12,6 +12,7 @@ from fermiac.compiler.ir import Code
 from fermiac.compiler.storage import Memory
 from fermiac.compiler.values import INT, REAL, Value, select
 from fermiac.graph import Node, Shape
+from fermiac.native.blas import scipy_linalg
 
 
 def _call(code: Code, name: str, *args: Value | str | int | float) -> None:
@@ -28,7 +29,7 @@ def _call(code: Code, name: str, *args: Value | str | int | float) -> None:
             number = code.constant(number, REAL if type(number) is float else INT)
         pointers.append(code.offset(words, i))
         code.effect(f"store {number}, {pointers[-1]}")
-    module = "linalg.cython_blas" if name in ("dgemm", "dtrsm") else "linalg.cython_lapack"
+    module = scipy_linalg("cython_blas" if name in ("dgemm", "dtrsm") else "cython_lapack")
     code.call(code.function_pointer(scipy_address(module, name)), pointers)
 
 

@@ -1,13 +1,35 @@
-"""Holds BLAS to one thread, since its sums depend on the number of threads."""
+"""Loads SciPy's BLAS, and holds BLAS to one thread, since its sums depend on the number of threads."""
 
 import contextlib
 import functools
+import importlib.machinery
+import importlib.util
 import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 _LOCK, _HOLDERS, _LIMITS = threading.Lock(), set[object](), contextlib.ExitStack()
+
+
+@functools.cache
+def scipy_linalg(name: str) -> Any:
+    """An extension module of `scipy.linalg`. Importing the package around it takes ten times as long."""
+    import scipy
+
+    name, folders = f"scipy.linalg.{name}", [f"{folder}/linalg" for folder in scipy.__path__]
+    spec = importlib.machinery.PathFinder.find_spec(name, folders)
+    if "scipy.linalg" in sys.modules or spec is None or spec.loader is None:
+        return importlib.import_module(name)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    sys.modules.pop(name, None)  # so that a later import makes it an attribute of its package
+    return module
+
+
+def scipy_is_loaded() -> bool:
+    """Whether SciPy has brought its own BLAS into the process."""
+    return "scipy.linalg" in sys.modules or scipy_linalg.cache_info().currsize > 0
 
 
 @contextlib.contextmanager
@@ -17,7 +39,7 @@ def one_thread() -> Iterator[None]:
     try:
         with _LOCK:
             _HOLDERS.add(holder)
-            _LIMITS.enter_context(_libraries("scipy.linalg" in sys.modules).limit(limits=1))
+            _LIMITS.enter_context(_libraries(scipy_is_loaded()).limit(limits=1))
         yield
     finally:
         with _LOCK:

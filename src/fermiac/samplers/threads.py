@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -66,4 +65,4 @@ def _work(calls: Iterator[Callable[[], None]]) -> float:
 
 def serial_blas(size: int) -> contextlib.AbstractContextManager[None]:
     """Hold BLAS to one thread, unless only a small metric can call it, which never uses threads."""
-    return blas.one_thread() if size > 16 or "scipy.linalg" in sys.modules else contextlib.nullcontext()
+    return blas.one_thread() if size > 16 or blas.scipy_is_loaded() else contextlib.nullcontext()
