@@ -60,7 +60,7 @@ def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Nod
             elif node.op.name == "external":
                 block.storage[node] = callbacks.lower(code, node, block.value(node.args[1], ()), block.copy)
             else:
-                block.storage[node] = lapack.lower(code, node, block.copy)
+                block.storage[node] = lapack.lower(code, node, block.storage, block.copy)
         for lengths, writes in stage.kernels.items():
             block.kernel(lengths, writes)
 
@@ -291,6 +291,7 @@ def _reduction_term(block: Block, write: Write, index: Index) -> tuple[Index, Va
 # How to get the element of a node at an index.
 _INLINE: dict[str, Callable[[Block, Node, Index], Any]] = {
     "sink": lambda block, node, index: block.value(node.args[0], index),
+    "shortcut": lambda block, node, index: block.value(node.args[0], index),
     "view": _view,
     "slice": lambda block, node, index: block.value(node.args[0], _in_window(block.code, index, node.param)),
     "gather": _gather,

@@ -4,22 +4,26 @@ These read a row-major matrix as its transpose, so sides and triangles are swapp
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fermiac.compiler.calls import scipy_address
 from fermiac.compiler.ir import Code
-from fermiac.compiler.storage import Memory
-from fermiac.compiler.values import INT, REAL, Value, select
+from fermiac.compiler.storage import Memory, Storage, dense_strides
+from fermiac.compiler.values import INT, POINTER, REAL, Value, select
 from fermiac.graph import Node, Shape
 from fermiac.native.blas import scipy_linalg
+
+_BLAS = {"dgemm", "dtrmm", "dtrsm", "dtrsv"}
+_PANEL = 32  # rows of a factor that are inverted at a time
 
 
 def _call(code: Code, name: str, *args: Value | str | int | float) -> None:
     """Fortran takes everything by reference, and reads the low bytes of a word as a letter or an integer."""
     words, pointers = code.allocate(len(args)), []
     for i, arg in enumerate(args):
-        if isinstance(arg, Value):
+        if isinstance(arg, Value) and arg.element == POINTER:
             pointers.append(arg)
             continue
         number = (
@@ -29,7 +33,7 @@ def _call(code: Code, name: str, *args: Value | str | int | float) -> None:
             number = code.constant(number, REAL if type(number) is float else INT)
         pointers.append(code.offset(words, i))
         code.effect(f"store {number}, {pointers[-1]}")
-    module = scipy_linalg("cython_blas" if name in ("dgemm", "dtrsm") else "cython_lapack")
+    module = scipy_linalg("cython_blas" if name in _BLAS else "cython_lapack")
     code.call(code.function_pointer(scipy_address(module, name)), pointers)
 
 
@@ -52,15 +56,34 @@ def _matmul(code: Code, node: Node, a: Value, b: Value, result: Value) -> None:
     _call(code, "dgemm", "N", "N", n, m, k, 1.0, b, n, a, k, 0.0, result, n)
 
 
-def _cholesky(code: Code, node: Node, a: Value, result: Value) -> None:
+def _cholesky(code: Code, node: Node, a: Value) -> None:
     n, status = node.shape[-1], code.allocate(1)
     _call(code, "dpotrf", "U", n, a, n, status)
     _spoil_on_failure(status, a, n * n)
+    short = code.integer(n, "length") - code.constant(1, INT)
+    _call(code, "dlaset", "L", short, short, 0.0, 0.0, code.offset(a, 1), n)
 
 
-def _solve_triangular(code: Code, node: Node, a: Value, b: Value, result: Value) -> None:
+def _precision(code: Code, node: Node, a: Value) -> None:
+    """The steps of `dpotri`. OpenBLAS's own inverts the factor in wide panels, at half the speed."""
+    n, status = node.shape[-1], code.allocate(1)
+    length = code.integer(n, "length")
+    with code.loop(length, _PANEL) as loop:
+        start, size = loop.counter, code.intrinsic("smin", length - loop.counter, _PANEL)
+        rows = code.offset(a, start * length)
+        block = code.offset(rows, start)
+        _call(code, "dtrmm", "L", "U", "N", "N", start, size, 1.0, a, n, rows, n)
+        _call(code, "dtrsm", "R", "U", "N", "N", start, size, -1.0, block, n, rows, n)
+        _call(code, "dtrtri", "U", "N", size, block, n, status)
+    _call(code, "dlauum", "U", n, a, n, status)
+
+
+def _solve_triangular(code: Code, node: Node, a: Value, b: Value) -> None:
     n, k = node.shape[-2:]
-    _call(code, "dtrsm", "R", "U", "T" if node.param else "N", "N", k, n, 1.0, a, n, b, k)
+    if k == 1:
+        _call(code, "dtrsv", "U", "N" if node.param else "T", "N", n, a, n, b, 1)
+    else:
+        _call(code, "dtrsm", "R", "U", "T" if node.param else "N", "N", k, n, 1.0, a, n, b, k)
 
 
 def _factorise(code: Code, a: Value, n: int) -> tuple[Value, Value]:
@@ -69,7 +92,7 @@ def _factorise(code: Code, a: Value, n: int) -> tuple[Value, Value]:
     return pivots, status
 
 
-def _solve(code: Code, node: Node, a: Value, b: Value, result: Value) -> None:
+def _solve(code: Code, node: Node, a: Value, b: Value) -> None:
     n, k = node.shape[-2:]
     pivots, status = _factorise(code, a, n)
     _call(code, "dgetrs", "T", n, k, a, n, pivots, b, n, code.allocate(1))
@@ -90,32 +113,45 @@ def _slogdet(code: Code, node: Node, a: Value, result: Value) -> None:
     code.effect(f"store {total}, {code.offset(result, 1)}")
 
 
-# Each routine, and which of its operands holds the result afterwards.
-_ROUTINES: dict[str, tuple[Callable[..., None], int]] = {
-    "matmul": (_matmul, -1),
-    "cholesky": (_cholesky, 0),
-    "solve_triangular": (_solve_triangular, 1),
-    "solve": (_solve, 1),
-    "slogdet": (_slogdet, -1),
+# Each routine, the arguments that it writes over, and which of its operands holds the result afterwards.
+_ROUTINES: dict[str, tuple[Callable[..., None], tuple[int, ...], int]] = {
+    "matmul": (_matmul, (), -1),
+    "cholesky": (_cholesky, (0,), 0),
+    "precision": (_precision, (0,), 0),
+    "solve_triangular": (_solve_triangular, (1,), 1),
+    "solve": (_solve, (0, 1), 1),
+    "slogdet": (_slogdet, (0,), -1),
 }
 
 
-def lower(code: Code, node: Node, copy: Callable[[Node, Memory], None]) -> Memory:
-    """Run a node's routine on dense copies of its arguments, one matrix of the batch at a time."""
-    routine, kept = _ROUTINES[node.op.name]
-    operands = [Memory.dense(code, x.shape) for x in (*node.args, node)]
-    if node.op.name == "solve":  # the only one that cannot take its right-hand side transposed
-        operands[1] = replace(operands[1], strides=(*operands[1].strides[:-2], 1, node.shape[-2]))
-    for arg, operand in zip(node.args, operands, strict=False):
-        copy(arg, operand)
+def lower(
+    code: Code, node: Node, storage: Mapping[Node, Storage], copy: Callable[[Node, Memory], None]
+) -> Memory:
+    """Run a node's routine on dense arguments, one matrix of the batch at a time."""
+    routine, spoilt, kept = _ROUTINES[node.op.name]
+    operands = []
+    for i, arg in enumerate(node.args):
+        memory = storage.get(arg)
+        if (
+            i in spoilt
+            or not isinstance(memory, Memory)
+            or memory.padded
+            or memory.strides != dense_strides(arg.shape)
+        ):
+            memory = Memory.dense(code, arg.shape)
+            if (node.op.name, i) == ("solve", 1):  # the only right-hand side that cannot be transposed
+                memory = replace(memory, strides=(*memory.strides[:-2], 1, node.shape[-2]))
+            copy(arg, memory)
+        operands.append(memory)
+    operands += [Memory.dense(code, node.shape)] if kept < 0 else []
     batch = node.shape[: node.ndim - (1 if node.op.name == "slogdet" else 2)]
     with code.nest(batch) as counters:
         shapes = [*(x.shape[:-2] for x in node.args), batch]
-        routine(code, node, *(_matrix(m, shape, counters) for m, shape in zip(operands, shapes, strict=True)))
+        routine(code, node, *map(partial(_matrix, counters), operands, shapes))
     return operands[kept]
 
 
-def _matrix(memory: Memory, batch: Shape, counters: Sequence[Value]) -> Value:
+def _matrix(counters: Sequence[Value], memory: Memory, batch: Shape) -> Value:
     for n, counter in zip(batch, counters[len(counters) - len(batch) :], strict=True):
         memory = memory.row(counter if n > 1 else 0)
     return memory.pointer

@@ -20,7 +20,7 @@ from fermiac.graph.structure import WHOLE
 SINK = Op("sink")
 
 _FREE = {"view", "slice", "index"}  # these only change where elements are read
-_ROUTINES = {"recur", "external", "cholesky", "solve_triangular", "solve", "slogdet"}
+_ROUTINES = {"recur", "external", "cholesky", "precision", "solve_triangular", "solve", "slogdet"}
 _UNROLL = 32  # multiply-adds of a matrix product per round of its loop
 _BLAS_FROM = 16  # the shortest axis of a product at which dgemm beats a plain loop
 _CHAIN = 60  # operations in a row that may be inlined, which bounds the emitter's recursion

@@ -13,8 +13,9 @@ from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import TINY, cholesky, diagonal, expand, log_gamma_draws, weighted
 from fermiac.distributions.transforms import Simplex
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape, solve_triangular
+from fermiac.graph import Array, Shape
 from fermiac.graph.formulas import LOG_SQRT_2PI
+from fermiac.graph.gaussian import log_volume, squared_distance
 from fermiac.graph.special import gammaln
 from fermiac.math import softmax
 
@@ -58,13 +59,6 @@ class Elliptical(Family):
         standard._bind(**kept, mu=np.zeros(dim), chol=np.eye(dim))
         return standard
 
-    def _squared_distance(self, x: Array) -> Array:
-        z = solve_triangular(self.chol, expand(x - self.mu))[..., 0]
-        return np.sum(z**2, axis=-1)
-
-    def _log_volume(self) -> Array:
-        return np.sum(np.log(diagonal(self.chol)), axis=-1)
-
     def _noise(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = rng.standard_normal(shape)
         return z @ self.chol.T if self.chol.ndim == 2 else (self.chol @ expand(z))[..., 0]
@@ -80,7 +74,8 @@ class MvNormal(Elliptical):
         self._bind_one_of({"cov": cov, "chol": chol}, mu=mu)
 
     def log_density(self, x: Array) -> Array:
-        return -0.5 * self._squared_distance(x) - (self._log_volume() + self.shape[-1] * LOG_SQRT_2PI)
+        constant = log_volume(self.chol) + self.shape[-1] * LOG_SQRT_2PI
+        return -0.5 * squared_distance(self.chol, x - self.mu) - constant
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self._noise(shape, rng)
@@ -99,8 +94,8 @@ class MvStudentT(Elliptical):
 
     def log_density(self, x: Array) -> Array:
         nu, dim = self.nu, self.shape[-1]
-        constant = self._log_volume() + tails.student_log_constant(nu, dim)
-        return -0.5 * (nu + dim) * np.log1p(self._squared_distance(x) / nu) - constant
+        constant = log_volume(self.chol) + tails.student_log_constant(nu, dim)
+        return -0.5 * (nu + dim) * np.log1p(squared_distance(self.chol, x - self.mu) / nu) - constant
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         precision = np.maximum(rng.chisquare(self.nu, shape[:-1]) / self.nu, TINY)

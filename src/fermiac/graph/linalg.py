@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.graph.elementwise import as_number, where
 from fermiac.graph.indexing import stack
-from fermiac.graph.node import Array, Node, Op, as_node, asarray, holds_node, make
+from fermiac.graph.node import Array, Node, Op, as_node, asarray, data, holds_node, make
 from fermiac.graph.views import aligned, broadcast_shapes, broadcast_to, view
 
 #: An axis up to this long is written out as straight code, which also vectorises over a batch of matrices.
@@ -39,7 +39,7 @@ def matmul(left: Any, right: Any) -> Any:
     return make(MATMUL, [a, b], None, shape)
 
 
-def _batch_with(build: Callable[..., Any]) -> Callable[..., Node]:
+def batch_with(build: Callable[..., Any]) -> Callable[..., Node]:
     def batch(node: Node, size: int, *args: Node) -> Any:
         rank = max(arg.ndim for arg in node.args)
         args = tuple(aligned(new, old, rank) for new, old in zip(args, node.args, strict=True))
@@ -62,7 +62,7 @@ def _system(a: Node, b: Node, caller: str) -> list[Node]:
     return [broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)]
 
 
-def _or_nan(function: Callable[..., Any]) -> Callable[..., Any]:
+def _or_nan(function: Callable[..., Any], part: Callable[[Any], Any] = np.asarray) -> Callable[..., Any]:
     """An evaluation rule that gives NaN for just those matrices of a batch that NumPy refuses."""
 
     def evaluate(node: Node, *args: Any) -> Any:
@@ -70,7 +70,7 @@ def _or_nan(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args)
         except np.linalg.LinAlgError:
             if args[0].ndim == 2:
-                return np.full(args[-1].shape, np.nan)
+                return part(np.full(args[-1].shape, np.nan))
             return np.stack([evaluate(node, *case) for case in zip(*args, strict=True)])
 
     return evaluate
@@ -85,7 +85,7 @@ def cholesky(value: Any) -> Any:
     a = _square(value, "np.linalg.cholesky")
     n = a.shape[-1]
     if n > SHORT:
-        return tril(make(CHOLESKY, [a], None, a.shape))
+        return make(CHOLESKY, [a], None, a.shape)
     rows: list[list[Any]] = []
     for i in range(n):
         rows.append([])
@@ -96,13 +96,19 @@ def cholesky(value: Any) -> Any:
     return stack([stack(row + [zero] * (n - len(row)), -1) for row in rows], -2)
 
 
+def halved(n: int) -> Node:
+    """Ones below the diagonal and halves on it."""
+    mask = np.tri(n)
+    np.fill_diagonal(mask, 0.5)
+    return data(mask)
+
+
 def _cholesky_derivative(node: Node, g: Node, position: int) -> Any:
     """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
-    n = node.shape[-1]
-    halved = np.tri(n) - 0.5 * np.eye(n)
-    inner = matmul(tril(node).mT, g) * halved
+    mask = halved(node.shape[-1])
+    inner = matmul(node.mT, tril(g)) * mask
     whole = solve_triangular(node, solve_triangular(node, inner, True).mT, True)
-    return (whole + whole.mT) * halved
+    return (whole + whole.mT) * mask
 
 
 def solve_triangular(lower: Array, b: Array, transpose: bool = False) -> Array:
@@ -210,19 +216,21 @@ MATMUL = Op(
     "matmul",
     lambda node, a, b: a @ b,
     lambda node, g, i: matmul(node.args[0].mT, g) if i else matmul(g, node.args[1].mT),
-    _batch_with(matmul),
+    batch_with(matmul),
 )
-CHOLESKY = Op("cholesky", _or_nan(np.linalg.cholesky), _cholesky_derivative, _batch_with(cholesky))
+CHOLESKY = Op(
+    "cholesky", _or_nan(np.linalg.cholesky, np.tril), _cholesky_derivative, batch_with(cholesky), masks=True
+)
 SOLVE_TRIANGULAR = Op(
     "solve_triangular",
     lambda node, a, b: _substitute(a, b, node.param),
     _triangular_derivative,
-    _batch_with(solve_triangular),
+    batch_with(solve_triangular),
 )
-SOLVE = Op("solve", _or_nan(np.linalg.solve), _solve_derivative, _batch_with(solve))
+SOLVE = Op("solve", _or_nan(np.linalg.solve), _solve_derivative, batch_with(solve))
 SLOGDET = Op(
     "slogdet",
     lambda node, a: np.stack(np.linalg.slogdet(a), -1),
     _slogdet_derivative,
-    _batch_with(_signed_logdet),
+    batch_with(_signed_logdet),
 )

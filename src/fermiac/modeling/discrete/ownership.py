@@ -110,6 +110,7 @@ _RULES: dict[str, Rule] = {
     "max": _reduced,
     "matmul": _product,
     "cholesky": _factorised,
+    "shortcut": lambda node, value, *rest: value,
     "solve": _solved,
     "solve_triangular": _solved,
 }
