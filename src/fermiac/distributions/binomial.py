@@ -10,7 +10,7 @@ from fermiac.distributions.base import derived
 from fermiac.distributions.bounded import Beta
 from fermiac.distributions.counts import Count
 from fermiac.distributions.domains import Domain
-from fermiac.distributions.numerics import argument_of, expand, traced, weighted, when_huge
+from fermiac.distributions.numerics import argument_of, expand, traced, tracing, weighted, when_huge
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape, special
 from fermiac.graph.elementwise import expit, softplus
@@ -93,7 +93,7 @@ class Binomial(Count):
         return np.where(self.p < 1e-100, self.log_density(x + 1), tail)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return rng.binomial(np.asarray(self.n, dtype=np.int64), self.p, shape)
+        return rng.binomial(self.n.astype(np.int64), self.p, shape)
 
     def _moments(self) -> tuple[Array, Array]:
         return self.n * self.p, np.sqrt(self.n * self.p * self._q())
@@ -123,8 +123,8 @@ class Bernoulli(Binomial):
         if "logit" not in self.parameters:
             return rng.random(shape) < self.p
         eta = np.broadcast_to(self.parameters["logit"], shape)
-        if eta.size < _MANY:
-            return rng.random(shape) < expit(eta)
+        if eta.size < _MANY or tracing(rng):
+            return rng.logistic(size=shape) < eta
         # The first 16 bits of a uniform and p in single precision settle all but a few draws.
         bits = rng.integers(2**64, size=eta.size // 4 + 1, dtype=np.uint64).view(np.uint16)[: eta.size]
         margin = np.negative(eta, dtype=np.float32, order="C").ravel()

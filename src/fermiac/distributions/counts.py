@@ -9,7 +9,7 @@ from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import spread, weighted, when_huge
+from fermiac.distributions.numerics import spread, tracing, weighted, when_huge
 from fermiac.graph import Array, Shape, special
 
 
@@ -22,6 +22,8 @@ class Count(Family):
 
 def _poisson_draws(rate: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """NumPy refuses the rates that vague priors produce; a rounded normal is exact enough there."""
+    if tracing(rng):
+        return rng.poisson(np.minimum(rate, 1e30), shape)
     huge = rate > 1e15
     counts = rng.poisson(np.where(huge, 0.0, rate), shape)
     if not np.any(huge):

@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution, ParameterMap, derived, result
 from fermiac.distributions.domains import Domain, within
-from fermiac.distributions.numerics import HUGE, TINY, all_of, always, last_axes, spread, traced
+from fermiac.distributions.numerics import HUGE, TINY, all_of, always, last_axes, spread, traced, tracing
 from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.node import is_frozen
@@ -221,17 +221,17 @@ class Family(Distribution):
 
     @np.errstate(all="ignore")
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        if traced(*self.parameters.values()):
+        if traced(*self.parameters.values()) and not tracing(rng):
             raise attributes.untraceable(self, "sample")
-        values = np.asarray(self._draw(shape, rng))
+        values = self._draw(shape, rng)
+        values = values if traced(values) else np.asarray(values)
         if self.discrete:
             return (values if values.dtype == bool else np.minimum(values, 2**62)).astype(np.int64)
         if self.has_atoms or self.event_ndim:
             return values
         # A draw that rounds onto an end of the support could not be transformed, or serve as a scale.
         lower, upper = self.support
-        inner = np.where(lower == 0, TINY, np.nextafter(lower, HUGE)), np.nextafter(upper, -HUGE)
-        return np.asarray(np.clip(values, *inner))
+        return asarray(np.clip(values, _inside(lower, 1), _inside(upper, -1)))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self._ppf(rng.random(shape))
@@ -255,6 +255,13 @@ class Family(Distribution):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"
+
+
+def _inside(end: Array, direction: int) -> Array:
+    """The next normal number after an end of a support, or for a traced end the one after that."""
+    if traced(end):
+        return end + direction * np.maximum(np.abs(end) * 2.0**-52, TINY)
+    return np.where(end == 0, direction * TINY, np.nextafter(end, direction * HUGE))
 
 
 def _brief(p: Array) -> str:

@@ -13,10 +13,11 @@ from fermiac.distributions.base import Distribution, ParameterMap
 from fermiac.distributions.composite import Composite, nested
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import all_of, always, last_axes, spread, traced
+from fermiac.distributions.numerics import all_of, always, last_axes, spread, traced, tracing
 from fermiac.distributions.steps import Step, apply_batched, trace_rule
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, scan, substitute, variable, vmap
+from fermiac.graph.recurrence import recur
 
 
 class Markov(Composite):
@@ -164,9 +165,27 @@ class Markov(Composite):
         return FirstAndRest(first, rest, self._element)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        if tracing(rng):
+            return self._traced_draw(shape, rng)
         if traced(*self.captured):
             raise attributes.untraceable(self, "sample")
         return self.fill(np.full(shape, np.nan), rng)
+
+    def _traced_draw(self, shape: Shape, noise: Any) -> Array:
+        """The steps of `fill` as one recurrence."""
+        rule, time, each, inputs = self._rule, len(shape) - self.event_ndim, noise.step(), self._inputs()
+        size, steps = math.prod(shape[:time]), shape[time] - 1
+        if not steps:
+            raise attributes.untraceable(self, "sample")
+        wide = {v: variable((size, *v.shape), v.kind) for v in [rule.previous, *rule.carries]}
+        fixed = {v: spread(x, (*shape[:time], *v.shape)).reshape(size, *v.shape) for v, x in inputs.items()}
+        given, n = wide | {v: as_node(x) for v, x in fixed.items()}, len(rule.carries)
+        first = self.first.draw((*shape[:time], *self._element), noise).reshape(size, *self._element)
+        new = vmap(rule.next_carries + rule.parameters, given, size)
+        d = rule.distribution(new[n:], len(self._element) - rule.template.event_ndim, 1)
+        starts, results = [first, *vmap(rule.starts, given, size)], [d.draw(first.shape, each), *new[:n]]
+        triples = list(zip(wide.values(), starts, results, strict=True))
+        return recur(triples, noise.starts(each, steps), steps)[0].swapaxes(0, 1).reshape(shape)
 
     def fill(self, series: Array, rng: np.random.Generator) -> Array:
         """The series with each NaN drawn given the elements before it: a forecast, if the NaN come last."""

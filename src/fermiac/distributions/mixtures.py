@@ -18,6 +18,7 @@ from fermiac.distributions.numerics import (
     greater,
     lesser,
     log_add,
+    pick,
     spread,
     traced,
     unless_impossible,
@@ -110,6 +111,11 @@ class Switching(Composite):
 
     def _draw_from(self, chosen: Array, count: int, rng: np.random.Generator) -> Array:
         """One draw from each chosen component."""
+        if traced(chosen) and not self._event:  # vector code draws from all, and keeps one
+            if not isinstance(self.d, list):
+                return pick(self.d.draw((*chosen.shape, count), rng), chosen)
+            return pick(np.stack([part.draw(chosen.shape, rng) for part in self.d], axis=-1), chosen)
+        chosen = np.asarray(chosen)
         values = np.empty((*chosen.shape, *self._event))
         for k in np.unique(chosen):
             rows = chosen == k
@@ -160,7 +166,7 @@ class Mixture(Switching):
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         chosen = choose(self.weights, shape[: len(shape) - self.event_ndim], rng)
-        return self._draw_from(np.asarray(chosen), self.weights.shape[-1], rng)
+        return self._draw_from(chosen, self.weights.shape[-1], rng)
 
     def _moments(self) -> tuple[Array, Array]:
         return self._pooled(self.weights)

@@ -165,11 +165,18 @@ def generator_of(rng: Any) -> np.random.Generator:
         raise ModelError(f"rng must be a seed of at least 0 or a NumPy Generator, not {rng!r}") from error
 
 
+def tracing(rng: Any) -> bool:
+    """Whether this is the stand-in for a generator with which a model's draws are traced, and compiled."""
+    return not isinstance(rng, np.random.Generator)
+
+
 def choose(p: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """Draws of a position along the last axis of the probabilities `p`."""
     totals = np.cumsum(p, axis=-1)
     u = rng.random(shape) * totals[..., -1]
-    return np.searchsorted(totals, u, side="right") if p.ndim == 1 else np.sum(totals <= expand(u), axis=-1)
+    if p.ndim == 1 and not traced(u):
+        return np.searchsorted(totals, u, side="right")
+    return np.sum(totals <= expand(u), axis=-1)
 
 
 @cache
