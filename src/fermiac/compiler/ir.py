@@ -227,7 +227,7 @@ class Code:
         yield loop
         # `freeze` hides the counter from loop strength reduction, which takes a quarter of the compile time.
         following = self.effect(f"freeze {loop.counter + lanes}", INT)
-        more = following < bound
+        more = following < loop.length  # which the body may have lowered, to leave early
         carried = {loop.counter: (self.constant(0, INT), following), **loop.carried}
         body = self._scopes.pop().lines
         self._scopes[-1].lines += [
