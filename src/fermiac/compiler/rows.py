@@ -16,19 +16,31 @@ from fermiac.native import machine
 _DRIVER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
+class RowProgram:
+    """The outputs as a function of the inputs, for arrays with a leading axis. Threads may share it."""
+
+    def __init__(self, outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
+        self._program = build([[x] for x in inputs], [[x] for x in outputs])
+        self._library = _driver(len(inputs) + len(outputs))
+        self._run = _DRIVER(self._library.address("entry"))
+
+    def __call__(self, given: Sequence[Any], results: Sequence[Any]) -> None:
+        """Fill `results`, which are C-contiguous float64."""
+        program, buffers, count = self._program, [*map(_with_dense_rows, given), *results], len(results[0])
+        places = [word for buffer in buffers for word in (buffer.ctypes.data, buffer.strides[0])]
+        table = np.array([program.address, program.data, count, *places], np.int64)
+        scratch = np.zeros(program.scratch_words + 8)
+        if count:
+            self._run(table.ctypes.data, scratch.ctypes.data)
+
+
 def map_rows(
     outputs: Sequence[Node], rows: Mapping[Node, Any], shared: Mapping[Node, Any], count: int
 ) -> list[Any]:
     """The outputs as float64, with a leading axis of `count` that the values of `rows` have too."""
-    program = build([[x] for x in (*rows, *shared)], [[x] for x in outputs])
     given = [*rows.values(), *(np.broadcast_to(value, (count, *x.shape)) for x, value in shared.items())]
     results = [np.empty((count, *x.shape)) for x in outputs]
-    buffers = [*map(_with_dense_rows, given), *results]
-    places = [word for buffer in buffers for word in (buffer.ctypes.data, buffer.strides[0])]
-    table = np.array([program.address, program.data, count, *places], np.int64)
-    scratch, driver = np.zeros(program.scratch_words + 8), _driver(len(buffers))
-    if count:
-        _DRIVER(driver.address("entry"))(table.ctypes.data, scratch.ctypes.data)
+    RowProgram(outputs, [*rows, *shared])(given, results)
     return results
 
 

@@ -15,6 +15,8 @@ from fermiac.graph.node import DATA
 from fermiac.graph.views import VIEW
 from fermiac.modeling.language.story import Site
 
+Known = Mapping[Node, Any]
+
 _LONG = 16  # elements of a matrix for each that is drawn
 _COMPILE_FROM = 2_000_000  # operations on elements, from which machine code pays for itself
 
@@ -26,9 +28,7 @@ class Batch:
     bit, `total` is the number to decide by.
     """
 
-    def __init__(
-        self, count: int, known: Mapping[Node, Any], shared: Mapping[Node, Any] | None = None, total: int = 0
-    ) -> None:
+    def __init__(self, count: int, known: Known, shared: Known | None = None, total: int = 0) -> None:
         self.count, self.known, self.shared = count, dict(known), shared or {}
         self.total = total or count
 
@@ -40,23 +40,9 @@ class Batch:
             shared = {x: self.shared[x] for x in order if x in self.shared}
             work = self.total * sum(x.size for x in order if x.args and x not in rows and x.op is not VIEW)
             work -= sum(x.size for x in order if x.op is DATA)  # which a program first has to copy
-            run = (
-                self._compiled
-                if work > _COMPILE_FROM and rows and not callbacks(wanted)
-                else self._interpreted
-            )
-            self.known.update(zip(wanted, run(wanted, rows, shared), strict=True))
+            run = _compiled if work > _COMPILE_FROM and rows and not callbacks(wanted) else interpreted
+            self.known.update(zip(wanted, run(wanted, rows, shared, self.count), strict=True))
         return [self.known[node] for node in nodes]
-
-    def _interpreted(self, nodes: list[Node], rows: dict[Node, Any], shared: dict[Node, Any]) -> list[Any]:
-        wide = {x: variable((self.count, *x.shape), x.kind) for x in rows}
-        return evaluate(vmap(nodes, wide, self.count), shared | {wide[x]: rows[x] for x in rows})
-
-    def _compiled(self, nodes: list[Node], rows: dict[Node, Any], shared: dict[Node, Any]) -> list[Any]:
-        inputs = {x: variable(x.shape, x.kind) for x in rows if x.args}
-        given = {inputs.get(x, x): np.asarray(value) for x, value in rows.items()}
-        results = map_rows(substitute(nodes, inputs), given, shared, self.count)
-        return [value.astype(node.dtype, copy=False) for node, value in zip(nodes, results, strict=True)]
 
     def distribution(self, site: Site) -> Any:
         """The site's distribution with plain parameters and a leading axis of draws."""
@@ -97,6 +83,18 @@ class Batch:
             name: _own(typed(node, value), taken)
             for (name, node), value in zip(nodes.items(), values, strict=True)
         }
+
+
+def interpreted(nodes: list[Node], rows: Known, shared: Known, count: int) -> list[Any]:
+    wide = {x: variable((count, *x.shape), x.kind) for x in rows}
+    return evaluate(vmap(nodes, wide, count), {**shared, **{wide[x]: rows[x] for x in rows}})
+
+
+def _compiled(nodes: list[Node], rows: Known, shared: Known, count: int) -> list[Any]:
+    inputs = {x: variable(x.shape, x.kind) for x in rows if x.args}
+    given = {inputs.get(x, x): np.asarray(value) for x, value in rows.items()}
+    results = map_rows(substitute(nodes, inputs), given, shared, count)
+    return [value.astype(node.dtype, copy=False) for node, value in zip(nodes, results, strict=True)]
 
 
 def _own(array: Any, taken: set[int]) -> Any:

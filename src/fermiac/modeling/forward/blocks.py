@@ -11,7 +11,7 @@ from fermiac.graph import Node, toposort, variables
 from fermiac.graph.callbacks import callbacks
 from fermiac.graph.traverse import dependents
 from fermiac.native import blas
-from fermiac.native.cores import available_cores
+from fermiac.native.cores import available_cores, for_each
 from fermiac.target import Values
 
 _BLOCK = 1 << 18  # elements in a block's largest array: enough to hide the cost of batching its graph
@@ -33,21 +33,23 @@ def by_blocks(
     step = max(_SHARING if products else 1, _BLOCK * (_STEPWISE if stepwise else 1) // max(largest, 1))
     if 2 * step >= count:  # a second block would start only after the first
         return {name: np.array(value, order="C") for name, value in work(slice(0, count)).items()}
-    serial = stepwise or callbacks(nodes) or not all(map(_built_in, drawn))
-    blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    serial = stepwise or bool(callbacks(nodes)) or not all(map(built_in, drawn))
     with blas.one_thread() if products and not serial else nullcontext():  # the blocks take the cores
-        return _joined(work, blocks, 1 if serial else available_cores())
+        return _joined(work, count, step, 1 if serial else available_cores())
 
 
-def _built_in(d: Any) -> bool:
-    return type(d).__module__.startswith("fermiac.") and all(map(_built_in, parts(d)))
+def built_in(d: Any) -> bool:
+    """Whether a distribution runs none of a user's code."""
+    return type(d).__module__.startswith("fermiac.") and all(map(built_in, parts(d)))
 
 
-def _joined(work: Callable[[slice], Values], blocks: list[slice], cores: int) -> Values:
-    from concurrent.futures import ThreadPoolExecutor
+def blocks_of(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
-    first = work(blocks[0])
-    joined = {name: np.empty((blocks[-1].stop, *x.shape[1:]), x.dtype) for name, x in first.items()}
+
+def _joined(work: Callable[[slice], Values], count: int, step: int, cores: int) -> Values:
+    first = work(slice(0, step))
+    joined = {name: np.empty((count, *x.shape[1:]), x.dtype) for name, x in first.items()}
     wider: list[tuple[str, slice, Any]] = []
 
     def store(rows: slice) -> None:
@@ -57,8 +59,7 @@ def _joined(work: Callable[[slice], Values], blocks: list[slice], cores: int) ->
             else:  # whole numbers, with an infinity among them
                 wider.append((name, rows, value))
 
-    with ThreadPoolExecutor(cores) as pool:
-        list((pool.map if min(cores, len(blocks) - 1) > 1 else map)(store, blocks))
+    for_each(store, blocks_of(count, step), cores)
     for name, rows, value in wider:
         joined[name] = joined[name].astype(value.dtype, copy=False)
         joined[name][rows] = value

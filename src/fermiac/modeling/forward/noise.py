@@ -1,38 +1,83 @@
-"""A generator whose long runs of normals come from vector code, several times faster than NumPy's."""
+"""A stand-in for NumPy's generator whose draws are traced, so that `draw` gives a graph to compile."""
 
 import functools
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fermiac.compiler import Program, build
-from fermiac.graph import variable
+from fermiac.errors import TraceError
+from fermiac.graph import Array, Node, Shape, as_node, variable
+from fermiac.graph.formulas import horner
+from fermiac.modeling.forward import variates
 
-_PAIRS = 1 << 13  # made by one call
-_WORTH_IT = 1 << 16
-_TERMS = 11  # of the series for sine and cosine, which then meet rounding error up to a right angle
-
-
-class Noise(np.random.Generator):
-    def standard_normal(self, size: Any = None, *args: Any, **options: Any) -> Any:
-        if size is None or args or options or (count := int(np.prod(size))) < _WORTH_IT:
-            return super().standard_normal(size, *args, **options)
-        rows, uniforms = np.empty((-(-count // (2 * _PAIRS)), 2 * _PAIRS)), np.empty(2 * _PAIRS)
-        for row in rows:
-            _box_muller()(self.random(out=uniforms), row)
-        return rows.ravel()[:count].reshape(size)
+#: sin(pi x) / x in x^2, to rounding error for |x| <= 1/2.
+_SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 
 
-@functools.cache
-def _box_muller() -> Program:
-    """The direction is twice an angle within a right angle of 0, where short series suffice."""
-    u, v = variable((_PAIRS,)), variable((_PAIRS,))
-    radius, half = np.sqrt(-2 * np.log(1 - u)), np.pi * (v - 0.5)
-    sine: Any = 0
-    cosine: Any = 0
-    for k in reversed(range(_TERMS)):
-        sine = 1 / math.factorial(2 * k + 1) - sine * half**2
-        cosine = 1 / math.factorial(2 * k) - cosine * half**2
-    sine = sine * half
-    return build([[u, v]], [[radius * (cosine**2 - sine**2), 2 * radius * sine * cosine]])
+class Noise:
+    """Each element of each call takes the next position from `start`, and `used` counts them."""
+
+    def __init__(self, high: Node | None = None) -> None:
+        self.high, self.start, self.used = variable() if high is None else high, variable(), 0
+        self._offsets = functools.cache(lambda shape: as_node(np.arange(math.prod(shape)).reshape(shape)))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise TraceError(f"there is no traced form of the generator's {name}")
+
+    def _take(self, shape: Shape) -> tuple[Node, Node]:
+        low = self.start + self.used + self._offsets(tuple(shape))
+        self.used += low.size
+        return self.high, low
+
+    def step(self) -> "Noise":
+        """The noise of one step of a loop."""
+        return Noise(self.high)
+
+    def starts(self, step: "Noise", length: int) -> dict[Node, Node]:
+        """Where each of `length` such steps starts, once the step has taken all that it needs."""
+        starts = self.start + self.used + step.used * np.arange(length)
+        self.used += step.used * length
+        return {step.start: starts}
+
+    def random(self, size: Shape) -> Array:
+        return variates.uniform(*self._take(size))
+
+    def standard_exponential(self, size: Shape) -> Array:
+        return -np.log(self.random(size))
+
+    def _direction(self, size: Shape) -> Array:
+        """One coordinate of a random point on the unit circle."""
+        x = self.random(size) - 0.5
+        return x * horner(x * x, _SINE)
+
+    def standard_normal(self, size: Shape) -> Array:
+        """Box and Muller (1958)."""
+        return np.sqrt(2 * self.standard_exponential(size)) * self._direction(size)
+
+    def standard_t(self, nu: Array, size: Shape) -> Array:
+        """The same with the radius of a bivariate t (Bailey, 1994), whose square could overflow."""
+        half = self.standard_exponential(size) * (1 / nu)
+        return np.exp(half) * np.sqrt(-nu * np.expm1(-2 * half)) * self._direction(size)
+
+    def lognormal(self, mu: Array, sigma: Array, size: Shape) -> Array:
+        return np.exp(mu + sigma * self.standard_normal(size))
+
+    def logistic(self, size: Shape) -> Array:
+        u = self.random(size)
+        return np.log(u / (1 - u))
+
+    def standard_gamma(self, alpha: Array, size: Shape) -> Array:
+        return variates.gamma(*self._take(size), alpha)
+
+    def chisquare(self, nu: Array, size: Shape) -> Array:
+        return 2 * self.standard_gamma(0.5 * nu, size)
+
+    def poisson(self, rate: Array, size: Shape) -> Array:
+        return variates.poisson(*self._take(size), rate)
+
+    def binomial(self, n: Any, p: Array, size: Shape) -> Array:
+        return variates.binomial(*self._take(size), n, p)
+
+    def geometric(self, p: Array, size: Shape) -> Array:
+        return np.floor(self.standard_exponential(size) / np.abs(np.log1p(-p))) + 1

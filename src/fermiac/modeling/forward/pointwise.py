@@ -13,6 +13,7 @@ from fermiac.modeling.density.joint import Joint
 from fermiac.modeling.density.terms import censored_parts, scored
 from fermiac.modeling.discrete.left_out import summed_pointwise
 from fermiac.modeling.forward.blocks import by_blocks
+from fermiac.modeling.forward.fused import Fused, can_fuse, worth_fusing
 from fermiac.modeling.language.story import Role, Site
 from fermiac.modeling.models import Model
 from fermiac.target import Values
@@ -60,12 +61,15 @@ def log_likelihood(model: Model, draws: Mapping[str, Any], site: Site) -> Any:
     node = _interleaved(parts, [term.rows for term in terms]) if len(terms) > 1 else as_node(parts[0])
     values, needed = unknown_values(joint, draws), set(variables([node]))
     known = {unknown.node: values[unknown.name] for unknown in joint.unknowns if unknown.node in needed}
+    count = count_of(draws)
+    if worth_fusing(node, count) and can_fuse([node], count):
+        return Fused([node])(known, count)[0]
 
     def work(rows: slice) -> Values:
         batch = Batch(rows.stop - rows.start, {x: value[rows] for x, value in known.items()})
         return {site.name: batch([node])[0]}
 
-    return by_blocks(work, count_of(draws), [node])[site.name]
+    return by_blocks(work, count, [node])[site.name]
 
 
 def _points(term: Site) -> Node:

@@ -1,5 +1,6 @@
 """Running a model forwards."""
 
+import itertools
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -8,9 +9,9 @@ import numpy as np
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, guided
-from fermiac.modeling.batch import Batch, corner, typed
+from fermiac.modeling.batch import Batch, Known, corner, typed
 from fermiac.modeling.forward.blocks import by_blocks
-from fermiac.modeling.forward.noise import Noise
+from fermiac.modeling.forward.fused import drawing_of
 from fermiac.modeling.language.story import Role, Site, Story
 from fermiac.modeling.models import Model, as_model, checked_values
 from fermiac.modeling.priors.learnt import own_factors
@@ -95,26 +96,45 @@ def forward(story: Story, count: int, given: Mapping[str, Any], rng: np.random.G
     it is what later code sees in its gaps.
     """
     sites = story.with_role(Role.LATENT, Role.OBSERVED, Role.TRACKED)
-    drawn = [s for s in sites if s.role is Role.OBSERVED or (s.d is not None and not _complete(s, given))]
-    tracked = [site.node for site in sites if site.d is None]
-    seed = rng.integers(2**63, size=2).tolist()
+    known = {story.sites[name].node: x for name, x in given.items()}
+    values = {s.name: np.array(typed(s.node, given[s.name]), order="C") for s in sites if _complete(s, given)}
+
+    def keep(site: Site, value: Any) -> None:
+        values[site.name] = value
+        if site.role is not Role.OBSERVED or site.node not in known:
+            known[site.node] = value
+
+    ways = [(site, drawing_of(site, count)) for site in sites if site.name not in values]
+    for drawing, group in itertools.groupby(ways, operator.itemgetter(1)):
+        run = [site for site, _ in group]
+        if drawing and (value := drawing(known, count, rng)) is not None:
+            keep(run[0], _with_kept(value, given.get(run[0].name) if run[0].role is Role.LATENT else None))
+        else:  # which also finds the words for an invalid parameter
+            for site, value in zip(run, _by_numpy(run, count, known, given, rng).values(), strict=True):
+                keep(site, value)
+    return {site.name: values[site.name] for site in sites}
+
+
+def _by_numpy(
+    sites: list[Site], count: int, known: Known, given: Mapping[str, Any], rng: np.random.Generator
+) -> Values:
+    drawn, seed = [site for site in sites if site.d is not None], rng.integers(2**63, size=2).tolist()
 
     @np.errstate(all="ignore")
     def work(rows: slice) -> Values:
-        stream = Noise(np.random.SFC64([*seed, rows.start]))
-        values = {name: value[rows] for name, value in given.items()}
-        batch = Batch(rows.stop - rows.start, {story.sites[name].node: x for name, x in values.items()})
+        stream, values = np.random.Generator(np.random.SFC64([*seed, rows.start])), {}
+        batch = Batch(rows.stop - rows.start, {node: x[rows] for node, x in known.items()})
         for site in drawn:
             if site.role is Role.LATENT:
-                kept = values.get(site.name)
+                kept = given[site.name][rows] if site.name in given else None
                 values[site.name] = batch.known[site.node] = draw_rest(batch, site, kept, stream)
             else:
                 values[site.name] = batch.draw(site, stream)
                 batch.known.setdefault(site.node, values[site.name])
-        batch(tracked)
+        batch([site.node for site in sites if site.d is None])
         return {s.name: typed(s.node, batch.known[s.node] if s.d is None else values[s.name]) for s in sites}
 
-    nodes = [*(site.node for site in sites), *(x for site in drawn for x in site.inputs)]
+    nodes = [x for site in sites for x in (site.node, *site.inputs)]
     return by_blocks(work, count, nodes, [site.d for site in drawn])
 
 
@@ -123,11 +143,14 @@ def draw_rest(batch: Batch, site: Site, kept: Any, rng: np.random.Generator) -> 
     if kept is not None and kept.shape[1:] == site.shape:
         return kept
     values = batch.draw(site, rng)
+    return values if kept is None else _with_kept(np.array(values), kept)
+
+
+def _with_kept(values: Any, kept: Any) -> Any:
     if kept is not None:
-        values = np.array(values)
         values[corner(kept.shape)] = kept
     return values
 
 
 def _complete(site: Site, given: Mapping[str, Any]) -> bool:
-    return site.name in given and given[site.name].shape[1:] == site.shape
+    return site.role is Role.LATENT and site.name in given and given[site.name].shape[1:] == site.shape
