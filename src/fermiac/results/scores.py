@@ -1,6 +1,7 @@
 """How well a model predicts its data: leave-one-out cross-validation, and the evidence."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +11,13 @@ from fermiac.diagnostics import summarize
 from fermiac.diagnostics.columns import Floats
 from fermiac.errors import ModelError
 from fermiac.results.diagnosis import Diagnosis
-from fermiac.results.importance import left_out
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _FEWEST_DRAWS = 25  # which leave five for the Pareto fit
+_ENOUGH_WEIGHTS = 100  # the effective number of raw weights that is trusted
+_BLOCK = 1 << 17  # elements, so that temporaries stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,37 @@ def loo(log_likelihood: Floats, diagnosis: Diagnosis) -> Loo:
         k.reshape(shape or -1),
         good_k,
     )
+
+
+@np.errstate(all="ignore")
+def left_out(log_likelihood: Floats, efficiency: float) -> Floats:
+    """Rows of elpd, Pareto k and the effective number of parameters, from an array (draw, observation)."""
+    step = max(8, _BLOCK // len(log_likelihood))
+    starts = range(0, log_likelihood.shape[1], step)
+    return np.hstack([_left_out(log_likelihood[:, i : i + step].T.copy(), efficiency) for i in starts])
+
+
+def _left_out(values: Floats, efficiency: float) -> Floats:
+    """ArviZ smooths the weights. Its `loo` would sum them too, but slowly, a row at a time."""
+    from arviz_stats.base import array_stats
+
+    log_weights, k = np.full(values.shape, np.nan), np.full(len(values), np.nan)
+    # Where the largest weights are tied, as under a discrete latent, no tail can be smoothed or judged by.
+    ties = np.count_nonzero(values == values.min(1, keepdims=True), axis=1)
+    for i in np.flatnonzero(ties**2 < values.shape[1]):
+        with suppress(ValueError):  # the tail is too short
+            log_weights[i], k[i] = array_stats.psislw(values[i], efficiency)
+    elpd, log_count = _log_sum(log_weights + values), np.log(values.shape[1])
+    tied = ~np.isfinite(elpd + k)
+    total, squares = _log_sum(-values[tied]), _log_sum(-2 * values[tied])
+    elpd[tied] = log_count - total
+    k[tied] = np.where(2 * total - squares >= np.log(_ENOUGH_WEIGHTS), 0.0, np.inf)
+    return np.array([elpd, k, _log_sum(values) - log_count - elpd])
+
+
+def _log_sum(logs: Floats) -> Floats:
+    top = logs.max(1)
+    return np.asarray(top + np.log(np.exp(logs - top[:, None]).sum(1)))
 
 
 def _se_of_sum(terms: Floats) -> float:
