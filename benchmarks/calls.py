@@ -152,18 +152,27 @@ def fits(size, folder):
     yield "load", partial(fm.load, path), lambda: az.from_netcdf(folder / "tree.nc").load()
     yield "load and summary", lambda: fm.load(path).summary(), partial(az.summary, tree)
     yield "report", partial(fit.report, folder / "report.html"), None
-    peers = {"trace": az.plot_trace_dist, "rank": az.plot_rank, "autocorr": az.plot_autocorr}
-    peers |= {
+    yield from plots(model, fit, tree, path)
+
+
+def plots(model, fit, tree, path):
+    """Fermiac simulates within its call, and ArviZ is handed the simulations."""
+    prior = {name: x[None] for name, x in fm.simulate(model, 4000, rng=1).items()}
+    replicates = {"sales": fit.predict(rng=1)["sales"]}
+    tree = tree.assign(az.from_dict({"prior": prior, "posterior_predictive": replicates}).children)
+    peers = {
+        "trace": az.plot_trace_dist,
+        "rank": az.plot_rank,
+        "autocorr": az.plot_autocorr,
         "forest": az.plot_forest,
         "pair": az.plot_pair,
-        "energy": None,
-        "prior": None,
-        "predictive": None,
+        "prior": az.plot_prior_posterior,
     }
     for kind, peer in peers.items():
-        theirs = peer and partial(rendered, path, peer, tree, var_names=["mu", "tau"])
-        options = {"variables": ["mu", "tau"]} if peer else {}
-        yield f"plot {kind}", partial(rendered, path, fit.plot, kind, **options), theirs
+        ours = partial(rendered, path, fit.plot, kind, variables=["mu", "tau"])
+        yield f"plot {kind}", ours, partial(rendered, path, peer, tree, var_names=["mu", "tau"])
+    for kind, peer in ("energy", az.plot_energy), ("predictive", az.plot_ppc_dist):
+        yield f"plot {kind}", partial(rendered, path, fit.plot, kind), partial(rendered, path, peer, tree)
 
 
 def python(*words):

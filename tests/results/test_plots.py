@@ -1,4 +1,5 @@
 import io
+import itertools
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -57,11 +58,17 @@ def test_the_warmup_precedes_the_trace_and_stays_out_of_the_histogram():
     assert histogram.get_xlim()[1] < 10
 
 
+def test_traces_share_their_axis_of_draws():
+    figure = plot(Draws({"x": normal(1, 50), "a": normal(1, 50)}, warmup={"x": normal(1, 20)}), warmup=True)
+    assert [ax.get_xlim() for ax in figure.axes[1::2]] == [(-20, 49)] * 2
+    assert figure.axes[-1].get_xlabel() == "draw (warm-up shaded)"
+
+
 def test_a_long_trace_keeps_its_excursions():
     x = normal(1, 200_000)
     x[0, 123_457] = 50
     heights = plot(Draws({"x": x})).axes[1].lines[0].get_ydata()
-    assert (len(heights), max(heights)) == (2000, 50)
+    assert (len(heights), max(heights)) == (1000, 50)
 
 
 def test_forest_medians_and_labels():
@@ -109,3 +116,16 @@ def test_wrong_requests_leave_no_figure(options, message):
     with pytest.raises(ModelError, match=message):
         plot(Draws({"x": normal(2, 10, 2)}), **options)
     assert plt.get_fignums() == []
+
+
+@pytest.mark.parametrize("font", [10, 16])
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_panel_reaches_into_another_or_off_the_figure(kind, font):
+    x = normal(10, 50, 4) * [3e4, 4e-4, 0.01, 1e-9] + [0, -2e-3, -1000, 0]
+    draws = Draws({"WIDE_NAME": x}, {"energy": x[:, :, 0]})
+    checks = {f"y{i}": Replicates(x[0, :, i], None, x[:, :, i]) for i in range(4)}
+    with plt.rc_context({"font.size": font}):
+        figure = plot(draws, kind, simulated=checks if kind == "predictive" else draws.values)
+        boxes = [part.get_tightbbox() for part in (*figure.axes, *figure.legends)]
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))

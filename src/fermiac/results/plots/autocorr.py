@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy import fft
 
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
@@ -18,11 +19,12 @@ def draw(selection: Selection) -> Figure:
 
 def _panel(ax: Axes, values: Floats) -> None:
     length = values.shape[1]
-    size = 2 ** (2 * length - 1).bit_length()
+    size = fft.next_fast_len(2 * length, real=True)
     with np.errstate(all="ignore"):
         centred = values - values.mean(axis=1, keepdims=True)
-        power = np.abs(np.fft.rfft(centred / np.abs(centred).max(), size)) ** 2
-        covariance = np.fft.irfft(power)[:, :length]
+        unit = (centred / np.abs(centred).max(axis=1, keepdims=True)).astype(np.float32)
+        power = np.abs(fft.rfft(unit, size)) ** 2
+        covariance = fft.irfft(power, size)[:, :length]
         correlation = covariance / covariance[:, :1]
     lags = max(_FEWEST_LAGS, 2 * int(np.argmax(np.nan_to_num(correlation).mean(axis=0) < 0.05)))
     ax.axhline(0, color="0.7", linewidth=0.7)

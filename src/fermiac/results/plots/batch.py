@@ -28,12 +28,12 @@ def plot(batch: Batch, name: str | None, kind: str) -> Figure:
     found = estimates(batch, name)
     figure = draw(batch, dict(list(found.items())[:most]))
     if len(found) > most:
-        figure.suptitle(f"{most} of {len(found):,} elements; choose others by name", size="small")
+        canvas.heading(figure, f"{most} of {len(found):,} elements; choose others by name")
     return figure
 
 
 def _histogram(batch: Batch, found: Estimates) -> Figure:
-    size = (6.0, 3.0) if len(found) == 1 else (3.0, 2.1)
+    size = (36, 19) if len(found) == 1 else (16, 10)
     figure, axes = canvas.grid(list(map(shortened, found)), "posterior mean", "data sets", size)
     for ax, columns in zip(axes, found.values(), strict=True):
         means = drawable(statistic(batch, columns, "mean"))
@@ -45,16 +45,19 @@ def _histogram(batch: Batch, found: Estimates) -> Figure:
 
 def _forest(batch: Batch, found: Estimates) -> Figure:
     """Each panel has its data sets in order of their medians. Of very many it shows evenly spaced ranks."""
-    height = 1.3 + 0.17 * min(max(map(len, found.values())), _MOST_LABELS)
-    figure, axes = canvas.new_figure(1, len(found), (1 + 5.2 * len(found), height))
-    for ax, (name, columns) in zip(axes[0], found.items(), strict=True):
+    height = 2 + 1.25 * min(max(map(len, found.values())), _MOST_LABELS)
+    names = {label: shortened(str(label)) for label in batch.runs}
+    longest = sorted(names.values(), key=len)[-_MOST_LABELS:]
+    figure, add = canvas.new_figure(1, len(found), (32, height), forest.room_for(longest))
+    for place, (name, columns) in enumerate(found.items()):
+        ax = add(0, place)
         labels, order = list(columns), np.argsort(statistic(batch, columns, "q50"), kind="stable")
         ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS), dtype=int)
         shown, crowding = [labels[i] for i in order[ranks]], -(-len(ranks) // _MOST_LABELS)
         draws = (drawable(columns_of(batch.runs[label][0]).take([columns[label]])) for label in shown)
         rows = np.arange(1, len(shown) + 1)
         forest.intervals(ax, rows, draws, crowding)
-        ax.set_yticks(rows[::crowding], [shortened(str(x)) for x in shown[::crowding]], parse_math=False)
+        ax.set_yticks(rows[::crowding], [names[x] for x in shown[::crowding]], parse_math=False)
         ax.set_ylim(len(shown) + crowding, 1 - crowding)
         some = f", {len(shown):,} of {len(labels):,} data sets" if len(shown) < len(labels) else ""
         ax.set_title(shortened(name) + some, size="medium", parse_math=False)

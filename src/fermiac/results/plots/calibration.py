@@ -21,9 +21,9 @@ def draw(columns: Columns, order: Sequence[int], top: int) -> Figure:
     )
     for ax, column in zip(axes, shown, strict=True):
         ax.axhspan(*binom.interval(0.99, columns.draws, 1 / _BINS), color="0.88", label="99% of uniform bars")
-        ax.stairs(np.histogram(columns.take([column]), edges)[0], edges, fill=True, alpha=0.7, zorder=2)
+        canvas.bars(ax, np.histogram(columns.take([column]), edges)[0], edges, alpha=0.7, zorder=2)
         ax.margins(x=0)
-    canvas.shared_legend(figure)
+    canvas.legend(figure)
     if len(shown) < len(order):
-        figure.suptitle(f"The {len(shown)} least uniform of {len(order):,} elements", size="small")
+        canvas.heading(figure, f"The {len(shown)} least uniform of {len(order):,} elements")
     return figure

@@ -16,11 +16,13 @@ def draw(selection: Selection) -> Figure:
     with np.errstate(all="ignore"):
         levels, changes = energy - energy.mean(axis=1, keepdims=True), np.diff(energy)
         bfmi = np.mean(changes**2, axis=1) / np.var(energy, axis=1, ddof=1)
-    figure, axes = canvas.new_figure(1, 1, (6.5, 4))
-    ax, edges = axes[0, 0], canvas.bin_edges(np.hstack([levels, changes]))
-    for values, label in ((levels, "energy about its chain's mean"), (changes, "change between draws")):
-        ax.stairs(canvas.density(values, edges), edges, fill=True, alpha=0.5, label=label)
-    ax.set(xlabel="energy", ylabel="density")
-    ax.set_title(f"BFMI of the chains: {bfmi.min():.2f} to {bfmi.max():.2f}", size="medium")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    title = f"BFMI of the chains: {bfmi.min():.2f} to {bfmi.max():.2f}"
+    figure, (ax,) = canvas.grid([title], "energy", "density", (38, 19))
+    edges = canvas.bin_edges(np.hstack([levels, changes]))
+    for values, colour, label in (
+        (levels, "C0", "energy about its chain's mean"),
+        (changes, "C1", "change between draws"),
+    ):
+        canvas.bars(ax, canvas.density(values, edges), edges, color=colour, alpha=0.5, label=label)
+    canvas.legend(figure)
     return figure

@@ -18,7 +18,7 @@ _BAND = "90% of replicates"
 def draw(checks: Mapping[str, Any]) -> Figure:
     """A panel for each observed variable, from its `Replicates`."""
     names = list(checks)[: canvas.MOST_PANELS]
-    figure, axes = canvas.grid([shortened(name) for name in names], "", "", (4.5, 3.2))
+    figure, axes = canvas.grid([shortened(name) for name in names], "", "", (26, 17))
     for ax, name in zip(axes, names, strict=True):
         value, upper, replicates = checks[name]
         seen = ~np.isnan(value)
@@ -26,14 +26,14 @@ def draw(checks: Mapping[str, Any]) -> Figure:
             _censored(ax, value[seen], upper[seen], replicates[:, seen])
         else:
             (_marks if seen.sum() <= _FEW else _histograms)(ax, value[seen], replicates[:, seen])
-    canvas.shared_legend(figure)
+    canvas.legend(figure)
     canvas.note_omissions(figure, len(names), checks)
     return figure
 
 
 def _marks(ax: Axes, data: Floats, replicates: Floats) -> None:
     edges = canvas.bin_edges(replicates)
-    ax.stairs(canvas.density(replicates, edges), edges, fill=True, alpha=0.35, label="replicates")
+    canvas.bars(ax, canvas.density(replicates, edges), edges, alpha=0.35, label="replicates")
     ax.vlines(data, 0, 1, "black", transform=ax.get_xaxis_transform(), label="observed")
     ax.set_ylabel("density")
 
@@ -45,7 +45,7 @@ def _histograms(ax: Axes, data: Floats, replicates: Floats) -> None:
     low, middle, high = np.quantile(
         [canvas.density(row, edges) for row in replicates], [0.05, 0.5, 0.95], axis=0
     )
-    ax.stairs(high, edges, baseline=low, fill=True, alpha=0.35, label=_BAND)
+    canvas.bars(ax, high, edges, low, alpha=0.35, label=_BAND)
     ax.stairs(middle, edges, baseline=None, color="C0", label="their median")
     ax.plot(
         (edges[1:] + edges[:-1]) / 2,

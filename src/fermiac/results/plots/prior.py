@@ -16,10 +16,11 @@ _WIDEST = 12  # times the posterior's range, so that it stays visible beside a v
 def draw(selection: Selection) -> Figure:
     """Each density is scaled to its own peak. A prior that cannot be simulated is left out."""
     shown = selection.first(canvas.MOST_PANELS)
-    figure, axes = canvas.grid([selection.name(column) for column in shown], "", "")
+    figure, axes = canvas.grid([selection.name(column) for column in shown], "", "", (18, 10), left=1.6)
     for ax, column in zip(axes, shown, strict=True):
         _panel(ax, selection.values(column), selection.element(selection.simulated, column))
-    canvas.shared_legend(figure)
+        ax.set_ylim(0, 1.15)
+    canvas.legend(figure)
     canvas.note_omissions(figure, len(shown), selection)
     return figure
 
@@ -27,8 +28,7 @@ def draw(selection: Selection) -> Figure:
 def _panel(ax: Axes, posterior: Floats, prior: Floats) -> None:
     edges = canvas.bin_edges(posterior)
     _scaled(ax, posterior, edges, "C0", alpha=0.8, label="posterior", zorder=2)
-    ax.set(yticks=[], ylim=(0, 1.15))
-    ax.spines["left"].set_visible(False)
+    canvas.bare(ax)
     if not prior.size:
         ax.text(0.02, 0.98, "the prior has no draws", transform=ax.transAxes, size="small", va="top")
         return
@@ -44,12 +44,4 @@ def _panel(ax: Axes, posterior: Floats, prior: Floats) -> None:
 
 def _scaled(ax: Axes, values: Floats, edges: Floats, colour: str, **style: Any) -> None:
     heights = canvas.density(values, edges)
-    ax.stairs(
-        heights / (np.max(heights) or 1),
-        edges,
-        fill=True,
-        linewidth=0.8,
-        edgecolor=colour,
-        facecolor=colour,
-        **style,
-    )
+    canvas.bars(ax, heights / (np.max(heights) or 1), edges, color=colour, linewidth=0.8, **style)

@@ -29,6 +29,6 @@ def _panel(ax: Axes, values: Floats) -> None:
     counts = np.diff(below)
     scale = 0.9 / counts.max()
     for chain, heights in enumerate(counts):
-        ax.stairs(chain + scale * heights, edges, baseline=chain, fill=True, color=canvas.colour(chain))
+        canvas.bars(ax, chain + scale * heights, edges, chain, color=canvas.colour(chain))
     ax.hlines(np.arange(len(values)) + scale * counts.mean(), 0, 1, "black", "dashed", linewidth=0.7)
-    ax.set(xlim=(0, 1), yticks=range(0, len(values), 1 + len(values) // 9))
+    ax.set(xlim=(0, 1), xticks=(0, 0.5, 1), yticks=range(0, len(values), 1 + len(values) // 9))

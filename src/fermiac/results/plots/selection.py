@@ -56,10 +56,10 @@ class Selection:
         return _drawable(Columns({variable: others[variable]}), element)
 
 
-def shortened(name: str) -> str:
+def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
     """A name as a label."""
     name = printable(name)
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 11]}…{name[-10:]}"
+    return name if len(name) <= longest else f"{name[: longest - 11]}…{name[-10:]}"
 
 
 def drawable(values: Floats) -> Floats:

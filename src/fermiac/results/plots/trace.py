@@ -8,18 +8,19 @@ from fermiac.results.plots import canvas
 from fermiac.results.plots.selection import Selection
 
 _MOST_ROWS = 12
-_STRETCHES = 1000  # about one per pixel
+_STRETCHES = 500  # about one per pixel
 
 
 def draw(selection: Selection) -> Figure:
     """The warm-up is shaded, at negative draws, and stays out of the histogram."""
     shown = selection.first(_MOST_ROWS)
-    figure, axes = canvas.new_figure(len(shown), 2, (10, 1.45 * len(shown) + 1.2), width_ratios=(1, 2))
-    for (left, right), column in zip(axes, shown, strict=True):
+    figure, add = canvas.new_figure(len(shown), 2, (30, 6.5), 1.6, width_ratios=(1, 2), wspace=0.2)
+    for row, column in enumerate(shown):
+        left, right = add(row, 0), add(row, 1, sharex=figure.axes[1] if row else None)
         values, burn_in = selection.values(column), selection.burn_in(column)
         canvas.histogram(left, values, by_chain=True)
         for ax in (left, right):
-            ax.set_title(selection.name(column), size="medium", pad=2, parse_math=False)
+            ax.set_title(selection.name(column), size="medium", pad=3, parse_math=False)
         for chain, path in enumerate(np.hstack([burn_in, values])):
             steps, heights = _outline(path)
             right.plot(
@@ -28,7 +29,10 @@ def draw(selection: Selection) -> Figure:
         if burn_in.size:
             right.axvspan(-burn_in.shape[1], 0, color="0.9", zorder=0)
         right.margins(x=0)
-        right.set_xlabel("draw (warm-up shaded)" if burn_in.size else "draw", visible=column == shown[-1])
+        right.locator_params(axis="y", nbins=4)
+        right.xaxis.set_visible(column == shown[-1])
+    right.set_xlabel("draw (warm-up shaded)" if right.get_xlim()[0] < -0.5 else "draw")
+    right.ticklabel_format(axis="x", style="plain")
     canvas.chain_legend(figure, selection.columns.chains)
     canvas.note_omissions(figure, len(shown), selection)
     return figure
