@@ -129,6 +129,19 @@ def models(size, folder):
     yield "simulate", partial(fm.simulate, model, 20, rng=1), None
 
 
+def find_map(table):
+    """The peak of `shops` by PyMC."""
+    import pymc as pm
+
+    shop, labels = pd.factorize(table["shop"])
+    with pm.Model():
+        mu, slope = pm.Normal("mu", 0, 5), pm.Normal("slope", 0, 2)
+        tau, sigma = pm.HalfNormal("tau", 2), pm.HalfNormal("sigma", 2)
+        level = pm.Normal("level", mu, tau, shape=len(labels))
+        pm.Normal("sales", level[shop] + slope * table["price"].to_numpy(), sigma, observed=table["sales"])
+        return pm.find_MAP(progressbar=False)
+
+
 def rendered(path, plot, *arguments, **options):
     plot(*arguments, **options).savefig(path.with_suffix(".png"), dpi=72)
     plt.close("all")
@@ -140,7 +153,7 @@ def fits(size, folder):
     fit = fm.sample(model, rng=1, progress=False)
     tree, bare = fit.to_arviz(), fit.to_arviz(log_likelihood=False)
     yield "sample", lambda: fm.sample(shops(**table), rng=1, progress=False), None
-    yield "optimize", partial(fm.optimize, model), None
+    yield "optimize", partial(fm.optimize, model), partial(find_map, table)
     yield "predict", partial(fit.predict, rng=1), None
     yield "predict, new rows", partial(fit.predict, **table[1:], rng=1), None
     yield "update", partial(fit.update, **table[:20], rng=1), None

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from scipy import optimize
-from support.workflow import coin, grouped, line, line_data, line_posterior, normal
+from support.workflow import coin, grouped, grouped_data, line, line_data, line_posterior, normal
 
 import fermiac as fm
+from fermiac.modeling.posterior.points import Density
 
 
 @pytest.mark.parametrize("heads", [57, 0, 100])
@@ -82,6 +83,30 @@ def test_it_says_when_there_is_no_peak(model, name):
         fm.optimize(model)
 
 
-def test_discrete_latents_are_refused():
-    with pytest.raises(fm.ModelError, match="z is discrete"):
-        fm.optimize(fm.model(lambda: fm.latent("z", fm.Bernoulli(0.5)))())
+def test_discrete_latents_are_summed_out():
+    y = np.random.default_rng(0).normal(np.repeat([0, 3], [30, 10]))
+
+    @fm.model
+    def model():
+        z = fm.latent("z", fm.Bernoulli(fm.latent("p", fm.Uniform(0, 1))), shape=40)
+        fm.observe("y", fm.Normal(3 * z, 1), y)
+
+    a, b = np.exp(-0.5 * (y - [[0], [3]]) ** 2)
+    exact = optimize.brentq(lambda p: np.sum((b - a) / (a + p * (b - a))), 0.01, 0.99)
+    assert fm.optimize(model()) == {"p": pytest.approx(exact, abs=1e-6)}
+
+
+@pytest.mark.parametrize(
+    ("d", "message"), [(fm.Bernoulli(0.5), "nothing to optimize"), (fm.Poisson(3), "z is discrete")]
+)
+def test_other_discrete_latents_are_refused(d, message):
+    with pytest.raises(fm.ModelError, match=message):
+        fm.optimize(fm.model(lambda: fm.observe("y", fm.Normal(fm.latent("z", d), 1), 0.5))())
+
+
+def test_a_climb_into_a_funnel_ends_soon(monkeypatch):
+    calls, call = [], Density.__call__
+    monkeypatch.setattr(Density, "__call__", lambda self, point: calls.append(1) or call(self, point))
+    with pytest.warns(fm.FitWarning, match="tau"):
+        fm.optimize(grouped(*grouped_data()))
+    assert len(calls) < 1500

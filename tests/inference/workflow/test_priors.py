@@ -112,3 +112,34 @@ def test_it_keeps_the_funnel_of_a_hierarchy():
     assert again.evidence().log == pytest.approx(0, abs=0.05)
     assert spread_in_the_neck(again) == pytest.approx(spread_in_the_neck(fit), rel=0.2)
     assert spread_in_the_neck(drawn) == pytest.approx(spread_in_the_neck(fit), rel=0.2)
+
+
+@fm.model
+def labelled(y):
+    z = fm.latent("z", fm.Bernoulli(fm.latent("p", fm.Beta(2, 2))), shape=len(y))
+    fm.observe("y", fm.Normal(3 * z, 1), y)
+
+
+def test_the_labels_of_rows_are_summed_out_and_new_rows_get_their_own():
+    y, p = np.random.default_rng(0).normal(np.tile([0, 0, 3], 20)), np.linspace(0, 1, 1001)[:, None]
+    prior = fm.sample(labelled(y[:40]), rng=1).as_prior()
+    fit = fm.sample(labelled(y[40:]).with_prior(prior), rng=1)
+    weights = p * (1 - p) * np.prod((1 - p) * stats.norm.pdf(y) + p * stats.norm.pdf(y, 3), 1, keepdims=True)
+    mean, square = (np.average(p**k, weights=weights) for k in (1, 2))
+    assert list(prior.shapes) == ["p"] and prior.error < 0.05 and fit["z"].shape[2:] == (20,)
+    np.testing.assert_allclose(
+        [fit["p"].mean(), fit["p"].std()], [mean, (square - mean**2) ** 0.5], atol=0.006
+    )
+    assert fm.simulate(labelled(y[40:]).with_prior(prior), 5, rng=1)["y"].shape == (5, 20)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_shared_discrete_latent_is_not_dropped_in_silence(linked):
+    @fm.model
+    def model():
+        k = fm.latent("k", fm.Bernoulli(0.5))
+        fm.observe("y", fm.Normal(fm.latent("m", fm.Normal(k if linked else 0, 1)) + k, 1), [0.3, 0.9])
+
+    fit = fm.sample(model(), rng=1)
+    with pytest.raises(fm.ModelError, match="m to k") if linked else pytest.warns(match="said of k"):
+        fit.as_prior()

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions.transforms import Identity
-from fermiac.errors import ModelError
+from fermiac.errors import ModelError, warn
 from fermiac.graph import as_node
 from fermiac.modeling.batch import Batch, count_of
-from fermiac.modeling.language.story import Role, Story
+from fermiac.modeling.language.story import Role, Site, Story
 from fermiac.modeling.models import Model
 from fermiac.modeling.posterior.points import Density, points_of, refuse_discrete
 from fermiac.modeling.posterior.target import Posterior
 from fermiac.modeling.priors.flows import Flow, Layer, Marginals, Pooling, Spread, Whitening
 from fermiac.modeling.priors.learnt import Prior, columns_of, population_of, support_of, unbounded
+from fermiac.native import blas
 
 _FEWEST_DRAWS = 100
 _MOST_SHAPED = 200  # coordinates; with more, the noise in their correlations outweighs any skew
@@ -23,13 +24,14 @@ _MOST_SCALES = 20
 
 
 @np.errstate(all="ignore")
+@blas.one_thread()
 def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
     """Of a few flows fitted to the draws, the one whose density is closest to the model's own."""
     story = model.story
-    refuse_discrete(model.joint.unknowns, "as_prior", "fit.update")
+    refuse_discrete(model.marginal.unknowns, "as_prior", "fit.update")
     for gap in (site for site in model.joint.unknowns if site.name not in story.sites):
         raise ModelError(f"as_prior cannot integrate out the gaps in {gap.variable_name}: use fit.update")
-    sites = sorted(story.with_role(Role.LATENT), key=lambda site: isinstance(site.d.transform, Identity))
+    sites = sorted(_covered(story), key=lambda site: isinstance(site.d.transform, Identity))
     shapes, count = {site.name: site.shape for site in sites}, count_of(draws)
     posterior = Posterior(model)
     points = points_of(posterior, draws, posterior.settings, np.random.default_rng(0))
@@ -44,21 +46,43 @@ def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
         scales = u.shape[1] - sum(site.node.size for site in sites if isinstance(site.d.transform, Identity))
         if 0 < scales < min(u.shape[1], _MOST_SCALES):
             recipes.append([Whitening.fit, functools.partial(Spread.fit, leading=scales), Marginals.fit])
-    pooling = list(_pooling(story, columns_of(story, shapes), batch, u))
-    flows = [Flow.fit(u, steps, pooling) for steps in recipes]
-    errors = [_total_variation(flow.log_density(u) - log_p) for flow in flows]
+    pooling = Flow(u.shape[1], tuple(_pooling(story, columns_of(story, shapes), batch, u)))
+    pooled, log_jacobian = pooling.forward(u)
+    flows = [Flow.fit(pooled, steps) for steps in recipes]
+    errors = [_total_variation(flow.log_density(pooled) + log_jacobian - log_p) for flow in flows]
     best = int(np.argmin(errors))
     supports = {site.name: support_of(site.d) for site in sites}
     factors = {site.name for site in story.with_role(Role.PRIOR_FACTOR)}.union(
         model.prior.factors if model.prior else ()
     )
-    return Prior(errors[best], shapes, flows[best], supports, story.coords, story.fixed, frozenset(factors))
+    flow = pooling._replace(layers=pooling.layers + flows[best].layers)
+    return Prior(errors[best], shapes, flow, supports, story.coords, story.fixed, frozenset(factors))
+
+
+def _covered(story: Story) -> list[Site]:
+    """The continuous latents. The discrete ones keep their own prior, which suits the labels of new rows."""
+    discrete = {site.name: site for site in story.with_role(Role.LATENT) if site.d.discrete}
+    others = [site for site in story.with_role(Role.LATENT) if site.name not in discrete]
+    if not others:
+        raise ModelError("as_prior covers continuous latents, and this model has none: use fit.update")
+    for site in [*others, *story.with_role(Role.PRIOR_FACTOR)] if discrete else ():
+        for name in filter(discrete.__contains__, story.names(site.inputs)):
+            raise ModelError(
+                f"as_prior would lose the link of {site.name} to {name}, which is discrete: use fit.update"
+            )
+    rows = {site.shape[0] for site in story.with_role(Role.OBSERVED) if site.shape}
+    if shared := [name for name, site in discrete.items() if rows.isdisjoint(site.shape[:1])]:
+        warn(
+            f"This prior covers only the continuous latents, so it forgets what the data said of "
+            f"{', '.join(shared[:8])}. Use fit.update, which is exact."
+        )
+    return others
 
 
 def _pooling(story: Story, columns: Mapping[str, slice], batch: Batch, u: Any) -> Iterator[Layer]:
     """A layer for each latent whose scale is learnt. Children go first, while their parents are untouched."""
     for site in reversed(story.with_role(Role.LATENT)):
-        if (population := population_of(site.d)) and site.node.size:
+        if site.name in columns and site.node.size and (population := population_of(site.d)):
             mu, sigma = batch([as_node(np.broadcast_to(p, site.shape)).ravel() for p in population])
             parents = np.r_[tuple(columns[name] for name in story.names(site.inputs))]
             yield Pooling.fit(u, columns[site.name], parents, mu, sigma)

@@ -11,6 +11,7 @@ from fermiac.errors import ModelError, guided, warn
 from fermiac.modeling.posterior.points import Density, refuse_discrete
 from fermiac.modeling.posterior.sources import posterior_of
 from fermiac.modeling.posterior.target import Posterior
+from fermiac.native import blas
 from fermiac.target import Floats
 
 _STARTS, _TRIES = 4, 64
@@ -25,15 +26,18 @@ _GAIN = 1e-3  # a rise in the log density that rounding cannot explain
 def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
     """The values of the latents at the peak of `model.logp`: the best of a few climbs, or that from `init`.
 
+    Discrete latents are summed out, and are not among the values.
+
     Where there is no single peak, as when a hierarchy's spread can shrink to 0 or two latents trade off, the
     values at which the search ended are returned with a `FitWarning`.
     """
     posterior = posterior_of(model, init, "fm.optimize")
-    refuse_discrete(posterior.model.joint.unknowns, "fm.optimize", "fm.sample")
-    if not posterior.size or not posterior.latents:
-        raise ModelError("there is nothing to optimize: declare an unknown with fm.latent")
+    refuse_discrete(posterior.joint.unknowns, "fm.optimize", "fm.sample")
+    unknown = {site.variable_name for site in posterior.model.joint.unknowns if not site.d.discrete}
+    if not (posterior.size and unknown and posterior.latents):
+        raise ModelError("there is nothing to optimize: declare a continuous unknown with fm.latent")
     rng = generator_of(rng)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), blas.one_thread():
         hill = _Hill(posterior)
         point = max(map(hill.climb, hill.starts(rng)), key=hill.height)
         for _ in range(_ROUNDS):
@@ -49,7 +53,6 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
             f"{', '.join(names[:8])} changes, so these values mean little. "
             "Use fm.sample, or a prior that rules out the extreme."
         )
-    unknown = {c.site.variable_name for c in posterior.unknowns}
     return {name: value[0] for name, value in values.items() if name in unknown}
 
 
@@ -85,26 +88,27 @@ class _Hill:
         return rises / (2 * steps.diagonal())
 
     def climb(self, start: Floats, basis: Floats | None = None) -> Floats:
-        """L-BFGS, along the columns of `basis` if there is one."""
-        from scipy.optimize import minimize
+        """L-BFGS, along the columns of `basis` if there is one. Those keep what is at its limit there."""
+        from scipy.optimize import Bounds, minimize
 
         base, best = self.height(start), list[Any]([0.0, start])
+        reach = np.where(self.bounded, _FARTHEST, np.inf)
+        bounds = Bounds(-reach - start, reach - start) if basis is None and self.bounded.any() else None
+        basis = None if basis is None else basis * (np.abs(start) < reach - 1)[:, None]
 
         def loss(step: Floats) -> tuple[float, Floats]:
             point = start + (step if basis is None else basis @ step)
             gain = self.height(point) - base
             slope = self.height.gradient.copy() if self.posterior.has_gradient else self.slope(point)
-            if (
-                not (gain > -np.inf and np.isfinite(slope).all())
-                or (np.abs(point[self.bounded]) > _FARTHEST).any()
-            ):
+            if not (gain > -np.inf and np.isfinite(slope).all()) or (np.abs(point) > reach + 1).any():
                 return 1 + abs(best[0]), np.zeros(len(step))  # the line search cannot back away from infinity
             if gain > best[0]:
                 best[:] = gain, point
             return -gain, -(slope if basis is None else slope @ basis)
 
         options = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": 2000, "maxls": 50}
-        minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+        with blas.one_thread():  # SciPy's own, which has only now been loaded
+            minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         return np.asarray(best[1])
 
     def basis(self, point: Floats) -> Floats | None:

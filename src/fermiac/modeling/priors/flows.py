@@ -15,6 +15,7 @@ from fermiac.modeling.batch import thinned
 _SHRINKAGES = 0.0, 1e-3, 0.01, 0.1, 0.3, 0.6, 1.0
 _MOST_ROWS = 10_000  # for the maps that are fitted by iteration
 _MOST_ELEMENTS = 500_000
+_BINS = 128
 
 
 class Layer(Protocol):
@@ -27,22 +28,24 @@ class Flow(NamedTuple):
     layers: tuple[Layer, ...]
 
     @classmethod
-    def fit(cls, draws: Any, steps: Sequence[Callable[[Any], Layer]], first: Sequence[Layer] = ()) -> Self:
-        """After the `first` layers, each step fits one to what those before it leave of the draws."""
-        layers = list(first)
-        for layer in first:
-            draws = layer.forward(draws)[0]
+    def fit(cls, draws: Any, steps: Sequence[Callable[[Any], Layer]]) -> Self:
+        """Each step fits a layer to what those before it leave of the draws."""
+        layers: list[Layer] = []
         for step in steps:
+            draws = layers[-1].forward(draws)[0] if layers else draws
             layers.append(step(draws))
-            draws = layers[-1].forward(draws)[0]
         return cls(draws.shape[1], tuple(layers))
 
-    def log_density(self, u: Array) -> Array:
-        total = -self.size * LOG_SQRT_2PI
+    def forward(self, u: Array) -> tuple[Array, Array]:
+        total: Array = 0.0
         for layer in self.layers:
             u, log_jacobian = layer.forward(u)
             total = total + log_jacobian
-        return total - 0.5 * np.sum(u * u, -1)
+        return u, total
+
+    def log_density(self, u: Array) -> Array:
+        z, log_jacobian = self.forward(u)
+        return log_jacobian - self.size * LOG_SQRT_2PI - 0.5 * np.sum(z * z, -1)
 
     def draw(self, count: int, rng: np.random.Generator) -> Any:
         z = rng.standard_normal((count, self.size))
@@ -61,20 +64,16 @@ class Whitening(NamedTuple):
     def fit(cls, draws: Any) -> Self:
         """Correlations shrink by as much as best predicts one half of the draws from the other."""
         first, second = np.array_split(draws, 2)
+        mean, sd, correlation = _moments(first)
+        variances, axes = np.linalg.eigh(correlation)  # shrinking keeps the axes
+        squares = np.mean(((second - mean) / sd @ axes) ** 2, 0)
 
-        def score(shrinkage: float) -> float:
-            try:
-                return float(Flow(draws.shape[1], (cls._shrunk(first, shrinkage),)).log_density(second).sum())
-            except np.linalg.LinAlgError:
-                return -np.inf
+        def loss(shrinkage: float) -> float:
+            shrunk = (1 - shrinkage) * variances + shrinkage
+            return float(np.sum(np.log(shrunk) + squares / shrunk)) if shrunk[0] > 1e-14 * len(sd) else np.inf
 
-        return cls._shrunk(draws, max(_SHRINKAGES, key=score))
-
-    @classmethod
-    def _shrunk(cls, draws: Any, shrinkage: float) -> Self:
-        mean, sd = draws.mean(0), draws.std(0)
-        z = (draws - mean) / sd
-        correlation = (1 - shrinkage) * (z.T @ z) / len(z) + shrinkage * np.eye(len(sd))
+        shrinkage, (mean, sd, correlation) = min(_SHRINKAGES, key=loss), _moments(draws)
+        correlation = (1 - shrinkage) * correlation + shrinkage * np.eye(len(sd))
         return cls(mean, np.tril(np.linalg.inv(np.linalg.cholesky(correlation))) / sd)
 
     def forward(self, u: Array) -> tuple[Array, Array]:
@@ -84,6 +83,12 @@ class Whitening(NamedTuple):
         from scipy.linalg import solve_triangular
 
         return self.mean + solve_triangular(self.matrix, z.T, lower=True).T
+
+
+def _moments(draws: Any) -> tuple[Any, Any, Any]:
+    mean, sd = draws.mean(0), draws.std(0)
+    z = (draws - mean) / sd
+    return mean, sd, z.T @ z / len(z)
 
 
 class Spread(NamedTuple):
@@ -174,19 +179,19 @@ class Marginals(NamedTuple):
     @classmethod
     def fit(cls, draws: Any) -> Self:
         mean, sd = draws.mean(0), draws.std(0)
-        standard = (thinned(draws, _MOST_ROWS) - mean) / sd
-        ridge = 2 / len(standard)  # near a normal, the scale and the tail trade off
+        standard, shares = _binned((draws - mean) / sd)
+        ridge = 2 / min(len(draws), _MOST_ROWS)  # near a normal, the scale and the tail trade off
 
         def loss(p: Any) -> tuple[float, Any]:
             x, tail = (standard - p[0]) * np.exp(-p[1]), np.exp(p[3])
             root, angle = np.sqrt(1 + x * x), np.arcsinh(x)
             z = np.sinh(tail * angle - p[2])
             cosh = np.sqrt(1 + z * z)
-            value = (0.5 * z * z - np.log(cosh / root)).mean(0) + p[1] - p[3]
+            value = shares @ (0.5 * z * z - np.log(cosh / root)) + p[1] - p[3]
             by_inner = z * cosh - z / cosh
             by_x = (by_inner * tail + x / root) / root
             slopes = [-by_x * np.exp(-p[1]), 1 - by_x * x, -by_inner, by_inner * tail * angle - 1]
-            return value.sum() + ridge * np.sum(p * p), np.array([s.mean(0) for s in slopes]) + 2 * ridge * p
+            return value.sum() + ridge * np.sum(p * p), shares @ np.array(slopes) + 2 * ridge * p
 
         p = _minimum(loss, (4, len(sd)))
         return cls(mean + sd * p[0], sd * np.exp(p[1]), p[2], np.exp(p[3]))
@@ -198,6 +203,13 @@ class Marginals(NamedTuple):
 
     def inverse(self, z: Any) -> Any:
         return self.location + self.scale * np.sinh((np.arcsinh(z) + self.skew) / self.tail)
+
+
+def _binned(draws: Any) -> tuple[Any, Any]:
+    """The means of runs of each column's sorted draws, and their shares. The runs are short in the tails."""
+    edges = np.unique((len(draws) * np.sin(np.linspace(0, np.pi / 2, _BINS + 1)) ** 2).round().astype(int))
+    counts = np.diff(edges)
+    return np.add.reduceat(np.sort(draws, 0), edges[:-1]) / counts[:, None], counts / len(draws)
 
 
 @np.errstate(all="ignore")
