@@ -85,6 +85,16 @@ def test_a_matrix_that_is_not_positive_definite_is_rejected():
         assert value == -np.inf
 
 
+def test_only_a_block_on_the_diagonal_of_a_factor_passes_for_one():
+    cov = variable((8, 8))
+    lower = np.linalg.cholesky(cov)
+    blocks = [lower, lower[2:, 2:], lower[2:, :6], lower[::-1, ::-1], lower.T, cov]
+    found = evaluate(
+        [np.all(fm.MvNormal(0, chol=x).conditions()[0]) for x in blocks], {cov: covariance(8) + 5}
+    )
+    assert found == [True, True, False, False, False, False]
+
+
 def test_an_unused_case_adds_nothing_even_if_it_is_nan():
     covs, xs, used = covariance(2, 6), rng.normal(size=(2, 6)), np.array([True, False])
     covs[1], xs[1] = -np.eye(6), np.nan

@@ -16,8 +16,18 @@ from fermiac.errors import ModelError
 from fermiac.graph import Array, Shape
 from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.gaussian import log_volume, squared_distance
+from fermiac.graph.linalg import CHOLESKY
 from fermiac.graph.special import gammaln
+from fermiac.graph.structure import SLICE
 from fermiac.math import softmax
+
+
+def _is_factor(x: Array) -> Array:
+    """A block on the diagonal of what `np.linalg.cholesky` gave needs no pass over its other entries."""
+    block = x.op is SLICE and x.param[-2] == x.param[-1] and x.param[-1][1] > 0
+    if (x.args[0] if block else x).op is not CHOLESKY:
+        return domains.CHOLESKY.holds(x)
+    return np.all(diagonal(x) > 0, axis=-1)
 
 
 class Elliptical(Family):
@@ -27,7 +37,7 @@ class Elliptical(Family):
         "nu": domains.POSITIVE,
         "mu": domains.REAL_VECTOR,
         "cov": domains.COVARIANCE,
-        "chol": domains.CHOLESKY,
+        "chol": domains.CHOLESKY._replace(traced_holds=_is_factor),
     }
     event_ndim = 1
     mu: Array
