@@ -9,7 +9,7 @@ from support.graphs import check
 
 import fermiac.math
 from fermiac.errors import ModelError
-from fermiac.graph import special
+from fermiac.graph import special, toposort, variable
 from fermiac.graph.node import FUNCTIONS
 
 rng = np.random.default_rng(1)
@@ -18,6 +18,7 @@ P = rng.uniform(0.2, 3, 9)
 M, T = rng.normal(size=(6, 3)), rng.normal(size=(2, 5, 6))
 SMALL, LARGE = (a @ a.mT + np.eye(a.shape[-1]) for a in (rng.normal(size=(3, 3)), rng.normal(size=(2, 6, 6))))
 EDGES = np.array([0.0, 1.0, -1.0, 2.5, -2.5, np.inf, -np.inf, np.nan])
+KNOTS, MODES = np.array([-0.7, -0.3, 0, 0.2, 0.6]), ("full", "same", "valid")
 
 
 def each(names, *examples):
@@ -63,7 +64,84 @@ EXAMPLES = {
     **each("std", (lambda f, x: (f(x), f(x, 1, ddof=1, keepdims=True)), T)),
     **each("all any", (lambda f, x: (f(x > -1), f(x > 1, 0), f(x > -1, -1, keepdims=True)), T)),
     **each("cumsum cumprod", (lambda f, x: (f(x), f(x, 0), f(x, 1), f(x, -1), f(x[:1] > 0, 0)), T)),
-    **each("diff", (lambda f, x: (f(x), f(x, 2, 1), f(x, 2, 0)), T)),
+    **each(
+        "diff",
+        (lambda f, x: (f(x), f(x, 2, 1), f(x, 2, 0)), T),
+        (lambda f, x: (f(x, prepend=0), f(x, 2, 0, x[0, 0], M[:2]), f(M, append=x), f(x, 0, prepend=1)), M),
+    ),
+    **each(
+        "average", (lambda f, x, w: (f(x), f(x, 1), f(x, 0, w), f(M, -2, w), f(x, weights=M**2)), M, P[:6])
+    ),
+    **each(
+        "bincount", (lambda f, x: (f([4, 0, 0, 1, 6, 4, 4, 2, 0], x), f(V > 0, weights=x, minlength=3)), U)
+    ),
+    **each("select", (lambda f, x: (f([x > 0.5, V > 0], [x, 2]), f([x > 0], [V], x * x)), U)),
+    **each(
+        "pad",
+        (lambda f, x: (f(x, 1), f(x[0], (2, 0)), f(x, ((0, 1), (5, 2)), constant_values=(3, x[0, 0]))), M),
+        (lambda f, x: [f(x, (1, 4), mode) for mode in ("edge", "reflect", "symmetric", "wrap")], M),
+    ),
+    **each(
+        "insert", (lambda f, x: (f(x, 0, 0), f(x, 1, V[:6], 1), f(V, [1, 9, 1], x[0]), f(x, -1, 2, 0)), M)
+    ),
+    **each("split", (lambda f, x: (*f(x, 2), *f(x, [1, 1, 7], -1)), M)),
+    **each(
+        "sort median", (lambda f, x: (f(x), f(x, 0), f(x, 1), f(x, axis=None), f(x[0, 0, [1, 0, 1, 1]])), T)
+    ),
+    **each(
+        "searchsorted", (lambda f, x: (f(KNOTS, x), f(np.sort(x), 0.1), f(KNOTS, np.rint(x), "right")), U)
+    ),
+    **each(
+        "interp",
+        (
+            lambda f, y: (
+                f(V, KNOTS, y),
+                f(KNOTS, KNOTS, y, 7, y[1]),
+                f(M, [0, 0, 1, 1, 1], y),
+                f(V, [0], y[:1]),
+            ),
+            P[:5],
+        ),
+        (
+            lambda f, x, y: (
+                f(x, KNOTS, y),
+                f(x[0], KNOTS, V[:5]),
+                f(V, y.cumsum() / 4 - 1, y, 0, 1),
+                f(x, [0, 1], y[:2]),
+            ),
+            U,
+            P[:5],
+        ),
+    ),
+    **each("polyval", (lambda f, x: (f(x[:4], V), f([2, 0, x[0]], x), f(x[:1], M), f(x[:3], 2)), U)),
+    **each("trapezoid", (lambda f, x: (f(x), f(x, V[:6], axis=0), f(M, x, axis=0), f(x, dx=x[0, 0])), M)),
+    **each("linspace", (lambda f, x: (f(0, x[0], 7), f(x[:2], 3, 5, endpoint=False), f(x[1], x[2], 1)), U)),
+    **each(
+        "tensordot",
+        (
+            lambda f, x, m: (
+                f(x, m, 1),
+                f(x, x[0]),
+                f(m, m[0], 0),
+                f(x, T, ([2, 0], [2, 0])),
+                f(m, x, (0, -1)),
+            ),
+            T,
+            M,
+        ),
+    ),
+    **each("inner kron", (lambda f, x: (f(x, M[:2]), f(x[0], x[1]), f(M[0], x), f(x, 2), f(x[0, 0], M)), M)),
+    **each(
+        "matrix_power", *((lambda f, x: [f(x / 4, n) for n in (0, 1, 2, 5, -2)], x) for x in (SMALL, LARGE))
+    ),
+    **each(
+        "convolve",
+        (lambda f, x: [f(*pair, mode) for pair in ((x, V[:4]), (x[:3], V), (x, x)) for mode in MODES], U),
+    ),
+    **each(
+        "einsum",
+        (lambda f, x: (f("ij,j", M, x[0]), f("ij,kj->ki", x, x, optimize=True), f("ij,", x > 0, 2.0)), M),
+    ),
     **each("shape ndim size zeros_like ones_like ravel matrix_transpose", call(T)),
     **each("full_like", (lambda f, x: (f(x, 2.5), f(x, x[0])), U)),
     **each("astype", (lambda f, x: (f(5 * x, int), f(x, bool), f(x > 0, float), f(x, float)), U)),
@@ -118,9 +196,68 @@ def test_function_agrees_with_numpy(name):
         check(lambda *args, example=example: example(function, *args), *arrays)
 
 
-@pytest.mark.parametrize("name", ["sign", "floor", "ceil", "trunc", "absolute", "arcsinh", "sinh", "arctan"])
+@pytest.mark.parametrize(
+    "name", ["sign", "floor", "ceil", "trunc", "absolute", "arcsinh", "sinh", "arctan", "sort", "median"]
+)
 def test_function_at_zero_infinity_and_nan(name):
     check(getattr(np, name), EDGES, smooth=False)
+
+
+SUBSCRIPTS = """
+    i i-> ji ii ii->i iji->j iii->i ijk->ki i,i i,j ij,jk ij,ij->i ij,ij ij,kl->li ijk,kj ijk,ikl->ilj ijk,jkl
+    ij,jk,k i,ij,j ij,ij,ij->j ij,jk,kl,li Mi,iN MN,NM MN,MN->NM ,i->i iu,uj->uij
+    ...i,...i ...ij,j->i... i...,j...i ...ii->...i
+"""
+
+
+@pytest.mark.parametrize("subscripts", SUBSCRIPTS.split())
+def test_einsum_agrees_with_numpy(subscripts):
+    lengths = {"i": 5, "j": 3, "k": 6, "l": 2, "u": 1, "M": 17, "N": 18}
+    shapes = [
+        [
+            n
+            for label in own.replace("...", ".")
+            for n in ([[2, 1], [4]][k] if label == "." else [lengths[label]])
+        ]
+        for k, own in enumerate(subscripts.partition("->")[0].split(","))
+    ]
+    check(lambda *xs: np.einsum(subscripts, *xs), *map(np.random.default_rng(0).standard_normal, shapes))
+
+
+def test_lookups_at_infinity_and_nan():
+    check(lambda x: (np.searchsorted(KNOTS, x), np.interp(x, KNOTS, P[:5])), EDGES, smooth=False)
+
+
+def test_einsum_broadcasts_and_makes_no_needless_cube():
+    check(lambda x: (np.einsum("ij,ij->i", x, M[:1]), np.einsum("ij,jk", x[:, :1], M.T)), M)
+    a = variable((30, 30))
+    order = toposort([np.einsum("ij,jk,k->i", a, a, variable((30,)))])
+    assert [x.size for x in order if x.op.name in ("matmul", "multiply")] == [30, 30]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (lambda x: np.einsum("i,i", x, V[:3]), r"shapes \[\(9,\), \(3,\)\]"),
+        (lambda x: np.einsum("ij->k", x), "np.einsum cannot take"),
+        (lambda x: np.einsum("ii", x[None]), "np.einsum cannot take"),
+        (lambda x: np.einsum(x, [0]), "as a string"),
+        (lambda x: np.tensordot(x, M, 1), "do not match"),
+        (lambda x: np.interp(0, V, x), "increasing order"),
+        (lambda x: np.interp(0, KNOTS, x), "of one length"),
+        (lambda x: np.convolve(x, M), "two vectors"),
+        (lambda x: np.pad(x, 1, "mean"), "has the modes"),
+        (lambda x: np.bincount(V, x), "an integer from 0"),
+        (lambda x: np.bincount(x > 0), "cannot count latents"),
+        (lambda x: np.average(x, weights=[1]), "needs weights"),
+        (lambda x: np.searchsorted(x, 0, "up"), "side must be"),
+        (lambda x: x.sort(), r"x = np.sort\(x\)"),
+        (lambda x: np.polynomial.polynomial.polyval(V, x), "no value yet"),
+    ],
+)
+def test_a_wrong_call_says_why(wrong, message):
+    with pytest.raises(ModelError, match=message):
+        wrong(variable((9,)))
 
 
 def test_operators_on_either_side():

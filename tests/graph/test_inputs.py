@@ -150,7 +150,7 @@ REFUSALS = [
     (lambda x: x[x[0]], "discrete"),
     (lambda x: np.where(x > 0), r"np.where\(mask, a, b\)"),
     (lambda x: x > 0 & x, "brackets"),
-    (lambda x: np.sort(x), "sort.*fm.Ordered"),
+    (lambda x: np.argsort(x), "argsort.*np.sort"),
     (lambda x: x.argmax(), "argmax.*np.max"),
     (lambda x: np.nanmean(x), r"nanmean.*np\.mean"),
     (lambda x: np.linalg.eigvalsh(np.diag(x)), "eigvalsh.*nearest"),

@@ -11,25 +11,24 @@ from fermiac.graph import special
 from fermiac.graph.node import FUNCTIONS
 
 _INSTEAD = {
-    "sort": "fm.Ordered for a latent that increases",
+    "argsort": "np.sort",
     "argmax": "np.max, or np.where on a comparison",
     "argmin": "np.min, or np.where on a comparison",
-    "median": "np.mean",
+    "quantile": "np.sort",
+    "percentile": "np.sort",
     "nansum": "np.sum with np.where",
-    "einsum": "`@`, or `*` with np.sum",
-    "tensordot": "`@`, or `*` with np.sum",
     "eig": "np.linalg.cholesky",
     "eigh": "np.linalg.cholesky",
     "svd": "np.linalg.cholesky",
     "pinv": "np.linalg.solve",
     "lstsq": "np.linalg.solve",
-    "convolve": "a sum of slices, or fm.scan",
+    "correlate": "np.convolve",
+    "digitize": "np.searchsorted",
+    "block": "np.concatenate",
     "add.reduce": "np.sum",
     "add.accumulate": "np.cumsum",
-    "add.at": "`@` with a matrix of zeros and ones",
-    "bincount": "`@` with a matrix of zeros and ones",
+    "add.at": "np.bincount with weights",
     "logaddexp.reduce": "fm.math.logsumexp",
-    "interp": "np.where or np.clip",
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph import linalg, reductions, shaping, special
+from fermiac.graph import curves, linalg, products, reductions, shaping, special
 from fermiac.graph.dispatch import dispatch
 from fermiac.graph.elementwise import ELEMENTWISE, apply, as_bool, as_number, where
 from fermiac.graph.node import FUNCTIONS, LITERAL, Node, as_node, asarray
@@ -19,6 +19,12 @@ def _where(condition: Any, *branches: Any) -> Node:
     if len(branches) != 2:
         raise TraceError("np.where(mask) has no fixed length on latents: use np.where(mask, a, b)")
     return apply("where", condition, *branches)
+
+
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = apply("where", condition, choice, default)
+    return default
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -91,7 +97,7 @@ def _sinh(x: Any) -> Any:
 
 
 FUNCTIONS.update({name: partial(apply, name) for name in ELEMENTWISE if hasattr(np, name)})
-FUNCTIONS.update(special.UFUNCS | reductions.CALLS | shaping.CALLS)
+FUNCTIONS.update(special.UFUNCS | reductions.CALLS | shaping.CALLS | products.CALLS | curves.CALLS)
 FUNCTIONS.update(
     dispatch=dispatch,
     # arithmetic
@@ -128,6 +134,7 @@ FUNCTIONS.update(
     rad2deg=lambda x: x * (180 / math.pi),
     # logic
     where=_where,
+    select=_select,
     greater=lambda a, b: apply("less", b, a),
     greater_equal=lambda a, b: apply("less_equal", b, a),
     not_equal=lambda a, b: apply("not", apply("equal", a, b)),

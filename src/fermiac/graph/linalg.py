@@ -48,7 +48,7 @@ def batch_with(build: Callable[..., Any]) -> Callable[..., Node]:
     return batch
 
 
-def _square(value: Any, caller: str) -> Node:
+def square(value: Any, caller: str) -> Node:
     a = as_number(as_node(value))
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ModelError(f"{caller} needs a square matrix, but got shape {a.shape}")
@@ -82,7 +82,7 @@ def tril(x: Any, k: int = 0) -> Any:
 
 def cholesky(value: Any) -> Any:
     """The lower factor, from the lower triangle. It holds NaN if the matrix is not positive definite."""
-    a = _square(value, "np.linalg.cholesky")
+    a = square(value, "np.linalg.cholesky")
     n = a.shape[-1]
     if n > SHORT:
         return make(CHOLESKY, [a], None, a.shape)
@@ -115,7 +115,7 @@ def solve_triangular(lower: Array, b: Array, transpose: bool = False) -> Array:
     """Solve `lower @ x = b`, or `lower.mT @ x = b`, for a matrix b. Only the lower triangle is read."""
     if not holds_node([lower, b]):
         return _substitute(asarray(lower), asarray(b), transpose)
-    a, rhs = _square(lower, "solve_triangular"), as_node(b)
+    a, rhs = square(lower, "solve_triangular"), as_node(b)
     n, system = a.shape[-1], _system(a, rhs, "solve_triangular")
     if n <= SHORT:
         return _substitute(a, rhs, transpose)
@@ -155,7 +155,7 @@ def _triangular_derivative(node: Node, g: Node, position: int) -> Any:
 
 
 def solve(left: Any, right: Any) -> Any:
-    a, b = _square(left, "np.linalg.solve"), as_number(as_node(right))
+    a, b = square(left, "np.linalg.solve"), as_number(as_node(right))
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
     system = _system(a, b, "np.linalg.solve")
@@ -190,7 +190,7 @@ def _solve_derivative(node: Node, g: Node, position: int) -> Any:
 
 
 def inv(value: Any) -> Any:
-    a = _square(value, "np.linalg.inv")
+    a = square(value, "np.linalg.inv")
     return solve(a, np.eye(a.shape[-1]))
 
 
@@ -199,7 +199,7 @@ def _signed_logdet(a: Node) -> Node:
 
 
 def slogdet(value: Any) -> Any:
-    a, pair = _square(value, "np.linalg.slogdet"), type(np.linalg.slogdet([[1.0]]))
+    a, pair = square(value, "np.linalg.slogdet"), type(np.linalg.slogdet([[1.0]]))
     if 0 < a.shape[-1] <= _TINY:
         upper, _, sign = _eliminate(a, [])
         pivots = upper.diagonal(0, -2, -1)

@@ -145,7 +145,7 @@ class Node:
     dot, clip, take, repeat, astype = map(_method, ("dot", "clip", "take", "repeat", "astype"))
     squeeze, swapaxes, diagonal, trace = map(_method, ("squeeze", "swapaxes", "diagonal", "trace"))
     ravel, flatten, copy, cumprod, round = map(_method, ("ravel", "ravel", "copy", "cumprod", "round"))
-    argmax, argmin, argsort, sort = map(_method, ("argmax", "argmin", "argsort", "sort"))  # for their errors
+    argmax, argmin, argsort = map(_method, ("argmax", "argmin", "argsort"))  # for their errors
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return FUNCTIONS["dispatch"]("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
@@ -209,6 +209,7 @@ class Node:
         "and logsumexp"
     )
     __reduce__ = _refusal("a latent has no value yet, so it cannot be pickled: use fm.track to keep it")
+    sort = _refusal("a value that depends on latents cannot be sorted in place: use x = np.sort(x)")
     __setitem__ = _refusal(
         "a value that depends on latents cannot be changed in place: "
         "build a new one with np.where, np.stack or np.concatenate"

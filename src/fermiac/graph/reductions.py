@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from fermiac.errors import TraceError
+from fermiac.errors import ModelError, TraceError
 from fermiac.graph import linalg
 from fermiac.graph.elementwise import apply, as_bool, as_number
-from fermiac.graph.node import Node, as_node
+from fermiac.graph.node import Node, as_node, data, holds_node
 from fermiac.graph.recurrence import scan
-from fermiac.graph.structure import reduce_max, reduce_sum
+from fermiac.graph.structure import reduce_max, reduce_sum, scatter
 from fermiac.graph.views import expand_dims, move_axes
 
 
@@ -48,6 +48,25 @@ def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> 
     return squares / np.float64(max(a.size // max(squares.size, 1) - ddof, 0))
 
 
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    x, w = as_node(a), as_node(np.ones(()) if weights is None else weights)
+    if weights is not None and w.shape != x.shape:
+        if not isinstance(axis, int) or w.shape != (x.shape[axis],):
+            raise ModelError(f"np.average needs weights of shape {x.shape}, or along its axis, not {w.shape}")
+        w = w[:, *[None] * (x.ndim - 1 - axis % x.ndim)]
+    return _sum(x * w, axis) / _sum(np.broadcast_to(w, x.shape), axis)
+
+
+def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Node:
+    if holds_node(x):
+        raise TraceError("np.bincount cannot count latents: use np.sum(z[:, None] == np.arange(k), axis=0)")
+    codes = np.asarray(x)
+    if codes.dtype.kind not in "iub" or codes.ndim != 1 or codes.shape != weights.shape or (codes < 0).any():
+        raise ModelError("np.bincount needs a vector with an integer from 0 for each weight: use fm.groups")
+    length = max(int(codes.max()) + 1, minlength)
+    return scatter(as_number(weights), [data(np.array(codes), "index")], (length,))
+
+
 def _running(combine: Callable[[Any, Any], Any], start: int) -> Callable[..., Any]:
     def call(a: Any, axis: int | None = None) -> Any:
         x = as_node(a).ravel() if axis is None else as_node(a)
@@ -71,15 +90,8 @@ def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
 
 
 _sum = _reduction(reduce_sum)
-
-
 _max = _reduction(reduce_max)
-
-
 _min = _reduction(lambda x, axes: -reduce_max(-x, axes))
-
-
-_cumsum, _cumprod = _running(np.add, 0), _running(np.multiply, 1)
 
 
 CALLS: dict[str, Callable[..., Any]] = {
@@ -96,7 +108,9 @@ CALLS: dict[str, Callable[..., Any]] = {
     "std": lambda a, axis=None, *, ddof=0, keepdims=False: np.sqrt(
         _var(a, axis, ddof=ddof, keepdims=keepdims)
     ),
-    "cumsum": _cumsum,
-    "cumprod": _cumprod,
+    "average": _average,
+    "bincount": _bincount,
+    "cumsum": _running(np.add, 0),
+    "cumprod": _running(np.multiply, 1),
     "norm": _norm,
 }

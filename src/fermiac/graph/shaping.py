@@ -79,8 +79,43 @@ def _flip(x: Node, axis: Any = None) -> Any:
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-def _diff(x: Node, n: int = 1, axis: int = -1) -> Any:
+def _between(before: Any, x: Node, after: Any, axis: int) -> Node:
+    """x joined with whichever ends are not None. A scalar end is one element thick."""
+    thin = [1 if i == axis % x.ndim else n for i, n in enumerate(x.shape)]
+    parts = [as_node(part) for part in (before, x, after) if part is not None]
+    joined = [part if part.ndim else broadcast_to(part, tuple(thin)) for part in parts]
+    return indexing.concatenate(joined, axis) if len(parts) > 1 else x
+
+
+def _pad(x: Node, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        return _copied(np.pad)(x, pad_width, mode)
+    if mode != "constant":
+        raise TraceError("np.pad on latents has the modes constant, edge, reflect, symmetric and wrap")
+    values = broadcast_to(as_node(constant_values), (x.ndim, 2))
+    for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2)).tolist()):
+        shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in widths]
+        before, after = map(np.broadcast_to, values[axis], shapes)
+        x = indexing.concatenate([before, x, after], axis)
+    return x
+
+
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    x, new = as_node(arr), as_node(values)
+    old, added = np.split(np.arange(x.size + new.size), [x.size])
+    positions = np.insert(old.reshape(x.shape), obj, added.reshape(new.shape), axis)
+    return indexing.concatenate([x, new], None)[positions]
+
+
+def _split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    before = (slice(None),) * normalize_axis_index(axis, ary.ndim)
+    parts = np.split(np.arange(ary.shape[axis]), indices_or_sections)
+    return [ary[*before, slice(part[0], part[-1] + 1) if part.size else slice(0)] for part in parts]
+
+
+def _diff(x: Node, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     before = (slice(None),) * normalize_axis_index(axis, x.ndim)
+    x = _between(prepend, x, append, axis) if n else x
     for _ in range(n):
         x = x[*before, 1:] - x[*before, :-1]
     return x
@@ -128,6 +163,9 @@ CALLS: dict[str, Callable[..., Any]] = {
     **{f.__name__: _rearranged(f) for f in (np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose)},
     **{f.__name__: _reshaped(f) for f in (np.squeeze, np.atleast_1d, np.atleast_2d)},
     **{f.__name__: _copied(f) for f in (np.repeat, np.tile, np.roll, np.delete)},
+    "pad": _on_node(_pad),
+    "insert": _insert,
+    "split": _split,
     "diff": _on_node(_diff),
     "diag": _diag,
     "diagonal": _on_node(_diagonal),
