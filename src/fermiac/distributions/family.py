@@ -230,8 +230,11 @@ class Family(Distribution):
         if self.has_atoms or self.event_ndim:
             return values
         # A draw that rounds onto an end of the support could not be transformed, or serve as a scale.
-        lower, upper = self.support
-        return asarray(np.clip(values, _inside(lower, 1), _inside(upper, -1)))
+        lower, upper = _inside(self.support[0], 1), _inside(self.support[1], -1)
+        if traced(values):  # an instruction each, where a clip takes three
+            values = np.where(values < lower, lower, values)
+            return np.where(values > upper, upper, values)
+        return np.asarray(np.clip(values, lower, upper))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self._ppf(rng.random(shape))

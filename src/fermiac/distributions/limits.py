@@ -10,7 +10,17 @@ from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import LOG_2, all_of, always, greater, lesser, log_difference, traced
+from fermiac.distributions.numerics import (
+    LOG_2,
+    all_of,
+    always,
+    greater,
+    lesser,
+    log_difference,
+    traced,
+    tracing,
+)
+from fermiac.distributions.real import Normal
 from fermiac.graph import Array, Shape
 from fermiac.graph.special import log1mexp
 
@@ -105,6 +115,9 @@ class Truncated(Limited):
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         """By rejection while that pays, and by inverting the cdf for the rest."""
+        if tracing(rng) and type(d := self.d) is Normal:
+            ends = (np.clip(d._z(end), -1e150, 1e150) for end in self.support)  # their squares stay finite
+            return d.mu + d.sigma * rng.normal_between(*ends, shape)  # type: ignore[attr-defined]
         values = np.array(self.d.draw(shape, rng), dtype=float)
         pending = np.array((values < self.lower) | (values > self.upper))
         for _ in range(_REJECTION_ROUNDS):

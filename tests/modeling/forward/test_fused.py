@@ -11,7 +11,7 @@ from fermiac.modeling.forward import fused
 from fermiac.modeling.forward.prediction import predict
 from tests.support.distributions import ARRAYS, SCALARS
 
-BY_NUMPY = {"VonMises", "DiscreteUniform", "Truncated", "Distribution", "Multinomial", "Ordered"}
+BY_NUMPY = {"VonMises", "DiscreteUniform", "Distribution", "Multinomial", "Ordered"}
 
 
 def is_fused(model, name, count):
@@ -29,7 +29,7 @@ def test_compiled_draws_are_like_those_of_numpy(example):
 
     bound, plain = model(), example.draws(70_000, 2)
     x = fm.simulate(bound, 1400, given=given, rng=1)["x"]
-    partly = example.name == "Hurdle" or (example.name == "Mixture" and example().event_ndim)
+    partly = example.name in ("Hurdle", "Truncated") or (example.name == "Mixture" and example().event_ndim)
     assert partly or is_fused(bound, "x", 1400) == (example.name not in BY_NUMPY)
     assert x.dtype == plain.dtype and x.shape == (1400, 50, *plain.shape[1:]) and x.flags.c_contiguous
     a, b = x.reshape(70_000, -1).round(12), plain.reshape(70_000, -1).round(12)
@@ -141,6 +141,16 @@ def test_a_series_has_fresh_noise_at_each_step_and_follows_its_carry():
     z = x[:, 2:] - draws["rho"][:, None] * x[:, 1:-1] + 0.3 * x[:, :-2]
     assert is_fused(bound, "x", 1000) and stats.kstest(z.ravel(), "norm").pvalue > 1e-4
     assert np.abs(np.corrcoef(z.T) - np.eye(100)).max() < 5.5 / np.sqrt(1000)
+
+
+@pytest.mark.parametrize("sigma", [1e-3, 1e-20, 1e-308])
+def test_a_normal_far_outside_its_bounds_lands_on_the_nearer(sigma):
+    bound = fm.model(
+        lambda: fm.latent("x", fm.Truncated(fm.Normal([[-9], [9]], sigma), 1, 2), shape=(2, 50))
+    )()
+    x = fm.simulate(bound, 1000, rng=1)["x"]
+    assert is_fused(bound, "x", 1000) and ((x > 1) & (x < 2)).all()
+    assert np.abs(x - [[1], [2]]).max() < 1e-5
 
 
 def test_draws_stay_inside_ends_that_are_latent():

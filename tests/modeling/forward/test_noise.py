@@ -49,10 +49,23 @@ CASES = [
     ("standard_normal", (), stats.norm()),
     *[("standard_t", (nu,), stats.t(nu)) for nu in (0.1, 2.5, 1e12)],
     *[("standard_gamma", (a,), stats.gamma(a)) for a in (0.03, 0.7, 1.0, 4.5, 1e14)],
-    *[("poisson", (rate,), stats.poisson(rate)) for rate in (0.001, 3.0, 29.9, 30.0, 500.0, 1e9)],
+    *[("poisson", (rate,), stats.poisson(rate)) for rate in (0.001, 3.0, 19.9, 20.0, 500.0, 1e9)],
     *[
         ("binomial", pair, stats.binom(*pair))
-        for pair in [(1, 0.3), (9, 0.8), (59, 0.5), (60, 0.5), (1000, 0.969), (10**12, 1e-11), (10**9, 0.4)]
+        for pair in [(1, 0.3), (9, 0.8), (39, 0.5), (40, 0.5), (1000, 0.979), (10**12, 1e-11), (10**9, 0.4)]
+    ],
+    *[
+        ("normal_between", ends, stats.truncnorm(*ends))
+        for ends in [
+            (-1, 2),
+            (-0.6, 0.55),
+            (-0.5, 0.5),
+            (0, 1e150),
+            (-1e150, -40),
+            (3, 3.001),
+            (-4, -1),
+            (-3, 0.3),
+        ]
     ],
     ("geometric", (0.01,), stats.geom(0.01)),
 ]

@@ -8,11 +8,7 @@ import numpy as np
 
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Node, Shape, as_node, variable
-from fermiac.graph.formulas import horner
 from fermiac.modeling.forward import variates
-
-#: sin(pi x) / x in x^2, to rounding error for |x| <= 1/2.
-_SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 
 
 class Noise:
@@ -48,8 +44,7 @@ class Noise:
 
     def _direction(self, size: Shape) -> Array:
         """One coordinate of a random point on the unit circle."""
-        x = self.random(size) - 0.5
-        return x * horner(x * x, _SINE)
+        return variates.sine(self.random(size) - 0.5)
 
     def standard_normal(self, size: Shape) -> Array:
         """Box and Muller (1958)."""
@@ -59,6 +54,9 @@ class Noise:
         """The same with the radius of a bivariate t (Bailey, 1994), whose square could overflow."""
         half = self.standard_exponential(size) * (1 / nu)
         return np.exp(half) * np.sqrt(-nu * np.expm1(-2 * half)) * self._direction(size)
+
+    def normal_between(self, lower: Array, upper: Array, size: Shape) -> Array:
+        return variates.normal_between(*self._take(size), lower, upper)
 
     def lognormal(self, mu: Array, sigma: Array, size: Shape) -> Array:
         return np.exp(mu + sigma * self.standard_normal(size))

@@ -15,15 +15,17 @@ from typing import Any
 from fermiac.compiler.calls import rarely
 from fermiac.compiler.elementwise import LOWERINGS
 from fermiac.compiler.values import INT, REAL, Value, select
-from fermiac.compiler.vector_math import cos, exp, log, log1p
+from fermiac.compiler.vector_math import exp, expm1, log, log1p
 from fermiac.graph import formulas
 from fermiac.graph.elementwise import ELEMENTWISE, Function, primitive
 from fermiac.graph.node import Node, make
 
 _STEP = 0x9E3779B97F4A7C15
 _ONE = 0x3FF << 52  # the bits of 1.0
-_SEARCH_BELOW = 30.0  # the mean up to which a count is found by adding up probabilities
-_MOST_ROUNDS = 200  # where valid arguments need more with a chance below 1e-90
+_SEARCH_BELOW = 20.0  # the mean up to which a count is found by adding up probabilities
+_MOST_ROUNDS = 200  # where valid arguments need more with a chance below 1e-40
+#: sin(pi x) / x, in x^2.
+_SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 _BASICS: Any = SimpleNamespace(where=select, log=log, equal=Value.equals)
 
 
@@ -51,6 +53,11 @@ def _word(high: Value, low: Value) -> Value:
 def _unit(word: Value) -> Value:
     """The middle of one of 2^52 equal parts of (0, 1)."""
     return (_shifted(word, 12) | _ONE).cast("bitcast", REAL) - (1 - 2.0**-53)
+
+
+def sine(x: Any) -> Any:
+    """sin(pi x) for |x| <= 1/2, to rounding error, of a node or a value."""
+    return x * formulas.horner(x * x, _SINE)
 
 
 def _floor(x: Value) -> Value:
@@ -88,13 +95,13 @@ def _by_rejection(
 def _by_search(u: Value, wanted: Value, chance: Value, ratio: Callable[[Value], Value]) -> Value:
     """The count whose cdf reaches u, from the chance of 0 and the ratio of that of k + 1 to that of k."""
 
-    def step(turn: Value, left: Value, chance: Value, count: Value) -> tuple[Value, ...]:
+    def step(turn: Value, cdf: Value, chance: Value, count: Value) -> tuple[Value, ...]:
         following = chance * ratio(turn.cast("sitofp", REAL))
-        # Rounding can leave some of u over when the chances have run out.
-        further = (left > chance) & (following > 1e-25)
-        return further, select(further, left - chance, 0.0), following, select(further, count + 1, count)
+        further = (u > cdf) & (following > 1e-25)  # rounding can leave the cdf short of u for good
+        return further, cdf + following, following, select(further, count + 1, count)
 
-    return _repeat(step, select(wanted, u, 0.0), chance, u.code.constant(0))[2]
+    u = select(wanted, u, -math.inf)
+    return _repeat(step, u.code.spread(chance, u.lanes), chance, u.code.constant(0))[2]
 
 
 def _log_poisson(k: Value, rate: Value) -> Any:
@@ -121,13 +128,35 @@ def gamma(high: Value, low: Value, alpha: Value) -> Value:
     seed, d = _word(high, low), select(alpha < 1, alpha + 2 / 3, alpha - 1 / 3)
 
     def attempt(uniforms: Iterator[Value]) -> tuple[Value, Value]:
-        z = _sqrt(-2 * log(next(uniforms))) * cos(2 * math.pi * next(uniforms))
+        z = _sqrt(-2 * log(next(uniforms))) * sine(next(uniforms) - 0.5)
         t = z * (1 / _sqrt(9 * d))
         margin = 0.5 * z * z + d * (3 * log1p(t) - t * (3 + t * (3 + t)))
         return (t <= -1) | (log(next(uniforms)) > margin), d * (1 + t) * (1 + t) * (1 + t)
 
     value = _by_rejection(seed, alpha > 0, attempt)
     return rarely(alpha < 1, lambda x, u: x * exp(log(u) / alpha), value, value, _unit(seed))
+
+
+@_primitive
+def normal_between(high: Value, low: Value, lower: Value, upper: Value) -> Value:
+    """Normals until one is inside, or near a tail Robert's (1995) exponentials, cut at the far end."""
+    mirrored = upper < -lower
+    near, far = select(mirrored, -upper, lower), select(mirrored, -lower, upper)
+    rate = 0.5 * (near + _sqrt(near * near + 4))
+    short, cut = select(far < rate, rate - far, 0.0), expm1(rate * (near - far))
+
+    def attempt(uniforms: Iterator[Value]) -> tuple[Value, Value]:
+        u, square = next(uniforms), -2 * log(next(uniforms))
+        plain, tail = _sqrt(square) * sine(u - 0.5), near - log1p(u * cut) * (1 / rate)
+        outside, unlikely = (
+            (plain < near) | (plain > far),
+            (tail - rate) * (tail - rate) - short * short > square,
+        )
+        return select(near < -0.5, outside, unlikely), select(near < -0.5, plain, tail)
+
+    seed = _word(high, low)
+    z = _by_rejection(seed, near <= far, attempt)
+    return select(mirrored, -z, z)
 
 
 @_primitive
