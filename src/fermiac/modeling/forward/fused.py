@@ -1,5 +1,6 @@
 """A variable's parameters, their checks and its noise as one loop, which writes each value once."""
 
+import math
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
@@ -25,7 +26,7 @@ from fermiac.modeling.language.story import Site
 from fermiac.native import blas
 from fermiac.native.cores import available_cores, for_each
 
-_WORTH_IT = 1 << 16  # values, from which NumPy takes about a millisecond
+_WORTH_IT = 20_000  # values, from which a call is mostly arithmetic
 _PER_NODE = 200  # and for each operation to compile
 _CACHED = 1 << 15  # elements of a matrix that stay in the cache from one draw to the next
 _LONGEST_VALUE = 32  # a longer vector is correlated by BLAS, and chances are searched by bisection
@@ -77,8 +78,9 @@ def worth_fusing(node: Node, count: int) -> bool:
     return count * node.size >= _WORTH_IT and max(node.shape, default=0) > SHORT
 
 
-def can_fuse(outputs: Sequence[Node], count: int) -> bool:
-    return len(toposort(outputs)) * _PER_NODE <= count * outputs[0].size and not callbacks(outputs)
+def fewest_draws(outputs: Sequence[Node]) -> float:
+    """From how many draws it pays to compile these nodes. Calls of a user's code are left to NumPy."""
+    return math.inf if callbacks(outputs) else len(toposort(outputs)) * _PER_NODE / outputs[0].size
 
 
 class Drawing:
@@ -93,6 +95,7 @@ class Drawing:
             x = as_node(site.d.draw(site.shape, self._noise))
             valid = as_node(np.all(all_of(*map(np.all, _conditions(site.d, x)))))
             self.outputs = [as_int64(x) if self._whole else x, valid]
+        self.fewest_draws = fewest_draws(self.outputs)
 
     def __call__(self, known: Mapping[Node, Any], count: int, rng: np.random.Generator) -> Any:
         """The values for each draw of the `known` nodes; None if a parameter is invalid at any."""
@@ -125,7 +128,7 @@ def drawing_of(site: Site, count: int) -> Drawing | None:
         except ModelError:
             _drawings[site] = None
     drawing = _drawings[site]
-    return drawing if drawing and can_fuse(drawing.outputs, count) else None
+    return drawing if drawing and count >= drawing.fewest_draws else None
 
 
 def _suitable(site: Site) -> bool:

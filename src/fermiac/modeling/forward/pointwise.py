@@ -13,7 +13,7 @@ from fermiac.modeling.density.joint import Joint
 from fermiac.modeling.density.terms import censored_parts, scored
 from fermiac.modeling.discrete.left_out import summed_pointwise
 from fermiac.modeling.forward.blocks import by_blocks
-from fermiac.modeling.forward.fused import Fused, can_fuse, worth_fusing
+from fermiac.modeling.forward.fused import Fused, fewest_draws, worth_fusing
 from fermiac.modeling.language.story import Role, Site
 from fermiac.modeling.models import Model
 from fermiac.target import Values
@@ -62,7 +62,7 @@ def log_likelihood(model: Model, draws: Mapping[str, Any], site: Site) -> Any:
     values, needed = unknown_values(joint, draws), set(variables([node]))
     known = {unknown.node: values[unknown.name] for unknown in joint.unknowns if unknown.node in needed}
     count = count_of(draws)
-    if worth_fusing(node, count) and can_fuse([node], count):
+    if worth_fusing(node, count) and count >= fewest_draws([node]):
         return Fused([node])(known, count)[0]
 
     def work(rows: slice) -> Values:
