@@ -209,3 +209,35 @@ def test_a_warm_fit_of_a_csv_file_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     heavy = {"pandas", "scipy", "numba", "matplotlib", "jinja2", "openpyxl", "pyarrow", "rich", "xarray"}
     assert "typer" in imported and not imported & heavy
+
+
+def test_the_options_of_sampling_are_those_of_the_library():
+    model = runpy.run_path("model.py")["line"]([1, 1, 2, 2], [2.5, -1, 3.5, -2])
+    fit = fm.sample(model, warmup=300, thin=2, sampler=fm.NUTS(target_accept=0.9), init={"slope": 3}, rng=1)
+    options = "--warmup 300 --thin 2 --sampler NUTS(target_accept=0.9) --init slope=3"
+    assert run(f"{FIT} {options}").stdout == f"{fit}\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--sampler Gibbs", "one of NUTS, SMC"),
+        ("--sampler NUTS(accept=0.9)", "one of NUTS, SMC"),
+        ("--sampler NUTS(target_accept=2)", "target_accept must"),
+        ("--init slope", "NAME=VALUE"),
+        ("--init slop=1", "slop"),
+        ("--init slope=1 --sampler SMC", "leave out --init"),
+    ],
+)
+def test_wrong_options_of_sampling(option, message):
+    assert message in run(f"{FIT} {option}", 2).stderr
+
+
+def test_the_advice_of_a_verdict_can_be_typed_and_the_saved_fit_keeps_that_of_python():
+    Path("model.py").write_text(MODEL.replace("fm.Normal(slope * x, 1)", "fm.Normal(slope**2 * x, 0.05)"))
+    printed = run(f"{FIT} --init slope=-1 -o fit.nc --report report.html", 3).stdout
+    for text in printed, run("summary fit.nc", 3).stdout, run(f"{FIT} --init slope=-1 --json", 3).stderr:
+        assert '--sampler "SMC()"' in " ".join(text.split()) and "(--draws)" in text and "fm." not in text
+    assert "--sampler" in Path("report.html").read_text("utf-8")
+    assert "sampler=fm.SMC()" in " ".join(fm.load("fit.nc").problems)
+    run(f"{FIT} --sampler SMC()")

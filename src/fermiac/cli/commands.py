@@ -11,6 +11,7 @@ from fermiac.cli import terminal
 from fermiac.cli.dataset import Choices, read_dataset
 from fermiac.cli.demo import DATA, INTRODUCTION, schools
 from fermiac.cli.fitting import fit_dataset
+from fermiac.cli.options import reworded, sampler_of, start_of
 from fermiac.cli.paths import check_paths
 from fermiac.cli.source import load_model
 
@@ -63,6 +64,10 @@ def fit(
     by: Annotated[str | None, _option("COLUMN", "Fit each group of rows on its own.")] = None,
     draws: Annotated[int, _option("N", "Draws to keep per chain.", min=1)] = 1000,
     seed: Annotated[int | None, _option("N", "The same seed gives the same draws.", min=0)] = None,
+    warmup: Annotated[int | None, _option("N", "Steps of warm-up; by default, as needed.", min=0)] = None,
+    thin: Annotated[int | None, _option("N", "Steps between kept draws.", min=1)] = None,
+    sampler: Annotated[str | None, _option("CALL", 'Such as "NUTS(target_accept=0.99)" or SMC.')] = None,
+    init: Annotated[list[str] | None, _option("NAME=VALUE", "Start a latent here.")] = None,
     output: Annotated[Path | None, _option("FIT.nc", "Save the fit.", "--output", "-o")] = None,
     report: Annotated[Path | None, _option("REPORT.html", "Write a report.")] = None,
     as_json: AsJson = False,
@@ -83,14 +88,16 @@ def fit(
     """Fit a model to a data file. The model's argument names pick the columns."""
     with terminal.guarded(source):
         check_paths([source, data], [output, report])
+        options = {"warmup": warmup, "thin": thin, "sampler": sampler_of(sampler), "init": start_of(init)}
         function = load_model(source, model)
         choices = Choices(column or (), labels or (), by, sheet, decimal and decimal.value, encoding)
         dataset = read_dataset(data, function, choices)
         for note in dataset.notes:
             terminal.say(f"note: {note}")
-        result = fit_dataset(function, source, dataset, scheduler, draws=draws, rng=seed)
+        result = fit_dataset(function, source, dataset, scheduler, draws=draws, rng=seed, **options)
         if output:
             result.save(output)
+        result = reworded(result)
         if report:
             result.report(report)
     terminal.show(result, as_json)
@@ -102,7 +109,7 @@ def summary(saved: Saved, as_json: AsJson = False) -> None:
     """Print the table and the verdict of a saved fit."""
     with terminal.guarded():
         check_paths([saved], [])
-        result = fermiac.load(saved)
+        result = reworded(fermiac.load(saved))
     terminal.show(result, as_json)
     terminal.conclude(result)
 
@@ -123,7 +130,7 @@ def report(
         check_paths([saved], [])
         output = output or saved.with_suffix(".html")
         check_paths([saved], [output])
-        result = fermiac.load(saved)
+        result = reworded(fermiac.load(saved))
         result.report(output)
     terminal.say(f"The report is in {output}.")
     terminal.warn(result)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fermiac.cli.dataset import Dataset
+from fermiac.cli.options import with_flags
 from fermiac.cli.source import explain
 from fermiac.cli.terminal import say
 from fermiac.errors import ModelError
@@ -23,7 +24,7 @@ def fit_dataset(
 
     def describe(error: BaseException, label: Any = None) -> str | None:
         message = explain(error, source)
-        return message and "\n".join([message, *dataset.hints(message, label)])
+        return message and "\n".join([with_flags(message), *dataset.hints(message, label)])
 
     with _client(scheduler) as executor:
         options |= {"executor": executor, "progress": sys.stderr.isatty()}

@@ -195,10 +195,7 @@ _READERS: dict[str, Callable[[Request], Table]] = {
 
 
 def _lazily(names: Iterable[str], column: Callable[[int], Column]) -> Table:
-    def at(i: int) -> Callable[[], Column]:
-        return lambda: column(i)
-
-    return [(name, at(i)) for i, name in enumerate(names)]
+    return [(name, functools.partial(column, i)) for i, name in enumerate(names)]
 
 
 def _array(name: str, value: Any) -> Column:

@@ -39,10 +39,7 @@ class Batch:
 
 
 def problems(batch: Batch) -> list[str]:
-    """At most one line each for the data sets that failed, are in doubt and were not fitted.
-
-    The command line prints them too, so they name no Python call.
-    """
+    """At most one line each for the data sets that failed, are in doubt and were not fitted."""
     found = []
     if batch.failed:
         label, error = next(iter(batch.failed.items()))

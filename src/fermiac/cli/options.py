@@ -1,0 +1,72 @@
+"""The options of `fm.sample` as the command line spells them: in what users type, and in the advice."""
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from fermiac import samplers
+from fermiac.errors import ModelError
+from fermiac.inference.fit import Fit, behind
+from fermiac.inference.fits import Fits
+
+_SAMPLERS = "NUTS", "SMC", "Metropolis", "TailoredMetropolis", "Ensemble"
+_FLAGS = {
+    rf"(?:sampler=)?fm\.((?:{'|'.join(_SAMPLERS)})\([^()]*\))": r'--sampler "\1"',
+    r"\binit=(?=[\s.,)]|$)": "--init",
+    r"\b(warmup|thin|sampler)=(?=[\s.,)]|$)": r"--\1",
+    r"longer warm-up": r"\g<0> (--warmup)",
+    r"(more|several hundred) draws": r"\g<0> (--draws)",
+    r"the trace plot": r"\g<0> (--report)",
+    r"fit\.extend\(\d+\)": r"\g<0> in Python",
+}
+
+
+def sampler_of(text: str | None) -> Any:
+    """The sampler that a name, or a call with constants as keywords, stands for."""
+    if text is None:
+        return None
+    try:
+        call: Any = ast.parse(text if "(" in text else f"{text}()", mode="eval").body
+        name = _SAMPLERS[_SAMPLERS.index(ast.unparse(call.func).removeprefix("fm."))]
+        keywords = {word.arg: ast.literal_eval(word.value) for word in call.keywords}
+        return getattr(samplers, name)(*map(ast.literal_eval, call.args), **keywords)
+    except ModelError:
+        raise
+    except (AttributeError, SyntaxError, TypeError, ValueError):
+        raise ModelError(
+            f'--sampler takes one of {", ".join(_SAMPLERS)} with any of its options, '
+            f'as in "NUTS(target_accept=0.99)", not {text!r}'
+        ) from None
+
+
+def start_of(pairs: Sequence[str] | None) -> dict[str, Any] | None:
+    """Each NAME=VALUE as an item of `init`."""
+    start = {}
+    for pair in pairs or ():
+        name, _, value = map(str.strip, pair.rpartition("="))
+        try:
+            start[name] = ast.literal_eval(value)
+        except (SyntaxError, ValueError):
+            raise ModelError(f'--init takes NAME=VALUE, as in mu=0.5 or "b=[0, 1]", not {pair!r}') from None
+    return start or None
+
+
+def with_flags(advice: str) -> str:
+    """The advice with the options of `fermiac fit` in place of Python's."""
+    for pattern, flag in _FLAGS.items():
+        advice = re.sub(pattern, flag, advice)
+    return advice
+
+
+def reworded(result: Fit | Fits) -> Fit | Fits:
+    """The result with such advice in its verdict. It is for showing, and not for saving."""
+    if isinstance(result, Fits):
+        return Fits({label: _advised(fit) for label, fit in result.items()}, result.failed, result.unfinished)
+    return Fit(_advised(result))
+
+
+def _advised(fit: Fit) -> Any:
+    outcome = behind(fit)
+    return replace(outcome, checked=replace(outcome.diagnosis, problems=list(map(with_flags, fit.problems))))
