@@ -1,34 +1,17 @@
 """Chains on threads. The clock decides only who does the work, never what comes of it."""
 
 import contextlib
-import functools
-import os
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from fermiac.native import blas
-from fermiac.native.cores import available_cores
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+from fermiac.native.cores import pool
 
 #: Gives the call that does the work of the chains from `first` to `last`.
 Task = Callable[[int, int], Callable[[], None]]
 
 _WORTH_A_THREAD = 3e-4  # seconds of work
 _BRIEF = 2e-3  # the caller joins in only when it will soon be back to see a Ctrl-C
-
-
-@functools.cache
-def _pool() -> "ThreadPoolExecutor":
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(max(32, available_cores()), "fermiac")  # threads start as they are needed
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def share(task: Task, count: int, cores: int, seconds: float, stop: Callable[[], None]) -> float:
@@ -45,7 +28,7 @@ def share(task: Task, count: int, cores: int, seconds: float, stop: Callable[[],
     helpers = []
     try:
         for _ in range(workers - brief):
-            helpers.append(_pool().submit(_work, calls))
+            helpers.append(pool().submit(_work, calls))
         own = _work(calls) if brief else 0.0
         return own + sum(helper.result() for helper in helpers if not (brief and helper.cancel()))
     except BaseException:
