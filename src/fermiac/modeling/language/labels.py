@@ -41,6 +41,11 @@ def _as_labels(labels: Any) -> Any:
 
 def _distinct(name: str, labels: Any) -> tuple[Any, Any]:
     """The sorted distinct labels, and the position of each label among them."""
+    if str(getattr(labels, "dtype", "")) in ("str", "string") and not labels.isna().any():
+        import pandas as pd
+
+        positions, distinct = pd.factorize(labels, sort=True)  # without a Python string for each row
+        return np.asarray(distinct), positions
     array = _as_labels(labels)
     missing = np.ma.getmaskarray(labels) if hasattr(labels, "mask") and hasattr(labels, "filled") else False
     if array.dtype != object:
