@@ -9,7 +9,7 @@ import numpy as np
 
 from fermiac.distributions import attributes, fallbacks, fitting, quadrature
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import always, generator_of, spread, traced
+from fermiac.distributions.numerics import always, generator_of, spread, traced, tracing
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
@@ -215,6 +215,8 @@ class Distribution:
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         """Independent draws that fill `shape`, to which the parameters broadcast."""
+        if tracing(rng):  # a user's `sample` would run once for all draws
+            raise attributes.untraceable(self, "sample")
         if not _overrides(type(self), "sample"):
             name = type(self).__name__
             raise ModelError(f"{name} cannot be simulated: give it a method sample(self, size, rng=None)")

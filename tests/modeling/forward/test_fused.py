@@ -153,6 +153,21 @@ def test_a_normal_far_outside_its_bounds_lands_on_the_nearer(sigma):
     assert np.abs(x - [[1], [2]]).max() < 1e-5
 
 
+def test_a_users_own_sample_inside_a_series_is_called_for_every_draw():
+    source = np.random.default_rng(0)
+
+    class Own(fm.Distribution):
+        def logpdf(self, x):
+            return -0.5 * x**2
+
+        def sample(self, size, rng=None):
+            return source.normal(size=size)
+
+    model = fm.model(lambda: fm.latent("x", fm.Markov(fm.Normal(0, 1), lambda c, x: (c, Own())), shape=50))
+    x = fm.simulate(model(), 2000, rng=1)["x"]
+    assert len(np.unique(x)) == x.size
+
+
 def test_draws_stay_inside_ends_that_are_latent():
     @fm.model
     def model():
