@@ -1,13 +1,12 @@
 """A stand-in for NumPy's generator whose draws are traced, so that `draw` gives a graph to compile."""
 
-import functools
-import math
 from typing import Any, NoReturn
 
 import numpy as np
 
+from fermiac.compiler.storage import dense_strides
 from fermiac.errors import TraceError
-from fermiac.graph import Array, Node, Shape, as_node, variable
+from fermiac.graph import Array, Node, Shape, variable
 from fermiac.modeling.forward import variates
 
 
@@ -16,13 +15,14 @@ class Noise:
 
     def __init__(self, high: Node | None = None) -> None:
         self.high, self.start, self.used = variable() if high is None else high, variable(), 0
-        self._offsets = functools.cache(lambda shape: as_node(np.arange(math.prod(shape)).reshape(shape)))
 
     def __getattr__(self, name: str) -> NoReturn:
         raise TraceError(f"there is no traced form of the generator's {name}")
 
     def _take(self, shape: Shape) -> tuple[Node, Node]:
-        low = self.start + self.used + self._offsets(tuple(shape))
+        low = self.start + self.used
+        for offsets, stride in zip(np.indices(shape, sparse=True), dense_strides(shape), strict=True):
+            low = low + offsets * stride
         self.used += low.size
         return self.high, low
 
