@@ -8,6 +8,7 @@ import scipy.special
 from support.graphs import check
 
 import fermiac.math
+from fermiac.compiler import lapack
 from fermiac.errors import ModelError
 from fermiac.graph import special, toposort, variable
 from fermiac.graph.node import FUNCTIONS
@@ -222,6 +223,19 @@ def test_einsum_agrees_with_numpy(subscripts):
         for k, own in enumerate(subscripts.partition("->")[0].split(","))
     ]
     check(lambda *xs: np.einsum(subscripts, *xs), *map(np.random.default_rng(0).standard_normal, shapes))
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (7, 7), (5, 6, 6)])
+def test_systems_and_determinants_of_a_matrix_and_its_transpose_share_their_factors(shape, monkeypatch):
+    def uses(a, b):
+        return np.linalg.solve(a.mT, b), np.linalg.solve(a, b), *np.linalg.slogdet(a.mT), np.linalg.inv(a)
+
+    called, real = [], lapack._call
+    monkeypatch.setattr(
+        lapack, "_call", lambda code, name, *args: (called.append(name), real(code, name, *args))
+    )
+    check(uses, np.random.default_rng(0).normal(size=shape), U[: shape[-1]])
+    assert called.count("dgetrf") == 1
 
 
 def test_lookups_at_infinity_and_nan():

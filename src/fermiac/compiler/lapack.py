@@ -4,7 +4,7 @@ These read a row-major matrix as its transpose, so sides and triangles are swapp
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,8 +13,13 @@ from fermiac.compiler.ir import Code
 from fermiac.compiler.storage import Memory, Storage, dense_strides
 from fermiac.compiler.values import INT, POINTER, REAL, Value, select
 from fermiac.graph import Node, Shape
+from fermiac.graph.node import Op, make
+from fermiac.graph.views import VIEW
 from fermiac.native.blas import scipy_linalg
 
+Copy = Callable[[Node, Memory], None]
+
+_LU = Op("lu")
 _BLAS = {"dgemm", "dtrmm", "dtrsm", "dtrsv"}
 _PANEL = 32  # rows of a factor that are inverted at a time
 
@@ -86,22 +91,52 @@ def _solve_triangular(code: Code, node: Node, a: Value, b: Value) -> None:
         _call(code, "dtrsm", "R", "U", "T" if node.param else "N", "N", k, n, 1.0, a, n, b, k)
 
 
-def _factorise(code: Code, a: Value, n: int) -> tuple[Value, Value]:
-    pivots, status = code.allocate(n), code.allocate(1)
-    _call(code, "dgetrf", n, n, a, n, pivots, status)
-    return pivots, status
+def _pivots_and_status(factors: Value, n: int) -> tuple[Value, Value]:
+    """These take the two rows below an LU factorisation."""
+    code = factors.code
+    pivots = code.offset(factors, code.integer(n * n, "words"))
+    return pivots, code.offset(pivots, code.integer(n, "length"))
+
+
+def _factors(code: Code, a: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
+    """One LU factorisation serves all systems and determinants of a matrix and of its transpose."""
+    n, a = a.shape[-1], a.mT if _is_transposed(a) else a
+    key = make(_LU, [a], None, (*a.shape[:-2], n + 2, n))
+    if not isinstance(memory := storage.get(key), Memory):
+        storage[key] = memory = Memory.dense(code, key.shape)
+        copy(a, memory)
+        with code.nest(a.shape[:-2]) as counters:
+            factors = _matrix(counters, memory, a.shape[:-2])
+            _call(code, "dgetrf", n, n, factors, n, *_pivots_and_status(factors, n))
+    return memory
+
+
+def _is_transposed(a: Node) -> bool:
+    return a.op is VIEW and a.mT is a.args[0]
 
 
 def _solve(code: Code, node: Node, a: Value, b: Value) -> None:
     n, k = node.shape[-2:]
-    pivots, status = _factorise(code, a, n)
-    _call(code, "dgetrs", "T", n, k, a, n, pivots, b, n, code.allocate(1))
+    pivots, status = _pivots_and_status(a, n)
+    _call(
+        code,
+        "dgetrs",
+        "N" if _is_transposed(node.args[0]) else "T",
+        n,
+        k,
+        a,
+        n,
+        pivots,
+        b,
+        n,
+        code.allocate(1),
+    )
     _spoil_on_failure(status, b, n * k)
 
 
 def _slogdet(code: Code, node: Node, a: Value, result: Value) -> None:
     n = node.args[0].shape[-1]
-    pivots, _ = _factorise(code, a, n)
+    pivots, _ = _pivots_and_status(a, n)
     with code.loop(code.integer(n, "length")) as loop:
         i, sign, total = loop.counter, loop.carry(code.constant(1)), loop.carry(code.constant(0))
         entry = code.effect(f"load double, {code.offset(a, i * code.integer(n, 'length') + i)}", REAL)
@@ -113,42 +148,46 @@ def _slogdet(code: Code, node: Node, a: Value, result: Value) -> None:
     code.effect(f"store {total}, {code.offset(result, 1)}")
 
 
-# Each routine, the arguments that it writes over, and which of its operands holds the result afterwards.
-_ROUTINES: dict[str, tuple[Callable[..., None], tuple[int, ...], int]] = {
-    "matmul": (_matmul, (), -1),
-    "cholesky": (_cholesky, (0,), 0),
-    "precision": (_precision, (0,), 0),
-    "solve_triangular": (_solve_triangular, (1,), 1),
-    "solve": (_solve, (0, 1), 1),
-    "slogdet": (_slogdet, (0,), -1),
+def _shared(code: Code, x: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
+    """What an earlier routine left can be read where it is."""
+    memory = storage.get(x)
+    if isinstance(memory, Memory) and not memory.padded and memory.strides == dense_strides(x.shape):
+        return memory
+    return _own(code, x, storage, copy)
+
+
+def _own(code: Code, x: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
+    copy(x, memory := Memory.dense(code, x.shape))
+    return memory
+
+
+def _by_columns(code: Code, x: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
+    memory = Memory.dense(code, x.shape)
+    copy(x, memory := replace(memory, strides=(*memory.strides[:-2], 1, x.shape[-2])))
+    return memory
+
+
+# Each routine, how it takes each argument, and whether it leaves its result in the last.
+_ROUTINES: dict[str, tuple[Callable[..., None], list[Callable[..., Memory]], bool]] = {
+    "matmul": (_matmul, [_shared, _shared], False),
+    "cholesky": (_cholesky, [_own], True),
+    "precision": (_precision, [_own], True),
+    "solve_triangular": (_solve_triangular, [_shared, _own], True),
+    "solve": (_solve, [_factors, _by_columns], True),
+    "slogdet": (_slogdet, [_factors], False),
 }
 
 
-def lower(
-    code: Code, node: Node, storage: Mapping[Node, Storage], copy: Callable[[Node, Memory], None]
-) -> Memory:
+def lower(code: Code, node: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
     """Run a node's routine on dense arguments, one matrix of the batch at a time."""
-    routine, spoilt, kept = _ROUTINES[node.op.name]
-    operands = []
-    for i, arg in enumerate(node.args):
-        memory = storage.get(arg)
-        if (
-            i in spoilt
-            or not isinstance(memory, Memory)
-            or memory.padded
-            or memory.strides != dense_strides(arg.shape)
-        ):
-            memory = Memory.dense(code, arg.shape)
-            if (node.op.name, i) == ("solve", 1):  # the only right-hand side that cannot be transposed
-                memory = replace(memory, strides=(*memory.strides[:-2], 1, node.shape[-2]))
-            copy(arg, memory)
-        operands.append(memory)
-    operands += [Memory.dense(code, node.shape)] if kept < 0 else []
+    routine, takers, in_place = _ROUTINES[node.op.name]
+    operands = [take(code, x, storage, copy) for take, x in zip(takers, node.args, strict=True)]
+    operands += [] if in_place else [Memory.dense(code, node.shape)]
     batch = node.shape[: node.ndim - (1 if node.op.name == "slogdet" else 2)]
     with code.nest(batch) as counters:
         shapes = [*(x.shape[:-2] for x in node.args), batch]
         routine(code, node, *map(partial(_matrix, counters), operands, shapes))
-    return operands[kept]
+    return operands[-1]
 
 
 def _matrix(counters: Sequence[Value], memory: Memory, batch: Shape) -> Value:
