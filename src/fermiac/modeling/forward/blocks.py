@@ -35,7 +35,7 @@ def by_blocks(
         return {name: np.array(value, order="C") for name, value in work(slice(0, count)).items()}
     serial = stepwise or bool(callbacks(nodes)) or not all(map(built_in, drawn))
     with blas.one_thread() if products and not serial else nullcontext():  # the blocks take the cores
-        return _joined(work, count, step, 1 if serial else available_cores())
+        return _joined(work, blocks_of(count, step), 1 if serial else available_cores())
 
 
 def built_in(d: Any) -> bool:
@@ -44,12 +44,14 @@ def built_in(d: Any) -> bool:
 
 
 def blocks_of(count: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    """Blocks of at most `step` draws, and of one size, so that threads finish together."""
+    number = -(-count // step)
+    return [slice(count * i // number, count * (i + 1) // number) for i in range(number)]
 
 
-def _joined(work: Callable[[slice], Values], count: int, step: int, cores: int) -> Values:
-    first = work(slice(0, step))
-    joined = {name: np.empty((count, *x.shape[1:]), x.dtype) for name, x in first.items()}
+def _joined(work: Callable[[slice], Values], blocks: list[slice], cores: int) -> Values:
+    first = work(blocks[0])
+    joined = {name: np.empty((blocks[-1].stop, *x.shape[1:]), x.dtype) for name, x in first.items()}
     wider: list[tuple[str, slice, Any]] = []
 
     def store(rows: slice) -> None:
@@ -59,7 +61,7 @@ def _joined(work: Callable[[slice], Values], count: int, step: int, cores: int) 
             else:  # whole numbers, with an infinity among them
                 wider.append((name, rows, value))
 
-    for_each(store, blocks_of(count, step), cores)
+    for_each(store, blocks, cores)
     for name, rows, value in wider:
         joined[name] = joined[name].astype(value.dtype, copy=False)
         joined[name][rows] = value
