@@ -1,3 +1,7 @@
+import warnings
+from contextlib import suppress
+
+import mpmath as mp
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -32,6 +36,82 @@ def test_no_nearby_member_is_more_likely_than_the_fit(example):
             assert other.logpdf(x).sum() <= best + 1e-9, name
 
 
+def _cauchy(x, mu, sigma):
+    return -mp.log1p(((x - mu) / sigma) ** 2) - mp.log(sigma)
+
+
+#: The log density in mpmath, SciPy's fit as our arguments, and distributions of awkward samples.
+WIDE = [fd.Normal(1e6, 1), fd.Normal(0, 1e-30), fd.StudentT(0.5, 3, 1e9)]
+POSITIVE = [fd.Gamma(0.03, 1e20), fd.Gamma(2, 1), fd.Gamma(1e5, 1), fd.Normal(1e6, 1)]
+SOLVED = {
+    fd.Gamma: (
+        lambda x, a, r: a * mp.log(r * x) - r * x - mp.loggamma(a),
+        lambda x: np.array(stats.gamma.fit(x, floc=0))[::2] ** [1, -1],
+        POSITIVE,
+    ),
+    fd.InverseGamma: (
+        lambda x, a, s: a * mp.log(s / x) - s / x - mp.loggamma(a),
+        lambda x: stats.invgamma.fit(x, floc=0)[::2],
+        POSITIVE,
+    ),
+    fd.Weibull: (
+        lambda x, a, s: mp.log(a) + a * mp.log(x / s) - (x / s) ** a,
+        lambda x: stats.weibull_min.fit(x, floc=0)[::2],
+        POSITIVE,
+    ),
+    fd.HalfCauchy: (lambda x, s: _cauchy(x, 0, s), lambda x: stats.halfcauchy.fit(x, floc=0)[1:], POSITIVE),
+    fd.Beta: (
+        lambda x, a, b: a * mp.log(x) + b * mp.log1p(-x) - mp.log(mp.beta(a, b)),
+        lambda x: stats.beta.fit(x, floc=0, fscale=1)[:2],
+        [fd.Beta(0.02, 0.05), fd.Beta(5, 2), fd.Beta(3e12, 1e12), fd.Beta(0.3, 1e20), fd.Beta(1e9, 2)],
+    ),
+    fd.Gumbel: (lambda x, m, s: (m - x) / s - mp.exp((m - x) / s) - mp.log(s), stats.gumbel_r.fit, WIDE),
+    fd.Logistic: (lambda x, m, s: -mp.log(s * mp.cosh((x - m) / s / 2) ** 2), stats.logistic.fit, WIDE),
+    fd.Cauchy: (_cauchy, stats.cauchy.fit, WIDE),
+    fd.VonMises: (
+        lambda x, m, k: k * mp.cos(x - m) - mp.log(mp.besseli(0, k)),
+        lambda x: stats.vonmises.fit(x, fscale=1)[1::-1],
+        [fd.VonMises(3.1, kappa) for kappa in (0, 3, 9000, 1e12)],
+    ),
+}
+
+
+@pytest.mark.parametrize("size", [2, 40])
+@pytest.mark.parametrize(
+    ("family", "source"), [(family, d) for family, row in SOLVED.items() for d in row[2]], ids=repr
+)
+def test_fit_solves_the_score_equations_of_awkward_samples(family, source, size):
+    log_p, theirs, _ = SOLVED[family]
+    x = source.sample(size, rng=1)
+    x[: size // 4] = x[0]
+    ours = [*family.fit(x).parameters.values()]
+
+    def total(*parameters):
+        return mp.fsum(log_p(mp.mpf(value), *map(mp.mpf, parameters)) for value in x)
+
+    with mp.workdps(60):
+        for i, value in enumerate(ours):  # The score in units of its standard error.
+            _, slope, curve = mp.diffs(
+                lambda u, i=i, p=value: total(*ours[:i], p * (1 + u), *ours[i + 1 :]), 0, 2
+            )
+            assert abs(slope) <= 1e-8 * mp.sqrt(abs(curve)) + 1e-15 * abs(curve)
+        with warnings.catch_warnings(action="ignore"), suppress(RuntimeError, ValueError):  # SciPy may fail
+            assert not total(*family(*theirs(x)).parameters.values()) > total(*ours) + 1e-10
+
+
+def test_fit_of_a_skew_normal_takes_an_infinite_slant_over_a_lower_peak():
+    for seed in range(12):
+        x = fd.SkewNormal(3, 2, -4).sample(20, rng=seed)
+        limit = stats.halfnorm.logpdf(-x, *stats.halfnorm.fit(-x)).sum()
+        assert fd.SkewNormal.fit(x).logpdf(x).sum() > limit - 1e-6
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+def test_fit_in_closed_form_at_any_scale(scale):
+    for family, x, expected in (fd.Normal, [1, 5], [3, 2]), (fd.Laplace, [9, 1, 5, 2], [3.5, 2.75]):
+        assert_allclose([*family.fit(scale * np.array(x)).parameters.values()], scale * np.array(expected))
+
+
 def test_fit_at_any_scale_and_with_known_parameters():
     x = stats.t(4).rvs(300, random_state=1)
     small, large = fd.StudentT.fit(x), fd.StudentT.fit(1e9 + 1e6 * x)
@@ -51,6 +131,11 @@ def test_fit_at_any_scale_and_with_known_parameters():
         (lambda: fd.Normal.fit([2, 2]), "too alike"),
         (lambda: fd.Normal.fit([1, 2], nu=3), "can hold only mu, sigma"),
         (lambda: fd.Gamma.fit([-1, 2, 3]), "-1.0 is outside the support"),
+        (lambda: fd.Gamma.fit([0.1] * 3), "too alike"),
+        (lambda: fd.Normal.fit([0.1] * 3), "too alike"),
+        (lambda: fd.Beta.fit([0.5, 0.7, 1]), "1.0 is outside the support, or on its edge"),
+        (lambda: fd.Logistic.fit([1, -np.inf]), "1 not finite"),
+        (lambda: fd.Truncated.fit([1, 2]), "fm.optimize"),
         (lambda: fd.Poisson.fit([1.5, 2]), "1.5 is outside the support"),
         (lambda: fd.Binomial.fit([1, 2]), "needs n="),
         (lambda: fd.Mixture.fit([1, 2]), "fm.optimize"),

@@ -1,11 +1,17 @@
 """Each quick way to a plain result against the general one."""
 
+import subprocess
+import sys
+
+import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import fermiac as fm
+from fermiac.distributions import quantiles
+from fermiac.graph.shortcuts import with_scipy
 
 TAIL = np.geomspace(1e-40, 0.4, 30)
 
@@ -32,8 +38,83 @@ TAIL = np.geomspace(1e-40, 0.4, 30)
 def test_cdf_agrees_with_its_log(d):
     x = d.ppf(np.r_[TAIL, 1 - TAIL, np.linspace(0.003, 0.997, 30)])
     assert_allclose(d.cdf(x), np.exp(d.logcdf(x)), rtol=1e-10)
-    for method in d.logcdf, d.logsf:
-        assert_allclose(method(np.tile(x, 3))[: len(x)], method(x), rtol=1e-9)
+    for method in d.logpdf, d.cdf, d.logcdf, d.logsf:
+        assert_allclose(method(x), with_scipy(False, method, x), rtol=1e-10)
+
+
+COUNTS = [
+    *(fm.Poisson(rate) for rate in (0, 1e-9, 0.7, 300, 9000, 3e7)),
+    *(fm.Binomial(n, p) for n in (0, 1, 40, 9000, 3e7) for p in (0, 1e-5, 0.5, 0.93, 1)),
+    *(fm.NegativeBinomial(mu, phi) for mu in (0.2, 60, 4000) for phi in (0.01, 2, 900, 1e12)),
+    *(fm.BetaBinomial(n, alpha, 0.3) for n in (7, 400) for alpha in (0.1, 5000)),
+    *(family(p) for family in (fm.Geometric, fm.Bernoulli) for p in (1e-7, 0.5, 0.3, 1)),
+    fm.Bernoulli(logit=60),
+    fm.DiscreteUniform(-4, 45),
+]
+
+
+def bisected(d, q):
+    with np.errstate(all="ignore"):
+        return with_scipy(False, quantiles.from_logs, d, np.log(q), np.log1p(-q), *d.support)
+
+
+@pytest.mark.parametrize("d", COUNTS, ids=repr)
+def test_counts_agree_with_the_general_way(d):
+    q = np.r_[np.random.default_rng(1).random(40), 1e-30, 1e-9, 0.5, 1 - 1e-9]
+    x, many = bisected(d, q), d.map_parameters(lambda p, _: np.full(len(q), p))
+    assert_array_equal([d.ppf(q), many.ppf(q), [d.ppf(level) for level in q]], [x] * 3)
+    for method in "logpdf", "logcdf", "logsf":
+        general = with_scipy(False, getattr(d, method), x)
+        assert_allclose([getattr(each, method)(x) for each in (d, many)], [general] * 2, rtol=1e-10)
+    steps = (d.cdf(x) > 1e-40) & (d.cdf(x) < 0.99)
+    assert_array_equal(d.ppf(d.cdf(x))[steps], x[steps])
+    assert_array_equal(many.ppf(d.cdf(x))[steps], x[steps])
+
+
+@pytest.mark.parametrize(
+    "d",
+    [
+        fm.Mixture([0.2, 0, 0.8], fm.Normal([-40, 0, 3], [1, 2, 1e-3])),
+        fm.Mixture([[[0.5, 0.5]], [[0.01, 0.99]]], [fm.Cauchy(1e6, 1), fm.Laplace(0, 3)]),
+        fm.Mixture([0.4, 0.6], fm.Gamma([0.2, 30], 2)),
+        fm.Mixture([0.5, 0.5], fm.Uniform([1, 3], [2, 4])),
+        *(fm.Hurdle(fm.Gamma(3, 2), p) for p in (0, 0.3, 1)),
+        fm.ZeroInflated(fm.Normal(1, 2), [[0.1], [0.6]]),
+    ],
+    ids=repr,
+)
+def test_quantiles_of_mixtures_agree_with_bisection(d):
+    q = np.r_[1e-20, np.random.default_rng(1).random(40), 1 - 1e-6]
+    assert_allclose(d.ppf(q), bisected(d, q), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(-1, 2), (-np.inf, 30), (90, np.inf), (-7.001, -7), (-40, 1)])
+def test_moments_of_a_truncated_normal(lower, upper):
+    with mp.workdps(60):
+        a, b = ((mp.mpf(min(max(end, -1e3), 1e3)) - 1) / 2 for end in (lower, upper))
+        mass = mp.ncdf(-a) - mp.ncdf(-b)
+        mean = (mp.npdf(a) - mp.npdf(b)) / mass
+        sd = mp.sqrt(1 + (a * mp.npdf(a) - b * mp.npdf(b)) / mass - mean**2)
+    d = fm.Truncated(fm.Normal([1, 1], 2), lower, upper)
+    assert_allclose([d.mean, d.sd], [[float(1 + 2 * mean)] * 2, [float(2 * sd)] * 2], rtol=1e-11)
+
+
+def test_models_do_not_import_scipy():
+    script = """if True:
+        import sys, numpy as np, fermiac as fm
+        from fermiac.modeling.posterior.plain import log_density, model_of
+        y = np.arange(300.0)
+
+        @fm.model
+        def counts(y):
+            rate = fm.latent("rate", fm.Truncated(fm.Normal(y, 1), 0, None))
+            fm.observe("y", fm.Poisson(rate), y)
+            fm.observe("z", fm.Censored(fm.Normal(rate, 1), 0, 299), y)
+
+        counts(y).logp(rate=y + 1)
+        model_of(log_density(lambda u: fm.Poisson(np.exp(u)).logpdf(y).sum()), {"u": np.array(1.0)}, True)
+        assert "scipy" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(

@@ -21,11 +21,12 @@ _LAYOUT = "_core_ndims"
 
 def bounds(support: Any) -> tuple[Array, Array]:
     """A support with infinities in place of None."""
-    lower, upper = (
-        default if end is None else end if isinstance(end, float | int) else asarray(end)
-        for end, default in zip(support, (-np.inf, np.inf), strict=True)
-    )
-    return lower, upper
+    lower, upper = support
+    return _end(lower, -np.inf), _end(upper, np.inf)
+
+
+def _end(end: Any, default: float) -> Array:
+    return default if end is None else end if isinstance(end, (float, int)) else asarray(end)
 
 
 def known_bounds(support: Any) -> tuple[Array, Array]:

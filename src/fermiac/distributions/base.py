@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from fermiac.distributions import attributes, fallbacks, fitting, quadrature
+from fermiac.distributions import attributes, fallbacks, fitting, quadrature, quantiles
 from fermiac.distributions.domains import within
 from fermiac.distributions.numerics import always, generator_of, spread, traced, tracing
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
-from fermiac.graph import Array, Shape, as_node, asarray, depends, holds_node, variable, variables
+from fermiac.graph import Array, Node, Shape, as_node, asarray, depends, holds_node, variable, variables
+from fermiac.graph.shortcuts import with_scipy
 from fermiac.graph.special import log1mexp
 
 ParameterMap: TypeAlias = Callable[[Array, int], Array]
@@ -37,7 +38,7 @@ __all__ = ["Distribution", "ParameterMap", "derived", "result"]
 
 def result(x: Array) -> Array:
     """A value as users get it: a NumPy scalar in place of an array without axes."""
-    return x if traced(x) else np.array(x)[()]
+    return x if type(x) in (Node, np.float64) else np.array(x)[()]
 
 
 def _overrides(kind: type, method: str) -> bool:
@@ -118,13 +119,15 @@ class Distribution:
             return log1mexp(self.logcdf(x))
         return result(quadrature.log_tail(self, x, above=True))
 
-    @np.errstate(all="ignore")
     def ppf(self, q: Array) -> Array:
         """The quantile: the least value whose cdf reaches `q`. NaN unless `q` is between 0 and 1."""
-        q, (lower, upper) = asarray(q), attributes.bounds(self.support)
-        if traced(q, *attributes.traced_parameters(self)):
+        if traced(q := asarray(q)) or not type(self).is_plain(self):
             raise attributes.untraceable(self, "ppf")
-        if q.size and q.min() > 1e-50 and q.max() < 1:
+        return with_scipy(True, self._quantiles, q[()])
+
+    def _quantiles(self, q: Array) -> Array:
+        lower, upper = attributes.bounds(self.support)
+        if q.size and always((q > 1e-50) & (q < 1)):
             return result(np.minimum(np.maximum(self._ppf(q), lower), upper))
         levels = np.where((q > 0) & (q < 1), q, 0.5)
         # Very far out, SciPy's quantile functions can overflow, so the cdf is inverted instead.
@@ -133,12 +136,12 @@ class Distribution:
         return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, inside], np.nan))
 
     def _ppf(self, q: Array) -> Array:
-        return fallbacks.quantile(self, np.log(q), np.log1p(-q), *attributes.bounds(self.support))
+        return quantiles.from_logs(self, np.log(q), np.log1p(-q), *attributes.bounds(self.support))
 
     @guided
     def sample(self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None) -> Array:
         """Independent draws, of shape `(size, *self.shape)`. A series of open length needs a `length`."""
-        leading = () if size is None else tuple(np.atleast_1d(size).tolist())
+        leading = () if size is None else (size,) if type(size) is int else np.atleast_1d(size).tolist()
         if not all(isinstance(n, int) and n >= 0 for n in leading):
             raise ModelError(f"size must be a whole number or a tuple of them, not {size!r}")
         if (-1 in self.shape) != (length is not None):
@@ -208,6 +211,10 @@ class Distribution:
     def contains(self, x: Array) -> Array:
         """Whether `x` is in the support, for each batch element."""
         return spread(within(x, *attributes.bounds(self.support), self.discrete), np.shape(x))
+
+    def is_plain(self) -> bool:
+        """Whether no parameter depends on a latent."""
+        return not attributes.traced_parameters(self)
 
     def conditions(self) -> list[Array]:
         """Traced booleans that all hold where the traced parameters are valid."""

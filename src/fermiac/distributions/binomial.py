@@ -10,7 +10,8 @@ from fermiac.distributions.base import derived
 from fermiac.distributions.bounded import Beta
 from fermiac.distributions.counts import Count
 from fermiac.distributions.domains import Domain
-from fermiac.distributions.numerics import argument_of, expand, traced, tracing, weighted, when_huge
+from fermiac.distributions.numerics import argument_of, either, expand, traced, tracing, weighted, when_huge
+from fermiac.distributions.quantiles import SLACK
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape, special
 from fermiac.graph.elementwise import expit, softplus
@@ -86,11 +87,11 @@ class Binomial(Count):
 
     def _logcdf(self, x: Array) -> Array:
         tail = tails.beta_below(self.n - x, x + 1, self._q(), self.p)
-        return np.where(self._q() < 1e-100, self.log_density(x), tail)
+        return either(self._q() < 1e-100, lambda: self.log_density(x), lambda: tail)
 
     def _logsf(self, x: Array) -> Array:
         tail = tails.beta_below(x + 1, self.n - x, self.p, self._q())
-        return np.where(self.p < 1e-100, self.log_density(x + 1), tail)
+        return either(self.p < 1e-100, lambda: self.log_density(x + 1), lambda: tail)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.binomial(self.n.astype(np.int64), self.p, shape)
@@ -119,6 +120,9 @@ class Bernoulli(Binomial):
     def _logsf(self, x: Array) -> Array:
         return self._log_chances()[0]
 
+    def _ppf(self, q: Array) -> Array:
+        return 1.0 * (self._logsf(q) > np.log1p(-q) * (1 - SLACK))
+
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         if "logit" not in self.parameters:
             return rng.random(shape) < self.p
@@ -144,6 +148,7 @@ class BetaBinomial(Count):
     n: Array
     alpha: Array
     beta: Array
+    _costly_tails = True
 
     def __init__(self, n: Array, alpha: Array, beta: Array) -> None:
         self._bind(n=n, alpha=alpha, beta=beta)
@@ -160,22 +165,31 @@ class BetaBinomial(Count):
             usual + _log_choose(n, x),
         )
 
-    def _log_mass(self, first: Array, last: Array) -> Array:
+    def _cdf(self, x: Array) -> Array:
+        if self.shape:
+            return None
+        totals = np.exp(self.log_density(np.arange(self.n + 1))).cumsum()
+        return totals[np.fmin(np.fmax(x, 0), self.n).astype(np.intp)] / totals[-1]
+
+    def _log_odds_above(self, x: Array) -> Array:
+        """From both sums, so that a probability near 1 keeps its digits."""
         if traced(self.n):
             raise TraceError("BetaBinomial: the cdf is a sum up to n, so n cannot depend on latents")
         k, each = np.arange(np.max(self.n) + 1), self.map_parameters(lambda p, _: expand(p))
-        included = (k >= expand(first)) & (k <= expand(last))
-        return logsumexp(np.where(included, each.log_density(np.minimum(k, each.n)), -np.inf), axis=-1)
+        log_p = each.log_density(np.minimum(k, each.n))
+        sides = (k > expand(x)) & (k <= each.n), k <= expand(x)
+        above, below = (logsumexp(np.where(side, log_p, -np.inf), axis=-1) for side in sides)
+        return above - below
 
     def _logcdf(self, x: Array) -> Array:
-        return self._log_mass(np.zeros(()), x)
+        return -softplus(self._log_odds_above(x))
 
     def _logsf(self, x: Array) -> Array:
-        return self._log_mass(x + 1, self.n)
+        return -softplus(-self._log_odds_above(x))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.binomial(self.n.astype(np.int64), Beta(self.alpha, self.beta).draw(shape, rng), shape)
 
     def _moments(self) -> tuple[Array, Array]:
-        mean, sd = Beta(self.alpha, self.beta)._moments()
-        return self.n * mean, sd * np.sqrt(self.n * (self.alpha + self.beta + self.n))
+        share = Beta(self.alpha, self.beta)
+        return self.n * share.mean, share.sd * np.sqrt(self.n * (self.alpha + self.beta + self.n))

@@ -6,14 +6,22 @@ from typing import ClassVar
 
 import numpy as np
 
-from fermiac.distributions import fallbacks, tails
+from fermiac.distributions import quantiles, tails
 from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import LOG_2, log_gamma_draws, scipy_special, spread, weighted, when_huge
+from fermiac.distributions.numerics import (
+    LOG_2,
+    log_gamma_draws,
+    scipy_special,
+    spread,
+    tracing,
+    weighted,
+    when_huge,
+)
 from fermiac.distributions.transforms import Angle
 from fermiac.graph import Array, Shape, special
 from fermiac.graph.elementwise import expit
-from fermiac.graph.formulas import LOG_SQRT_2PI
+from fermiac.graph.formulas import LOG_SQRT_2PI, horner
 
 
 class Uniform(Family):
@@ -66,10 +74,6 @@ class Beta(Family):
             usual,
         )
 
-    def _cdf(self, x: Array) -> Array:
-        a, b = self.alpha, self.beta
-        return tails.if_moderate(a + b, scipy_special().betainc(a, b, x))
-
     def _logcdf(self, x: Array) -> Array:
         return special.log_betainc(self.alpha, self.beta, x)
 
@@ -80,7 +84,9 @@ class Beta(Family):
         return scipy_special().betaincinv(self.alpha, self.beta, q)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return expit(log_gamma_draws(self.alpha, shape, rng) - log_gamma_draws(self.beta, shape, rng))
+        if tracing(rng):
+            return expit(log_gamma_draws(self.alpha, shape, rng) - log_gamma_draws(self.beta, shape, rng))
+        return rng.beta(self.alpha, self.beta, shape)
 
     def _moments(self) -> tuple[Array, Array]:
         total = self.alpha + self.beta
@@ -98,6 +104,7 @@ class VonMises(Family):
     transform = Angle()
     mu: Array
     kappa: Array
+    _costly_tails = True
 
     def __init__(self, mu: Array, kappa: Array) -> None:
         self._bind(mu=mu, kappa=kappa)
@@ -114,9 +121,9 @@ class VonMises(Family):
         """The Fourier series of the density, integrated term by term."""
         if self.kappa.ndim or self.kappa > 1000:
             return None
-        k = np.arange(14 + int(9 * np.sqrt(self.kappa)), 0, -1)
-        terms = np.append(scipy_special().ive(k, self.kappa) / (k * scipy_special().i0e(self.kappa)), 0)
-        end, start = (np.polyval(terms, np.exp(1j * (angle - self.mu))).imag for angle in (x, -np.pi))
+        k = np.arange(1, 15 + int(9 * np.sqrt(self.kappa)))
+        terms = [0, *(scipy_special().ive(k, self.kappa) / (k * scipy_special().i0e(self.kappa))).tolist()]
+        end, start = (horner(np.exp(1j * (angle - self.mu)), terms).imag for angle in (x, -np.pi))
         return tails.if_large(0.5 + (0.5 * x + end - start) / np.pi)
 
     def _logcdf(self, x: Array) -> Array:
@@ -128,10 +135,10 @@ class VonMises(Family):
         return np.where(above < -LOG_2, above, special.log1mexp(below))
 
     def _ppf(self, q: Array) -> Array:
-        return fallbacks.smooth_quantile(self, q, *self.support)
+        return quantiles.smooth(self, q, quantiles.near_normal(q, *self._moments(), 0.0), *self.support)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return _wrap(self.mu + rng.vonmises(0.0, self.kappa, shape))
+        return rng.vonmises(_wrap(self.mu), self.kappa, shape)
 
     def _moments(self) -> tuple[Array, Array]:
         resultant = scipy_special().i1e(self.kappa) / scipy_special().i0e(self.kappa)

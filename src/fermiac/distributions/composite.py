@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution, ParameterMap, derived
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import all_of, always, at_least
+from fermiac.distributions.numerics import at_least, where_valid
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import ModelError
 from fermiac.graph import Array
@@ -20,8 +21,7 @@ def nested(d: Distribution, f: ParameterMap, axes: int) -> Distribution:
 
 def masked_log_density(d: Distribution, x: Array) -> Array:
     """The log density at values that may lie outside the support."""
-    inside = all_of(d.contains(x))
-    return d.log_density(x) if always(inside) else np.where(inside, d.log_density(x), -np.inf)
+    return where_valid(d.contains(x), d.log_density(x), -np.inf)
 
 
 class Composite(Family):
@@ -48,6 +48,9 @@ class Composite(Family):
             self.d = [nested(part, f, self._inner_axes - 1) for part in self.d]
         else:
             self.d = nested(self.d, f, self._inner_axes)
+
+    def is_plain(self) -> bool:
+        return super().is_plain() and all(part.is_plain() for part in attributes.parts(self))
 
     def conditions(self) -> list[Array]:
         return [*super().conditions(), *Distribution.conditions(self)]

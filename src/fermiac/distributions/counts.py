@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from fermiac.distributions import domains, tails
+from fermiac.distributions import domains, quantiles, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import spread, tracing, weighted, when_huge
+from fermiac.distributions.numerics import either, spread, tracing, weighted, when_huge, where_valid
 from fermiac.graph import Array, Shape, special
 
 
@@ -18,6 +18,9 @@ class Count(Family):
 
     discrete = True
     support = (0.0, np.inf)
+
+    def _ppf(self, q: Array) -> Array:
+        return quantiles.of_counts(self, q, *self._moments())
 
 
 def _poisson_draws(rate: Array, shape: Shape, rng: np.random.Generator) -> Array:
@@ -55,10 +58,14 @@ class Poisson(Count):
         return when_huge(x, lambda: tails.saddle_point(x, self.rate), usual)
 
     def _logcdf(self, x: Array) -> Array:
-        return np.where(x == 0, -self.rate, special.log_gammaincc(x + 1, self.rate))
+        return where_valid(x != 0, special.log_gammaincc(x + 1, self.rate), -self.rate)
 
     def _logsf(self, x: Array) -> Array:
-        return np.where(self.rate < 1e-100, self.log_density(x + 1), special.log_gammainc(x + 1, self.rate))
+        return either(
+            self.rate < 1e-100,
+            lambda: self.log_density(x + 1),
+            lambda: special.log_gammainc(x + 1, self.rate),
+        )
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return _poisson_draws(self.rate, shape, rng)
@@ -90,7 +97,8 @@ class NegativeBinomial(Count):
 
     def _logcdf(self, x: Array) -> Array:
         p, q = self._chances()
-        return np.where(x == 0, self.log_density(x), tails.beta_below(self.phi, x + 1, q, p))
+        tail = tails.beta_below(self.phi, x + 1, q, p)
+        return where_valid(x != 0, tail, -self.phi * np.log1p(self.mu / self.phi))
 
     def _logsf(self, x: Array) -> Array:
         return tails.beta_below(x + 1, self.phi, *self._chances())
@@ -120,6 +128,9 @@ class Geometric(Count):
 
     def _logsf(self, x: Array) -> Array:
         return x * np.log1p(-self.p)
+
+    def _ppf(self, q: Array) -> Array:
+        return np.ceil(np.log1p(-q) * ((1 - quantiles.SLACK) / np.log1p(-self.p)))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.geometric(self.p, shape)
@@ -152,6 +163,9 @@ class DiscreteUniform(Family):
 
     def _logsf(self, x: Array) -> Array:
         return np.log((self.upper - x) / self._count)
+
+    def _ppf(self, q: Array) -> Array:
+        return np.ceil(q * (self._count * (1 - 1e-14))) + (self.lower - 1)  # despite the rounding of a cdf
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.integers(self.lower.astype(np.int64), self.upper.astype(np.int64), shape, endpoint=True)

@@ -29,7 +29,7 @@ class Domain(NamedTuple):
 def within(x: Array, lower: Array, upper: Array, whole: bool) -> Array:
     """Whether `x` is finite, between the bounds (both included) and, if asked, a whole number."""
     return all_of(
-        np.abs(x) < np.inf,
+        abs(x) < np.inf,
         always(lower == -np.inf) or x >= lower,
         always(upper == np.inf) or x <= upper,
         not whole or np.floor(x) == x,
@@ -69,7 +69,7 @@ def _cholesky_factor(x: Array) -> Array:
     return np.all((x <= most) & (x >= -most), axis=(-2, -1)) & np.all(diagonal(x) > 0, axis=-1)
 
 
-REAL = Domain("finite", np.isfinite, 0, _unchecked)
+REAL = Domain("finite", lambda x: abs(x) < np.inf, 0, _unchecked)
 EXTENDED = Domain("a number", lambda x: x == x, 0, _unchecked)
 LOG_SCALE = Domain("a number below infinity", lambda x: x < np.inf, 0, _unchecked)
 POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf), 0, _unless("exp", lambda x: x > 0))

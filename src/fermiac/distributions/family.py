@@ -1,18 +1,29 @@
 """The base of the built-in distributions: named parameters that are checked, broadcast and replaced."""
 
 import copy
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution, ParameterMap, derived, result
 from fermiac.distributions.domains import Domain, within
-from fermiac.distributions.numerics import HUGE, TINY, all_of, always, last_axes, spread, traced, tracing
+from fermiac.distributions.numerics import (
+    all_of,
+    always,
+    last_axes,
+    spread,
+    strictly_inside,
+    tabulated,
+    traced,
+    tracing,
+)
 from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.node import is_frozen
+from fermiac.graph.shortcuts import scipy_wanted, with_scipy
 
 Function = Callable[[Array], Array]
 
@@ -29,6 +40,8 @@ class Family(Distribution):
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     parameters: dict[str, Array]
+    _costly_tails = False
+    """Whether the log of `_cdf` is quicker than `_logcdf`."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -37,10 +50,13 @@ class Family(Distribution):
 
     def _bind(self, **values: Array) -> None:
         self._conditions: list[Array] = []
-        self.parameters = {name: self._checked(name, value) for name, value in values.items()}
-        vars(self).update(self.parameters)
-        self.shape = self._broadcast(
-            {name: p.shape[: p.ndim - self.domains[name].ndim] for name, p in self.parameters.items()}
+        parameters, batches = {}, {}
+        for name, value in values.items():
+            parameters[name] = p = self._checked(name, value)
+            if p.ndim:
+                batches[name] = p.shape[: p.ndim - self.domains[name].ndim]
+        vars(self).update(
+            parameters, parameters=parameters, shape=self._broadcast(batches) if batches else ()
         )
         self._prepare()
 
@@ -49,6 +65,12 @@ class Family(Distribution):
 
     def _checked(self, name: str, value: Array) -> Array:
         domain = self.domains[name]
+        if (
+            type(value) in (float, np.float64, int)
+            and not domain.ndim
+            and domain.holds(p := np.float64(value))
+        ):
+            return p  # Arithmetic on a NumPy scalar is ten times quicker than on an array without axes.
         if value is None or isinstance(value, str | Distribution):
             hint = (
                 ": declare it with fm.latent and pass the result" if isinstance(value, Distribution) else ""
@@ -74,7 +96,7 @@ class Family(Distribution):
         """Raise now if the condition is plain and false; keep it for the sampler if it is traced."""
         if traced(holds):
             self._conditions.append(holds)
-        elif not (holds.all() if holds.ndim else holds):
+        elif not always(holds):
             index = tuple(np.argwhere(~holds)[0].tolist())
             shown = " and ".join(
                 _brief(p[index] if len(values) == 1 else spread(p, holds.shape)[index]) for p in values
@@ -120,39 +142,41 @@ class Family(Distribution):
         return self.shape[: len(self.shape) - self.event_ndim]
 
     def contains(self, x: Array) -> Array:
-        inside = spread(within(x, *self.support, self.discrete), np.shape(x))
-        return np.all(inside, axis=last_axes(self.event_ndim)) if self.event_ndim else inside
+        inside, shape = within(x, *self.support, self.discrete), np.shape(x)
+        if not self.event_ndim or inside is np.True_:
+            return spread(inside, shape[: len(shape) - self.event_ndim])
+        return np.all(spread(inside, shape), axis=last_axes(self.event_ndim))
 
     def _value(self, x: Array) -> Array:
         """An argument as an array whose shape suits this distribution."""
         x = asarray(x)
-        split = x.ndim - self.event_ndim
-        event, free = self.shape[len(self.batch_shape) :], self.shape.count(-1)
+        if not self.shape:
+            return x if x.ndim or traced(x) else x[()]
+        split, batch = x.ndim - self.event_ndim, self.batch_shape
+        event, free = self.shape[len(batch) :], self.shape.count(-1)
         if split < 0 or event[free:] != x.shape[split + free :] or 0 in x.shape[split:]:
             raise ModelError(
                 f"{type(self).__name__} has shape {self.shape}, but the value has shape {x.shape}"
             )
-        self._broadcast({"the distribution": self.batch_shape, "the value": x.shape[:split]})
+        if batch:
+            self._broadcast({"the distribution": batch, "the value": x.shape[:split]})
         return x
 
+    def is_plain(self) -> bool:
+        return not traced(*self.parameters.values())
+
     def logpdf(self, x: Array) -> Array:
-        return self._tabulated(self._logpdf, self._value(x))
+        return self._evaluate(self._logpdf, x)
 
-    @np.errstate(all="ignore")
-    def _tabulated(self, function: Function, x: Array) -> Array:
-        """A function of counts that repeat is evaluated once for each."""
-        if self.discrete and x.size > _MANY and not self.shape and self._plain(x):
-            least, most = x.min(), x.max()
-            if most - least < x.size / 4 and abs(least) < 2**52 and (np.floor(x) == x).all():
-                return function(np.arange(least, most + 1))[(x - least).astype(np.intp)]
-        return function(x)
-
-    def _plain(self, x: Array) -> bool:
-        nested = attributes.traced_parameters(self) if attributes.parts(self) else ()
-        return not traced(x, *self.parameters.values(), *nested)
+    def _evaluate(self, function: Function, x: Array) -> Array:
+        x = self._value(x)
+        plain = not traced(x) and self.is_plain()
+        if plain and self.discrete and x.size > _MANY and not self.shape:
+            function = functools.partial(tabulated, function)
+        return with_scipy(plain, function, x)
 
     def _logpdf(self, x: Array) -> Array:
-        valid = all_of(self.contains(x), *(self._per_element(c) for c in self.conditions()))
+        valid = all_of(self.contains(x), *map(self._per_element, self.conditions()))
         log_p = self.log_density(x)
         if not always(valid):
             log_p = self._keep_nan(x, np.where(valid, log_p, -np.inf))
@@ -168,45 +192,48 @@ class Family(Distribution):
         return condition if simple else np.all(condition)
 
     def cdf(self, x: Array) -> Array:
-        return self._from_cdf(self._value(x), np.asarray, super().cdf, 1.0)
+        return self._from_cdf(x, np.asarray, Distribution.cdf, 1.0)
 
-    @np.errstate(all="ignore")
-    def _from_cdf(self, x: Array, convert: Function, otherwise: Function, most: float) -> Array:
+    def logcdf(self, x: Array) -> Array:
+        return self._from_cdf(x, np.log, lambda d, x: d._tail(x, d._logcdf, -np.inf, 0.0), 0.999)
+
+    def logsf(self, x: Array) -> Array:
+        return self._from_cdf(
+            x, lambda p: np.log1p(-p), lambda d, x: d._tail(x, d._logsf, 0.0, -np.inf), 0.999
+        )
+
+    def _from_cdf(self, x: Array, convert: Function, general: Callable[..., Array], most: float) -> Array:
         """A function of `_cdf`, where that is sure and at most `most`. Other values take the general way."""
-        built_in = type(self).__module__.startswith("fermiac.")
-        if not built_in or traced(x, *self.parameters.values()) or (p := self._cdf(x)) is None:
-            return otherwise(x)
-        found, (lower, upper) = np.asarray(convert(p)), self.support
-        sure = (p > 1e-100) & (p <= most) & (x > lower) & (x < upper)
-        if not sure.all():
-            found[~sure] = otherwise(x)[~sure] if self.shape else otherwise(x[~sure])
-        return found[()]
+
+        def evaluate(x: Array) -> Array:
+            x = np.floor(x) if self.discrete else x
+            usable = (most == 1 or self._costly_tails) and type(self).__module__.startswith("fermiac.")
+            if (
+                not (usable and scipy_wanted() and self.is_plain())
+                or traced(x)
+                or (p := self._cdf(x)) is None
+            ):
+                return general(self, x)
+            found, (lower, upper) = np.asarray(convert(p)), self.support
+            if not always(sure := (p > 1e-100) & (p <= most) & (x > lower) & (x < upper)):
+                rest = attributes.select(self, found.shape, ~sure) if self.shape else self
+                found[~sure] = general(rest, np.asarray(spread(x, found.shape))[~sure])
+            return found[()]
+
+        return self._evaluate(evaluate, x)
 
     def _cdf(self, x: Array) -> Array:
         """A quicker way than through logs, for plain values in the support. NaN where it loses digits."""
         return None
 
-    def logcdf(self, x: Array) -> Array:
-        return self._log_tail(x, np.log, lambda x: self._tail(x, self._logcdf, -np.inf, 0.0))
-
-    def logsf(self, x: Array) -> Array:
-        return self._log_tail(x, lambda p: np.log1p(-p), lambda x: self._tail(x, self._logsf, 0.0, -np.inf))
-
-    def _log_tail(self, x: Array, convert: Function, general: Function) -> Array:
-        x = self._value(x)
-        if self.discrete or x.size <= _MANY:  # a few values, such as bounds, are not worth importing SciPy
-            return self._tabulated(general, x)
-        return self._from_cdf(x, convert, general, 0.999)
-
-    @np.errstate(all="ignore")
-    def _tail(self, x: Array, inside: Any, below: float, above: float) -> Array:
+    def _tail(self, x: Array, inside: Function, below: float, above: float) -> Array:
         lower, upper = self.support
-        if self.discrete:
-            x = np.floor(x)
         too_low = (x < lower) | (x == -np.inf) if self.discrete or self.has_atoms else x <= lower
         log_p = inside(x)
-        log_p = np.where(too_low, below, np.where(x >= upper, above, np.where(log_p > 0, 0.0, log_p)))
-        return result(spread(self._keep_nan(x, log_p), self.shape))
+        if traced(log_p, too_low, upper) or not always(~too_low & (x < upper) & (log_p <= 0)):
+            log_p = np.where(too_low, below, np.where(x >= upper, above, np.where(log_p > 0, 0.0, log_p)))
+            log_p = self._keep_nan(x, log_p)
+        return result(spread(spread(log_p, self.shape), x.shape))
 
     def _keep_nan(self, x: Array, log_p: Array) -> Array:
         if traced(x):
@@ -230,11 +257,7 @@ class Family(Distribution):
         if self.has_atoms or self.event_ndim:
             return values
         # A draw that rounds onto an end of the support could not be transformed, or serve as a scale.
-        lower, upper = _inside(self.support[0], 1), _inside(self.support[1], -1)
-        if traced(values):  # an instruction each, where a clip takes three
-            values = np.where(values < lower, lower, values)
-            return np.where(values > upper, upper, values)
-        return np.asarray(np.clip(values, lower, upper))
+        return strictly_inside(values, *self.support)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self._ppf(rng.random(shape))
@@ -245,26 +268,17 @@ class Family(Distribution):
 
     @derived
     def mean(self) -> Array:
-        with np.errstate(all="ignore"):
-            return result(spread(self._moments()[0], self.shape))
+        return result(spread(with_scipy(self.is_plain(), self._moments)[0], self.shape))
 
     @derived
     def sd(self) -> Array:
-        with np.errstate(all="ignore"):
-            return result(spread(self._moments()[1], self.shape))
+        return result(spread(with_scipy(self.is_plain(), self._moments)[1], self.shape))
 
     def _arguments(self) -> list[str]:
         return [f"{name}={_brief(p)}" for name, p in self.parameters.items()]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"
-
-
-def _inside(end: Array, direction: int) -> Array:
-    """The next normal number after an end of a support, or for a traced end the one after that."""
-    if traced(end):
-        return end + direction * np.maximum(np.abs(end) * 2.0**-52, TINY)
-    return np.where(end == 0, direction * TINY, np.nextafter(end, direction * HUGE))
 
 
 def _brief(p: Array) -> str:

@@ -26,16 +26,16 @@ class Half(Positive):
 
     def log_density(self, x: Array) -> Array:
         whole = self._whole()
-        return whole._kernel(x / self.sigma) - (np.log(self.sigma) + (whole._log_constant() - LOG_2))
+        return whole.kernel(x / self.sigma) - (np.log(self.sigma) + (whole.log_constant() - LOG_2))
 
     def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(self._logsf(x))
 
     def _logsf(self, x: Array) -> Array:
-        return LOG_2 + self._whole()._above(x / self.sigma)
+        return LOG_2 + self._whole().log_above(x / self.sigma)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return self.sigma * np.abs(self._whole()._draw(shape, rng))
+        return self.sigma * np.abs(self._whole().draw(shape, rng))
 
 
 class HalfNormal(Half):
@@ -77,7 +77,11 @@ class HalfCauchy(Half):
         return _log_quarter_turn(self.sigma, x)
 
     def _ppf(self, q: Array) -> Array:
-        return self.sigma * np.sin(np.pi / 2 * q) / np.sin(np.pi / 2 * (1 - q))
+        slope = np.tan(np.pi / 2 * np.minimum(q, 1 - q))
+        return self.sigma * np.where(q < 0.5, slope, 1 / slope)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return self.sigma * np.tan(np.pi / 2 * rng.random(shape))
 
     def _moments(self) -> tuple[Array, Array]:
         return np.inf, np.inf
@@ -93,6 +97,7 @@ class HalfStudentT(Half):
     """The absolute value of `StudentT(nu, 0, sigma)`."""
 
     nu: Array
+    _costly_tails = True
 
     def __init__(self, nu: Array, sigma: Array = 1.0) -> None:
         self._bind(nu=nu, sigma=sigma)
@@ -101,7 +106,7 @@ class HalfStudentT(Half):
         return StudentT(self.nu)
 
     def _cdf(self, x: Array) -> Array:
-        return tails.if_large(2 * self._whole()._cdf(x / self.sigma) - 1)
+        return tails.if_large(2 * self._whole().cdf(x / self.sigma) - 1)
 
     def _logsf(self, x: Array) -> Array:
         return tails.student_beyond(self.nu, x / self.sigma)

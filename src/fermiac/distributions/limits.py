@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fermiac.distributions import attributes, domains, fallbacks, quadrature
+from fermiac.distributions import attributes, domains, quadrature, quantiles, tails
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite
 from fermiac.distributions.domains import Domain
@@ -14,14 +14,17 @@ from fermiac.distributions.numerics import (
     LOG_2,
     all_of,
     always,
+    either,
     greater,
     lesser,
     log_difference,
     traced,
     tracing,
+    where_valid,
 )
 from fermiac.distributions.real import Normal
 from fermiac.graph import Array, Shape
+from fermiac.graph.shortcuts import with_scipy
 from fermiac.graph.special import log1mexp
 
 _REJECTION_ROUNDS = 30
@@ -32,7 +35,7 @@ def _just_below(d: Distribution, bound: Array) -> Array:
     before = np.ceil(bound) - 1 if d.discrete else bound
     if d.has_atoms and not d.discrete and not traced(bound):
         before = np.nextafter(bound, -np.inf)
-    return np.where(bound <= d.support[0], -np.inf, before)
+    return where_valid(np.logical_not(bound <= d.support[0]), before, -np.inf)
 
 
 def _log_between(d: Distribution, after: Array, upper: Array) -> Array:
@@ -44,20 +47,26 @@ def _log_between(d: Distribution, after: Array, upper: Array) -> Array:
     # Differences are taken in the tail that the interval is nearer to, where they keep their digits.
     below: Array = d.logcdf(after)
     left = below < -LOG_2
-    larger: Array = np.where(left, d.logcdf(upper), d.logsf(after))
-    smaller: Array = np.where(left, below, d.logsf(upper))
+    larger = either(left, lambda: d.logcdf(upper), lambda: d.logsf(after))
+    smaller = either(left, lambda: below, lambda: d.logsf(upper))
     log_p = log_difference(larger, smaller)
     if d.discrete or isinstance(d, Composite) or not isinstance(d, Family):
         return log_p
     # Over a sliver even that difference cancels, but a density without gaps is as good as constant.
     sliver = (larger - smaller < 1e-6) & (upper > after)
-    return np.where(sliver, d.log_density(0.5 * (after + upper)) + np.log(upper - after), log_p)
+    return either(sliver, lambda: d.log_density(0.5 * (after + upper)) + np.log(upper - after), lambda: log_p)
 
 
-@np.errstate(all="ignore")
 def log_mass(d: Distribution, lower: Array, upper: Array) -> Array:
     """The log probability of a value from `lower` to `upper`, both included."""
-    return _log_between(d, _just_below(d, lower), upper)
+    return with_scipy(False, lambda: _log_between(d, _just_below(d, lower), upper))
+
+
+def moments_between(d: Distribution, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The mean and the standard deviation of the values from `lower` to `upper`."""
+    if type(d) is Normal and not traced(d.mu, d.sigma, lower, upper):
+        return tails.normal_moments_between(d.mu, d.sigma, lower, upper)
+    return quadrature.moments(Truncated(d, lower, upper))
 
 
 class Limited(Composite):
@@ -90,7 +99,7 @@ class Truncated(Limited):
         if not self.proper:
             return 0.0
         total = log_mass(self.d, self.lower, self.upper)
-        return np.where(total > -np.inf, total, np.inf)  # Without any mass, every value is impossible.
+        return where_valid(total > -np.inf, total, np.inf)  # Without any mass, every value is impossible.
 
     def contains(self, x: Array) -> Array:
         return super().contains(x) & self.d.contains(x)
@@ -111,7 +120,7 @@ class Truncated(Limited):
         above = np.logaddexp(d.logsf(self.upper), np.log1p(-q) + total)
         if not self.discrete and always((below > -600) & (above > -9)):
             return np.clip(d.ppf(np.exp(below)), *self.support)
-        return fallbacks.quantile(d, below, above, *self.support)
+        return quantiles.from_logs(d, below, above, *self.support)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         """By rejection while that pays, and by inverting the cdf for the rest."""
@@ -134,7 +143,7 @@ class Truncated(Limited):
         return values
 
     def _moments(self) -> tuple[Array, Array]:
-        return quadrature.moments(self)
+        return moments_between(self.d, self.lower, self.upper)
 
 
 class Censored(Limited):
@@ -162,7 +171,7 @@ class Censored(Limited):
         low, high = self._at_bounds(x)
         log_p = self.d.log_density(x)
         if not always(~low):
-            log_p = np.where(low, self.d.logcdf(self.lower), log_p)
+            log_p = np.where(low, with_scipy(False, self.d.logcdf, self.lower), log_p)
         if not always(~high):
             log_p = np.where(high, log_mass(self.d, self.upper, np.inf), log_p)
         return log_p
@@ -183,7 +192,7 @@ class Censored(Limited):
         if self.discrete:
             return quadrature.moments(self)
         logs = self.d.logcdf(self.lower), log_mass(self.d, self.lower, self.upper), self.d.logsf(self.upper)
-        mean, sd = Truncated(self.d, self.lower, self.upper)._moments()
+        mean, sd = moments_between(self.d, self.lower, self.upper)
         return quadrature.pooled(
             [np.exp(log_p) for log_p in logs], [self.lower, mean, self.upper], [0, sd, 0]
         )

@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fermiac.distributions import attributes, domains, quadrature
+from fermiac.distributions import attributes, domains, quadrature, quantiles
 from fermiac.distributions.attributes import batch_of
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite, masked_log_density
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import Domain
+from fermiac.distributions.family import Family
 from fermiac.distributions.limits import Truncated
 from fermiac.distributions.numerics import (
     always,
@@ -79,13 +80,15 @@ class Switching(Composite):
         shape = np.broadcast_shapes(*map(np.shape, values))
         return np.stack([spread(value, shape) for value in values], axis=-1)
 
+    def _has_whole_support(self, part: Distribution) -> bool:
+        ends = zip(part.support, self.support, strict=True)
+        return not part.event_ndim and all(
+            not traced(a, b) and not np.ndim(a) and always(a == b) for a, b in ends
+        )
+
     def _log_densities(self, x: Array) -> Array:
         def log_density(part: Distribution, x: Array) -> Array:
-            ends = zip(part.support, self.support, strict=True)
-            same = not part.event_ndim and all(
-                not traced(a, b) and not np.ndim(a) and always(a == b) for a, b in ends
-            )
-            log_p = part.log_density(x) if same else masked_log_density(part, x)
+            log_p = part.log_density(x) if self._has_whole_support(part) else masked_log_density(part, x)
             return unless_impossible(log_p) if self.discrete else log_p
 
         return self._each(log_density, x)
@@ -164,6 +167,13 @@ class Mixture(Switching):
     def _logsf(self, x: Array) -> Array:
         return self._mix(self._each(lambda part, x: part.logsf(x), x))
 
+    def _ppf(self, q: Array) -> Array:
+        plain = all(isinstance(part, Family) and not isinstance(part, Composite) for part in self._parts())
+        if self.discrete or not (plain and all(map(self._has_whole_support, self._parts()))):
+            return super()._ppf(q)
+        each = self._each(lambda part, q: part.ppf(q), q)  # The mixture's quantile lies among these.
+        return quantiles.smooth(self, q, np.sum(each * self.weights, axis=-1), each.min(-1), each.max(-1))
+
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         chosen = choose(self.weights, shape[: len(shape) - self.event_ndim], rng)
         return self._draw_from(chosen, self.weights.shape[-1], rng)
@@ -214,6 +224,15 @@ class ZeroInflated(Composite):
 
     def _logsf(self, x: Array) -> Array:
         return self._with_zero(x < 0, self._rest().logsf(x))
+
+    def _ppf(self, q: Array) -> Array:
+        if self.discrete or self.d.has_atoms:
+            return super()._ppf(q)
+        share = 1 - self.p_zero
+        negative = share * self.d.cdf(0.0)
+        level = np.where(q <= negative, q, q - self.p_zero) / share
+        at_zero = (q > negative) & (q <= negative + self.p_zero)
+        return np.where(at_zero, 0.0, self.d.ppf(np.where(at_zero, 0.5, np.minimum(level, 1 - 2**-53))))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.where(rng.random(shape) < self.p_zero, 0, self._rest().draw(shape, rng))

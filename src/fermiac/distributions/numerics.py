@@ -10,6 +10,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape
+from fermiac.graph.shortcuts import scipy_special as scipy_special
 from fermiac.graph.special import log1mexp
 from fermiac.math import take
 
@@ -31,9 +32,18 @@ def argument_of(function: str, x: Array) -> Array | None:
 
 def always(condition: Array) -> bool:
     """Whether a condition is known, without the value of any latent, to hold everywhere."""
-    if isinstance(condition, Node):
-        return False
-    return bool(condition.all() if getattr(condition, "ndim", 0) else condition)
+    if isinstance(condition, np.ndarray):
+        return bool(np.count_nonzero(condition) == condition.size)  # quicker than `all` for a few
+    return type(condition) is not Node and bool(condition)
+
+
+def either(condition: Array, first: Callable[[], Array], second: Callable[[], Array]) -> Array:
+    """`np.where`, but for the shape of the condition, that skips a branch which is known not to be taken."""
+    if always(condition):
+        return first()
+    if traced(condition) or np.count_nonzero(condition):
+        return np.where(condition, first(), second())
+    return second()
 
 
 def all_of(*conditions: Array) -> Array:
@@ -56,26 +66,31 @@ def weighted(weight: Array, log_x: Array) -> Array:
 
 def when_huge(count: Array, precise: Callable[[], Array], usual: Array) -> Array:
     """A log density by a slower formula where a known count is so large that the usual terms cancel."""
-    if traced(count) or always(count < 1e6):
-        return usual
-    return np.where(count < 1e6, usual, precise())
+    return usual if traced(count) or always(count < 1e6) else np.where(count < 1e6, usual, precise())
 
 
 def magnitude(x: Array) -> Array:
     """`abs(x)` with slope 1 at 0, for a smooth function that is written one half at a time."""
-    return np.where(x < 0, -x, x)
+    return np.where(x < 0, -x, x) if traced(x) else abs(x)
 
 
 def log1p_square(z: Array) -> Array:
     """`log(1 + z**2)` without overflow."""
     huge = np.abs(z) > 1e100
+    if always(~huge):
+        return np.log1p(z * z)
     return np.where(huge, 2.0, 1.0) * np.log1p(np.where(huge, np.abs(z), z * z))
+
+
+def where_valid(valid: Array, usual: Array, otherwise: Array) -> Array:
+    """`np.where`, for a condition that seldom fails and whose shape does not matter."""
+    return usual if always(valid) else np.where(valid, usual, otherwise)
 
 
 def log_difference(larger: Array, smaller: Array) -> Array:
     """`log(exp(larger) - exp(smaller))`; -inf unless the difference is positive."""
-    rest = np.where(smaller > -np.inf, log1mexp(smaller - larger), 0.0)
-    return np.where(larger > smaller, larger + rest, -np.inf)
+    rest = where_valid(smaller > -np.inf, log1mexp(smaller - larger), 0.0)
+    return where_valid(larger > smaller, larger + rest, -np.inf)
 
 
 def log_add(a: Array, b: Array) -> Array:
@@ -112,8 +127,28 @@ def spread(x: Array, shape: Shape) -> Array:
     """`x` broadcast against a shape."""
     if not shape or np.shape(x) == shape:
         return x
+    if type(x) is np.bool_:
+        return np.full(shape, x)  # quicker than a view
     full = np.broadcast_shapes(np.shape(x), shape)
     return x if np.shape(x) == full else np.broadcast_to(x, full)
+
+
+def strictly_inside(x: Array, lower: Array, upper: Array) -> Array:
+    """`x`, moved off the ends of a support."""
+    if traced(x):  # an instruction each, where a clip takes three
+        lower, upper = _inside(lower, 1), _inside(upper, -1)
+        x = np.where(x < lower, lower, x)
+        return np.where(x > upper, upper, x)
+    if always((x > lower + TINY) & (x < upper - TINY)):
+        return x
+    return np.asarray(np.clip(x, _inside(lower, 1), _inside(upper, -1)))
+
+
+def _inside(end: Array, direction: int) -> Array:
+    """The next normal number after an end of a support, or for a traced end the one after that."""
+    if traced(end):
+        return end + direction * np.maximum(np.abs(end) * 2.0**-52, TINY)
+    return np.where(end == 0, direction * TINY, np.nextafter(end, direction * HUGE))
 
 
 def lesser(a: Array, b: Array) -> Array:
@@ -157,6 +192,14 @@ def pick(table: Array, index: Array) -> Array:
     return np.take_along_axis(spread(table, (*batch, 1)), expand(spread(index, batch)), axis=-1)[..., 0]
 
 
+def tabulated(function: Callable[[Array], Array], x: Array) -> Array:
+    """A function of counts that repeat is evaluated once for each."""
+    least, most = x.min(), x.max()
+    if most - least < x.size / 4 and abs(least) < 2**52 and always(np.floor(x) == x):
+        return function(np.arange(least, most + 1))[(x - least).astype(np.intp)]
+    return function(x)
+
+
 def generator_of(rng: Any) -> np.random.Generator:
     """The generator for an `rng=` argument."""
     try:
@@ -186,39 +229,6 @@ def gauss_legendre() -> tuple[Array, Array]:
     return (points + 1) / 2, weights / 2
 
 
-def bisect(reached: Callable[[Array], Array], lower: Array, upper: Array, shape: Shape, whole: bool) -> Array:
-    """The least float, or whole number, in [lower, upper] at which a monotone condition holds.
-
-    It halves the range of bit patterns, so 64 steps reach the last digit at any scale.
-    """
-
-    def mirror(bits: Array) -> Array:
-        return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
-
-    def rank(x: Array) -> Array:
-        return mirror(np.full(shape, x, dtype=float).view(np.int64))
-
-    low, high = rank(lower), rank(upper)
-    while np.any(low < high):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        x = mirror(middle).view(float)
-        tried, following = (
-            (rank(np.floor(x)), np.maximum(rank(np.floor(x) + 1), middle + 1))
-            if whole
-            else (middle, middle + 1)
-        )
-        holds = reached(x)
-        low, high = np.where(holds, low, np.minimum(following, high)), np.where(holds, tried, high)
-    return mirror(high).view(float)
-
-
 def log_gamma_draws(alpha: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """Logs of Gamma(alpha, 1) draws, as Gamma(alpha + 1) * U**(1 / alpha): a tiny alpha cannot underflow."""
     return np.log(rng.standard_gamma(alpha + 1, shape)) - rng.standard_exponential(shape) / alpha
-
-
-def scipy_special() -> Any:
-    """`scipy.special`, imported at first use."""
-    import scipy.special
-
-    return scipy.special

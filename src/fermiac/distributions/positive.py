@@ -8,7 +8,7 @@ import numpy as np
 from fermiac.distributions import tails
 from fermiac.distributions.domains import POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import scipy_special, weighted, when_huge
+from fermiac.distributions.numerics import scipy_special, weighted, when_huge, where_valid
 from fermiac.graph import Array, Shape, special
 from fermiac.graph.formulas import LOG_SQRT_2PI
 
@@ -33,6 +33,9 @@ class Exponential(Positive):
 
     def log_density(self, x: Array) -> Array:
         return np.log(self.rate) - self.rate * x
+
+    def _cdf(self, x: Array) -> Array:
+        return -np.expm1(self._logsf(x))
 
     def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(-self.rate * x)
@@ -62,9 +65,6 @@ class Gamma(Positive):
         return when_huge(
             self.alpha, lambda: tails.saddle_point(self.alpha - 1, self.rate * x) + np.log(self.rate), usual
         )
-
-    def _cdf(self, x: Array) -> Array:
-        return tails.if_moderate(self.alpha, scipy_special().gammainc(self.alpha, self.rate * x))
 
     def _logcdf(self, x: Array) -> Array:
         return special.log_gammainc(self.alpha, self.rate * x)
@@ -105,14 +105,12 @@ class InverseGamma(Positive):
 
     def log_density(self, x: Array) -> Array:
         constant = self.alpha * np.log(self.scale) - special.gammaln(self.alpha)
-        usual = constant - (self.alpha + 1) * np.log(x) - self.scale * (1 / x)
+        log_x = np.log(x)
+        usual = constant - (self.alpha + 1) * log_x - self.scale * (1 / x)
         log_p = when_huge(
             self.alpha, lambda: tails.saddle_point(self.alpha, self.scale / x) + np.log(self.alpha / x), usual
         )
-        return np.where(np.log(x) > -np.inf, log_p, -np.inf)
-
-    def _cdf(self, x: Array) -> Array:
-        return tails.if_moderate(self.alpha, scipy_special().gammaincc(self.alpha, self.scale / x))
+        return where_valid(log_x > -np.inf, log_p, -np.inf)
 
     def _logcdf(self, x: Array) -> Array:
         return special.log_gammaincc(self.alpha, self.scale / x)
@@ -148,7 +146,7 @@ class LogNormal(Positive):
 
     def log_density(self, x: Array) -> Array:
         log_x = np.log(x)
-        jacobian = np.where(log_x > -np.inf, log_x, 0.0)
+        jacobian = where_valid(log_x > -np.inf, log_x, 0.0)
         return -0.5 * self._z(x) ** 2 - jacobian - (np.log(self.sigma) + LOG_SQRT_2PI)
 
     def _cdf(self, x: Array) -> Array:
@@ -164,7 +162,7 @@ class LogNormal(Positive):
         return np.exp(self.mu + self.sigma * scipy_special().ndtri(q))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return rng.lognormal(self.mu, self.sigma, shape)
+        return np.exp(self.mu + self.sigma * rng.standard_normal(shape))
 
     def _moments(self) -> tuple[Array, Array]:
         mean = np.exp(self.mu + 0.5 * self.sigma**2)
@@ -190,6 +188,9 @@ class Weibull(Positive):
             + weighted(self.alpha - 1, np.log(x))
             + np.where(np.log(x) > -np.inf, self._logsf(x), 0.0)
         )
+
+    def _cdf(self, x: Array) -> Array:
+        return -np.expm1(self._logsf(x))
 
     def _logcdf(self, x: Array) -> Array:
         return tails.log_event(self.alpha * self._log_ratio(x))

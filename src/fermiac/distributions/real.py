@@ -6,10 +6,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from fermiac.distributions import fallbacks, tails
+from fermiac.distributions import quantiles, tails
 from fermiac.distributions.domains import POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special
+from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special, where_valid
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Shape
 from fermiac.graph.elementwise import softplus
@@ -36,28 +36,28 @@ class LocationScale(Family):
         return (x - self.mu) / self.sigma
 
     def log_density(self, x: Array) -> Array:
-        return self._kernel(self._z(x)) - (np.log(self.sigma) + self._log_constant())
+        return self.kernel(self._z(x)) - (np.log(self.sigma) + self.log_constant())
 
     def _logcdf(self, x: Array) -> Array:
-        return self._below(self._z(x))
+        return self.log_below(self._z(x))
 
     def _logsf(self, x: Array) -> Array:
-        return self._above(self._z(x))
+        return self.log_above(self._z(x))
 
     def _ppf(self, q: Array) -> Array:
         return self.mu + self.sigma * self._quantile(q)
 
-    def _kernel(self, z: Array) -> Array:
+    def kernel(self, z: Array) -> Array:
         raise NotImplementedError
 
-    def _log_constant(self) -> Array:
+    def log_constant(self) -> Array:
         return 0.0
 
-    def _below(self, z: Array) -> Array:
+    def log_below(self, z: Array) -> Array:
         raise NotImplementedError
 
-    def _above(self, z: Array) -> Array:
-        return self._below(-z)
+    def log_above(self, z: Array) -> Array:
+        return self.log_below(-z)
 
     def _quantile(self, q: Array) -> Array:
         return self._z(Family._ppf(self, q))
@@ -66,16 +66,16 @@ class LocationScale(Family):
 class Normal(LocationScale):
     """The Gaussian distribution with mean `mu` and standard deviation `sigma`."""
 
-    def _kernel(self, z: Array) -> Array:
+    def kernel(self, z: Array) -> Array:
         return -0.5 * z**2
 
-    def _log_constant(self) -> Array:
+    def log_constant(self) -> Array:
         return LOG_SQRT_2PI
 
     def _cdf(self, x: Array) -> Array:
         return scipy_special().ndtr(self._z(x))
 
-    def _below(self, z: Array) -> Array:
+    def log_below(self, z: Array) -> Array:
         return log_ndtr(z)
 
     def _quantile(self, q: Array) -> Array:
@@ -92,20 +92,21 @@ class StudentT(LocationScale):
     """Student's t with `nu` degrees of freedom, location `mu` and scale `sigma`."""
 
     nu: Array
+    _costly_tails = True
 
     def __init__(self, nu: Array, mu: Array = 0.0, sigma: Array = 1.0) -> None:
         self._bind(nu=nu, mu=mu, sigma=sigma)
 
-    def _kernel(self, z: Array) -> Array:
+    def kernel(self, z: Array) -> Array:
         return -0.5 * (self.nu + 1) * log1p_square(z * (1 / np.sqrt(self.nu)))
 
-    def _log_constant(self) -> Array:
+    def log_constant(self) -> Array:
         return tails.student_log_constant(self.nu)
 
     def _cdf(self, x: Array) -> Array:
-        return tails.if_moderate(self.nu, scipy_special().stdtr(self.nu, self._z(x)))
+        return where_valid(self.nu < 1e4, scipy_special().stdtr(self.nu, self._z(x)), np.nan)
 
-    def _below(self, z: Array) -> Array:
+    def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: tails.student_beyond(self.nu, h) - LOG_2)
 
     def _quantile(self, q: Array) -> Array:
@@ -121,21 +122,24 @@ class StudentT(LocationScale):
 class Cauchy(LocationScale):
     """The Cauchy distribution with median `mu` and half-width `sigma`."""
 
-    def _kernel(self, z: Array) -> Array:
+    def kernel(self, z: Array) -> Array:
         return -log1p_square(z)
 
-    def _log_constant(self) -> Array:
+    def log_constant(self) -> Array:
         return LOG_PI
 
     def _cdf(self, x: Array) -> Array:
         return np.arctan2(1.0, -self._z(x)) / np.pi
 
-    def _below(self, z: Array) -> Array:
+    def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: np.log(np.arctan2(1.0, h)) - LOG_PI)
 
     def _quantile(self, q: Array) -> Array:
         outer = np.sign(q - 0.5) / np.tan(np.pi * np.minimum(q, 1 - q))
         return np.where(np.abs(q - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), outer)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return self.mu + self.sigma * np.tan(np.pi * (rng.random(shape) - 0.5))
 
     def _moments(self) -> tuple[Array, Array]:
         return np.nan, np.nan
@@ -144,13 +148,17 @@ class Cauchy(LocationScale):
 class Laplace(LocationScale):
     """The double exponential distribution with location `mu` and scale `sigma`."""
 
-    def _kernel(self, z: Array) -> Array:
+    def kernel(self, z: Array) -> Array:
         return -np.abs(z)
 
-    def _log_constant(self) -> Array:
+    def log_constant(self) -> Array:
         return LOG_2
 
-    def _below(self, z: Array) -> Array:
+    def _cdf(self, x: Array) -> Array:
+        tail = 0.5 * np.exp(self.kernel(self._z(x)))
+        return np.where(x < self.mu, tail, 1 - tail)
+
+    def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: -h - LOG_2)
 
     def _quantile(self, q: Array) -> Array:
@@ -163,10 +171,13 @@ class Laplace(LocationScale):
 class Logistic(LocationScale):
     """The logistic distribution with location `mu` and scale `sigma`."""
 
-    def _kernel(self, z: Array) -> Array:
+    def kernel(self, z: Array) -> Array:
         return -np.abs(z) - 2 * softplus(-np.abs(z))
 
-    def _below(self, z: Array) -> Array:
+    def _cdf(self, x: Array) -> Array:
+        return 1 / (1 + np.exp(-self._z(x)))
+
+    def log_below(self, z: Array) -> Array:
         return -softplus(-z)
 
     def _quantile(self, q: Array) -> Array:
@@ -179,13 +190,13 @@ class Logistic(LocationScale):
 class Gumbel(LocationScale):
     """The distribution of maxima, with mode `mu` and scale `sigma`."""
 
-    def _kernel(self, z: Array) -> Array:
+    def kernel(self, z: Array) -> Array:
         return -z - np.exp(-z)
 
-    def _below(self, z: Array) -> Array:
+    def log_below(self, z: Array) -> Array:
         return -np.exp(-z)
 
-    def _above(self, z: Array) -> Array:
+    def log_above(self, z: Array) -> Array:
         return tails.log_event(-z)
 
     def _quantile(self, q: Array) -> Array:
@@ -199,28 +210,33 @@ class SkewNormal(LocationScale):
     """Azzalini's skew normal with location `mu`, scale `sigma` and slant `alpha`."""
 
     alpha: Array
+    _costly_tails = True
 
     def __init__(self, mu: Array, sigma: Array, alpha: Array) -> None:
         self._bind(mu=mu, sigma=sigma, alpha=alpha)
 
-    def _kernel(self, z: Array) -> Array:
+    def kernel(self, z: Array) -> Array:
         return log_ndtr(self.alpha * z) - 0.5 * z**2
 
-    def _log_constant(self) -> Array:
+    def log_constant(self) -> Array:
         return LOG_SQRT_2PI - LOG_2
 
     def _cdf(self, x: Array) -> Array:
         z = self._z(x)
         return tails.if_large(scipy_special().ndtr(z) - 2 * scipy_special().owens_t(z, self.alpha))
 
-    def _below(self, z: Array) -> Array:
+    def log_below(self, z: Array) -> Array:
         return tails.skew_normal_below(z, self.alpha)
 
-    def _above(self, z: Array) -> Array:
+    def log_above(self, z: Array) -> Array:
         return tails.skew_normal_below(-z, -self.alpha)
 
     def _ppf(self, q: Array) -> Array:
-        return fallbacks.smooth_quantile(self, q, self.mu - 4 * self.sigma, self.mu + 4 * self.sigma)
+        mean, sd = self._moments()
+        guess = quantiles.near_normal(
+            q, mean, sd, (2 - np.pi / 2) * (mean - self.mu) * ((mean - self.mu) / sd) ** 2
+        )
+        return quantiles.smooth(self, q, guess, self.mu - 16 * self.sigma, self.mu + 16 * self.sigma)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = self.alpha * np.abs(rng.standard_normal(shape)) + rng.standard_normal(shape)

@@ -5,7 +5,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fermiac.distributions.numerics import LOG_2, LOG_PI, expand, gauss_legendre, log1p_square, magnitude
+from fermiac.distributions.numerics import (
+    LOG_2,
+    LOG_PI,
+    either,
+    expand,
+    gauss_legendre,
+    log1p_square,
+    magnitude,
+    where_valid,
+)
 from fermiac.graph import Array, special
 from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.math import logsumexp
@@ -14,20 +23,15 @@ _DROP = 40.0
 """An integrand is cut off where its log has fallen by this much."""
 
 
-def if_moderate(shape: Array, p: Array) -> Array:
-    """A probability from SciPy, or NaN where a shape is so large that it may lose digits."""
-    return np.where(shape < 1e4, p, np.nan)
-
-
 def if_large(difference: Array) -> Array:
     """A difference of probabilities, or NaN where too many of its digits have cancelled."""
-    return np.where(difference > 1e-3, difference, np.nan)
+    return where_valid(difference > 1e-3, difference, np.nan)
 
 
 def symmetric(z: Array, beyond: Callable[[Array], Array]) -> Array:
     """The log cdf of a symmetric distribution, from the log of its mass beyond a distance from 0."""
     tail = beyond(magnitude(z))
-    return np.where(z < 0, tail, special.log1mexp(tail))
+    return either(z < 0, lambda: tail, lambda: special.log1mexp(tail))
 
 
 def log_event(log_hazard: Array) -> Array:
@@ -38,9 +42,8 @@ def log_event(log_hazard: Array) -> Array:
 
 def normal_within(h: Array) -> Array:
     """The log probability that a standard normal lies within `h` of 0."""
-    return np.where(
-        h < 1, np.log(special.erf(h * math.sqrt(0.5))), np.log1p(-special.erfc(h * math.sqrt(0.5)))
-    )
+    u = h * math.sqrt(0.5)
+    return either(h < 1, lambda: np.log(special.erf(u)), lambda: np.log1p(-special.erfc(u)))
 
 
 def student_log_constant(nu: Array, dim: int = 1) -> Array:
@@ -86,6 +89,18 @@ def skew_normal_below(z: Array, alpha: Array) -> Array:
     )
 
 
+def normal_moments_between(mu: Array, sigma: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The mean and sd of a truncated normal, integrated from its mode: the closed forms cancel far out."""
+    mode = np.minimum(np.maximum(mu, lower), upper)
+    z, (points, weights) = (mode - mu) / sigma, gauss_legendre()
+    reach = 2 * _DROP / (np.sqrt(z * z + 2 * _DROP) + abs(z))
+    widths = expand(np.stack([np.clip((end - mode) / sigma, -reach, reach) for end in (lower, upper)]))
+    t = widths * points
+    masses = abs(widths) * weights * np.exp(-t * (expand(z) + 0.5 * t))
+    total, first, second = (np.sum(terms, axis=(0, -1)) for terms in (masses, masses * t, masses * t * t))
+    return mode + sigma * (first / total), sigma * np.sqrt(second / total - (first / total) ** 2)
+
+
 def von_mises_arc(start: Array, length: Array, kappa: Array) -> Array:
     """The log mass of an arc under a von Mises centred at 0, integrated over each half turn that it meets."""
     start = expand(start - 2 * np.pi * np.floor(start / (2 * np.pi) + 0.5))
@@ -110,8 +125,11 @@ def von_mises_arc(start: Array, length: Array, kappa: Array) -> Array:
 def beta_below(a: Array, b: Array, x: Array, rest: Array) -> Array:
     """The log of the regularised incomplete beta function, from whichever of `x` and `1 - x` is smaller."""
     small = x < 0.5  # The branch that is not taken gets 0, which costs nothing to evaluate.
-    direct = special.log_betainc(a, b, np.where(small, x, 0.0))
-    return np.where(small, direct, special.log_betaincc(b, a, np.where(small, 0.0, rest)))
+    return either(
+        small,
+        lambda: special.log_betainc(a, b, where_valid(small, x, 0.0)),
+        lambda: special.log_betaincc(b, a, where_valid(np.logical_not(small), rest, 0.0)),
+    )
 
 
 def saddle_point(k: Array, mean: Array) -> Array:

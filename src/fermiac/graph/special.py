@@ -9,7 +9,8 @@ import numpy as np
 
 from fermiac.graph import formulas, integrals
 from fermiac.graph.elementwise import Function, expit, primitive, softplus, where
-from fermiac.graph.node import Array
+from fermiac.graph.node import Array, Node
+from fermiac.graph.shortcuts import scipy_special, shortened
 from fermiac.native import Jitted
 
 
@@ -54,7 +55,7 @@ def _evaluate(formula: Function, *operands: Any) -> Any:
 
 def _formula(formula: Function, *rules: Function) -> Function:
     FORMULAS[formula.__name__] = formula
-    return primitive(formula.__name__, partial(_evaluate, formula), *rules)
+    return primitive(formula.__name__, shortened(formula.__name__, partial(_evaluate, formula)), *rules)
 
 
 def _run(output: Output, *args: Any) -> Any:
@@ -70,7 +71,7 @@ def _routine(routine: Jitted[..., None], slopes: int) -> Function:
     def define(position: int, *rules: Function) -> Function:
         name = routine.function.__name__ + (f"_slope_{position}" if position else "")
         OUTPUTS[name] = Output(routine, position, 1 + slopes)
-        return primitive(name, partial(_run, OUTPUTS[name]), *rules)
+        return primitive(name, shortened(name, partial(_run, OUTPUTS[name])), *rules)
 
     def rule(slope: Function) -> Function:
         return lambda g, out, *args: g * slope(*args)
@@ -79,13 +80,8 @@ def _routine(routine: Jitted[..., None], slopes: int) -> Function:
 
 
 def _scipy(name: str, *rules: Function) -> Function:
-    def evaluate(*args: Any) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name)(*args)
-
     FROM_SCIPY.append(name)
-    return primitive(name, evaluate, *rules)
+    return primitive(name, lambda *args: getattr(scipy_special(), name)(*args), *rules)
 
 
 def _bell(x: Array) -> Array:
@@ -171,7 +167,7 @@ def log_betaincc(a: Array, b: Array, x: Array) -> Array:
 
 def log_i0e(x: Array) -> Array:
     """log(I0(x)) - |x|. The slope at 0 is that from the right."""
-    return _log_scaled_bessel(where(np.less(x, 0), np.negative(x), x))
+    return _log_scaled_bessel(where(x < 0, -x, x) if type(x) is Node else np.abs(x))
 
 
 def _exp_of(function: Function) -> Function:

@@ -15,6 +15,7 @@ from fermiac.graph.callbacks import opaque
 from fermiac.graph.differences import check_jacobians, describe
 from fermiac.graph.gateway import Callback
 from fermiac.graph.node import REFUSALS
+from fermiac.graph.shortcuts import with_scipy
 from fermiac.modeling.language.statements import factor, latent
 from fermiac.modeling.models import Model, model
 from fermiac.target import Values
@@ -146,7 +147,7 @@ def _obstacle(function: _Function, priors: Mapping[str, Box], start: Values) -> 
 
     def direct(point: list[Any]) -> float:
         try:
-            return function(*(x.copy()[()] for x in point))
+            return float(with_scipy(False, function, *(x.copy()[()] for x in point)))
         except Exception as error:
             error.add_note(f"Raised by the log density at {describe(function.names, point)}")
             raise

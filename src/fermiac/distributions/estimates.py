@@ -1,0 +1,130 @@
+"""Estimates of each family's parameters in closed form."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fermiac.graph import Array
+from fermiac.graph.special import logit
+
+Estimates: TypeAlias = dict[str, Callable[[Array, Any], Array]]
+"""For each parameter in turn, an estimate from the sample, its `least` and `most`, and earlier parameters."""
+
+
+def average(x: Array) -> Array:
+    """`np.mean` of a vector, whose overhead would be most of a small fit."""
+    return np.add.reduce(x) / len(x)
+
+
+def median(x: Array) -> Array:
+    """`np.median` of a vector, likewise."""
+    half = len(x) // 2
+    x = np.partition(x, half)
+    return x[half] if len(x) % 2 else 0.5 * (x[:half].max() + x[half])
+
+
+def _rms(x: Array) -> Array:
+    if 1e-290 < (square := x.dot(x) / len(x)) < np.inf:
+        return math.sqrt(square)
+    return np.hypot.reduce(x, initial=0.0) / math.sqrt(len(x))
+
+
+def _spread(x: Array, p: Any) -> Array:
+    """A scale that ignores outliers, even when most values are tied."""
+    distances = np.abs(x - getattr(p, "mu", 0))
+    return median(distances) or np.mean(distances)
+
+
+def half_normals(x: Array) -> Iterator[tuple[float, float, float]]:
+    """The best skew normal whose slant is as good as infinite, to the right and to the left."""
+    for end, side in (x.min(), 1), (x.max(), -1):
+        sigma = _rms(x - end)
+        yield np.nextafter(end - side * 1e-11 * sigma, -side * np.inf), sigma, side * 1e12
+
+
+def _covariance(x: Array, p: Any) -> Array:
+    centred = np.subtract(x.T, np.reshape(p.mu, (-1, 1)), order="C")
+    return centred @ centred.T / len(x)
+
+
+def _frequencies(x: Array) -> Array:
+    return np.bincount(np.maximum(x, 0).astype(int)) / len(x)
+
+
+def _precision(x: Array) -> Array:
+    """The total of the Dirichlet weights whose variance is that of these shares."""
+    mean = x.mean(axis=0)
+    return max(np.sum(mean * (1 - mean)) / np.sum(x.var(axis=0)) - 1, 0.01)
+
+
+_CENTRE: Estimates = {"mu": lambda x, p: median(x), "sigma": _spread}
+_RANGE: Estimates = {"lower": lambda x, p: p.least, "upper": lambda x, p: p.most}
+_LKJ: Estimates = {"dim": lambda x, p: x.shape[-1], "eta": lambda x, p: 1.0}
+
+#: The maximum likelihood estimates, whichever parameters are held.
+EXACT: dict[str, Estimates] = {
+    "Normal": {"mu": lambda x, p: average(x), "sigma": lambda x, p: _rms(x - p.mu)},
+    "LogNormal": {"mu": lambda x, p: average(np.log(x)), "sigma": lambda x, p: _rms(np.log(x) - p.mu)},
+    "Laplace": {"mu": lambda x, p: median(x), "sigma": lambda x, p: average(np.abs(x - p.mu))},
+    "HalfNormal": {"sigma": lambda x, p: _rms(x)},
+    "Exponential": {"rate": lambda x, p: 1 / average(x)},
+    "Pareto": {"scale": lambda x, p: p.least, "alpha": lambda x, p: 1 / average(np.log(x / p.scale))},
+    "Uniform": _RANGE,
+    "DiscreteUniform": _RANGE,
+    "Bernoulli": {"p": lambda x, p: average(x)},
+    "Binomial": {"p": lambda x, p: average(x) / np.mean(p.n)},
+    "Poisson": {"rate": lambda x, p: average(x)},
+    "Geometric": {"p": lambda x, p: 1 / average(x)},
+    "Categorical": {"p": lambda x, p: _frequencies(x)},
+    "Multinomial": {"n": lambda x, p: _common(x.sum(axis=-1)), "p": lambda x, p: x.sum(axis=0) / x.sum()},
+    "MvNormal": {"mu": lambda x, p: np.einsum("ij->j", x) / len(x), "cov": _covariance},
+}
+
+#: Where a search for them starts.
+STARTS: dict[str, Estimates] = {
+    "StudentT": {"nu": lambda x, p: 4.0, **_CENTRE},
+    "Cauchy": _CENTRE,
+    "Logistic": _CENTRE,
+    "Gumbel": {
+        "mu": lambda x, p: average(x) - 0.45 * x.std(),
+        "sigma": lambda x, p: np.ptp(x) / 20 + x.std(),
+    },
+    "SkewNormal": {
+        "alpha": lambda x, p: math.copysign(2, np.mean((x - average(x)) ** 3)),
+        "mu": lambda x, p: average(x) - np.sign(p.alpha) * x.std(),
+        "sigma": lambda x, p: _rms(x - p.mu),
+    },
+    "Gamma": {"alpha": lambda x, p: average(x) ** 2 / x.var(), "rate": lambda x, p: p.alpha / average(x)},
+    "InverseGamma": {
+        "alpha": lambda x, p: np.mean(1 / x) ** 2 / np.var(1 / x),
+        "scale": lambda x, p: p.alpha / np.mean(1 / x),
+    },
+    "ChiSquared": {"nu": lambda x, p: average(x)},
+    "Weibull": {"alpha": lambda x, p: 1.28 / np.log(x).std(), "scale": lambda x, p: np.quantile(x, 0.63)},
+    "HalfCauchy": {"sigma": _spread},
+    "HalfStudentT": {"nu": lambda x, p: 4.0, "sigma": _spread},
+    "Beta": {
+        "alpha": lambda x, p: average(x) * _precision(x),
+        "beta": lambda x, p: (1 - average(x)) * _precision(x),
+    },
+    "VonMises": {
+        "mu": lambda x, p: np.angle(np.exp(1j * x).mean()),
+        "kappa": lambda x, p: 0.5 / np.mean(1 - np.cos(x - p.mu)),
+    },
+    "NegativeBinomial": {"mu": lambda x, p: average(x), "phi": lambda x, p: 1.0},
+    "BetaBinomial": {"alpha": lambda x, p: 1.0, "beta": lambda x, p: 1.0},
+    "OrderedLogistic": {
+        "eta": lambda x, p: 0.0,
+        "cuts": lambda x, p: logit(np.cumsum(_frequencies(x))[:-1]) + np.mean(p.eta),
+    },
+    "Dirichlet": {"alpha": lambda x, p: x.mean(axis=0) * _precision(x)},
+    "MvStudentT": {"nu": lambda x, p: 4.0, "mu": lambda x, p: np.median(x, axis=0), "cov": _covariance},
+    "LKJCorr": _LKJ,
+    "LKJCholesky": _LKJ,
+}
+
+
+def _common(values: Array) -> Array:
+    return values[0] if np.all(values == values[0]) else values

@@ -1,0 +1,150 @@
+"""Quantiles without a closed form: quick searches, and bisection for whatever they leave in doubt."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.attributes import batch_shape, select
+from fermiac.distributions.numerics import always, scipy_special, spread
+from fermiac.graph import Array, Shape
+
+SLACK = 1e-12
+"""A discrete cdf is met exactly, so rounding must not push its quantile on to the next value."""
+
+Step = Callable[..., tuple[Array, ...]]
+"""From a distribution, the levels and a state: which are settled, and the next state, quantiles first."""
+
+
+def _bisect(
+    reached: Callable[[Array], Array], lower: Array, upper: Array, shape: Shape, whole: bool
+) -> Array:
+    """The least float, or whole number, in [lower, upper] at which a monotone condition holds.
+
+    It halves the range of bit patterns, so 64 steps reach the last digit at any scale.
+    """
+
+    def mirror(bits: Array) -> Array:
+        return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+
+    def rank(x: Array) -> Array:
+        return mirror(np.full(shape, x, dtype=float).view(np.int64))
+
+    low, high = rank(lower), rank(upper)
+    while np.any(low < high):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        x = mirror(middle).view(float)
+        tried, following = (
+            (rank(np.floor(x)), np.maximum(rank(np.floor(x) + 1), middle + 1))
+            if whole
+            else (middle, middle + 1)
+        )
+        holds = reached(x)
+        low, high = np.where(holds, low, np.minimum(following, high)), np.where(holds, tried, high)
+    return mirror(high).view(float)
+
+
+def from_logs(d: Any, log_below: Array, log_above: Array, lower: Array, upper: Array) -> Array:
+    """The least value within bounds that has this much of the mass at or below it, and the rest above."""
+    slack = SLACK if d.discrete else 0.0
+    left = log_below < log_above
+
+    def reached(x: Array) -> Array:
+        from_left = left.any() and d.logcdf(x) >= log_below * (1 + slack)
+        return np.where(left, from_left, left.all() or d.logsf(x) <= log_above * (1 - slack))
+
+    batch = np.broadcast_shapes(batch_shape(d), np.shape(lower), np.shape(upper))
+    shape = np.broadcast_shapes(left.shape, batch)
+    if d.discrete and np.all(np.isfinite(lower)):  # Counts are seldom far from their least value.
+        for reach in () if batch else sorted({63, max(63, left.size)}):
+            counts = np.arange(np.ceil(lower), min(lower + reach, upper) + 1)
+            index = np.where(
+                left,
+                np.searchsorted(d.logcdf(counts), log_below * (1 + slack)),
+                np.searchsorted(-d.logsf(counts), -log_above * (1 - slack)),
+            )
+            if np.all(index < len(counts)):
+                return counts[index]
+        ends = (np.minimum(lower + reach, upper) for reach in (3, 63, 2**16))
+        upper = next((end for end in ends if reached(end).all()), upper)
+    return _bisect(reached, lower, upper, shape, d.discrete)
+
+
+def _search(step: Step, rounds: int, d: Any, q: Array, *state: Array) -> Array:
+    """Take up to so many steps, each for the levels that are still open, and bisect for the rest."""
+    if not rounds:
+        return from_logs(d, np.log(q), np.log1p(-q), *d.support)
+    settled, x, *others = step(d, q, *state)
+    if always(settled):
+        return x
+    if not np.count_nonzero(settled):
+        return _search(step, rounds - 1, d, q, x, *others)
+    x[~settled] = _search(step, rounds - 1, *_part(~settled, d, q, x, *others))
+    return x
+
+
+def _part(mask: Array, d: Any, *arrays: Array) -> list[Any]:
+    return [select(d, mask.shape, mask) if d.shape else d, *(spread(x, mask.shape)[mask] for x in arrays)]
+
+
+def near_normal(q: Array, mean: Array, sd: Array, lean: Array) -> Array:
+    """Cornish and Fisher's approximation, where `lean` is the third cumulant over the variance."""
+    z = scipy_special().ndtri(q)
+    return mean + sd * z + lean / 6 * (z * z - 1)
+
+
+def of_counts(d: Any, q: Array, mean: Array, sd: Array) -> Array:
+    """The quantiles of a distribution on the whole numbers from 0."""
+    if not d.shape and mean + 12 * sd < 1e5 and sd < 20 + q.size:
+        counts = np.arange(max(math.floor(mean - 6 * sd), 0), min(mean + 12 * sd + 8, d.support[1]) + 1.0)
+        return _search(partial(_look_up, counts), 1, d, q)
+    lean = 2 * sd * sd / mean - 1  # exact for the binomial, the Poisson and the negative binomial
+    guess = np.fmin(np.fmax(np.rint(near_normal(q, mean, sd, lean)), 0), d.support[1])
+    return _search(_count_step, 12, d, q, guess, sd + 1)
+
+
+def _look_up(counts: Array, d: Any, q: Array) -> tuple[Array, Array]:
+    cdf = np.exp(d.log_density(counts)).cumsum() + (d.cdf(counts[0] - 1) if counts[0] else 0.0)
+    margin = 1e-12 * (
+        100 + counts[-1]
+    )  # the terms of a log probability, and their errors, grow with the count
+    index = cdf.searchsorted(q - margin)
+    settled = cdf.take(index, mode="clip") > q + margin
+    if counts[0]:
+        settled &= index > 0
+    return settled, counts[0] + index
+
+
+def _count_step(d: Any, q: Array, k: Array, reach: Array) -> tuple[Array, ...]:
+    before, at = d.cdf(np.array([k - 1, k]))
+    move = np.fmin(np.fmax((q - at) / (at - before), -reach), reach)
+    settled = (before < q * (1 - 1e-10)) & (at > q * (1 + 1e-10))
+    return settled, np.minimum(np.maximum(k + np.ceil(move) * ~settled, 0), d.support[1]), reach
+
+
+def smooth(d: Any, q: Array, guess: Array, lower: Array, upper: Array) -> Array:
+    """Newton's method on the log of a tail, for a density without gaps and quantiles between finite ends."""
+    state = np.minimum(np.maximum(guess, lower), upper), lower, upper
+    if always(q < 0.998):
+        return _search(partial(_newton_step, 1), 30, d, q, *state)
+    x = np.empty(np.shape(state[0]))
+    for side, mask in (1, q < 0.998), (-1, q >= 0.998):
+        if np.any(mask := np.asarray(spread(mask, x.shape))):
+            x[mask] = _search(partial(_newton_step, side), 30, *_part(mask, d, q, *state))
+    return x
+
+
+def _newton_step(side: int, d: Any, q: Array, x: Array, lower: Array, upper: Array) -> tuple[Array, ...]:
+    tail, target = (d.logcdf(x), np.log(q)) if side > 0 else (d.logsf(x), np.log1p(-q))
+    excess = side * (tail - target)
+    lower, upper = np.where(excess < 0, x, lower), np.where(excess > 0, x, upper)
+    guess = x - excess * np.exp(tail - d.log_density(x))
+    inside = (guess >= lower) & (guess <= upper)
+    return (
+        inside & (abs(excess) < -1e-9 * target),
+        np.where(inside, guess, 0.5 * (lower + upper)),
+        lower,
+        upper,
+    )
