@@ -123,6 +123,7 @@ def test_models_do_not_import_scipy():
 def test_quantiles_by_newton_invert_the_cdf(d):
     q = np.r_[1e-4, np.linspace(0.003, 0.997, 30), 1 - 1e-4]
     assert_allclose(np.exp(d.logcdf(d.ppf(q))) / q, 1, rtol=1e-10)
+    assert_allclose(np.hstack([d.ppf(level) for level in q]), d.ppf(q), rtol=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,10 @@ def _search(step: Step, rounds: int, d: Any, q: Array, *state: Array) -> Array:
 
 
 def _part(mask: Array, d: Any, *arrays: Array) -> list[Any]:
-    return [select(d, mask.shape, mask) if d.shape else d, *(spread(x, mask.shape)[mask] for x in arrays)]
+    return [
+        select(d, mask.shape, mask) if d.shape else d,
+        *(np.asarray(spread(x, mask.shape))[mask] for x in arrays),
+    ]
 
 
 def near_normal(q: Array, mean: Array, sd: Array, lean: Array) -> Array:
