@@ -58,9 +58,6 @@ class Noise:
     def normal_between(self, lower: Array, upper: Array, size: Shape) -> Array:
         return variates.normal_between(*self._take(size), lower, upper)
 
-    def lognormal(self, mu: Array, sigma: Array, size: Shape) -> Array:
-        return np.exp(mu + sigma * self.standard_normal(size))
-
     def logistic(self, size: Shape) -> Array:
         u = self.random(size)
         return np.log(u / (1 - u))
