@@ -99,7 +99,10 @@ def select_checks(
 
 
 def _varying(values: Floats) -> Indices:
-    return np.flatnonzero(values.min(axis=(0, 1)) != values.max(axis=(0, 1)))
+    rows = values.reshape(values.shape[0] * values.shape[1], -1)
+    same = rows[0] == rows[-1]  # which settles most columns without a pass over all draws
+    same[same] = (rows[:, same] == rows[0, same]).all(axis=0)
+    return np.flatnonzero(~same)
 
 
 def _find(columns: Columns, name: str) -> list[int]:

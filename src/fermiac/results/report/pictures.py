@@ -11,7 +11,7 @@ from fermiac.errors import ModelError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_POINTS = 1000  # a panel with more is stored as pixels, which bounds its size
+_MOST_POINTS = 4500  # a panel with more is stored as pixels, which is slower but bounds its size
 # Text stays text, so that the browser finds a font for every script, and the same fit gives the same file.
 _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "fermiac", "savefig.bbox": None, "text.usetex": False}
 
