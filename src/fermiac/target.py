@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 Values = dict[str, NDArray[Any]]
 
 #: status = density(data, scratch, settings, point, value, gradient)
@@ -73,6 +74,10 @@ class Target(ABC):
     def explain(self, point: Floats, settings: Floats) -> str:
         """A phrase that says which term of the density, or of its gradient, is not finite at `point`."""
 
+    def runs_out_of_digits(self, point: Floats, settings: Floats) -> bool:
+        """Whether the density meets numbers so large or small at `point` that rounding may cut it off."""
+        return False
+
     def recentre(
         self, points: Floats, gradients: Floats, settings: Floats, always: bool = False
     ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
@@ -82,7 +87,7 @@ class Target(ABC):
         """
         return None
 
-    def fixed_sums(self) -> NDArray[np.int64]:
+    def fixed_sums(self) -> Ints:
         """For each whole number, the start and length of a run of coordinates that keep their sum, or 0s."""
         return np.zeros((self.discrete, 2), np.int64)
 

@@ -273,11 +273,3 @@ def test_proposals_need_not_reach_where_the_density_is_zero(convert):
 def test_a_level_density_is_flagged():
     with pytest.warns(fm.FitWarning, match="improper"):
         assert not fm.sample(lambda a: 0.0, 100, init={"a": 1.0}, rng=1).ok
-
-
-@pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
-@pytest.mark.parametrize("d", [fm.Exponential(1e-4), fm.HalfNormal(1), fm.Uniform(0, 1)], ids=repr)
-def test_a_bound_that_was_not_declared_does_not_freeze_nuts(d):
-    fit = fm.sample(lambda x: d.logpdf(x), 4000, init={"x": 0.5}, rng=1)
-    assert_moments(fit["x"], d.mean, d.sd)
-    assert "declare that bound" in str(fit)

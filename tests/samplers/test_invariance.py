@@ -16,8 +16,7 @@ TILTED = Metric(np.array([1.2, 0.8]), np.array([[0.6, 0.8]]), np.array([0.5]))
 
 
 def tree(metric, halvings=6, depth=4, share=1.0):
-    workspace = trajectories.new_workspace(CHAINS, len(metric.scale), 3, depth)
-    return trajectories.advance, (metric, Tuning(depth, share, 2.5, 0.5, 1.0, halvings, 0.8, 0.0), workspace)
+    return trajectories.advance, (metric, Tuning(depth, share, 2.5, 0.5, 1.0, halvings, 0.8, 0.0))
 
 
 def walk(metric, jointly):
@@ -37,8 +36,11 @@ MOVES = {
 
 def moved(target, points, kernel, arguments):
     if kernel is trajectories.advance:
-        workspace = arguments[2]._replace(points=arguments[2].points[..., : points.shape[1]].copy())
-        arguments = (*arguments[:2], workspace)
+        metric, tuning = arguments
+        arguments = (
+            *arguments,
+            trajectories.new_workspace(CHAINS, metric, points.shape[1], tuning.max_depth),
+        )
     run = Run(target, CHAINS, np.random.default_rng(1), 1)
     run.chains.points[:] = points
     trace = run.advance(Transition(lambda span: (kernel, arguments), True, {}), 8)
@@ -82,3 +84,13 @@ def test_whole_numbers_are_kept_between_continuous_moves(move):
     assert is_standard_normal(x - switch)
     smoothed = stats.poisson.cdf(count, 400) - rng.random(CHAINS) * stats.poisson.pmf(count, 400)
     assert is_standard_normal(special.ndtri(smoothed))
+
+
+@pytest.mark.parametrize("move", ["tree", "arc"])
+def test_a_coordinate_without_a_scale_is_kept_by_steps_of_its_own(move):
+    v, z = np.random.default_rng(0).normal(size=(2, CHAINS))
+    points = np.column_stack([3 * v, z * np.exp(1.5 * v)])
+    after, _ = moved(targets.funnel(), points, *MOVES[move](diagonal(np.array([0.0, 1.0]))))
+    assert np.all((after != points).mean(axis=0) > 0.9)
+    assert is_standard_normal(after[:, 0] / 3)
+    assert is_standard_normal(after[:, 1] * np.exp(-after[:, 0] / 2))

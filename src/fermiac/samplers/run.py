@@ -72,10 +72,12 @@ class Run:
             new_streams(count, rng),
             np.ones(count),
             np.ones((count, width)),
-            np.zeros((count, _RIDGES, width if target.discrete else 0)),
-            np.zeros((count, width if target.discrete else 0)),
+            np.zeros((count, _RIDGES, 0)),
+            np.zeros((count, 0)),
             np.repeat(target.fixed_sums()[None], count, 0),
         )
+        if target.discrete:
+            self.allow_ridges()
         self.burn_in: list[tuple[Trace, Floats]] = []  # with the settings that were in force
         self.alarms: list[str] = []
         self.notes: list[str] = []  # for the printed fit
@@ -93,6 +95,11 @@ class Run:
         self._nans: list[str] = []
         self._round_seconds = _ROUND_SECONDS
         self.calls = 0  # of the density, by all chains
+
+    def allow_ridges(self) -> None:
+        """Make room for the moves that help coordinates which move one at a time."""
+        origins = np.zeros_like(self.chains.points)
+        self.chains = self.chains._replace(ridges=np.stack([origins] * _RIDGES, 1), origins=origins)
 
     def density(self, gradient: bool) -> Density:
         """The target's entry point under the settings in force."""
@@ -213,6 +220,8 @@ class Run:
 
     def restore(self, sampler: Sampler, saved: Mapping[str, Any]) -> Transition:
         """Take up the state that `keep` gave, and return the transition."""
+        if np.size(saved["chains"]["ridges"]):
+            self.allow_ridges()
         for name, array in self.chains._asdict().items():
             array[:] = np.reshape(saved["chains"][name], array.shape)
         self.resettle(np.reshape(saved["settings"], self.settings.shape), self.chains.points)

@@ -38,7 +38,7 @@ class Chains(NamedTuple):
     streams: Stream
     steps: Floats
     widths: Floats  # of the moves of one coordinate at a time
-    #: The rest are empty without whole numbers.
+    #: The rest are empty unless some coordinates only ever move one at a time.
     ridges: Floats  # directions along which a sweep also moves all coordinates at once; 0 if unused
     origins: Floats  # where the last such move began
     fixed_sums: NDArray[np.int64]  # as in `Target.fixed_sums`

@@ -1,4 +1,4 @@
-"""Metropolis steps on one coordinate at a time: for whole numbers, and to find each coordinate's scale."""
+"""Metropolis steps on one coordinate at a time: for whole numbers and edges, and to find each scale."""
 
 import math
 
@@ -29,28 +29,46 @@ def sweep(
 
     `gradient` is overwritten, and coordinates beyond its length are whole numbers. Widths adapt by `gain`.
     """
-    stream, widths, total = chains.streams[chain], chains.widths[chain], 0.0
+    total = 0.0
     for i in range(first, len(point)):
-        whole, old, move = i >= len(gradient), point[i], widths[i] * normal(stream)
-        move = math.copysign(1.0 + math.floor(abs(move)), move) if whole else move
-        partner = _partner(chains, chain, i, i - len(gradient)) if whole else i
-        point[i] += move
-        if partner != i:
-            point[partner] -= move
-        proposed = evaluate(density, chain, point, gradient)
-        chance = math.exp(min(proposed - lp, 0.0))
+        lp, chance = nudge(
+            density, chains, chain, point, gradient, lp, i, normal(chains.streams[chain]), gain
+        )
         total += chance
-        if uniform(stream) < chance:
-            lp = proposed
-        else:
-            point[partner] += move
-            point[i] = old
-        if gain:
-            width = widths[i] * math.exp(gain * (chance - SCALAR_ACCEPTANCE))
-            widths[i] = min(max(width, 0.2), _WIDEST) if whole else width
-    if len(point) > len(gradient):
-        lp = _slide(density, chains, chain, point, gradient, lp)
-    return lp, total / (len(point) - first)
+    return slide(density, chains, chain, point, gradient, lp), total / (len(point) - first)
+
+
+@jit
+def nudge(
+    density: Density,
+    chains: Chains,
+    chain: int,
+    point: Floats,
+    gradient: Floats,
+    lp: float,
+    i: int,
+    noise: float,
+    gain: float,
+) -> tuple[float, float]:
+    """Try to move coordinate `i` by `noise` widths, and return the log density and the chance it had."""
+    widths, whole, old = chains.widths[chain], i >= len(gradient), point[i]
+    move = widths[i] * noise
+    move = math.copysign(1.0 + math.floor(abs(move)), move) if whole else move
+    partner = _partner(chains, chain, i, i - len(gradient)) if whole else i
+    point[i] += move
+    if partner != i:
+        point[partner] -= move
+    proposed = evaluate(density, chain, point, gradient)
+    chance = math.exp(min(proposed - lp, 0.0))
+    if uniform(chains.streams[chain]) < chance:
+        lp = proposed
+    else:
+        point[partner] += move
+        point[i] = old
+    if gain:
+        width = widths[i] * math.exp(gain * (chance - SCALAR_ACCEPTANCE))
+        widths[i] = min(max(width, 0.2), _WIDEST) if whole else width
+    return lp, chance
 
 
 @jit
@@ -63,7 +81,7 @@ def _partner(chains: Chains, chain: int, i: int, whole: int) -> int:
 
 
 @jit
-def _slide(density: Density, chains: Chains, chain: int, point: Floats, gradient: Floats, lp: float) -> float:
+def slide(density: Density, chains: Chains, chain: int, point: Floats, gradient: Floats, lp: float) -> float:
     """Try moves along the ridges. Rounding whole numbers up or down at random keeps each one symmetric."""
     stream, origin, size = chains.streams[chain], chains.origins[chain], len(gradient)
     for row in range(chains.ridges.shape[1]):

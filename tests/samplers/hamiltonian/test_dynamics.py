@@ -12,7 +12,9 @@ TILTED = Metric(np.array([0.7, 1.3]), np.array([[0.6, 0.8]]), np.array([-0.4]))
 
 def system_at(target, metric, point, momentum):
     phase = Phase(*np.zeros((4, STATE_COUNT, 2)), *np.zeros((2, STATE_COUNT)))
-    system = System(Run(target, 1, np.random.default_rng(0), 1).density(True), 0, metric, phase, 6)
+    system = System(
+        Run(target, 1, np.random.default_rng(0), 1).density(True), 0, metric, phase, 6, np.arange(0)
+    )
     phase.points[CURRENT], phase.momenta[CURRENT] = point, momentum
     dynamics.locate(system, CURRENT)
     dynamics.set_energy(phase, CURRENT)

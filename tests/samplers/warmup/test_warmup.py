@@ -128,7 +128,9 @@ def test_divergences_lengthen_warmup_boundedly_and_are_reported():
         gradient[0] = -x[0]
         return -(x[0] ** 2) / 2 if x[0] > 0 else -1e6
 
-    run, _, trace = run_chains(targets.Toy(cliff, 1), NUTS())
+    target = targets.Toy(cliff, 1)
+    target.runs_out_of_digits = lambda point, settings: True  # or the cliff would count as an edge
+    run, _, trace = run_chains(target, NUTS())
     assert [window.points.shape[1] for window, _ in run.burn_in][-4:] in ([20] + 3 * [100], [50] + 3 * [100])
     assert trace.stats[state.DIVERGING].any()
     assert trace.points.min() > 0

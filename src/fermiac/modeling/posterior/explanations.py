@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph import Node, as_node, evaluate, gradient
+from fermiac.graph import Node, as_node, evaluate, gradient, toposort
+from fermiac.graph.traverse import dependents
 from fermiac.modeling.centring.coordinates import Coordinates
 from fermiac.modeling.language.observations import place
 from fermiac.modeling.language.story import Role, Site
+
+_TINY, _HUGE = 1e-300, 1e14
 
 
 def explanation(
@@ -32,6 +35,13 @@ def explanation(
         if not all(np.isfinite(x).all() for x in evaluate(gradient(term, wrt), given)):
             return f"the gradient of {what} is not finite"
     return "the sum of the terms, or of their gradients, overflows"
+
+
+def has_extremes(outputs: Sequence[Node], given: Mapping[Node, Any]) -> bool:
+    """Whether a step from the `given` values to the outputs nearly underflows, or rounds to whole numbers."""
+    steps = [node for node in dependents(toposort(outputs), given) if node.kind == "real"]
+    sizes = map(np.abs, evaluate(steps, given))
+    return any(np.any(((size > 0) & (size < _TINY)) | ((size > _HUGE) & (size < np.inf))) for size in sizes)
 
 
 def _describe(site: Site) -> str:

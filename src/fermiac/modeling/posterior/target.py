@@ -25,7 +25,7 @@ from fermiac.modeling.discrete.ranges import least_count
 from fermiac.modeling.forward.simulation import draw_unknowns
 from fermiac.modeling.language.story import Role, Site
 from fermiac.modeling.models import Model
-from fermiac.modeling.posterior.explanations import explanation
+from fermiac.modeling.posterior.explanations import explanation, has_extremes
 from fermiac.modeling.rewrites import reduced_term
 from fermiac.target import Entry, Floats, Target, Values
 
@@ -235,9 +235,15 @@ class Posterior(Target):
         return (new, move) if always or changed.any() else None
 
     def explain(self, point: Floats, settings: Floats) -> str:
-        given = _unpack(point, self._columns) | _unpack(settings, _spans(self._settings))
         terms = [(rewritten(site, self._rewrite), term) for site, term in self.terms.items()]
-        return explanation(self.unknowns, terms, given, self._continuous if self.has_gradient else [])
+        wrt = self._continuous if self.has_gradient else []
+        return explanation(self.unknowns, terms, self._given(point, settings), wrt)
+
+    def runs_out_of_digits(self, point: Floats, settings: Floats) -> bool:
+        return has_extremes(self._values, self._given(point, settings))
+
+    def _given(self, point: Floats, settings: Floats) -> dict[Node, Any]:
+        return _unpack(point, self._columns) | _unpack(settings, _spans(self._settings))
 
 
 def _spans(nodes: Sequence[Node]) -> dict[Node, slice]:

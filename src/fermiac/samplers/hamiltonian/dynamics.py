@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fermiac.native import jit
 from fermiac.samplers.state import Density, copy, dot, evaluate
 from fermiac.samplers.warmup.metric import Metric, stretch_into
-from fermiac.target import Floats
+from fermiac.target import Floats, Ints
 
 #: The states that a transition holds at once. A tree's ends and its next state take turns in the first three.
 LEFT, RIGHT, NEXT, CURRENT, CANDIDATE, GHOST, MIDWAY = range(7)
@@ -40,6 +40,7 @@ class System(NamedTuple):
     metric: Metric
     phase: Phase
     halvings: int  # how often a step may be halved
+    singles: Ints  # the coordinates that stay still: whole numbers, and those that cross an edge
 
 
 @jit

@@ -10,12 +10,13 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.samplers import state
 from fermiac.samplers.hamiltonian import trajectories
-from fermiac.samplers.hamiltonian.trajectories import Tuning, Workspace, new_workspace
+from fermiac.samplers.hamiltonian.trajectories import Tuning, new_workspace
 from fermiac.samplers.metropolis_hastings.metropolis import Metropolis
 from fermiac.samplers.options import between, whole
 from fermiac.samplers.run import Run, Sampler, Transition
 from fermiac.samplers.state import Trace
 from fermiac.samplers.warmup import counts, reuse, starts
+from fermiac.samplers.warmup.edges import across_edges
 from fermiac.samplers.warmup.identification import unidentified
 from fermiac.samplers.warmup.metric import (
     GAUSSIAN,
@@ -23,11 +24,11 @@ from fermiac.samplers.warmup.metric import (
     Fitted,
     Metric,
     diagonal,
-    fit_to_draws,
+    fit_beside_edges,
     fit_to_gradients,
     restored,
 )
-from fermiac.samplers.warmup.windows import are_apart, has_moved, meets_wall, pool_steps, split, unsettled
+from fermiac.samplers.warmup.windows import are_apart, has_moved, pool_steps, split, unsettled, variables_at
 
 _STATS = {
     "diverging": (state.DIVERGING, bool),
@@ -48,10 +49,7 @@ _RETRIES = 3
 _TREE_SHARE = 0.3  # of the transitions on a posterior with several time scales
 _ARC_REJECTIONS = 0.35  # beside a tree's, since a rejected arc is lost whole
 _RECENTRING_PRICE = 150  # in coordinates times gradients per draw
-_WALL = (
-    "The density drops to 0 beside the draws, and a trajectory that ends there counts as divergent: "
-    "declare that bound, with fm.Truncated or bounds=."
-)
+_COLLAPSED = 0.1  # a step that may be short because none would cross an edge
 
 
 @dataclass(frozen=True)
@@ -84,18 +82,22 @@ class NUTS(Sampler):
             window = warmup.for_exactly(length)
         if len(warmup.fitted.metric.stretch) and not run.alarms:
             run.alarms += unidentified(run, window)
+        if warmup.edges:
+            names = variables_at(run, warmup.edges)
+            run.notes.append(
+                f"The density has a jump or a hard edge in {names}, which took Metropolis steps."
+            )
         transition = warmup.transition(pace=0.0)
-        return counts.settled(run, transition) if run.target.discrete and length is None else transition
+        return counts.settled(run, transition) if run.chains.ridges.size and length is None else transition
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
         if not (size := run.target.size):
             return Metropolis().restore(run, saved)
-        tuning = Tuning(**saved["tuning"])
-        workspace = new_workspace(run.count, size, run.chains.points.shape[1], tuning.max_depth)
-        return _transition(restored(saved["metric"], size), tuning, workspace)
+        return _transition(run, restored(saved["metric"], size), Tuning(**saved["tuning"]))
 
 
-def _transition(metric: Metric, tuning: Tuning, workspace: Workspace) -> Transition:
+def _transition(run: Run, metric: Metric, tuning: Tuning) -> Transition:
+    workspace = new_workspace(run.count, metric, run.chains.points.shape[1], tuning.max_depth)
     prepared = trajectories.advance, (metric, tuning, workspace)
     return Transition(
         lambda span: prepared,
@@ -117,11 +119,11 @@ class _Warmup:
             starts.place(run, inits, gradient=True)
             scale = np.ones(size)
         self.fitted = Fitted(diagonal(scale), scale)
-        self.workspace = new_workspace(run.count, size, run.chains.points.shape[1], self.max_depth)
         self.windows, self.recentred, self.recentring_price = 0, False, _RECENTRING_PRICE
         self.may_leave_modes = not (inits or run.target.discrete)
         self.travel = 0.0  # the mean angle of the last window's trajectories
-        self.walled = False  # then arcs fail whatever their step, and gradients do not show the scale
+        self.edges: list[int] = []  # the coordinates that cross one, and so leave the trajectories
+        self.smooth = np.arange(size)  # the others
         run.chains.steps.fill(0.5)
 
     def reuse_earlier_draws(self) -> None:
@@ -145,10 +147,10 @@ class _Warmup:
             self.run.alarms.append(unsettled(self.run, before, self.fitted))
         window = self._learn_step(20 if gaussian else 50)
         for _ in range(_RETRIES):
-            if self._finds_wall(window):
+            if self._finds_edges(window):
                 self._learn_metric(100)
                 window = self._learn_step(100)
-            elif not self.walled and window.stats[state.DIVERGING, :, window.points.shape[1] // 4 :].any():
+            elif window.stats[state.DIVERGING, :, window.points.shape[1] // 4 :].any():
                 self.target_accept = (1 + self.target_accept) / 2
                 window = self._learn_step(100)
         return window
@@ -165,7 +167,7 @@ class _Warmup:
         arriving = pace > 0 and self.windows < 2  # on the way in, any drop in energy will do
         halvings = 0 if arriving else _HALVINGS
         arc, accept = _arc_for(misfit), self.target_accept
-        if self.walled or depth <= 2 or (misfit >= REGULAR and (self.windows < 3 or self.travel > _FAR)):
+        if depth <= 2 or (misfit >= REGULAR and (self.windows < 3 or self.travel > _FAR)):
             trees = 1.0
         else:
             trees = _TREE_SHARE if misfit >= REGULAR else 0.0
@@ -173,7 +175,9 @@ class _Warmup:
         # An arc of one step can stick in a tail, so the less Gaussian the posterior, the more arcs take two.
         longest = _LONGEST_IN_TREE if trees else arc / min(1.05 + 8 * misfit, 2.0)
         tuning = Tuning(depth, trees, arc, min(misfit, 0.2), longest, halvings, accept, pace)
-        return _transition(self.fitted.metric, tuning, self.workspace)
+        metric = self.fitted.metric._replace(scale=self.fitted.metric.scale.copy())
+        metric.scale[self.edges] = 0.0
+        return _transition(self.run, metric, tuning)
 
     def _learn_metric(self, length: int) -> bool:
         """Run a window and fit the metric to it. Returns whether warm-up seems to have nothing left to do."""
@@ -183,11 +187,8 @@ class _Warmup:
         points, gradients, _ = recentred or trace
         skip = length // 5 if self.windows < 2 else 0
         draws = points[:, skip:, : run.target.size]
-        wall = self.windows > 0 and self._finds_wall(recentred or trace)
-        if self.walled:
-            self.fitted = fit_to_draws(draws, run.count * length / 4, before.metric)
-        else:
-            self.fitted = fit_to_gradients(draws, gradients[:, skip:], before.metric)
+        rough = self.windows > 0 and self._finds_edges(recentred or trace)
+        self.fitted = fit_beside_edges(draws, gradients[:, skip:], before.metric, self.smooth)
         self.windows, self.recentred = self.windows + 1, recentred is not None
         moved, step = has_moved(before, self.fitted), pool_steps(run)
         if self.fitted.misfit >= REGULAR:
@@ -204,15 +205,19 @@ class _Warmup:
         too_soon = self.windows < (4 if self.recentred else 2) or (
             self.recentred and before.misfit >= REGULAR
         )
-        return not (too_soon or moved or apart or wall)
+        return not (too_soon or moved or apart or rough)
 
-    def _finds_wall(self, trace: Trace) -> bool:
-        """Whether this window is the first to show that the density drops to 0 close to its mass."""
-        if self.walled or not meets_wall(self.run, trace):
+    def _finds_edges(self, trace: Trace) -> bool:
+        """Whether this window shows more coordinates that cross an edge. Only one in trouble is searched."""
+        run = self.run
+        if not (trace.stats[state.DIVERGING].any() or run.chains.steps.min() < _COLLAPSED):
             return False
-        self.walled = True
-        self.run.notes.append(_WALL)
-        self.run.chains.steps.fill(0.5)
+        if not (found := across_edges(run, trace.points, self.smooth)):
+            return False
+        self.edges, self.smooth = self.edges + found, np.setdiff1d(self.smooth, found)
+        run.allow_ridges()
+        run.chains.widths[:, found] = self.fitted.spread[found]
+        run.chains.steps.fill(0.5)
         return True
 
     def _worth_recentring(self, trace: Trace) -> bool:

@@ -23,14 +23,15 @@ from fermiac.samplers.hamiltonian.dynamics import (
     stride,
 )
 from fermiac.samplers.state import CALLS, PADDING, Chains, Density, Round, Trace, adapt, copy
-from fermiac.samplers.stream import Stream, fill_normal, uniform
-from fermiac.samplers.sweep import sweep
+from fermiac.samplers.stream import Stream, fill_normal, normal, uniform
+from fermiac.samplers.sweep import nudge, slide
 from fermiac.samplers.warmup.metric import Metric
-from fermiac.target import Floats
+from fermiac.target import Floats, Ints
 
 DIVERGENCE = 1000.0
 _QUARTER_TURN = 0.54 * math.pi  # and a little more
 _JITTER = 0.1
+_LEAP, _LEAP_SHARE = 10.0, 0.15
 #: The momenta that stand for a stretch of trajectory in the U-turn checks.
 _FIRST, _LAST, _SUM = range(3)
 
@@ -66,6 +67,7 @@ class Workspace(NamedTuple):
     vectors: Floats
     scalars: Floats
     stretches: Floats
+    singles: Ints  # as in `System`, for all chains
 
 
 class Outcome(NamedTuple):
@@ -77,14 +79,16 @@ class Outcome(NamedTuple):
     saturated: bool
 
 
-def new_workspace(chains: int, size: int, width: int, max_depth: int) -> Workspace:
-    """Memory for trees of up to `max_depth` doublings."""
+def new_workspace(chains: int, metric: Metric, width: int, max_depth: int) -> Workspace:
+    """Memory for trees of up to `max_depth` doublings, which move the coordinates whose scale is not 0."""
+    size = len(metric.scale)
     spare = -(-PADDING // size)
     return Workspace(
         np.empty((chains, STATE_COUNT + spare, width)),
         np.empty((chains, 3, STATE_COUNT + spare, size)),
         np.empty((chains, 2, PADDING)),
         np.empty((chains, max_depth + 1 + spare, 3, size)),
+        np.array([*(metric.scale == 0).nonzero()[0], *range(size, width)], np.int64),
     )
 
 
@@ -225,7 +229,11 @@ def _plan(tuning: Tuning, step: float) -> Plan:
 
 @jit
 def _transition(system: System, stretches: Floats, stream: Stream, tuning: Tuning, plan: Plan) -> Outcome:
-    fill_normal(stream, system.phase.momenta[CURRENT])
+    momentum = system.phase.momenta[CURRENT]
+    fill_normal(stream, momentum)
+    for i in system.singles:
+        if i < len(momentum):
+            momentum[i] = 0.0
     set_energy(system.phase, CURRENT)
     jitter = _around_one(stream, _JITTER)
     if uniform(stream) < tuning.tree_share:
@@ -239,12 +247,17 @@ def _transition(system: System, stretches: Floats, stream: Stream, tuning: Tunin
 
 
 @jit
-def _move_whole_numbers(system: System, chains: Chains, gain: float) -> None:
-    phase = system.phase
+def _move_singly(system: System, chains: Chains, gain: float) -> None:
+    """Metropolis steps for the coordinates that trajectories leave alone."""
+    density, chain, phase = system.density, system.chain, system.phase
     point, gradient, lp = phase.points[CURRENT], phase.gradients[CURRENT], phase.lp[CURRENT]
-    size = len(gradient)
-    for _ in range(max(1, 4 // (len(point) - size))):  # a walk needs about four steps to match one trajectory
-        lp, _rate = sweep(system.density, chains, system.chain, point, gradient, lp, size, gain)
+    stream = chains.streams[chain]
+    for _ in range(max(1, 4 // len(system.singles))):  # a walk needs about four steps to match one trajectory
+        for i in system.singles:
+            # Between edges lie plateaus with many small peaks, which only a leap can leave.
+            noise = normal(stream) * (_LEAP if i < len(gradient) and uniform(stream) < _LEAP_SHARE else 1.0)
+            lp = nudge(density, chains, chain, point, gradient, lp, i, noise, gain)[0]
+        lp = slide(density, chains, chain, point, gradient, lp)
     locate(system, CURRENT)
 
 
@@ -260,8 +273,8 @@ def _advance(
     for draw in range(span.begin, span.end):
         calls, rates, diverging, saturated, depth = 0.0, 0.0, False, False, 0
         for _ in range(span.thin):
-            if phase.points.shape[1] > phase.momenta.shape[1]:
-                _move_whole_numbers(system, chains, tuning.pace / math.sqrt(1.0 + draw))
+            if len(system.singles):
+                _move_singly(system, chains, tuning.pace / math.sqrt(1.0 + draw))
             calls -= values[CALLS]
             outcome = _transition(system, stretches, stream, tuning, plan)
             if system.density.stop[0]:
@@ -302,5 +315,5 @@ def advance(
     for chain in range(first, last):
         vectors, scalars = workspace.vectors[chain], workspace.scalars[chain]
         phase = Phase(workspace.points[chain], vectors[0], vectors[1], vectors[2], scalars[0], scalars[1])
-        system = System(density, chain, metric, phase, tuning.halvings)
+        system = System(density, chain, metric, phase, tuning.halvings, workspace.singles)
         _advance(system, chains, tuning, workspace.stretches[chain], trace, span)

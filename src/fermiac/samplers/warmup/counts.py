@@ -1,4 +1,4 @@
-"""Warm-up for whole numbers, which one-at-a-time steps leave stuck to whatever they trade off against."""
+"""Warm-up for coordinates that move one at a time, and so stick to whatever they trade off against."""
 
 import math
 
@@ -16,7 +16,7 @@ _MOST_DRAWS = 500
 
 def fit_ridges(run: Run, points: Floats) -> None:
     """Let sweeps also slide along the directions in which the coordinates of these draws vary together."""
-    if not run.target.discrete or points.shape[1] < 2:
+    if not run.chains.ridges.size or points.shape[1] < 2:
         return
     gaps = (points - points.mean(1, keepdims=True)).reshape(-1, points.shape[2])
     gaps = gaps[:: -(-len(gaps) // _MOST_DRAWS)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.native import jit
 from fermiac.samplers.state import add_scaled, dot
-from fermiac.target import Floats
+from fermiac.target import Floats, Ints
 
 #: The misfits below which a posterior counts as Gaussian, and as having one time scale.
 GAUSSIAN, REGULAR = 0.1, 1.5
@@ -118,6 +118,23 @@ def fit_to_draws(points: Floats, effective: float, old: Metric) -> Fitted:
     keep = np.abs(np.log(variances)) > math.sqrt(size / effective)
     stretch = np.sqrt(variances[keep]) - 1
     return Fitted(Metric(scale, np.ascontiguousarray(vectors.T[keep]), stretch), scale)
+
+
+def fit_beside_edges(points: Floats, gradients: Floats, old: Metric, smooth: Ints) -> Fitted:
+    """`fit_to_gradients` for the `smooth` coordinates. The others get the scale of their draws."""
+    if len(smooth) == len(old.scale):
+        return fit_to_gradients(points, gradients, old)
+    scale = fit_to_draws(points, 0.0, old).spread
+    if not len(smooth):
+        return Fitted(diagonal(scale), scale, 0.0)
+    part = fit_to_gradients(points[..., smooth], gradients[..., smooth], diagonal(old.scale[smooth]))
+    spread, directions = scale.copy(), np.zeros((len(part.metric.stretch), len(scale)))
+    scale[smooth], spread[smooth], directions[:, smooth] = (
+        part.metric.scale,
+        part.spread,
+        part.metric.directions,
+    )
+    return Fitted(Metric(scale, directions, part.metric.stretch), spread, part.misfit)
 
 
 def _centred(draws: Floats) -> Floats:

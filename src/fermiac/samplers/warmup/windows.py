@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from fermiac.samplers.run import Run
-from fermiac.samplers.state import DIVERGING, Trace
 from fermiac.samplers.warmup.metric import Fitted
 from fermiac.target import Floats
 
 _MOVED = 2.0  # the factor on a coordinate's scale
-_BEYOND = 0.03  # of the points
 _APART = 2.5
 
 
@@ -35,24 +33,6 @@ def are_apart(points: Floats, fitted: Fitted) -> bool:
     """Whether the chains' means lie several standard deviations apart in some coordinate."""
     sums = np.add.reduce(points, axis=1)[:, : len(fitted.spread)] / fitted.spread
     return bool(np.abs(sums - sums[0]).max() > _APART * points.shape[1])
-
-
-def meets_wall(run: Run, trace: Trace) -> bool:
-    """Whether transitions diverged, and the density drops to 0 at once on the way out from many draws."""
-    if not trace.stats[DIVERGING].any():
-        return False
-    size, outward = run.target.size, np.zeros_like(trace.points)
-    outward[..., :size] = trace.points[..., :size] - trace.points[..., :size].mean(axis=(0, 1))
-    beyond = ~np.isfinite(run.evaluate(trace.points + outward, True)[0])
-    if beyond.mean() <= _BEYOND:
-        return False
-    # Close in on the edge by halving. At a wall the density stays up; at a soft edge it keeps falling.
-    inside, step, heights = trace.points[beyond][None, :8], outward[beyond][None, :8], []
-    for _ in range(20):
-        step = step / 2
-        inside = inside + step * np.isfinite(run.evaluate(inside + step, True)[0])[..., None]
-        heights.append(run.evaluate(inside, True)[0])
-    return bool(np.median(heights[9] - heights[-1]) < 1)
 
 
 def pool_steps(run: Run) -> float:

@@ -1,0 +1,87 @@
+"""Densities with jumps and undeclared bounds, against their exact posteriors."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from support.moments import assert_moments
+from support.resumable import assert_same
+
+import fermiac as fm
+
+YEARS = np.arange(80)
+COUNTS = np.random.default_rng(0).poisson(np.where(YEARS < 30, 3.0, 1.0))
+
+
+@fm.model
+def switching(counts):
+    switch = fm.latent("switch", fm.Uniform(0, 79))
+    early, late = fm.latent("early", fm.Exponential(1)), fm.latent("late", fm.Exponential(1))
+    fm.observe("counts", fm.Poisson(np.where(switch > YEARS, early, late)), counts)
+
+
+@pytest.mark.parametrize("d", [fm.Exponential(1e-4), fm.HalfNormal(1), fm.Uniform(0, 1)], ids=repr)
+def test_a_bound_that_was_not_declared(d):
+    fit = fm.sample(lambda x: d.logpdf(x), init={"x": 0.5}, rng=1)
+    assert_moments(fit["x"], d.mean, d.sd)
+    assert "hard edge in x" in str(fit)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_continuous_switch_point(seed):
+    before, seen = YEARS[1:], np.cumsum(COUNTS)[:-1]
+    shapes, rates = 1 + np.array([seen, COUNTS.sum() - seen]), 1 + np.array([before, 80 - before])
+    weights = special.softmax((special.gammaln(shapes) - shapes * np.log(rates)).sum(axis=0))
+    fit = fm.sample(switching(COUNTS), rng=seed)
+    middle = weights @ (before - 0.5)
+    assert_moments(fit["switch"], middle, np.sqrt(weights @ (before - 0.5 - middle) ** 2 + 1 / 12))
+    mean, square = weights @ (shapes[0] / rates[0]), weights @ (shapes[0] * (shapes[0] + 1) / rates[0] ** 2)
+    assert_moments(fit["early"], mean, np.sqrt(square - mean**2))
+    assert "hard edge in switch," in str(fit)
+
+
+def test_an_edge_that_the_data_set():
+    @fm.model
+    def serial_numbers(y):
+        fm.observe("y", fm.Uniform(0, fm.latent("top", fm.HalfFlat())), y)
+
+    y = np.random.default_rng(0).uniform(0, 250, 12)
+    exact = stats.pareto(11, scale=y.max())
+    assert_moments(fm.sample(serial_numbers(y), rng=1)["top"], exact.mean(), exact.std())
+
+
+def test_an_edge_that_several_coordinates_cross_leaves_the_others_to_nuts():
+    @fm.model
+    def slanted():
+        x = fm.latent("x", fm.Normal(0, 1), shape=9)
+        fm.latent("free", fm.Normal(0, 1), shape=30)
+        fm.factor("limit", np.where(fm.track("sum", x.sum()) > 3, 0, -np.inf))
+
+    fit, exact = fm.sample(slanted(), rng=1), stats.truncnorm(1, np.inf, scale=3)
+    assert_moments(fit["sum"], exact.mean(), exact.std())
+    assert_moments(fit["free"], 0, 1)
+    assert "hard edge in x," in str(fit)
+
+
+@pytest.mark.parametrize("family", [lambda x: fm.StudentT(x, 0, 1), lambda x: fm.Bernoulli(x / (1 + x))])
+def test_a_posterior_that_only_overflow_ends_is_still_flagged(family):
+    @fm.model
+    def improper():
+        fm.observe("y", family(np.exp(fm.latent("w", fm.Flat()))), np.ones(5))
+
+    with pytest.warns(fm.FitWarning):
+        assert "hard edge in" not in str(fm.sample(improper(), rng=1))
+
+
+def test_a_kink_is_no_edge():
+    fit = fm.sample(lambda x: -np.abs(x * [1, 1e3]).sum(), init=np.ones(2), sampler=fm.NUTS(0.999), rng=1)
+    assert fit.stats["step_size"].max() < 0.1
+    assert "hard edge in" not in str(fit)
+
+
+def test_a_fit_with_edges_is_saved_extended_and_resumed(tmp_path):
+    model, path = switching(COUNTS), tmp_path / "fit.nc"
+    whole = fm.sample(model, 1000, rng=1)
+    fm.sample(model, 500, rng=1).save(path)
+    assert_same(fm.load(path, model=model).extend(500), whole)
+    for _ in range(2):
+        assert_same(fm.sample(model, 1000, rng=1, checkpoint=tmp_path / "log"), whole)
