@@ -13,7 +13,7 @@ from benchmarks import accuracy, batches, cases, tables
 from benchmarks.contestants import PEERS
 from benchmarks.features import FEATURES
 from benchmarks.functions import PROBLEMS
-from benchmarks.suites import CALL_GROUPS, SUITES, chosen
+from benchmarks.suites import CALL_GROUPS, CHECKPOINTED, SUITES, chosen
 
 PACKAGES = {
     "fermiac",
@@ -36,7 +36,8 @@ def parse():
     known = [*SUITES, "accuracy", "table"]
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default all from race on")
     parser.add_argument("--data", help="the folder that holds data/ and reference/")
-    names = sorted({*cases.CASES, *cases.SIMULATED, *FEATURES, *PROBLEMS, *batches.CASES, *CALL_GROUPS})
+    names = {*cases.CASES, *cases.SIMULATED, *FEATURES, *PROBLEMS, *batches.CASES, *CALL_GROUPS}
+    names = sorted(names | {case.partition(":")[0] for case in CHECKPOINTED})
     parser.add_argument("--cases", nargs="+", choices=names, metavar="CASE", help="cases or features")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none: Fermiac alone")
     parser.add_argument("--seeds", type=int, default=3)

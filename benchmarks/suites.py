@@ -16,6 +16,10 @@ FIRST_FIT = {"race": {"seeds": 0, "limit": 0}}
 HIERARCHY = "hierarchy:10000"
 LOGISTIC = ("logistic:10000", "logistic:100000", "logistic:1000000")
 CALL_GROUPS = ("distributions", "models", "fits", "commands")
+CHECKPOINTED = (
+    *("brief:1000", "long:1000000", "long:4000000", "logistic:20000", "wide:2000", "function:1000"),
+    *("metropolis:1000000", "ensemble:200000", "smc:20", "coins:500", "coins:5000", "regressions:50"),
+)
 
 #: A peer that is fast on a case goes first, since it shortens the limits of the rest.
 FIRST_PEER = {"diamonds": "low-rank", "election": "low-rank"}
@@ -166,5 +170,13 @@ def calls(options):
         yield group, "fermiac", records[group] | end
 
 
+def checkpoints(options):
+    """The cost of `checkpoint=`."""
+    for case in chosen(options, CHECKPOINTED):
+        records, end = launch("fermiac", [case], None, {}, package="checkpoints")
+        yield case, "fermiac", records[case] | end
+
+
 SAMPLING = warm, race, fields, first, hierarchy, rows
-SUITES = {suite.__name__: suite for suite in (*SAMPLING, features, workflow, many, cluster, blackbox, calls)}
+OTHERS = features, workflow, many, cluster, blackbox, calls, checkpoints
+SUITES = {suite.__name__: suite for suite in (*SAMPLING, *OTHERS)}

@@ -234,6 +234,18 @@ def call_table(group, record):
     return table(f"Calls: {group}", header, [cells for _, cells in sorted(rows)])
 
 
+def checkpoint_table(results):
+    rows = []
+    for case, records in results.items():
+        if "wall" in (record := records["fermiac"]):
+            added = (f"{100 * (record[clock][1] / record[clock][0] - 1):+.1f}%" for clock in ("wall", "cpu"))
+            rows.append(
+                [case, *(number(1e3 * x) for x in record["wall"]), *added, number(record["size"] / 1e6)]
+            )
+    header = ["case", "without, ms", "with, ms", "added time", "added CPU time", "file, MB"]
+    return table("The cost of a checkpoint", header, rows)
+
+
 def notes(records):
     lines = []
     for record in records:
@@ -306,6 +318,7 @@ def report(path):
             ]
         ),
         *(call_table(group, x["fermiac"]) for group, x in suites["calls"].items() if "calls" in x["fermiac"]),
+        checkpoint_table(suites["checkpoints"]),
         notes(latest.values()),
         *dict.fromkeys(describe(record["machine"]) for record in latest.values()),
     ]

@@ -98,6 +98,11 @@ def measurements(name, package, case, folder, steps):
 
         yield from blackbox.measure(name, case, **steps)
         return
+    if package == "checkpoints":
+        from benchmarks import checkpoints
+
+        yield checkpoints.measure(case)
+        return
     if package == "calls":
         from benchmarks.calls import measure
 

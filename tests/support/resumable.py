@@ -7,6 +7,7 @@ import numpy as np
 from support.workflow import coin, grouped, grouped_data, line, line_data
 
 import fermiac as fm
+from fermiac.inference.saving.log import Log
 from fermiac.samplers import run
 
 
@@ -57,7 +58,15 @@ def assert_same(fit, other):
     assert repr(fit) == repr(other)
 
 
+def write_at_once(patch=setattr):
+    """Give each record a frame of its own, so that a brief run has as many as a long one."""
+    append = Log.append
+    patch(Log, "append", lambda log, record: (append(log, record), log.flush()))
+    patch(Log, "_keep_writing", lambda log: None)
+
+
 if __name__ == "__main__":
     run._ROUND_SECONDS = 1e-9  # a record for each draw, so that a kill finds the run at work
+    write_at_once()
     sampled(sys.argv[1], checkpoint=sys.argv[2])
     sys.stdin.read()

@@ -34,7 +34,8 @@ def _folder_digest(folder: Path, pattern: str) -> bytes:
 
 
 @functools.cache
-def _toolchain() -> bytes:
+def toolchain() -> bytes:
+    """The processor and the versions of the libraries, on which machine code and its results depend."""
     numba = importlib.util.find_spec("numba")
     if numba is None or numba.origin is None:
         raise ModuleNotFoundError("Fermiac needs Numba: pip install numba")
@@ -45,7 +46,7 @@ def _toolchain() -> bytes:
 
 def cached(name: str, key: bytes, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, read from disk if a call with this key and toolchain left it there whole."""
-    key = hashlib.sha256(key + _toolchain()).digest()
+    key = hashlib.sha256(key + toolchain()).digest()
     folder = os.environ.get("FERMIAC_CACHE") or platformdirs.user_cache_dir("fermiac")
     path = Path(folder, f"{name}-{key.hex()[:32]}.bin")
     with contextlib.suppress(OSError):

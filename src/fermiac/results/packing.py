@@ -14,6 +14,7 @@ import numpy as np
 
 _WORD = 8
 _LARGE = 4096  # bytes, below which a copy is cheaper than a view
+_AS_THEY_ARE = frozenset([type(None), str, int, float, bool])
 
 
 def pack(value: Any) -> bytes:
@@ -24,7 +25,7 @@ def pack(value: Any) -> bytes:
 def pieces(value: Any) -> list[Any]:
     """Buffers that make up `pack(value)`, without a copy of large arrays."""
     writer = _Writer()
-    text = json.dumps(writer.tree(value), separators=(",", ":")).encode()
+    text = json.dumps(writer.tree(value), separators=(",", ":"), check_circular=False).encode()
     text += b" " * (-len(text) % _WORD)
     return [len(text).to_bytes(_WORD, "little"), text, *writer.buffers]
 
@@ -56,28 +57,29 @@ class _Writer:
 
     def tree(self, value: Any) -> Any:
         kind = type(value)
-        if value is None or kind in (str, int, float, bool):
+        if kind in _AS_THEY_ARE:
             return value
-        if kind is np.ndarray and not value.dtype.hasobject:
-            return {"array": [value.dtype.str, value.shape, self._place(value)]}
-        if kind is list:
-            return list(map(self.tree, value))
-        tag, parts = _parts(value)
-        return {tag: list(map(self.tree, parts))}
+        if kind is np.ndarray and not (dtype := value.dtype).hasobject:
+            return {"array": (dtype.str, value.shape, self._place(value))}
+        tag, parts = (None, value) if kind is list else ("tuple", value) if kind is tuple else _parts(value)
+        parts = [x if type(x) in _AS_THEY_ARE else self.tree(x) for x in parts]
+        return {tag: parts} if tag else parts
 
     def _place(self, array: Any) -> int:
-        offset, padding = self._size, -array.nbytes % _WORD
-        if array.nbytes < _LARGE:
-            self.buffers.append(array.tobytes() + bytes(padding))
+        offset, size = self._size, array.nbytes
+        if size < _LARGE:
+            self.buffers.append(array.tobytes())
         else:  # a stretch of a trace is contiguous in each chain
-            rows = array if array.ndim > 1 and array.nbytes > _LARGE * len(array) else [array]
-            self.buffers += [*(row.ravel().view(np.uint8).data for row in rows), bytes(padding)]
-        self._size += array.nbytes + padding
+            split = not array.flags.c_contiguous and array.ndim > 1 and size > _LARGE * len(array)
+            self.buffers += [row.ravel().view(np.uint8).data for row in (array if split else [array])]
+        if padding := -size % _WORD:
+            self.buffers.append(bytes(padding))
+        self._size += size + padding
         return offset
 
 
 def _parts(value: Any) -> tuple[str, Any]:
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return "dict", [x for item in value.items() for x in item]
     for module, name, tag, split in _WRITERS:
         if isinstance(value, getattr(sys.modules.get(module), name, ())):

@@ -4,7 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -136,12 +136,17 @@ class Run:
         else:
             self._share(task, count, calls)
 
-    def remember(self, outputs: Sequence[Any], compute: Callable[[], object]) -> None:
-        """Call `compute`, unless the journal has what it made. It may change only `outputs` and `rng`."""
+    def remember(
+        self, outputs: Sequence[Any], compute: Callable[[], object], final: Sequence[Any] = ()
+    ) -> None:
+        """Call `compute`, unless the journal has what it made.
+
+        It may change only `rng`, `outputs` and `final`, which are arrays that nothing changes afterwards.
+        """
         if (journal := self.journal) is None:
             compute()
             return
-        shapes, settings = [x.shape for x in outputs], float(np.abs(self.settings).sum())
+        settings = float(np.abs(self.settings).sum())
         if (record := journal.read()) is None:
             self.journal = None  # what happens inside is skipped along with it
             try:
@@ -150,17 +155,24 @@ class Run:
                 self.journal = journal
             pace = self._seconds_per_call, self._calls_per_step
             self._nans = self.nan_reports()
-            journal.append([list(outputs), settings, self.rng.bit_generator.state, pace, self._nans])
+            arrays = [*(x.copy() for x in outputs), *final]
+            journal.append([arrays, settings, self.rng.bit_generator.state, pace, self._nans])
             return
-        arrays, earlier, self.rng.bit_generator.state, pace, self._nans = record
+        arrays, earlier, self.rng.bit_generator.state, pace, self._nans = (
+            record if type(record) is list else self._stray()
+        )
         self._seconds_per_call, self._calls_per_step = pace
-        if shapes != [x.shape for x in arrays] or not math.isclose(settings, earlier, rel_tol=1e-6):
-            raise ModelError(
-                "this run takes another course than the one in its checkpoint, which is left as it is: "
-                "resume on the machine and with the library versions that began it, or choose a new path"
-            )
+        outputs, same = [*outputs, *final], math.isclose(settings, earlier, rel_tol=1e-6)
+        if not same or [x.shape for x in outputs] != [x.shape for x in arrays]:
+            self._stray()
         for output, array in zip(outputs, arrays, strict=True):
             output[...] = array
+
+    def _stray(self) -> NoReturn:
+        raise ModelError(
+            "this run takes another course than the one in its checkpoint, which is left as it is: "
+            "resume on the machine and with the library versions that began it, or choose a new path"
+        )
 
     def nan_reports(self) -> list[str]:
         """The first since the last call. The journal keeps them, for a resumed run."""
@@ -243,19 +255,19 @@ class Run:
         """Add a fraction of a second's draws to the trace, and return how many it then has."""
         seconds = self.count * thin * self._calls_per_step * self._seconds_per_call
         end = min(begin + math.ceil(self._round_seconds / max(seconds, 1e-9)), trace.points.shape[1])
-        outputs = []
+        made = []
         if self.journal is not None:
-            self.remember([ends := np.array([end], np.int64)], lambda: None)  # the clock chose it
-            end = min(int(ends[0]), trace.points.shape[1])
-            made = [trace.points, trace.gradients, *(trace.stats[row] for row in rows)]
-            outputs = [*self.chains, *transition.carried, *(x[:, begin:end] for x in made)]
+            if (chosen := self.journal.read()) is None:  # the clock chose it
+                self.journal.append(chosen := end)
+            end = min(chosen, trace.points.shape[1]) if type(chosen) is int else self._stray()
+            made = [x[:, begin:end] for x in (trace.points, trace.gradients, *(trace.stats[i] for i in rows))]
         span, steps = Round(begin, end, thin), self.count * (end - begin) * thin
         prepared = transition.prepare(span)
 
         def compute() -> None:
             self._calls_per_step = self._move(transition, prepared, trace, span) / steps
 
-        self.remember(outputs, compute)
+        self.remember([*self.chains, *transition.carried], compute, made)
         self.on_round(end - begin)
         return end
 

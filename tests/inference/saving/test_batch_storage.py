@@ -1,5 +1,6 @@
 import dataclasses
 import datetime
+import pickle
 import signal
 import subprocess
 import sys
@@ -9,9 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from support import resumable
 
 import fermiac as fm
+from fermiac.inference.parallel import jobs
 from fermiac.inference.runs import running
+from fermiac.inference.saving import entries
 
 
 @fm.model
@@ -50,11 +54,14 @@ def test_a_killed_batch_resumes_to_the_same_draws(tmp_path, fitted):
     code = """
         import os, signal, sys, time
         import fermiac as fm
+        from fermiac.inference.saving import log
+
+        log._BRIEF = 0
 
         @fm.model
         def coin(heads):
             if heads == 59:
-                while os.path.getsize(sys.argv[1]) < 1_000_000:
+                while os.path.getsize(sys.argv[1]) < 100_000:
                     time.sleep(0.01)
                 os.kill(os.getpid(), signal.SIGKILL)
             fm.observe("heads", fm.Binomial(100, fm.latent("p", fm.Beta(1, 1))), heads)
@@ -70,7 +77,9 @@ def test_a_killed_batch_resumes_to_the_same_draws(tmp_path, fitted):
 
 
 @pytest.mark.parametrize("share", [0.1, 0.55, 0.999, 1.0])
-def test_a_checkpoint_cut_anywhere_resumes(tmp_path, fitted, share):
+def test_a_checkpoint_cut_anywhere_resumes(tmp_path, fitted, share, monkeypatch):
+    resumable.write_at_once(monkeypatch.setattr)
+    monkeypatch.setattr(jobs, "_QUICK", 0)
     whole = fm.sample_many(COINS, checkpoint=(path := tmp_path / "log"))
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     fitted.clear()
@@ -79,6 +88,36 @@ def test_a_checkpoint_cut_anywhere_resumes(tmp_path, fitted, share):
     fitted.clear()
     assert_same(fm.sample_many(COINS, checkpoint=path), whole)
     assert not fitted
+
+
+@pytest.mark.parametrize("quick", [0, np.inf])
+@pytest.mark.parametrize("name", resumable.CALLS)
+def test_every_part_of_a_fit_comes_back_from_the_checkpoint(name, quick, tmp_path, fitted, monkeypatch):
+    monkeypatch.setattr(jobs, "_QUICK", quick)
+    target, options = resumable.CALLS[name]()
+    options |= {"checkpoint": tmp_path / "log", "cores": 1}
+    first, second = (resumable.quietly(fm.sample_many, [target], 100, **options)[0] for _ in range(2))
+    assert second.complete and repr(second) == repr(first) and len(fitted) == 1
+    resumable.assert_same(pickle.loads(pickle.dumps(second)), first)
+    assert len(fitted) == 1 + (quick and name not in ("NUTS", "no gradient", "SMC"))
+    if name != "SMC":
+        resumable.assert_same(*(resumable.quietly(fit.extend, 10) for fit in (first, second)))
+
+
+def test_quick_fits_of_another_machine_are_made_again(tmp_path, fitted, monkeypatch):
+    monkeypatch.setattr(jobs, "_QUICK", np.inf)
+    fm.sample_many(COINS[:2], cores=1, checkpoint=tmp_path / "log")
+    monkeypatch.setattr(entries, "machine", lambda: 0)
+    for _ in range(2):
+        fm.sample_many(COINS[:2], cores=1, checkpoint=tmp_path / "log")
+    assert len(fitted) == 4
+
+
+def test_a_tracked_value_that_changed_is_not_read_from_the_checkpoint(tmp_path):
+    model = fm.model(lambda scale: fm.track("twice", scale * fm.latent("x", fm.Normal(0, 1))))
+    fm.sample_many([model(2)], rng=1, checkpoint=tmp_path / "log")
+    with pytest.raises(fm.ModelError, match="another model"):
+        fm.sample_many([model(3)], checkpoint=tmp_path / "log")
 
 
 @pytest.mark.parametrize(

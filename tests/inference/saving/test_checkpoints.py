@@ -1,5 +1,4 @@
-import errno
-import os
+import resource
 import signal
 import subprocess
 import sys
@@ -8,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.resumable import CALLS, assert_same, quietly, sampled
+from support.resumable import CALLS, assert_same, quietly, sampled, write_at_once
 from support.workflow import coin, line, line_data
 
 import fermiac as fm
 from fermiac.inference.runs import recording, running
 from fermiac.inference.runs.progress import Progress
-from fermiac.inference.saving import log
+from fermiac.inference.saving import frames, log
 from fermiac.samplers import run
 
 EACH = pytest.mark.parametrize("name", CALLS)
@@ -31,6 +30,17 @@ def short_rounds(monkeypatch):
 
 
 @pytest.fixture
+def at_once(monkeypatch):
+    write_at_once(monkeypatch.setattr)
+
+
+@pytest.fixture
+def to_the_end(monkeypatch):
+    """A finished run writes its last records, however quickly they would be made again."""
+    monkeypatch.setattr(log, "_SPARED", np.inf)
+
+
+@pytest.fixture
 def runs(monkeypatch):
     """Every run that reaches the end of its warm-up."""
     seen, keep = [], run.Run.keep
@@ -40,9 +50,8 @@ def runs(monkeypatch):
 
 def started(name, path, size):
     """A process whose checkpoint has reached this size."""
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     command = [sys.executable, "-m", "support.resumable", name, path]
-    process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE)
+    process = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdin=subprocess.PIPE)
     while not (path.exists() and path.stat().st_size >= size):
         assert process.poll() is None
         time.sleep(0.001)
@@ -62,7 +71,7 @@ def interrupt(monkeypatch, stage, after):
 
 
 @EACH
-def test_a_run_that_is_killed_at_random_moments_ends_with_the_same_draws(name, path, short_rounds):
+def test_a_run_that_is_killed_at_random_moments_ends_with_the_same_draws(name, path, short_rounds, at_once):
     sampled(name, checkpoint=(whole := path.with_name("whole")))
     for share in np.sort(np.random.default_rng(list(name.encode())).uniform(0, 0.95, 2)):
         with started(name, path, share * whole.stat().st_size) as process:
@@ -72,7 +81,7 @@ def test_a_run_that_is_killed_at_random_moments_ends_with_the_same_draws(name, p
 
 @EACH
 def test_a_checkpoint_that_is_cut_or_damaged_anywhere_resumes_without_repeating_work(
-    name, path, runs, monkeypatch
+    name, path, runs, monkeypatch, at_once
 ):
     unbroken = sampled(name)
     with monkeypatch.context() as patch:
@@ -87,7 +96,53 @@ def test_a_checkpoint_that_is_cut_or_damaged_anywhere_resumes_without_repeating_
     assert runs[-1].calls == 0
 
 
-def test_the_log_grows_in_step_with_the_draws(path):
+@EACH
+def test_records_that_wait_to_be_written_do_not_change(name, path, runs, to_the_end):
+    unbroken = sampled(name, checkpoint=path)
+    assert_same(sampled(name, checkpoint=path), unbroken)
+    assert runs[-1].calls == 0
+
+
+def test_a_finished_run_leaves_out_what_is_quicker_made_again(path, monkeypatch):
+    monkeypatch.setattr(log, "_SPARED", 0)
+    monkeypatch.setattr(log, "_WRITE_SECONDS", 1000)
+    first = sampled("NUTS", rng=None, checkpoint=path)
+    assert path.stat().st_size == 4096
+    assert_same(sampled("NUTS", rng=None, checkpoint=path), first)
+    sampled("no gradient", checkpoint=(other := path.with_name("other")))  # a Python function's work is kept
+    assert other.stat().st_size > 4096
+
+
+def test_records_are_written_while_the_run_is_busy(path, monkeypatch):
+    monkeypatch.setattr(log, "_BRIEF", 0)
+    monkeypatch.setattr(log, "_WRITE_SECONDS", 0.01)
+    with log.held(path, "header") as held:
+        held.append("record")
+        assert any(time.sleep(0.01) or path.stat().st_size == 8192 for _ in range(1000))
+        path.with_name("copy").write_bytes(path.read_bytes())
+    with log.held(path.with_name("copy"), "another") as held:
+        assert held.header == "header" and list(held) == ["record"]
+
+
+@pytest.mark.parametrize("seconds", [0, 1000], ids=["through the cache", "past the cache"])
+def test_large_arrays_come_back_wherever_they_lay_and_any_damage_is_seen(seconds, path, monkeypatch):
+    monkeypatch.setattr(frames, "_DIRECT_SECONDS", seconds)
+    rng = np.random.default_rng(0)
+    x = rng.random((3, 100_000))
+    record = [x[:, 7:-5], "text", x.ravel()[1:] > 0.5, x.T, *x[:, :30_000], *[x[0, :30_001]] * 9]
+    with log.held(path, "header") as held:
+        held.append(record)
+    with log.held(path, None) as held:
+        np.testing.assert_equal(list(held), [record])
+    content = path.read_bytes()
+    for place in *range(4096, 4096 + 64, 4), *rng.integers(4096, len(content), 20):
+        for spoilt in content[:place], content[:place] + bytes([content[place] ^ 8]) + content[place + 1 :]:
+            path.write_bytes(spoilt)
+            with log.held(path, None) as held:
+                assert not list(held)
+
+
+def test_the_log_grows_in_step_with_the_draws(path, to_the_end):
     sizes = []
     for draws in 10_000, 20_000, 30_000:
         sampled("untuned", draws, checkpoint=(own := path.with_name(str(draws))))
@@ -98,7 +153,7 @@ def test_the_log_grows_in_step_with_the_draws(path):
 @pytest.mark.parametrize(
     "rng", [lambda: None, lambda: 2**127 + 1, lambda: np.random.Generator(np.random.MT19937(3))]
 )
-def test_without_a_seed_the_checkpoints_is_taken(rng, path):
+def test_without_a_seed_the_checkpoints_is_taken(rng, path, at_once):
     first = sampled("independent", rng=rng(), checkpoint=path)
     path.write_bytes(path.read_bytes()[:-5000])
     for again in None, rng():
@@ -188,7 +243,7 @@ def test_wrong_paths(path):
 
 
 def test_a_checkpoint_that_is_held_is_refused(path):
-    with log.held(path):
+    with log.held(path, "header"):
         command = [sys.executable, "-m", "support.resumable", "untuned", path]
         done = subprocess.run(
             command, cwd=Path(__file__).parents[2], input="", capture_output=True, text=True
@@ -196,20 +251,33 @@ def test_a_checkpoint_that_is_held_is_refused(path):
         with pytest.raises(fm.ModelError, match="in use"):
             sampled("untuned", checkpoint=path)
     assert "in use by a running process" in done.stderr
-    assert not path.exists()
+    assert path.stat().st_size == 4096
 
 
-def test_a_full_disk_ends_the_log_and_not_the_run(path, monkeypatch):
-    write = log._write
+def test_a_forked_worker_does_not_keep_the_lock(path):
+    code = (
+        "import os, sys; from fermiac.inference.saving import log\n"
+        "with log.held(sys.argv[1], 'header'):\n"
+        "    os.fork() or (print(flush=True), sys.stdin.read()); os._exit(0)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, path], stdin=-1, stdout=-1) as process:
+        process.stdout.readline()
+        process.wait()
+        with log.held(path, None) as held:
+            assert held.header == "header"
 
-    def limited(file, record):
-        if file.tell() > 5000:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        write(file, record)
 
-    monkeypatch.setattr(log, "_write", limited)
-    with pytest.warns(UserWarning, match="without its checkpoint"):
-        assert_same(sampled("NUTS", checkpoint=path), sampled("NUTS"))
+@pytest.mark.parametrize("room", [5000, 1_000_001])
+def test_a_full_disk_ends_the_log_and_not_the_run(room, path, to_the_end):
+    unbroken, limits = sampled("untuned", 50_000), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.warns(UserWarning, match="without its checkpoint"):
+            fit = sampled("untuned", 50_000, checkpoint=path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_same(fit, unbroken)
+    assert_same(sampled("untuned", 50_000, checkpoint=path), unbroken)
 
 
 @EACH

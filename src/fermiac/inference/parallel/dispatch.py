@@ -1,7 +1,7 @@
 """The data sets of a batch go out to workers, and their fits come back into the checkpoint."""
 
 import contextlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,7 +12,8 @@ from fermiac.inference.parallel.executors import Workers
 from fermiac.inference.parallel.jobs import Done, Fitter, Gate, Job
 from fermiac.inference.runs import seeds
 from fermiac.inference.runs.progress import Progress
-from fermiac.inference.saving import checkpoints, log, storage
+from fermiac.inference.saving import checkpoints, entries, log
+from fermiac.modeling import posterior_of
 
 Labelled = Mapping[Hashable, Any]
 
@@ -27,14 +28,19 @@ def fit_all(
     outcomes: dict[Hashable, Any] = {}
     with contextlib.ExitStack() as stack:
         workers, gate, cores = _workers(stack, executor, options["cores"], len(targets))
-        fitter = Fitter(options | {"cores": cores, "progress": False}, init, checkpoint is not None, gate)
-        journal = None if checkpoint is None else stack.enter_context(log.held(checkpoint))
-        if journal is not None:
-            seed = _claim(journal, options | {"init": init}, keys, seeds.seed_of(rng, generator), rng)
-            generator = seeds.generator_at(seed) if rng is None else generator
-            outcomes |= _logged(journal, targets, keys)
+        journal, logger = None, None if checkpoint is None else entries.machine()
+        fitter = Fitter(options | {"cores": cores, "progress": False}, init, logger, gate)
+        if checkpoint is not None:
+            call = options | {"init": init}, seeds.seed_of(rng, generator), rng is not None
+            journal = stack.enter_context(
+                checkpoints.claimed(checkpoint, "sample_many", *call, keys=[*keys.values()])
+            )
+            generator = seeds.generator_at(journal.header["seed"]) if rng is None else generator
         root, bar = int.from_bytes(generator.bytes(16)), stack.enter_context(Progress(options["progress"]))
-        jobs = {label: Job(x, root ^ keys[label]) for label, x in targets.items() if label not in outcomes}
+        jobs = {label: Job(x, root ^ keys[label]) for label, x in targets.items()}
+        for label, outcome in _logged(journal, jobs, keys, fitter) if journal else ():
+            fitter.adopt(outcome, targets[label], options)
+            outcomes[label] = outcome
         bar.begin("Fitting", len(targets))
         bar.advance(len(outcomes))
 
@@ -42,14 +48,14 @@ def fit_all(
             if isinstance(done, Done):
                 fitter.adopt(done.outcome, targets[label], options)
                 if journal is not None:
-                    journal.append([keys[label], done.record])
+                    journal.append([keys[label], done.entry])
             outcomes[label] = done.outcome if isinstance(done, Done) else done
             bar.advance(1)
 
         chunks = Chunks(workers, fitter, deliver)
         stack.callback(chunks.cancel)
         try:
-            chunks.run(jobs)
+            chunks.run({label: job for label, job in jobs.items() if label not in outcomes})
         except KeyboardInterrupt:
             if gate:
                 gate.closed.set()
@@ -71,19 +77,17 @@ def _workers(
     return workers, gate if workers.share_memory else None, cores if spread else 1
 
 
-def _claim(journal: log.Log, options: Mapping[str, Any], keys: Labelled, seed: Any, rng: Any) -> Any:
-    seed = checkpoints.claim(journal, "sample_many", options, seed, rng is not None, keys=[*keys.values()])
-    if set(journal.header["keys"]) != set(keys.values()):
+def _logged(journal: log.Log, jobs: Labelled, keys: Labelled, fitter: Fitter) -> Iterator[tuple[Any, Any]]:
+    """The fits of an earlier call by label, each checked against its model and data."""
+    labels = {key: label for label, key in keys.items()}
+    if set(journal.header["keys"]) != set(labels):
         raise checkpoints.refusal(journal, "a batch of other data sets")
-    return seed
-
-
-def _logged(journal: log.Log, targets: Labelled, keys: Labelled) -> Labelled:
-    """The fits of an earlier call, each checked against its model and data."""
-    labels, fits = {key: label for label, key in keys.items()}, {}
-    for key, record in journal:
+    for key, entry in journal:
+        target, seed = jobs[label := labels[key]]
         try:
-            fits[labels[key]] = storage.from_plain(record, targets[labels[key]])
+            posterior = posterior_of(target, fitter.init)
+            outcome = entries.outcome_from(entry, target, posterior, fitter.options, fitter.init, seed)
         except ModelError as error:
-            raise checkpoints.refusal(journal, f"another model or other data for {labels[key]!r}") from error
-    return fits
+            raise checkpoints.refusal(journal, f"another model or other data for {label!r}") from error
+        if outcome:
+            yield label, outcome

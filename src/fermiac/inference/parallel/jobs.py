@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,10 +11,12 @@ from fermiac.graph.callbacks import callbacks
 from fermiac.inference.parallel.chunks import Stopped
 from fermiac.inference.runs import running
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.saving import storage
+from fermiac.inference.saving import entries
 from fermiac.modeling import Posterior, posterior_of
 from fermiac.samplers import Run
 from fermiac.samplers.state import Density
+
+_QUICK = 0.01  # seconds, below which to log all of a fit would add over 5% to it
 
 
 class Job(NamedTuple):
@@ -23,7 +26,7 @@ class Job(NamedTuple):
 
 class Done(NamedTuple):
     outcome: Outcome
-    record: dict[str, Any] | None  # for the checkpoint
+    entry: list[Any] | None  # for the checkpoint
 
 
 @dataclass(frozen=True)
@@ -62,27 +65,32 @@ class Fitter:
 
     options: Mapping[str, Any]
     init: Any
-    logged: bool
+    #: With a checkpoint, `entries.machine` of the process that holds it.
+    logger: int | None
     gate: Gate | None
 
     def __call__(self, job: Job) -> Done:
-        gate = self.gate or Gate()
+        gate, posteriors, entry = self.gate or Gate(), [], None
+
+        def new_run(posterior: Posterior, *arguments: Any) -> Run:
+            posteriors.append(posterior)
+            return _GatedRun(gate, turn.close, posterior, *arguments)
+
         with contextlib.ExitStack() as turn:
             turn.enter_context(gate.turn)
-            outcome = running.outcome_of(
-                job.target,
-                self.options,
-                self.init,
-                job.seed,
-                None,
-                lambda *x: _GatedRun(gate, turn.close, *x),
-            )
+            began = time.thread_time()
+            outcome = running.outcome_of(job.target, self.options, self.init, job.seed, None, new_run)
             if outcome.checked is None:  # Ctrl-C in a terminal reaches the processes of a pool too
                 raise Stopped
-            record = storage.as_plain(outcome) if self.logged else None
+            if self.logger is not None:
+                here = (
+                    self.options["cores"] == 1 and posteriors[0].compiled
+                )  # so this thread did all the work
+                quick = here and time.thread_time() - began < _QUICK and self.logger == entries.machine()
+                entry = entries.entry_of(outcome, posteriors[0], quick)
         if self.gate is None:
             outcome.origin = replace(outcome.origin, model=None)
-        return Done(outcome, record)
+        return Done(outcome, entry)
 
     def adopt(self, outcome: Outcome, target: Any, options: Mapping[str, Any]) -> None:
         """Give a finished fit its model, and the `cores` and `progress` with which it will go on."""

@@ -17,7 +17,7 @@ from fermiac.target import Floats, Values
 _BLOCK = 500  # draws
 
 
-class _Lazy(Mapping[str, NDArray[Any]]):
+class Lazy(Mapping[str, NDArray[Any]]):
     """Arrays that are worked out when they are first read. A pickle holds the arrays themselves."""
 
     def __init__(self, compute: Callable[[], Values]) -> None:
@@ -72,10 +72,10 @@ def draws_of(
         )
 
     return Draws(
-        _Lazy(lambda: _kept(posterior, trace.points, settings, seed, 0)),
-        _Lazy(stats),
-        _Lazy(warmup),
-        _Lazy(warmup_stats),
+        Lazy(lambda: _kept(posterior, trace.points, settings, seed, 0)),
+        Lazy(stats),
+        Lazy(warmup),
+        Lazy(warmup_stats),
         tuple(posterior.latents),
         posterior.dims,
         posterior.coords,

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,22 +54,28 @@ def outcome_of(
     generator, posterior = generator_of(rng), posterior_of(target, init)
     _check_unknowns(posterior, options["chains"])
     check_size(posterior, options["chains"], options["draws"] + (options["warmup"] or 0))
-    plain, seed = not isinstance(target, Model), seeds.seed_of(rng, generator)
-    by_name = not plain or isinstance(init[0] if isinstance(init, list | tuple) else init, Mapping)
-    options = {**options, "init": posterior.inits if by_name else posterior.inits[0]["x"]}
+    origin = origin_of(target, posterior, options, init, seeds.seed_of(rng, generator))
     if checkpoint is None:
         draws, ending = _run(posterior, options, generator, None, new_run)
     else:
-        from fermiac.inference.saving import checkpoints, log
+        from fermiac.inference.saving.checkpoints import claimed_for
 
-        with log.held(checkpoint) as journal:
-            seed = checkpoints.claim_for(journal, posterior, options, seed, rng is not None)
-            generator = seeds.generator_at(seed) if rng is None else generator
-            draws, ending = _run(posterior, options, generator, journal, new_run)
+        with claimed_for(checkpoint, posterior, origin.options, origin.seed, rng is not None) as log:
+            if rng is None and not log.new:
+                origin = replace(origin, seed=log.header["seed"])
+                generator = seeds.generator_at(origin.seed)
+            draws, ending = _run(posterior, options, generator, log, new_run)
+            log.repeatable = posterior.compiled and new_run is Run and not ending["missing"]
+    return judged(draws, replace(origin, ending=ending), options["cores"])
+
+
+def origin_of(target: Any, posterior: Posterior, options: Mapping[str, Any], init: Any, seed: Any) -> Origin:
+    """What a fit keeps of its call."""
+    plain = not isinstance(target, Model)
+    by_name = not plain or isinstance(init[0] if isinstance(init, list | tuple) else init, Mapping)
+    options = {**options, "init": posterior.inits if by_name else posterior.inits[0]["x"]}
     model, density = (None, posterior.model) if plain else (target, None)
-    return judged(
-        draws, Origin(model, options, plain, density=density, seed=seed, ending=ending), options["cores"]
-    )
+    return Origin(model, options, plain, density=density, seed=seed)
 
 
 def _run(

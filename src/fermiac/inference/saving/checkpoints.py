@@ -1,54 +1,98 @@
 """Whether a checkpoint belongs to a call of `sample`."""
 
-import importlib.metadata
-from collections.abc import Mapping
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.inference.runs import seeds, settings
-from fermiac.inference.saving import fingerprints
+from fermiac.inference.saving import fingerprints, log
 from fermiac.inference.saving.log import Log
 from fermiac.modeling import Posterior
+from fermiac.samplers import NUTS, Run
+from fermiac.target import Floats
 
 #: The options that change no draw.
 _INCIDENTAL = ("cores", "progress")
+_PROBES = 4
 
 
-def claim(log: Log, kind: str, options: Mapping[str, Any], seed: Any, seeded: bool, **more: Any) -> Any:
-    """Begin a new log, with `more` in its header, or check that an old one has these settings.
+@contextlib.contextmanager
+def claimed(
+    path: Any, kind: str, options: Mapping[str, Any], seed: Any, seeded: bool, **more: Any
+) -> Iterator[Log]:
+    """A new log, with `more` in its header, or an old one that is checked to have these settings.
 
-    Returns the seed to use, which is the log's if the caller was not `seeded`.
+    The seed to use is that of its header, which may differ only if the caller was not `seeded`.
     """
     chosen = settings.described({k: x for k, x in options.items() if k not in _INCIDENTAL})
-    header = {"kind": kind, "version": importlib.metadata.version("fermiac"), "settings": chosen}
-    if log.header is None:
-        log.begin({**header, "seed": seed, **more})
-    old = log.header
+    version = sys.modules["fermiac"].__version__
+    with log.held(path, {"kind": kind, "version": version, "settings": chosen, "seed": seed, **more}) as held:
+        if not held.new and (cause := _difference(held.header, kind, version, chosen, seed, seeded)):
+            raise refusal(held, cause)
+        yield held
+
+
+def _difference(old: Any, kind: str, version: str, chosen: Any, seed: Any, seeded: bool) -> str | None:
     if old["kind"] != kind:
-        raise refusal(log, f"fm.{old['kind']}")
-    if old["version"] != header["version"]:
-        raise refusal(log, f"Fermiac {old['version']}")
+        return f"fm.{old['kind']}"
+    if old["version"] != version:
+        return f"Fermiac {old['version']}"
     if name := fingerprints.first_difference(old["settings"], chosen):
         was = old["settings"].get(name)
-        raise refusal(
-            log, f"other settings, with {f'{name}={was}' if type(was) is int else f'another {name}'}"
-        )
-    states = [seeds.generator_at(x).bit_generator.state for x in (old["seed"], seed)]
+        return f"other settings, with {f'{name}={was}' if type(was) is int else f'another {name}'}"
+    states = (seeds.generator_at(x).bit_generator.state for x in (old["seed"], seed))
     if seeded and fingerprints.first_difference(*states):
-        raise refusal(log, "other settings, with another seed as rng")
-    return old["seed"]
+        return "other settings, with another seed as rng"
+    return None
 
 
-def claim_for(log: Log, posterior: Posterior, options: Mapping[str, Any], seed: Any, seeded: bool) -> Any:
+@contextlib.contextmanager
+def claimed_for(
+    path: Any, posterior: Posterior, options: Mapping[str, Any], seed: Any, seeded: bool
+) -> Iterator[Log]:
     """The same for a single run, whose model is checked too."""
-    if log.header is None:
-        known = fingerprints.fingerprint(posterior.model, fingerprints.probes_before_sampling(posterior))
-        return claim(log, "sample", options, seed, seeded, model=known)
-    if log.header["kind"] == "sample" and (
-        cause := fingerprints.difference(log.header["model"], posterior.model)
-    ):
-        raise refusal(log, cause)
-    return claim(log, "sample", options, seed, seeded)
+    model, found = fingerprints.fingerprint(posterior.model, []), _probed(posterior, options["sampler"])
+    with claimed(path, "sample", options, seed, seeded, model=model, heights=found) as held:
+        if not held.new:
+            if cause := fingerprints.difference(held.header["model"], posterior.model):
+                raise refusal(held, cause)
+            if cause := fingerprints.other_heights(held.header["heights"], found):
+                raise refusal(held, cause)
+        yield held
+
+
+@np.errstate(all="ignore")
+def _probed(posterior: Posterior, sampler: Any) -> Floats:
+    """The log density where a sampler might start: near any `init`, else near 0 or else in the prior."""
+    rng, size = np.random.default_rng(0), posterior.size
+    near = rng.uniform(-0.5, 0.5, (_PROBES, size))
+    if not (posterior.inits or posterior.discrete):
+        found = heights(posterior, sampler, near * np.c_[1 : _PROBES + 1], posterior.settings, rng)
+        if np.isfinite(found).all():
+            return found
+    points = np.array(posterior.guess(_PROBES, rng))
+    points[:2, :size] = near[:2]
+    for init in posterior.inits[:1]:
+        values = {name: np.repeat(x[None], _PROBES, axis=0) for name, x in init.items()}
+        points = posterior.unconstrain(values, points, posterior.settings)
+        points[1:, :size] += near[1:] / 5
+    return heights(posterior, sampler, points, posterior.settings, rng)
+
+
+def heights(
+    posterior: Posterior, sampler: Any, points: Floats, settings: Floats, rng: np.random.Generator
+) -> Floats:
+    """The log density at points, by the machine code that the sampler needs anyway."""
+    run = Run(posterior, 1, rng, 1)
+    run.settings = settings
+    found, _ = run.evaluate(points[None], posterior.has_gradient and isinstance(sampler, NUTS | None))
+    if not posterior.compiled:
+        run.nan_reports()  # or the run itself would report a NaN from here
+    return found.ravel()
 
 
 def refusal(log: Log, source: str) -> ModelError:

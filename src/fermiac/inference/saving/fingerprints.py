@@ -1,15 +1,16 @@
 """A plain description of a model with its data, by which a file knows its own."""
 
-import contextlib
 import hashlib
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.modeling import Model, Posterior
-from fermiac.modeling.language.story import Role
+from fermiac.modeling import Model
+from fermiac.modeling.language.story import Role, Story
+from fermiac.results import Draws
 from fermiac.results.packing import pack
 from fermiac.target import Values
 
@@ -21,15 +22,29 @@ def fingerprint(model: Model, probes: Sequence[Values]) -> dict[str, Any]:
 
     The density speaks for all that cannot be inspected: priors, predictors and functions called as they are.
     """
-    story, names = model.story, dict.fromkeys(site.name.partition("/")[0] for site in model.joint.unknowns)
+    story = model.story
+    names = dict.fromkeys(site.variable_name for site in (model.joint.unknowns if probes else ()))
     probes = [{name: probe[name] for name in names if name in probe} for probe in probes]
     return {
         "variables": {name: (site.role.value, site.shape) for name, site in story.sites.items()},
-        "labels": {name: pack(list(labels.tolist())) for name, labels in story.coords.items()},
-        "data": {site.name: _digest(site.value, site.upper) for site in story.with_role(Role.OBSERVED)},
+        "labels": _labels(story),
+        "data": _data(story),
         "probes": probes,
         "heights": [_height(model, probe) for probe in probes],
     }
+
+
+def digest(story: Story) -> int:
+    """A number for the labels and the observed data alone."""
+    return zlib.crc32(ascii((_labels(story), _data(story))).encode())
+
+
+def _labels(story: Story) -> dict[str, bytes]:
+    return {name: pack(list(labels.tolist())) for name, labels in story.coords.items()}
+
+
+def _data(story: Story) -> dict[str, str]:
+    return {site.name: _digest(site.value, site.upper) for site in story.with_role(Role.OBSERVED)}
 
 
 @np.errstate(all="ignore")
@@ -46,23 +61,9 @@ def _height(model: Model, probe: Values) -> float:
         return np.nan
 
 
-@np.errstate(all="ignore")
-def probes_before_sampling(posterior: Posterior) -> list[Values]:
-    """Values at which a sampler might start: at and near any `init`, else from the prior and near 0."""
-    rng, size = np.random.default_rng(0), posterior.size
-    points = np.array(posterior.guess(4, rng))
-    points[:2, :size] = rng.uniform(-0.5, 0.5, (2, size))
-    for init in posterior.inits[:1]:
-        values = {name: np.repeat(x[None], len(points), axis=0) for name, x in init.items()}
-        points = posterior.unconstrain(values, points, posterior.settings)
-        points[1:, :size] += rng.uniform(-0.1, 0.1, (len(points) - 1, size))
-    probes = []
-    for point in points:
-        with contextlib.suppress(ModelError):
-            probes.append(
-                {k: x[0] for k, x in posterior.record(point[None], posterior.settings, rng).items()}
-            )
-    return probes
+def probes_of(draws: Draws) -> list[Values]:
+    """The first and the last draw."""
+    return [{name: x[end, end] for name, x in draws.values.items()} for end in (0, -1)]
 
 
 def difference(known: Mapping[str, Any], model: Model) -> str | None:
@@ -75,10 +76,13 @@ def difference(known: Mapping[str, Any], model: Model) -> str | None:
     ]:
         if name := first_difference(known[part], found[part]):
             return phrase.format(name)
-    heights = [_height(model, probe) for probe in known["probes"]]
-    if not np.allclose(heights, known["heights"], _ROUNDING, _ROUNDING, equal_nan=True):
-        return "another model or other data, whose log density differs"
-    return None
+    return other_heights(known["heights"], [_height(model, probe) for probe in known["probes"]])
+
+
+def other_heights(known: Any, found: Any) -> str | None:
+    """The same for values of the log density."""
+    same = np.allclose(found, known, _ROUNDING, _ROUNDING, equal_nan=True)
+    return None if same else "another model or other data, whose log density differs"
 
 
 def first_difference(a: Mapping[str, Any], b: Mapping[str, Any]) -> str | None:

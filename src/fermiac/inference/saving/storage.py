@@ -41,8 +41,8 @@ def as_plain(outcome: Outcome) -> dict[str, Any]:
     model = origin.model or origin.density
     if model is None:
         return record | {"model": origin.saved_model}
-    probes = [{name: x[end, end] for name, x in outcome.draws.values.items()} for end in (0, -1)]
-    return record | {"model": {**fingerprints.fingerprint(model, probes), "fixed": model.story.fixed}}
+    known = fingerprints.fingerprint(model, fingerprints.probes_of(outcome.draws))
+    return record | {"model": {**known, "fixed": model.story.fixed}}
 
 
 def from_plain(record: Mapping[str, Any], target: Any = None) -> Outcome:

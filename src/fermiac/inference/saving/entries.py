@@ -1,0 +1,128 @@
+"""A fit of a batch in its checkpoint. What the model, the options and the seed give again is left out."""
+
+import collections
+import functools
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fermiac.diagnostics import Statistics
+from fermiac.errors import ModelError
+from fermiac.inference.runs import running
+from fermiac.inference.runs.outcome import Outcome
+from fermiac.inference.runs.recording import Lazy
+from fermiac.inference.saving import checkpoints, fingerprints
+from fermiac.modeling import Posterior
+from fermiac.native import cache
+from fermiac.results import Diagnosis, Draws
+
+_REST = ("stats", "warmup", "warmup_stats", "ending")
+
+
+@functools.cache
+def machine() -> int:
+    """A number that is the same wherever a seed gives the same draws."""
+    return zlib.crc32(cache.toolchain())
+
+
+def entry_of(outcome: Outcome, posterior: Posterior, quick: bool) -> list[Any]:
+    """The record of a fit. If it was `quick`, to write more than its draws would cost as much as to redo."""
+    draws, state, diagnosis = outcome.draws, outcome.origin.ending["state"], outcome.diagnosis
+    check: Any
+    if state and not posterior.joint.afterwards:  # then the sampler has left all that a check needs
+        last = state["chains"]["points"], state["settings"], draws.stats["lp"][:, -1]
+        check = [fingerprints.digest(posterior.model.story), *last]
+    else:
+        check, quick = fingerprints.fingerprint(posterior.model, fingerprints.probes_of(draws)), False
+    rest = machine() if quick else _rest(outcome)
+    return [
+        draws.values,
+        np.array(diagnosis.statistics),
+        diagnosis.problems,
+        draws.notes,
+        draws.alarms,
+        check,
+        rest,
+    ]
+
+
+def _rest(outcome: Outcome) -> dict[str, Any]:
+    parts = vars(outcome.draws) | {"ending": outcome.origin.ending}
+    return {name: dict(parts[name]) for name in _REST}
+
+
+def outcome_from(
+    entry: list[Any], target: Any, posterior: Posterior, options: Mapping[str, Any], init: Any, seed: int
+) -> Outcome | None:
+    """The fit again, checked against its model. None if only another machine could complete it."""
+    values, statistics, problems, notes, alarms, check, rest = entry
+    if isinstance(check, list):
+        cause = _difference(posterior, options["sampler"], values, check)
+    else:
+        cause = fingerprints.difference(check, posterior.model)
+    if cause:
+        raise ModelError(cause)
+    origin = running.origin_of(target, posterior, options, init, seed)
+    if isinstance(rest, int):
+        if rest != machine():
+            return None
+        rest = _redone(lambda: running.outcome_of(target, options, init, seed), values)
+    draws = Draws(
+        values,
+        rest["stats"],
+        rest["warmup"],
+        rest["warmup_stats"],
+        latents=posterior.latents,
+        dims=posterior.dims,
+        coords=posterior.coords,
+        notes=notes,
+        alarms=alarms,
+        gaps=posterior.gaps,
+    )
+    return Outcome(
+        draws, replace(origin, ending=rest["ending"]), Diagnosis(Statistics(*statistics), problems)
+    )
+
+
+def _difference(posterior: Posterior, sampler: Any, values: Any, check: list[Any]) -> str | None:
+    """How a model differs from one with these data, and this density and these values at the last draws."""
+    (digest, points, settings, heights), rng = check, np.random.default_rng(0)
+    shapes = {name: node.shape for name, node in posterior.joint.outputs.items()}
+    sizes = posterior.size + posterior.discrete, len(posterior.settings)
+    if shapes != {name: x.shape[2:] for name, x in values.items()} or sizes != (
+        points.shape[1],
+        len(settings),
+    ):
+        return "another model, with other variables"
+    if digest != fingerprints.digest(posterior.model.story):
+        return "other data"
+    with np.errstate(all="ignore"):
+        found = checkpoints.heights(posterior, sampler, points, settings, rng)
+        if cause := fingerprints.other_heights(heights, found):
+            return cause
+        for name, x in posterior.record(points, settings, rng).items():
+            if not np.allclose(x, values[name][:, -1], 1e-7, 1e-9, equal_nan=True):
+                return f"another model or other data, where the variable {name} differs"
+    return None
+
+
+def _redone(fit: Callable[[], Outcome], values: Mapping[str, Any]) -> dict[str, Any]:
+    """The rest of a quick fit, which is made again when it is first read."""
+
+    @functools.cache
+    def rest() -> dict[str, Any]:
+        if (again := fit()).origin.ending["missing"]:
+            raise KeyboardInterrupt
+        if not all(np.array_equal(x, again.draws.values[name], True) for name, x in values.items()):
+            raise ModelError("the function is not what it was when this fit was made: sample anew")
+        return _rest(again)
+
+    def part(name: str) -> Any:
+        return Lazy(lambda: rest()[name])
+
+    return {name: part(name) for name in _REST} | {
+        "ending": collections.ChainMap({"missing": 0}, part("ending"))
+    }
