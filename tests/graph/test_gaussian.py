@@ -41,6 +41,21 @@ def test_terms_agree_with_the_inverse_and_the_determinant(matrices, vectors):
     check(terms, covariance(*matrices), rng.normal(size=vectors), twin=twin, lanes=(2, 8))
 
 
+@pytest.mark.parametrize("shape", [(3,), (0, 3), (7, 3), (400, 3), (30, 40), (2, 100, 40)])
+def test_plain_vectors_get_the_distance_that_the_graph_gives(shape):
+    lower, x, node = np.linalg.cholesky(covariance(shape[-1])), rng.normal(size=shape), variable(shape)
+    junk = lower + np.triu(np.ones_like(lower), 1)
+    assert_same([squared_distance(junk, x)], evaluate([squared_distance(lower, node)], {node: x}), 1e-12)
+
+
+@pytest.mark.parametrize("family", [fm.MvNormal, lambda *args: fm.MvStudentT(3, *args)])
+def test_plain_vectors_outside_the_support_and_new_parameters_are_noticed(family):
+    d, x = family(0, covariance(3)), np.array([[1, 2, 3], [np.inf, -np.inf, 0], [0, np.nan, 0]])
+    np.testing.assert_allclose(d.logpdf(x), [d.logpdf([1, 2, 3]), -np.inf, np.nan])
+    wider = d.map_parameters(lambda p, core: 4 * p if core == 2 else p)
+    assert wider.logpdf(2 * x[0]) == pytest.approx(d.logpdf(x[0]) - 3 * np.log(2))
+
+
 @pytest.mark.parametrize("shape", [(5,), (2, 40)])
 def test_precision(shape):
     check(

@@ -10,13 +10,24 @@ from fermiac.distributions.base import derived
 from fermiac.distributions.categorical import Chances
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import TINY, cholesky, diagonal, expand, log_gamma_draws, weighted
+from fermiac.distributions.numerics import (
+    TINY,
+    all_of,
+    always,
+    cholesky,
+    diagonal,
+    expand,
+    log_gamma_draws,
+    traced,
+    weighted,
+)
 from fermiac.distributions.transforms import Simplex
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Shape
 from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.gaussian import log_volume, squared_distance
 from fermiac.graph.linalg import CHOLESKY
+from fermiac.graph.shortcuts import scipy_wanted
 from fermiac.graph.special import gammaln
 from fermiac.graph.structure import SLICE
 from fermiac.math import softmax
@@ -56,6 +67,7 @@ class Elliptical(Family):
                 f"{type(self).__name__}: mu has length {self.mu.shape[-1]}, but the matrix is {dim} by {dim}"
             )
         self.shape = (*self.shape, dim)
+        self._constants: dict[bool, Array] = {}
 
     @derived
     def cov(self) -> Array:
@@ -68,6 +80,30 @@ class Elliptical(Family):
         standard = object.__new__(type(self))
         standard._bind(**kept, mu=np.zeros(dim), chol=np.eye(dim))
         return standard
+
+    def _value(self, x: Array) -> Array:
+        suits = type(x) is np.ndarray and x.dtype == float and x.shape[-1:] == self.shape
+        return x if suits else super()._value(x)
+
+    def _logpdf(self, x: Array) -> Array:
+        """A density that comes out finite needs no check of the support."""
+        if not traced(x, self.mu, self.chol) and always(np.isfinite(log_p := self.log_density(x))):
+            return log_p
+        return super()._logpdf(x)
+
+    def log_density(self, x: Array) -> Array:
+        # For a few values the constant is half the work. Its last digits depend on whether SciPy gives it.
+        if (way := scipy_wanted()) not in self._constants:
+            self._constants[way] = log_volume(self.chol) + self._standard_constant()
+        return self._log_kernel(squared_distance(self.chol, x - self.mu)) - self._constants[way]
+
+    def _log_kernel(self, squared: Array) -> Array:
+        """The log density at a squared distance from the centre, up to a constant."""
+        raise NotImplementedError
+
+    def _standard_constant(self) -> Array:
+        """The log of the kernel's integral."""
+        raise NotImplementedError
 
     def _noise(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = rng.standard_normal(shape)
@@ -83,9 +119,11 @@ class MvNormal(Elliptical):
     def __init__(self, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
         self._bind_one_of({"cov": cov, "chol": chol}, mu=mu)
 
-    def log_density(self, x: Array) -> Array:
-        constant = log_volume(self.chol) + self.shape[-1] * LOG_SQRT_2PI
-        return -0.5 * squared_distance(self.chol, x - self.mu) - constant
+    def _log_kernel(self, squared: Array) -> Array:
+        return -0.5 * squared
+
+    def _standard_constant(self) -> Array:
+        return self.shape[-1] * LOG_SQRT_2PI
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self._noise(shape, rng)
@@ -102,10 +140,11 @@ class MvStudentT(Elliptical):
     def __init__(self, nu: Array, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
         self._bind_one_of({"cov": cov, "chol": chol}, nu=nu, mu=mu)
 
-    def log_density(self, x: Array) -> Array:
-        nu, dim = self.nu, self.shape[-1]
-        constant = log_volume(self.chol) + tails.student_log_constant(nu, dim)
-        return -0.5 * (nu + dim) * np.log1p(squared_distance(self.chol, x - self.mu) / nu) - constant
+    def _log_kernel(self, squared: Array) -> Array:
+        return -0.5 * (self.nu + self.shape[-1]) * np.log1p(squared / self.nu)
+
+    def _standard_constant(self) -> Array:
+        return tails.student_log_constant(self.nu, self.shape[-1])
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         precision = np.maximum(rng.chisquare(self.nu, shape[:-1]) / self.nu, TINY)
@@ -147,6 +186,11 @@ class Dirichlet(Family):
         return mean, np.sqrt(mean * (1 - mean) / (total + 1))
 
 
+def _row_sums(x: Array) -> Array:
+    """NumPy's `sum` is ten times slower than a product for many short rows."""
+    return x.sum(-1) if x.size < 200 or traced(x) else x.dot(np.ones(x.shape[-1]))
+
+
 class Multinomial(Chances):
     """How many of `n` trials fall in each class, with probabilities `p` or `softmax(logit)`."""
 
@@ -161,12 +205,13 @@ class Multinomial(Chances):
         self.support = (0.0, expand(self.n))
 
     def contains(self, x: Array) -> Array:
-        return super().contains(x) & (np.sum(x, axis=-1) == self.n)
+        counts = (x >= 0) & (np.floor(x) == x)
+        return all_of(always(counts) or counts.all(-1), _row_sums(x) == self.n)
 
     def log_density(self, x: Array) -> Array:
         log_weights, log_total = self._log_weights()
-        arrangements = gammaln(self.n + 1) - np.sum(gammaln(x + 1), axis=-1)
-        return np.sum(weighted(x, log_weights - expand(log_total)), axis=-1) + arrangements
+        arrangements = gammaln(self.n + 1) - _row_sums(gammaln(x + 1))
+        return _row_sums(weighted(x, log_weights)) + (arrangements - self.n * log_total)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.multinomial(self.n.astype(np.int64), self.p / self.p.sum(-1, keepdims=True), shape[:-1])

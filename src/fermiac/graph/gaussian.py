@@ -14,6 +14,7 @@ from fermiac.graph.elementwise import where
 from fermiac.graph.linalg import CHOLESKY, batch_with, halved, matmul, solve_triangular, tril
 from fermiac.graph.node import Array, Node, Op, as_node, make
 from fermiac.graph.views import batched
+from fermiac.native.blas import scipy_linalg
 
 
 def log_volume(lower: Array) -> Array:
@@ -23,8 +24,22 @@ def log_volume(lower: Array) -> Array:
 
 def squared_distance(lower: Array, x: Array) -> Array:
     """`x @ inv(lower @ lower.mT) @ x` for each vector x."""
-    z = solve_triangular(lower, x[..., None])[..., 0]
+    if type(lower) is type(x) is np.ndarray and lower.ndim == 2 and x.size:
+        z = (
+            _whitened(lower, x)
+            if x.ndim == 2
+            else _whitened(lower, x.reshape(-1, len(lower))).reshape(x.shape)
+        )
+    else:
+        z = solve_triangular(lower, x[..., None])[..., 0]
     return _shortcut(_DISTANCE, np.vecdot(z, z), lower, x)
+
+
+def _whitened(lower: Any, rows: Any) -> Any:
+    """For many rows, a product with the inverse is several times quicker than solving."""
+    if rows.size > 1000 and len(rows) > 4 * len(lower):
+        return rows @ _whitened(lower, np.eye(len(lower)))
+    return scipy_linalg("_fblas").dtrsm(1.0, lower.T, rows, 1)
 
 
 def _shortcut(op: Op, value: Array, lower: Array, *others: Array) -> Array:

@@ -11,6 +11,7 @@ from fermiac.graph.elementwise import as_number, where
 from fermiac.graph.indexing import stack
 from fermiac.graph.node import Array, Node, Op, as_node, asarray, data, holds_node, make
 from fermiac.graph.views import aligned, broadcast_shapes, broadcast_to, view
+from fermiac.native.blas import scipy_linalg
 
 #: An axis up to this long is written out as straight code, which also vectorises over a batch of matrices.
 SHORT = 4
@@ -138,13 +139,11 @@ def _substitute(lower: Array, b: Array, transpose: bool) -> Array:
 
 
 def _substitute_by_blas(lower: Any, b: Any, transpose: bool) -> Any:
-    from scipy.linalg.blas import dtrsm
+    def solve(a: Any, b: Any) -> Any:
+        return scipy_linalg("_fblas").dtrsm(1.0, a.T, b.T, side=1, trans_a=transpose).T
 
-    solve = np.vectorize(
-        lambda a, b: dtrsm(1.0, a, b, lower=True, trans_a=transpose), [float], signature="(n,n),(n,k)->(n,k)"
-    )
     with np.errstate(all="ignore"):
-        return solve(lower, b)
+        return np.vectorize(solve, [float], signature="(n,n),(n,k)->(n,k)")(lower, b)
 
 
 def _triangular_derivative(node: Node, g: Node, position: int) -> Any:
