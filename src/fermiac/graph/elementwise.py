@@ -34,11 +34,10 @@ def primitive(
     def batch(node: Node, size: int, *args: Node) -> Node:
         return apply(name, *(aligned(new, old, node.ndim) for new, old in zip(args, node.args, strict=True)))
 
+    quiet = np.errstate(all="ignore")(function)
+
     def call(*args: Array) -> Array:
-        if any(type(arg) is Node for arg in args):
-            return apply(name, *args)
-        with np.errstate(all="ignore"):
-            return function(*args)
+        return apply(name, *args) if Node in map(type, args) else quiet(*args)
 
     ufunc = function if isinstance(function, np.ufunc) else None
     ELEMENTWISE[name] = Op(
