@@ -99,6 +99,14 @@ def test_moments_of_a_truncated_normal(lower, upper):
     assert_allclose([d.mean, d.sd], [[float(1 + 2 * mean)] * 2, [float(2 * sd)] * 2], rtol=1e-11)
 
 
+def test_results_do_not_share_memory_with_parameters_or_arguments():
+    mu, q = np.arange(3.0), np.full(3, 0.5)
+    for d in fm.Normal(mu, 1), fm.Poisson(mu), fm.Censored(fm.Uniform(0, 1), 0, mu + 1):
+        for values in d.mean, d.sd, d.ppf(q), d.cdf(q), d.logpdf(q), d.sample(rng=1):
+            assert values.flags.writeable
+            assert not any(np.shares_memory(values, x) for x in (mu, q, *d.parameters.values()))
+
+
 def test_models_do_not_import_scipy():
     script = """if True:
         import sys, numpy as np, fermiac as fm

@@ -15,6 +15,7 @@ from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.views import broadcasts
 
+_NUMBERS = {bool, np.float64, np.ndarray}
 _LAYOUT = "_core_ndims"
 """The attribute in which a mapped copy remembers the core axes of its parameters."""
 
@@ -95,10 +96,11 @@ def traced_parameters(d: Any) -> list[Array]:
 
 def parts(d: Any) -> list[Any]:
     """The distributions among the attributes."""
-    items = (
-        item for value in vars(d).values() for item in (value if type(value) in (list, tuple) else [value])
-    )
-    return [item for item in items if _is_distribution(item)]
+    found: list[Any] = []
+    for value in vars(d).values():
+        if type(value) not in _NUMBERS:
+            found += filter(_is_distribution, value if type(value) in (list, tuple) else [value])
+    return found
 
 
 def batch_shape(d: Any) -> Shape:

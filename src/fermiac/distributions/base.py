@@ -38,6 +38,8 @@ __all__ = ["Distribution", "ParameterMap", "derived", "result"]
 
 def result(x: Array) -> Array:
     """A value as users get it: a NumPy scalar in place of an array without axes."""
+    if type(x) is np.ndarray and x.ndim and x.flags.writeable:  # and so neither a parameter nor broadcast
+        return x
     return x if type(x) in (Node, np.float64) else np.array(x)[()]
 
 

@@ -38,6 +38,9 @@ class Composite(Family):
             raise ModelError(f"{type(self).__name__} needs a distribution of single numbers, not {d!r}")
         return d
 
+    def _parts(self) -> list[Distribution]:
+        return self.d if isinstance(self.d, list) else [self.d]
+
     def _inherit(self) -> None:
         self.shape = self._broadcast({"d": self.d.shape, "the other arguments": self.shape})
         self.discrete, self.proper, self.normalised = self.d.discrete, self.d.proper, self.d.normalised
@@ -53,7 +56,7 @@ class Composite(Family):
         return super().is_plain() and all(part.is_plain() for part in attributes.parts(self))
 
     def conditions(self) -> list[Array]:
-        return [*super().conditions(), *Distribution.conditions(self)]
+        return [*super().conditions(), *(c for part in self._parts() for c in part.conditions())]
 
     @derived
     def transform(self) -> Transform:

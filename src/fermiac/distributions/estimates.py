@@ -26,7 +26,8 @@ def median(x: Array) -> Array:
 
 
 def _rms(x: Array) -> Array:
-    if 1e-290 < (square := x.dot(x) / len(x)) < np.inf:
+    # Not by BLAS, whose threads can take milliseconds to wake.
+    if 1e-290 < (square := np.einsum("i,i", x, x) / len(x)) < np.inf:
         return math.sqrt(square)
     return np.hypot.reduce(x, initial=0.0) / math.sqrt(len(x))
 

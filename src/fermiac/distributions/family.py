@@ -253,7 +253,8 @@ class Family(Distribution):
         values = self._draw(shape, rng)
         values = values if traced(values) else np.asarray(values)
         if self.discrete:
-            return (values if values.dtype == bool else np.minimum(values, 2**62)).astype(np.int64)
+            values = values if values.dtype == bool else np.minimum(values, 2**62)
+            return values.astype(np.int64) if traced(values) else np.asarray(values, np.int64)
         if self.has_atoms or self.event_ndim:
             return values
         # A draw that rounds onto an end of the support could not be transformed, or serve as a scale.

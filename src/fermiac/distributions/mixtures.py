@@ -44,9 +44,6 @@ class Switching(Composite):
             )
         ((self.discrete, self._event),) = kinds
 
-    def _parts(self) -> list[Distribution]:
-        return self.d if isinstance(self.d, list) else [self.d]
-
     def _component_batch(self, count: int, owner: str) -> Shape:
         """Check that there are `count` components, inherit from them, and return the batch shape of one."""
         parts = self._parts()

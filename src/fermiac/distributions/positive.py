@@ -46,6 +46,9 @@ class Exponential(Positive):
     def _ppf(self, q: Array) -> Array:
         return -np.log1p(-q) / self.rate
 
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return rng.standard_exponential(shape) / self.rate
+
     def _moments(self) -> tuple[Array, Array]:
         return 1 / self.rate, 1 / self.rate
 

@@ -6,7 +6,6 @@ or raises an `ArithmeticError` to leave the sample to the general search.
 
 import math
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
@@ -22,9 +21,12 @@ def _root(increasing: Callable[[float], float], guess: float) -> float:
     """The positive number at which a function is 0."""
     from scipy.optimize import brentq
 
-    f = cache(lambda u: increasing(guess * math.exp(u)))
-    near, far = 0.0, -math.copysign(0.25, f(0.0))
-    while not f(near) * f(far) <= 0:
+    def f(u: float) -> float:
+        return increasing(guess * math.exp(u))
+
+    side = math.copysign(1, f(0.0))
+    near, far = 0.0, -0.25 * side
+    while not side * f(far) <= 0:
         near, far = far, 3 * far
         if abs(far) > 700:
             raise ArithmeticError
@@ -59,7 +61,7 @@ def _means(x: Array) -> Pair:
 
 def _gamma(x: Array) -> Pair:
     mean, gap = _means(x)
-    alpha = _root(lambda a: 1 / _digamma_gap(a) - 1 / gap, 0.5 / gap)
+    alpha = _root(lambda a: 1 / _digamma_gap(a) - 1 / gap, 0.6 / gap)
     return alpha, alpha / mean
 
 
