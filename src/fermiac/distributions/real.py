@@ -48,15 +48,19 @@ class LocationScale(Family):
         return self.mu + self.sigma * self._quantile(q)
 
     def kernel(self, z: Array) -> Array:
+        """The log density of `z`, but for its constant."""
         raise NotImplementedError
 
     def log_constant(self) -> Array:
+        """The log of the integral of `exp(kernel)`."""
         return 0.0
 
     def log_below(self, z: Array) -> Array:
+        """The log probability of a standardised value of at most `z`."""
         raise NotImplementedError
 
     def log_above(self, z: Array) -> Array:
+        """The log probability of a standardised value above `z`."""
         return self.log_below(-z)
 
     def _quantile(self, q: Array) -> Array:
