@@ -36,7 +36,7 @@ def sampler_of(text: str | None) -> Any:
         raise
     except (AttributeError, SyntaxError, TypeError, ValueError):
         raise ModelError(
-            f'--sampler takes one of {", ".join(_SAMPLERS)} with any of its options, '
+            f"--sampler takes one of {', '.join(_SAMPLERS)} with any of its options, "
             f'as in "NUTS(target_accept=0.99)", not {text!r}'
         ) from None
 

@@ -1,7 +1,7 @@
 """The record of a run, and summaries and plots as functions of it."""
 
 from fermiac.results.calibration import Calibration
-from fermiac.results.datatree import to_datatree
+from fermiac.results.datatree import Group, groups_of, to_datatree
 from fermiac.results.diagnosis import Diagnosis, diagnose
 from fermiac.results.draws import Draws, Replicates
 from fermiac.results.plots import plot
@@ -13,11 +13,13 @@ __all__ = [
     "Diagnosis",
     "Draws",
     "Evidence",
+    "Group",
     "Loo",
     "Replicates",
     "as_html",
     "as_text",
     "diagnose",
+    "groups_of",
     "plot",
     "summary",
     "to_datatree",

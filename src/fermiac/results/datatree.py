@@ -1,7 +1,7 @@
 """A run in ArviZ's schema."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,16 +11,31 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def to_datatree(
-    draws: Draws, observed: Arrays, log_likelihood: Mapping[str, tuple[Any, Any]], warmup: bool = False
-) -> "xr.DataTree":
+ATTRIBUTES = {"inference_library": "fermiac"}
+
+
+class Group(NamedTuple):
+    """Arrays with the names of their dimensions, and the labels along each dimension."""
+
+    variables: dict[str, tuple[list[str], Any]]
+    coords: dict[str, Any]
+
+
+def to_datatree(groups: Mapping[str, Group]) -> "xr.DataTree":
+    """The groups as ArviZ takes them."""
+    import xarray as xr
+
+    return xr.DataTree.from_dict({name: xr.Dataset(*x, dict(ATTRIBUTES)) for name, x in groups.items()})
+
+
+def groups_of(
+    draws: Draws, observed: Arrays, log_likelihood: Mapping[str, tuple[Any, Any]], warmup: bool
+) -> dict[str, Group]:
     """The groups that have any variables.
 
     A log likelihood, shaped (chain, draw, point), comes with the mask of the observations that it scores. If
     some are missing it stays flat, and its coordinate gives the position of each point in the flattened data.
     """
-    import xarray as xr
-
     shaped = {
         name: points.reshape(points.shape[:2] + seen.shape) if seen.all() else points
         for name, (points, seen) in log_likelihood.items()
@@ -29,31 +44,31 @@ def to_datatree(
     if warmup:
         sampled |= {"warmup_posterior": draws.warmup, "warmup_sample_stats": draws.warmup_stats}
     groups = {
-        name: _dataset(draws, x, ("chain", "draw"), "posterior" in name) for name, x in sampled.items() if x
+        name: group_of(x, ("chain", "draw"), draws.dims if "posterior" in name else {}, draws.coords)
+        for name, x in sampled.items()
+        if x
     }
     for name, (_, seen) in log_likelihood.items():
         if not seen.all():
-            groups["log_likelihood"].coords[groups["log_likelihood"][name].dims[2]] = np.flatnonzero(seen)
+            variables, coords = groups["log_likelihood"]
+            coords[variables[name][0][2]] = np.flatnonzero(seen)
     if observed:
-        groups["observed_data"] = _dataset(draws, observed, (), False)
-    return xr.DataTree.from_dict(groups)
+        groups["observed_data"] = group_of({name: np.array(x) for name, x in observed.items()}, (), {}, {})
+    return groups
 
 
-def _dataset(draws: Draws, arrays: Arrays, leading: tuple[str, ...], labelled: bool) -> "xr.Dataset":
-    import xarray as xr
-
-    variables, coords = {}, {}
+def group_of(arrays: Arrays, leading: tuple[str, ...], own: Mapping[str, Any], labels: Arrays) -> Group:
+    """Arrays whose `leading` dimensions are followed by their `own`, where those have names."""
+    variables, coords = {}, {dim: labels[dim] for dim in leading if dim in labels}
     for name, array in arrays.items():
-        named, dims = dict(enumerate(draws.dims.get(name, ()) if labelled else ())), list(leading)
+        named, dims = dict(enumerate(own.get(name, ()))), list(leading)
         for axis in range(array.ndim - len(leading)):
             dim = named.get(axis)
-            dims.append(
-                f"{name}_dim_{axis}" if dim is None or dim in dims else dim
-            )  # no dimension may repeat
+            dims.append(f"{name}_dim_{axis}" if dim is None or dim in dims else dim)  # none may repeat
             while dims[-1] in arrays:
                 dims[-1] += "_"
             if dim is not None:
-                coords[dims[-1]] = draws.coords[dim]
+                coords[dims[-1]] = labels[dim]
         coords |= {dim: np.arange(n) for dim, n in zip(dims, array.shape, strict=True) if dim not in coords}
-        variables[name] = dims, np.array(array) if not leading else array
-    return xr.Dataset(variables, coords, {"inference_library": "fermiac"})
+        variables[name] = dims, array
+    return Group(variables, coords)

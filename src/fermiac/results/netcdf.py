@@ -1,38 +1,131 @@
 """A netCDF file: groups in ArviZ's schema, and a packed record of what that schema cannot hold."""
 
 import errno
+import io
 import zlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from fermiac.errors import ModelError
+from fermiac.results.datatree import ATTRIBUTES, Group
 from fermiac.results.draws import Arrays
-from fermiac.results.files import path_of, replacing, writable_path
+from fermiac.results.files import LARGE, PAGE, blocks, path_of, put, replacing, writable_path
 from fermiac.results.packing import pack, unpack
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 FORMAT = 1
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+#: How netCDF-4 names the HDF5 dimension scale of a dimension that has no labels.
+_BARE = "This is a netCDF dimension but not a netCDF variable.{:10}"
+_DATES = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+_YEARS = 292  # that nanoseconds span either side of 1970
 
 
-def write(path: Any, tree: "xr.DataTree", record: Any, needed: Mapping[str, Arrays]) -> None:
-    """Replace the file at `path`. `needed` are those of the tree's arrays, by group, that `read` returns."""
-    import xarray as xr
+def write(
+    path: Any,
+    groups: Mapping[str, Group],
+    texts: Mapping[str, str],
+    record: Any,
+    needed: Mapping[str, Arrays],
+) -> None:
+    """Replace the file at `path`. `needed` are those of the groups' arrays that `read` returns."""
+    import h5py
 
-    place = writable_path(path)
-    sums = {group: {name: _checksum(x) for name, x in arrays.items()} for group, arrays in needed.items()}
-    content = np.frombuffer(pack((sums, record)), np.uint8)
-    groups = {name: _storable(child.to_dataset()) for name, child in tree.children.items()}
-    groups["fermiac"] = xr.Dataset({"record": ("byte", content)}, attrs={"crc32": _checksum(content)})
-    groups["/"] = xr.Dataset(attrs={**tree.attrs, "fermiac_format": FORMAT})
-    # HDF5 does not recover from a failed write, so it writes to memory and Python writes the file.
-    image = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")
-    with replacing(place) as file:
-        file.write(image)
+    options = {"track_order": True, "alignment_threshold": LARGE, "alignment_interval": PAGE}
+    with (
+        replacing(writable_path(path)) as partial,
+        _Patient(partial.fileno(), "r+", closefd=False) as patient,
+        io.FileIO(partial.fileno(), "r+", closefd=False) as raw,
+        h5py.File(patient, "w", **options) as file,
+        ThreadPoolExecutor(1) as helper,
+    ):
+        sums = helper.submit(lambda: {k: {n: _checksum(x) for n, x in v.items()} for k, v in needed.items()})
+        file.attrs.update(texts, fermiac_format=[FORMAT])
+        for name, group in groups.items():
+            _add_group(file, name, group, ATTRIBUTES, raw)
+        content = np.frombuffer(pack((sums.result(), record)), np.uint8)
+        own = Group({"record": (["byte"], content)}, {})
+        _add_group(file, "fermiac", own, {"crc32": [_checksum(content)]}, raw)
+
+
+class _Patient(io.FileIO):
+    """Keeps a failed write from HDF5, which does not recover from one, and raises it on closing."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = memoryview(content)
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = OSError(*error.args)
+        return len(content)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            super().truncate(size)
+        except OSError as error:
+            self.failure = OSError(*error.args)
+        return 0
+
+    def __exit__(self, *error: Any) -> None:
+        self.close()
+        if self.failure:
+            raise self.failure
+
+
+def _add_group(file: Any, name: str, group: Group, attributes: Mapping[str, Any], raw: io.FileIO) -> None:
+    """In HDF5's own terms, which takes a tenth of the time that xarray does."""
+    home, scales = file.create_group(name, track_order=True), {}
+    home.attrs.update(attributes)
+    for variable, (dims, array) in group.variables.items():
+        for dim, length in zip(dims, array.shape, strict=True):
+            if dim not in scales:
+                scales[dim] = _add_scale(home, _printable(dim), length, group.coords.get(dim))
+        dataset = _add_array(home, _printable(variable), array, raw)
+        for axis, dim in zip(dataset.dims, dims, strict=True):
+            axis.attach_scale(scales[dim])
+
+
+def _add_scale(home: Any, name: str, length: int, labels: Any) -> Any:
+    """With text for the labels that netCDF has no type for. The record keeps them as they were."""
+    import h5py
+
+    if labels is None:
+        scale = home.create_dataset(name, (length,), "f4")
+    elif labels.dtype.kind in "iuf":
+        scale = home.create_dataset(name, data=labels)
+    elif labels.dtype.kind == "M" and (abs(labels.astype("M8[Y]").astype(float)) < _YEARS).all():
+        scale = home.create_dataset(name, data=labels.astype("M8[ns]").view(np.int64))
+        scale.attrs.update(_DATES)
+    else:
+        texts = [_printable(str(label)) for label in labels]
+        if len(set(texts)) < len(texts):  # such as 1 and "1", which ArviZ must tell apart
+            texts = [f"{text} #{position}" for position, text in enumerate(texts)]
+        scale = home.create_dataset(name, data=texts, dtype=h5py.string_dtype())
+    scale.make_scale(_BARE.format(length) if labels is None else name)
+    return scale
+
+
+def _add_array(home: Any, name: str, array: Any, raw: io.FileIO) -> Any:
+    import h5py
+
+    stored = array.view(np.int8) if array.dtype == bool else array  # netCDF has no booleans
+    if array.nbytes < LARGE:
+        dataset = home.create_dataset(name, data=stored)
+    else:  # HDF5 only sets the room aside
+        early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        dataset = home.create_dataset(name, stored.shape, stored.dtype, dcpl=early)
+        raw.seek(dataset.id.get_offset())
+        for block in blocks([stored.ravel().view(np.uint8).data]):
+            put(raw, block, direct=True)
+    if array.dtype == bool:
+        dataset.attrs["dtype"] = "bool"
+    return dataset
 
 
 def read(path: Any) -> tuple[Any, dict[str, dict[str, Any]]]:
@@ -68,43 +161,21 @@ def _read(file: Any, path: Any) -> tuple[Any, dict[str, dict[str, Any]]]:
         )
     sums, record = unpack(_array(file["fermiac/record"], np.ravel(file["fermiac"].attrs["crc32"])[0]))
     arrays = {
-        group: {name: _array(_variable(file[group], name), total) for name, total in totals.items()}
+        group: {name: _array(file[group][_printable(name)], total) for name, total in totals.items()}
         for group, totals in sums.items()
     }
     return record, arrays
-
-
-def _variable(group: Any, name: str) -> Any:
-    return group[_printable(name)]
 
 
 def _array(dataset: Any, checksum: int) -> Any:
     array = dataset[...]
     if _checksum(array) != checksum:
         raise ValueError(f"{dataset.name} does not match its checksum")
-    return array.view(bool) if array.dtype == np.int8 else array  # netCDF has no booleans
+    return array.view(bool) if array.dtype == np.int8 else array
 
 
 def _checksum(array: Any) -> int:
     return zlib.crc32(np.ascontiguousarray(array).data)
-
-
-def _storable(dataset: "xr.Dataset") -> "xr.Dataset":
-    """With text for the labels that netCDF has no type for. The record keeps them as they were."""
-    texts = {
-        dim: np.array([_printable(str(label)) for label in index], str)
-        for dim, index in dataset.indexes.items()
-        if not _is_native(index)
-    }
-    names = {name: new for name in map(str, dataset.variables) if (new := _printable(name)) != name}
-    return dataset.assign_coords(texts).rename(names)
-
-
-def _is_native(index: Any) -> bool:
-    kind = index.dtype.kind if isinstance(index.dtype, np.dtype) else "O"
-    if kind == "M":  # xarray reads dates as nanoseconds, which span only these years
-        return bool(1678 < index.year.min() <= index.year.max() < 2262)
-    return kind in "iuf"
 
 
 def _printable(text: str) -> str:

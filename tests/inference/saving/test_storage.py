@@ -3,6 +3,7 @@ import decimal
 import errno
 import os
 import pickle
+import resource
 import uuid
 import zoneinfo
 from pathlib import Path
@@ -154,7 +155,8 @@ def test_labels_come_back_as_they_were(kind, path):
     assert after.dtype == before.dtype
     assert [(type(x), x) for x in after] == [(type(x), x) for x in before]
     with xr.open_datatree(path) as tree:
-        assert len(tree["posterior"]["group"].values) == 2
+        assert len(set(tree["posterior"]["group"].values)) == 2
+        assert kind != "moments" or list(tree["posterior"]["group"].values) == list(LABELS[kind])
 
 
 def test_plain_data_survive_packing():
@@ -181,11 +183,14 @@ def test_any_name_can_be_saved(name, path):
     assert_same(fm.load(path), fit)
 
 
-def test_the_file_has_arvizs_schema(path):
-    grouped_fit().save(path, log_likelihood=True)
+@pytest.mark.parametrize("draws", [100, 70_001])  # large arrays take another way to the disk
+def test_the_file_has_arvizs_schema(draws, path):
+    (fit := sampled("NUTS", draws)).save(path, log_likelihood=draws == 100)
+    np.testing.assert_equal(dict(fm.load(path).stats), dict(fit.stats))
     with xr.open_datatree(path) as tree:
-        for group, expected in grouped_fit().to_arviz(warmup=True).children.items():
-            xr.testing.assert_equal(tree[group].to_dataset(), expected.to_dataset())
+        for group, expected in fit.to_arviz(log_likelihood=draws == 100, warmup=True).children.items():
+            xr.testing.assert_identical(tree[group].to_dataset(), expected.to_dataset())
+        assert tree["sample_stats"]["diverging"].dtype == bool
         assert tree.attrs["fermiac_format"] == 1 and tree.attrs["seed"] == "1"
 
 
@@ -237,6 +242,19 @@ def test_a_save_that_fails_leaves_the_earlier_file(error, path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(type(error)):
         grouped_fit().save(path)
+    assert path.read_bytes() == content and os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("share", [0, 0.0005, 0.3, 0.7, 0.99999])
+def test_a_disk_that_fills_at_any_point_of_a_save_is_reported(share, path):
+    (fit := sampled("untuned", 20_000)).save(path)
+    content, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * len(content)), limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            fit.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == content and os.listdir(path.parent) == [path.name]
 
 

@@ -4,11 +4,9 @@ A cheap model makes draws about as fast as they can be copied. So the pages of i
 they lie straight to the disk, and only the rest is gathered.
 """
 
-import contextlib
 import io
 import os
 import struct
-import sys
 import time
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,18 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.results.files import LARGE, PAGE, blocks, put
 from fermiac.results.packing import pieces, unpack
-
-if sys.platform == "linux":
-    import fcntl
 
 FORMAT = 1
 MAGIC = b"fermiac checkpoint "
 _LINE = b"%s%-4d\n" % (MAGIC, FORMAT)
 _HEAD = struct.Struct(f"<{len(_LINE)}sQQQ")  # the bytes of the frame and its gathered part; its stretches
-_WORD, _PAGE = 8, 4096
-_BLOCK = 1 << 21  # a huge page, which the processor's cache still holds
-_DIRECT_BYTES = 1 << 18  # from which a write repays the wait for the disk
+_WORD = 8
 _DIRECT_SECONDS = 0.5  # after which the disk is too slow to wait for
 
 
@@ -51,23 +45,23 @@ def write(file: io.FileIO, buffers: list[Any]) -> None:
     head, checksum = _HEAD.pack(_LINE, size + sum(map(len, stretches)), end, len(stretches)), 0
     for stretch in stretches:
         checksum = _checksum(stretch, checksum)
-    for block in _blocks([head, table, *rest, bytes(size - end)], size):
+    for block in blocks([head, table, *rest, bytes(size - end)]):
         checksum, left = _checksum(block, checksum), left - len(block)
         if not left:
             block[end - size :].view("<u8")[0] = checksum
-        _put(file, block, deadline)
+        put(file, block, time.monotonic() < deadline)
     for stretch in stretches:
-        _put(file, stretch, deadline)
+        put(file, stretch, time.monotonic() < deadline)
 
 
 def _sorted_out(buffers: list[Any]) -> tuple[bytes, list[Any], list[Any]]:
     """The place in the rest and the length of each stretch of whole pages; that rest; and the stretches."""
     table, rest, stretches, place = list[int](), [], [], 0
     for piece in buffers:
-        if len(piece) >= _DIRECT_BYTES:
+        if len(piece) >= LARGE:
             array = np.frombuffer(piece, np.uint8)
-            first = -array.ctypes.data % _PAGE
-            length, place = (len(piece) - first) // _PAGE * _PAGE, place + first
+            first = -array.ctypes.data % PAGE
+            length, place = (len(piece) - first) // PAGE * PAGE, place + first
             table += place, length
             rest.append(piece[:first])
             stretches.append(array[first : first + length])
@@ -82,7 +76,7 @@ def read(file: io.FileIO) -> list[Any]:
     start, (line, size, end, count) = file.tell(), _HEAD.unpack(file.read(_HEAD.size).ljust(_HEAD.size))
     file.seek(start)
     room = os.fstat(file.fileno()).st_size - start  # a frame that lacks only its padding is whole
-    if line != _LINE or size % _PAGE or end % _WORD or not end < size < room + _PAGE:
+    if line != _LINE or size % PAGE or end % _WORD or not end < size < room + PAGE:
         return []
     frame = unread = np.zeros(size, np.uint8)
     while length := file.readinto(unread.data):
@@ -105,43 +99,9 @@ def _joined(gathered: Any, stretches: Any, count: int) -> Any:
 
 def _padded(end: int) -> int:
     """With room for the checksum."""
-    return (end // _PAGE + 1) * _PAGE
+    return (end // PAGE + 1) * PAGE
 
 
 def _checksum(pages: Any, earlier: int) -> int:
     """The CRC-32 of each page's sum of words, which is several times quicker than that of its bytes."""
-    return zlib.crc32(pages.view("<u8").reshape(-1, _PAGE // _WORD).sum(1).astype("<u8").data, earlier)
-
-
-def _blocks(buffers: list[Any], size: int) -> Iterator[Any]:
-    """The buffers, gathered in turn in one aligned block."""
-    room, alignment = min(size, _BLOCK), _BLOCK if size >= _BLOCK else _PAGE
-    spare = np.empty(room + alignment, np.uint8)
-    block = spare[-spare.ctypes.data % alignment :][:room]
-    view, filled = block.data, 0
-    for piece in buffers:
-        while filled + len(piece) > room:
-            view[filled:], piece, filled = piece[: room - filled], piece[room - filled :], 0
-            yield block
-        view[filled : filled + len(piece)] = piece
-        filled += len(piece)
-    yield block[:filled]
-
-
-def _put(file: io.FileIO, block: Any, deadline: float) -> None:
-    if len(block) >= _DIRECT_BYTES and time.monotonic() < deadline:
-        block = block[_write_directly(file, block) :]
-    while len(block):
-        block = block[file.write(block.data) :]
-
-
-def _write_directly(file: io.FileIO, block: Any) -> int:
-    """The bytes that could be written past the system's cache, which is slow to fill."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):  # a plain write follows, and reports any true fault
-            fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT)
-            try:
-                return file.write(block.data)
-            finally:
-                fcntl.fcntl(file, fcntl.F_SETFL, 0)
-    return 0
+    return zlib.crc32(pages.view("<u8").reshape(-1, PAGE // _WORD).sum(1).astype("<u8").data, earlier)

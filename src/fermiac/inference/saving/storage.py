@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fermiac import results
 from fermiac.errors import ModelError
 from fermiac.inference.runs import settings
 from fermiac.inference.runs.outcome import Origin, Outcome
 from fermiac.inference.saving import fingerprints
 from fermiac.inference.saving.labels import originals, stand_ins
-from fermiac.inference.workflow.views import to_arviz
+from fermiac.inference.workflow.views import arviz_groups
 from fermiac.modeling import Model, posterior_of
 from fermiac.modeling.models import as_model
 from fermiac.results import Draws, netcdf
 from fermiac.results.batches import Batch
+from fermiac.results.datatree import group_of
 
 #: The fields of `Draws` that ArviZ's schema has a group for.
 _GROUPS = {
@@ -25,6 +25,7 @@ _GROUPS = {
     "warmup": "warmup_posterior",
     "warmup_stats": "warmup_sample_stats",
 }
+_TILE = 1 << 20  # bytes
 
 
 def as_plain(outcome: Outcome) -> dict[str, Any]:
@@ -83,10 +84,10 @@ def _own_labels(saved: Any, model: Model, dim: str) -> Any:
 
 
 def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
-    record, tree = as_plain(outcome), to_arviz(outcome, log_likelihood, warmup=True)
-    tree.attrs = {"seed": str(outcome.origin.seed), "settings": ascii(record["options"])}
+    record, groups = as_plain(outcome), arviz_groups(outcome, log_likelihood, warmup=True)
+    texts = {"seed": str(outcome.origin.seed), "settings": ascii(record["options"])}
     arrays = {group: record["draws"].pop(field) for field, group in _GROUPS.items()}
-    netcdf.write(path, tree, {"fit": record}, arrays)
+    netcdf.write(path, groups, texts, {"fit": record}, arrays)
 
 
 def save_many(outcomes: Mapping[Hashable, Outcome], batch: Batch, path: Any) -> None:
@@ -101,21 +102,15 @@ def save_many(outcomes: Mapping[Hashable, Outcome], batch: Batch, path: Any) -> 
     while dimension in stacks["values"] or dimension in coords:
         dimension += "_"
     labels = np.array([*records]) if all(type(x) is int for x in records) else np.fromiter(records, object)
-    stacked = Draws(
-        stacks["values"],
-        stacks["stats"],
-        dims={name: (dimension, *dims.get(name, ())) for name in stacks["values"]},
-        coords={**coords, dimension: labels},
-    )
-    tree = results.to_datatree(stacked, {}, {})
-    if stacked.stats:
-        import xarray as xr
-
-        stats = {name: (("chain", "draw", dimension), x) for name, x in stacked.stats.items()}
-        tree["sample_stats"] = xr.Dataset(stats, {dimension: labels})
+    leading, coords = ("chain", "draw", dimension), {**coords, dimension: labels}
+    groups = {
+        _GROUPS[field]: group_of(arrays, leading, dims if field == "values" else {}, coords)
+        for field, arrays in stacks.items()
+        if arrays
+    }
     failed = {saved[label]: (type(error).__name__, str(error)) for label, error in batch.failed.items()}
     record = {"fits": records, "failed": failed, "unfinished": [saved[x] for x in batch.unfinished]}
-    netcdf.write(path, tree, record, {_GROUPS[field]: arrays for field, arrays in stacks.items()})
+    netcdf.write(path, groups, {}, record, {_GROUPS[field]: arrays for field, arrays in stacks.items()})
 
 
 def _take_stacks(parts: list[dict[str, Any]], field: str) -> dict[str, Any]:
@@ -130,10 +125,19 @@ def _take_stacks(parts: list[dict[str, Any]], field: str) -> dict[str, Any]:
     for name in list(parts[0][field]) if parts else ():
         first = layout(parts[0], name)
         if all(layout(part, name) == first for part in parts):
-            stacks[name] = np.stack([part[field][name] for part in parts], axis=2)
+            stacks[name] = _stacked([part[field][name] for part in parts])
             for part in parts:
                 part[field][name] = None
     return stacks
+
+
+def _stacked(arrays: list[Any]) -> Any:
+    """`np.stack` along axis 2, a tile at a time, so that it does not miss the cache at each element."""
+    whole = np.empty((*arrays[0].shape[:2], len(arrays), *arrays[0].shape[2:]), arrays[0].dtype)
+    step = max(1, _TILE // max(arrays[0].nbytes, 1))
+    for i in range(0, len(arrays), step):
+        whole[:, :, i : i + step] = np.moveaxis(np.array(arrays[i : i + step]), 0, 2)
+    return whole
 
 
 def restore(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> Outcome:

@@ -29,6 +29,10 @@ def predict(outcome: Outcome, data: Mapping[str, Any], rng: Any) -> Values:
 
 
 def to_arviz(outcome: Outcome, log_likelihood: bool, warmup: bool) -> "xr.DataTree":
+    return results.to_datatree(arviz_groups(outcome, log_likelihood, warmup))
+
+
+def arviz_groups(outcome: Outcome, log_likelihood: bool, warmup: bool) -> dict[str, results.Group]:
     origin, draws = outcome.origin, outcome.draws
     observed, scored = {}, {}
     for name, site in pointwise.observed_sites(origin.model).items() if origin.model else ():
@@ -37,7 +41,7 @@ def to_arviz(outcome: Outcome, log_likelihood: bool, warmup: bool) -> "xr.DataTr
         if log_likelihood:
             points = pointwise.log_likelihood(origin.model_for("to_arviz"), draws.pooled(), site)
             scored[name] = draws.by_chain(points), pointwise.present(site)
-    return results.to_datatree(draws, observed, scored, warmup)
+    return results.groups_of(draws, observed, scored, warmup)
 
 
 def report(outcome: Outcome, path: str | os.PathLike[str]) -> None:
