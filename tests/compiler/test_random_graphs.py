@@ -185,6 +185,26 @@ def test_linear_algebra(shape):
     )
 
 
+@pytest.mark.parametrize("lanes", [2, 4, 8])
+@pytest.mark.parametrize("n", LENGTHS[1:])
+def test_linear_recurrences_in_both_directions(n, lanes):
+    def program(slopes, offsets, rate):
+        def step(x, row):
+            following = row[0] * (x - rate) + row[1]
+            return following, x * following
+
+        rows = np.stack([slopes, offsets], 1)
+        if holds_node(rows):
+            last, outs = scan(step, rate, rows, reverse=True)
+        else:
+            last, outs = loop(step, rate, rows[::-1])
+            outs = outs[::-1]
+        smoothed = loop(lambda level, y: (level + rate * (y - level), level), 0.0, offsets)[1]
+        return last, outs, smoothed, *loop(step, rate, rows)
+
+    check(program, *np.random.default_rng(n).normal(size=(2, n)), 0.7, lanes=(lanes,))
+
+
 @pytest.mark.parametrize("shape", [(3, 2, 2), (6, 5, 3), (5, 7, 9)])
 def test_nested_scans(shape):
     def program(x, rate):

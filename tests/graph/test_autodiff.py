@@ -33,6 +33,7 @@ BRANCHES = [
     lambda x: np.sqrt(x)[np.arange(len(x))[::-1]],
     lambda x: np.cumprod(np.sqrt(x)),
     lambda x: scan(lambda c, row: (np.log(c * row), c), 1.0, x)[1],
+    lambda x: scan(lambda c, row: (c * np.log(row) + row, c), 1.0, x)[1],
     lambda x: spoilt(len(x)) @ x,
     lambda x: np.sqrt(x) @ np.log(x),
     lambda x: (np.outer(x, np.log(x)) @ np.outer(x, x))[0],
@@ -65,6 +66,17 @@ def test_steps_of_a_scan_that_are_not_used_contribute_exactly_zero():
         lambda x: scan(lambda c, row: (np.sqrt(c * row),) * 2, 1.0, x)[1][0], [4.0] + [-1.0] * 8
     ):
         assert_allclose(slope, [0.25] + [0] * 8)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_linear_scan_is_not_spoilt_by_its_later_steps(reverse):
+    def third(x):
+        outs = scan(lambda c, row: (np.sqrt(row) * c + row,) * 2, 1.0, x, reverse=reverse)[1]
+        return outs[-3 if reverse else 2]
+
+    order = slice(None, None, -1 if reverse else 1)
+    for slope in slopes(third, ([4.0] * 3 + [-1.0] * 8)[order]):
+        assert_allclose(slope[order], [5, 5, 5] + [0] * 8)
 
 
 def test_a_reverse_scan_starts_from_the_last_row():

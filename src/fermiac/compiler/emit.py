@@ -30,7 +30,7 @@ from fermiac.compiler.values import REAL, Value, select
 from fermiac.graph import Node, Shape
 from fermiac.graph.linalg import SHORT
 from fermiac.graph.node import LITERAL
-from fermiac.graph.recurrence import Body
+from fermiac.graph.recurrence import LINEAR, Body
 from fermiac.graph.structure import Window
 
 Target = Memory | Registers
@@ -96,12 +96,18 @@ class Block:
     def kernel(self, lengths: Shape, writes: Sequence[Write]) -> None:
         """One nest of loops, the innermost over vectors, that does all these writes."""
         code = self.code
+        directions = {write.node.param for write in writes if write.node.op is LINEAR}
+        if len(directions) > 1:
+            backward = {write.node for write in writes if write.node.op is LINEAR and write.node.param}
+            self.kernel(lengths, [write for write in writes if write.node not in backward])
+            return self.kernel(lengths, [write for write in writes if write.node in backward])
         for write in writes:
             if write.node not in self.targets:
                 self.targets[write.node] = self._target(write)
         with code.nest(lengths[:-1]) as outer:
             if lengths:
                 with code.loop(code.integer(lengths[-1], "length"), code.lanes) as loop:
+                    loop = loop.backwards() if any(directions) else loop
                     totals = self._vector_round(self._sweep(writes, [*outer, Ramp(loop)]), loop)
                 totals = {key: total.across(_reducer(key[0]).combine) for key, total in totals.items()}
             else:
@@ -113,6 +119,11 @@ class Block:
 
     def _target(self, write: Write) -> Target:
         node = write.node
+        if node.op is LINEAR:
+            history = Memory.scratch(self.code, node.shape)
+            first = self.code.integer(len(node) - 1, "length") if node.param else 0
+            history.store((first,), self.value(node.args[2], ()))
+            return history
         if write.part is None:
             return Memory.scratch(self.code, node.shape)
         if node.op.name != "scatter" and not loops(node.shape) and len(write.looped) == 1:
@@ -124,6 +135,12 @@ class Block:
         terms: dict[tuple[Node, Index], Value] = {}
         for write in writes:
             node, position = write.node, dict(zip(write.looped, counters, strict=True))
+            if node.op is LINEAR:
+                (ramp,) = counters
+                operands = [self.value(x, (ramp,) * x.ndim) for x in node.args]
+                after = shift(ramp, 0 if node.param else 1, 1)
+                self.targets[node].store((after,), ramp.loop.recur(*operands, node.param))
+                continue
             spans = [
                 [position[axis]] if axis in position else range(n) for axis, n in enumerate(write.domain)
             ]

@@ -8,10 +8,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fermiac.compiler.values import BOOL, INT, POINTER, REAL, Value, type_name
+from fermiac.compiler.values import BOOL, INT, POINTER, REAL, Value, select, type_name
 from fermiac.graph.linalg import SHORT
 
 _NEUTRAL = {"add": 0, "mul": 1}
@@ -48,9 +48,35 @@ class Loop:
     @property
     def mask(self) -> Value:
         """The lanes that are within the length."""
-        code = self.counter.code
-        ramp = Value(code, f"<{', '.join(f'i64 {i}' for i in range(self.lanes))}>", INT, self.lanes)
-        return ramp < self.length - self.counter
+        return self.ramp < self.length - self.counter
+
+    @property
+    def ramp(self) -> Value:
+        """The number of each lane."""
+        numbers = ", ".join(f"i64 {i}" for i in range(self.lanes))
+        return Value(self.counter.code, f"<{numbers}>", INT, self.lanes)
+
+    def backwards(self) -> Loop:
+        """The same loop, counted from its last vector to its first."""
+        return replace(self, counter=((self.length - 1) & -self.lanes) - self.counter)
+
+    def recur(self, slope: Value, offset: Value, start: Value, reverse: bool) -> Value:
+        """x after each lane's `x = slope * x + offset`, by a prefix scan of log(lanes) rounds."""
+        code, lanes = start.code, range(self.lanes)
+        slope, offset = code.unify(slope, offset, lanes=self.lanes)
+        if reverse:  # the lanes past the end come first, and pass the start on
+            slope, offset = select(self.mask, slope, 1.0), select(self.mask, offset, 0.0)
+        for gap in (1 << i for i in range(self.lanes.bit_length() - 1)):
+            earlier = [min(i + gap, lanes[-1]) if reverse else max(i - gap, 0) for i in lanes]
+            joins = self.ramp < self.lanes - gap if reverse else self.ramp >= gap
+            offset = select(joins, slope * offset.shuffle(earlier) + offset, offset)
+            slope = select(joins, slope * slope.shuffle(earlier), slope)
+        carry = self.carry(code.spread(start, self.lanes))
+        last = [0 if reverse else lanes[-1]] * self.lanes
+        self.advance(
+            carry, slope.shuffle(last) * carry + offset.shuffle(last)
+        )  # no shuffle waits for a carry
+        return slope * carry + offset
 
     def position(self, lane: int) -> Value:
         """The element that a lane is on. Lanes past the length repeat the last one."""

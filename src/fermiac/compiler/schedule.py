@@ -78,10 +78,12 @@ def accumulates(node: Node) -> bool:
 
 
 def _needs_loop(node: Node) -> bool:
-    return node.op is SINK or is_routine(node) or accumulates(node)
+    return node.op.name in ("sink", "linear") or is_routine(node) or accumulates(node)
 
 
 def _writes(node: Node) -> list[Write]:
+    if node.op.name == "linear":
+        return [Write(node, None, node.args, node.args[0].shape, [0])]
     if not accumulates(node):
         return [Write(node, None, node.args, node.shape, long_axes(node.shape))]
     if node.op.name == "place":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -72,9 +72,12 @@ class Value:
         if self.lanes == 2:
             return combine(self.lane(0), self.lane(1))
         half = self.lanes // 2
-        masks = [", ".join(f"i32 {start + i}" for i in range(half)) for start in (0, half)]
-        texts = [f"shufflevector {self}, {self.type} poison, <{half} x i32> <{mask}>" for mask in masks]
-        return combine(*(self.code.pure(text, self.element, half, self) for text in texts)).across(combine)
+        return combine(self.shuffle(range(half)), self.shuffle(range(half, self.lanes))).across(combine)
+
+    def shuffle(self, lanes: Sequence[int]) -> Value:
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {i}' for i in lanes)}>"
+        text = f"shufflevector {self}, {self.type} poison, {mask}"
+        return self.code.pure(text, self.element, len(lanes), self)
 
     def all(self) -> Value:
         text = self.code.declare(f"llvm.vector.reduce.and.{self.suffix}", BOOL, [self])

@@ -49,18 +49,19 @@ def _masks(node: Node) -> bool:
     """Every row of a recurrence is used by the next, so a slice that reaches its end hides nothing."""
     if (
         node.op is SLICE
-        and (history := node.args[0]).op.name == "item"
+        and (history := node.args[0]).op.name in ("item", "linear")
         and node.shape[1:] == history.shape[1:]
     ):
         start, step = node.param[0]
         ends = start, start + step * (len(node) - 1)
-        return bool(min(ends) > 1 if history.args[0].param.reverse else max(ends) < len(history) - 2)
+        reverse = history.param if history.op.name == "linear" else history.args[0].param.reverse
+        return bool(min(ends) > 1 if reverse else max(ends) < len(history) - 2)
     return node.op.masks
 
 
 def _back(node: Node, parts: list[Any], wanted: list[int], guarded: bool) -> list[Any]:
     assert node.op.derivative
-    if node.op.name == "recur":  # it has several results, and finds all its cotangents in one pass
+    if node.op.name in ("recur", "linear"):  # they find all their cotangents in one pass
         return list(node.op.derivative(node, parts, wanted, guarded))
     g = total(parts)
     if node.op.name == "item":
@@ -78,7 +79,7 @@ def _guarded_derivative(node: Node, g: Node, position: int) -> Any:
     rule = node.op.derivative
     assert rule
     if node.op.name == "matmul":  # an entry that is not finite has spoilt the value, unless it went unused
-        node = Node(node.op, tuple(map(_finite, node.args)), node.param, node.shape, node.kind)
+        node = Node(node.op, tuple(map(finite, node.args)), node.param, node.shape, node.kind)
     part = rule(node, g, position)
     if node.op.name in _FACTORISATIONS:
         unused = (g == 0).all(tuple(range(node.args[0].ndim - 2, g.ndim)))
@@ -88,7 +89,7 @@ def _guarded_derivative(node: Node, g: Node, position: int) -> Any:
     )
 
 
-def _finite(x: Node) -> Any:
+def finite(x: Node) -> Any:
     source = x
     while source.op in (VIEW, SLICE):
         source = source.args[0]

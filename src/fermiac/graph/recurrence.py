@@ -1,16 +1,20 @@
-"""Loops. The primitive is a bare recurrence; all else in a `scan` is computed for every step at once."""
+"""Loops. The primitives are bare recurrences; all else in a `scan` is computed for every step at once."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph.autodiff import pull_back, total
-from fermiac.graph.elementwise import as_number, zeros
+from fermiac.graph.autodiff import finite, gradient, pull_back, total
+from fermiac.graph.elementwise import as_number, is_affine, where, zeros
+from fermiac.graph.linalg import SHORT
 from fermiac.graph.node import LITERAL, Node, Op, as_node, is_whole, make, variable
+from fermiac.graph.rewriter import Rewriter
+from fermiac.graph.structure import PLACE
 from fermiac.graph.traverse import dependents, evaluate, run, substitute, toposort, variables, vmap
 from fermiac.graph.views import batched, broadcast_shapes, broadcast_to, expand, move_axes
 
@@ -45,8 +49,32 @@ def recur(
 
     `rows` maps variables to arrays that they run along. In reverse, the start is the last row.
     """
+    (carry, start, result), *others = steps
+    if not others and not carry.shape and length > SHORT and _is_linear_step(result, carry):
+        slope, offset = gradient(result, [carry])[0], Rewriter({carry: zeros(())})(result)
+        return [make(LINEAR, [*vmap([slope, offset], rows, length), start], reverse, (length + 1,))]
     loop = _loop(steps, rows, length, reverse)
     return [make(ITEM, [loop], i, (length + 1, *c.shape), c.kind) for i, (c, *_) in enumerate(steps)]
+
+
+def _is_linear_step(result: Node, carry: Node) -> bool:
+    """A running product does not count: regrouped, it could overflow where its partial products do not."""
+    return carry.kind == "real" and result.op.name in ("add", "subtract") and is_affine_in(result, carry)
+
+
+def is_affine_in(output: Node, x: Node) -> bool:
+    moving = dependents(toposort([output]), [x])
+    return all(
+        node.op.name in ("view", "slice") or is_affine(node, [arg in moving for arg in node.args])
+        for node in moving - {x}
+    )
+
+
+def linear_recurrence(slopes: Node, offsets: Node, start: Node, reverse: bool = False) -> Node:
+    """The history of `x = slope * x + offset`. The offsets have a row per step; the rest broadcast."""
+    x, slope, offset = (variable(offsets.shape[1:]) for _ in range(3))
+    rows = {slope: broadcast_to(slopes, offsets.shape), offset: offsets}
+    return recur([(x, broadcast_to(start, x.shape), slope * x + offset)], rows, len(offsets), reverse)[0]
 
 
 def _loop(
@@ -117,6 +145,34 @@ def _batch_item(node: Node, size: int, loop: Node) -> Node:
     return move_axes(make(ITEM, [loop], node.param, (len(node), size, *node.shape[1:]), node.kind), [1], 0)
 
 
+def _evaluate_linear(node: Node, slopes: Any, offsets: Any, start: Any) -> Any:
+    order = slice(None, None, -1 if node.param else 1)
+    rows = zip(slopes[order].tolist(), offsets[order].tolist(), strict=True)
+    return np.array(list(accumulate(rows, lambda x, row: row[0] * x + row[1], initial=float(start))))[order]
+
+
+def _linear_derivative(node: Node, parts: list[Node], wanted: list[int], masked: bool) -> list[Node]:
+    """Cotangents of the rows before or after the steps enter as they are, which spares passes over memory."""
+    before, after, first, last = _ENDS[node.param]
+    slopes = finite(node.args[0]) if masked else node.args[0]
+    steps = [g for g in parts if g.op is PLACE and g.args[0].shape == slopes.shape]
+    early, late = ([g for g in steps if g.param == (node[side].param,)] for side in (before, after))
+    whole = total([g for g in parts if g not in {*early, *late}] or [zeros(node.shape)])
+    early, late = ([g.args[0] for g in side] for side in (early, late))
+    own, later = total([*early, whole[before]]), total(late or [zeros(slopes.shape)])
+    adjoint = linear_recurrence(slopes, own + slopes * later if late else own, whole[last], not node.param)
+    g = adjoint[after] + later
+    every = where(g == 0, 0, g * node[before]) if masked else g * node[before], g, adjoint[first]
+    return [every[i] for i in wanted]
+
+
+def _batch_linear(node: Node, size: int, *args: Node) -> Node:
+    slopes, offsets, start = (batched(new, old, size) for new, old in zip(args, node.args, strict=True))
+    return linear_recurrence(slopes.T, offsets.T, start, node.param).T  # type: ignore[no-any-return]
+
+
+#: The history of one number under `x = slope * x + offset`, which compiles to vector code.
+LINEAR = Op("linear", _evaluate_linear, _linear_derivative, _batch_linear)
 RECUR = Op("recur", _evaluate, _derivative, _batch)
 ITEM = Op("item", lambda node, results: results[node.param], lambda node, g, _: (node.param, g), _batch_item)
 

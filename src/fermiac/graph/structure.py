@@ -67,6 +67,8 @@ MAX = Op("max", partial(_evaluate_reduce, np.maximum), _max_derivative, _batch_r
 def take_window(x: Node, window: Window, shape: Shape) -> Node:
     if shape == x.shape and all(part == WHOLE for part in window):
         return x
+    if x.op is VIEW and not x.args[0].shape:
+        return broadcast_to(x.args[0], shape)
     if x.op is SLICE:
         window = tuple((a + b * c, b * d) for (a, b), (c, d) in zip(x.param, window, strict=True))
         x = x.args[0]

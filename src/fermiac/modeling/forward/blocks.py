@@ -28,7 +28,7 @@ def by_blocks(
     """
     order = toposort(nodes)
     largest = max((node.size for node in dependents(order, variables(nodes))), default=1)
-    stepwise = any(node.op.name == "recur" for node in order) or any(-1 in d.shape for d in drawn)
+    stepwise = any(node.op.name in ("recur", "linear") for node in order) or any(-1 in d.shape for d in drawn)
     products = any(node.op.name == "matmul" for node in order)
     step = max(_SHARING if products else 1, _BLOCK * (_STEPWISE if stepwise else 1) // max(largest, 1))
     if 2 * step >= count:  # a second block would start only after the first
