@@ -61,8 +61,8 @@ def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Nod
                 block.storage[node] = callbacks.lower(code, node, block.value(node.args[1], ()), block.copy)
             else:
                 block.storage[node] = lapack.lower(code, node, block.storage, block.copy)
-        for lengths, writes in stage.kernels.items():
-            block.kernel(lengths, writes)
+        for nest in sorted(stage.kernels, key=lambda nest: abs(nest[1])):  # scans read what the others store
+            block.kernel(*nest, stage.kernels[nest])
 
 
 class Block:
@@ -93,21 +93,16 @@ class Block:
             return args[0] * (1 / args[1])  # the division leaves the loop; whole numbers still divide exactly
         return LOWERINGS[node.op.name](*args)
 
-    def kernel(self, lengths: Shape, writes: Sequence[Write]) -> None:
+    def kernel(self, lengths: Shape, direction: int, writes: Sequence[Write]) -> None:
         """One nest of loops, the innermost over vectors, that does all these writes."""
         code = self.code
-        directions = {write.node.param for write in writes if write.node.op is LINEAR}
-        if len(directions) > 1:
-            backward = {write.node for write in writes if write.node.op is LINEAR and write.node.param}
-            self.kernel(lengths, [write for write in writes if write.node not in backward])
-            return self.kernel(lengths, [write for write in writes if write.node in backward])
         for write in writes:
             if write.node not in self.targets:
                 self.targets[write.node] = self._target(write)
         with code.nest(lengths[:-1]) as outer:
             if lengths:
                 with code.loop(code.integer(lengths[-1], "length"), code.lanes) as loop:
-                    loop = loop.backwards() if any(directions) else loop
+                    loop = loop.backwards() if direction < 0 else loop
                     totals = self._vector_round(self._sweep(writes, [*outer, Ramp(loop)]), loop)
                 totals = {key: total.across(_reducer(key[0]).combine) for key, total in totals.items()}
             else:

@@ -48,13 +48,9 @@ class Loop:
     @property
     def mask(self) -> Value:
         """The lanes that are within the length."""
-        return self.ramp < self.length - self.counter
-
-    @property
-    def ramp(self) -> Value:
-        """The number of each lane."""
-        numbers = ", ".join(f"i64 {i}" for i in range(self.lanes))
-        return Value(self.counter.code, f"<{numbers}>", INT, self.lanes)
+        code = self.counter.code
+        ramp = Value(code, f"<{', '.join(f'i64 {i}' for i in range(self.lanes))}>", INT, self.lanes)
+        return ramp < self.length - self.counter
 
     def backwards(self) -> Loop:
         """The same loop, counted from its last vector to its first."""
@@ -67,10 +63,8 @@ class Loop:
         if reverse:  # the lanes past the end come first, and pass the start on
             slope, offset = select(self.mask, slope, 1.0), select(self.mask, offset, 0.0)
         for gap in (1 << i for i in range(self.lanes.bit_length() - 1)):
-            earlier = [min(i + gap, lanes[-1]) if reverse else max(i - gap, 0) for i in lanes]
-            joins = self.ramp < self.lanes - gap if reverse else self.ramp >= gap
-            offset = select(joins, slope * offset.shuffle(earlier) + offset, offset)
-            slope = select(joins, slope * slope.shuffle(earlier), slope)
+            earlier = [i + gap if reverse else i - gap for i in lanes]
+            slope, offset = slope * slope.shuffle(earlier, 1), slope * offset.shuffle(earlier) + offset
         carry = self.carry(code.spread(start, self.lanes))
         last = [0 if reverse else lanes[-1]] * self.lanes
         self.advance(

@@ -21,11 +21,15 @@ SINK = Op("sink")
 
 _FREE = {"view", "slice", "index"}  # these only change where elements are read
 _ROUTINES = {"recur", "external", "cholesky", "precision", "solve_triangular", "solve", "slogdet"}
+_CHEAP = {"add", "subtract", "multiply", "negative"}
 _UNROLL = 32  # multiply-adds of a matrix product per round of its loop
 _BLAS_FROM = 16  # the shortest axis of a product at which dgemm beats a plain loop
 _CHAIN = 60  # operations in a row that may be inlined, which bounds the emitter's recursion
 
-Kernel = tuple[int, Shape]  # a stage, and the lengths of its nested loops
+#: The lengths of nested loops, and the direction of their linear scans: 1, -1, or 0 if there are none.
+#: Scans get loops of their own, since behind other work their chain is too long for rounds to overlap.
+Nest = tuple[Shape, int]
+Kernel = tuple[int, Nest]  # with its stage
 
 
 class Write(NamedTuple):
@@ -48,7 +52,7 @@ class Stage:
 
     small: list[Node] = field(default_factory=list)
     routines: list[Node] = field(default_factory=list)
-    kernels: defaultdict[Shape, list[Write]] = field(default_factory=lambda: defaultdict(list))
+    kernels: defaultdict[Nest, list[Write]] = field(default_factory=lambda: defaultdict(list))
 
 
 def loops(shape: Shape) -> Shape:
@@ -151,6 +155,12 @@ def _chain_breaks(order: Sequence[Node], stored: Collection[Node]) -> set[Node]:
     return breaks
 
 
+def _is_cheap(node: Node, users: Mapping[Node, Collection[Kernel]]) -> bool:
+    """Whether a node is quicker to compute again than to store, and stores no more arrays in its place."""
+    own = {x for x in node.args if loops(x.shape) and len(users[x]) < 2}
+    return node.op.name in _CHEAP and len(own) < 2
+
+
 def _stages(order: Sequence[Node], stored: Collection[Node], ready: Mapping[Node, int]) -> list[Stage]:
     """It works backwards, to know which kernels read a node. One that two would compute is stored too."""
     stages = [Stage() for _ in range(max(ready.values(), default=0) + 1)]
@@ -161,8 +171,9 @@ def _stages(order: Sequence[Node], stored: Collection[Node], ready: Mapping[Node
             users[x] |= kernels
 
     def put(write: Write, stage: int) -> None:
-        stages[stage].kernels[write.loops].append(write)
-        read_by({(stage, write.loops)}, write.inputs)
+        nest = write.loops, (-1 if write.node.param else 1) if write.node.op.name == "linear" else 0
+        stages[stage].kernels[nest].append(write)
+        read_by({(stage, nest)}, write.inputs)
 
     for node in reversed(order):
         if node.op.name == "item":
@@ -174,7 +185,7 @@ def _stages(order: Sequence[Node], stored: Collection[Node], ready: Mapping[Node
                 put(write, max(ready[x] for x in write.inputs))
         elif node.op.name not in _FREE and not loops(node.shape):
             stages[ready[node]].small.append(node)
-        elif node.op.name not in _FREE and len(users[node]) > 1:
+        elif node.op.name not in _FREE and len(users[node]) > 1 and not _is_cheap(node, users):
             put(_writes(node)[0], min(users[node])[0])
         else:
             read_by(users[node], node.args)

@@ -52,7 +52,8 @@ def recur(
     (carry, start, result), *others = steps
     if not others and not carry.shape and length > SHORT and _is_linear_step(result, carry):
         slope, offset = gradient(result, [carry])[0], Rewriter({carry: zeros(())})(result)
-        return [make(LINEAR, [*vmap([slope, offset], rows, length), start], reverse, (length + 1,))]
+        slopes, offsets = vmap([slope, offset], rows, length)
+        return [linear_recurrence(slopes, offsets, start, reverse)]
     loop = _loop(steps, rows, length, reverse)
     return [make(ITEM, [loop], i, (length + 1, *c.shape), c.kind) for i, (c, *_) in enumerate(steps)]
 
@@ -72,9 +73,12 @@ def is_affine_in(output: Node, x: Node) -> bool:
 
 def linear_recurrence(slopes: Node, offsets: Node, start: Node, reverse: bool = False) -> Node:
     """The history of `x = slope * x + offset`. The offsets have a row per step; the rest broadcast."""
-    x, slope, offset = (variable(offsets.shape[1:]) for _ in range(3))
-    rows = {slope: broadcast_to(slopes, offsets.shape), offset: offsets}
-    return recur([(x, broadcast_to(start, x.shape), slope * x + offset)], rows, len(offsets), reverse)[0]
+    slopes, start = broadcast_to(slopes, offsets.shape), broadcast_to(start, offsets.shape[1:])
+    if offsets.ndim == 1 and len(offsets) > SHORT:
+        return make(LINEAR, [slopes, offsets, start], reverse, (len(offsets) + 1,))
+    x, slope, offset = (variable(start.shape) for _ in range(3))
+    rows = {slope: slopes, offset: offsets}
+    return recur([(x, start, slope * x + offset)], rows, len(offsets), reverse)[0]
 
 
 def _loop(
@@ -152,16 +156,18 @@ def _evaluate_linear(node: Node, slopes: Any, offsets: Any, start: Any) -> Any:
 
 
 def _linear_derivative(node: Node, parts: list[Node], wanted: list[int], masked: bool) -> list[Node]:
-    """Cotangents of the rows before or after the steps enter as they are, which spares passes over memory."""
+    """The cotangents of the usual slices enter as they are, which spares passes over memory."""
     before, after, first, last = _ENDS[node.param]
     slopes = finite(node.args[0]) if masked else node.args[0]
-    steps = [g for g in parts if g.op is PLACE and g.args[0].shape == slopes.shape]
-    early, late = ([g for g in steps if g.param == (node[side].param,)] for side in (before, after))
-    whole = total([g for g in parts if g not in {*early, *late}] or [zeros(node.shape)])
-    early, late = ([g.args[0] for g in side] for side in (early, late))
-    own, later = total([*early, whole[before]]), total(late or [zeros(slopes.shape)])
-    adjoint = linear_recurrence(slopes, own + slopes * later if late else own, whole[last], not node.param)
-    g = adjoint[after] + later
+    usual = [node[before], node[after], node[last:][:1]]
+    found: list[list[Node]] = [[zeros(x.shape)] for x in (*usual, node)]
+    for g in parts:
+        fits = [g.op is PLACE and (g.param, g.args[0].shape) == ((x.param,), x.shape) for x in usual]
+        found[[*fits, True].index(True)].append(g.args[0] if any(fits) else g)
+    early, late, end, whole = map(total, found)
+    own = early + whole[before] + (slopes * late if len(found[1]) > 1 else 0)
+    adjoint = linear_recurrence(slopes, own, end[0] + whole[last], not node.param)
+    g = adjoint[after] + late
     every = where(g == 0, 0, g * node[before]) if masked else g * node[before], g, adjoint[first]
     return [every[i] for i in wanted]
 
