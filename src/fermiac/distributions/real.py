@@ -11,7 +11,7 @@ from fermiac.distributions.domains import POSITIVE, REAL, Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special, where_valid
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, Node, Shape
 from fermiac.graph.elementwise import softplus
 from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.special import log_ndtr, logit
@@ -30,10 +30,13 @@ class LocationScale(Family):
     def standard(self) -> Self:
         standard = self.map_parameters(lambda p, _: p)
         standard._bind(**{**self.parameters, "mu": 0.0, "sigma": 1.0})
+        standard.mu, standard.sigma = 0, 1  # plain numbers drop out of a graph
         return standard
 
     def _z(self, x: Array) -> Array:
-        return (x - self.mu) / self.sigma
+        if isinstance(sigma := self.sigma, Node) and sigma.shape and sigma.op.name == "exp":
+            return (x - self.mu) * np.exp(-sigma.args[0])  # which spares two divisions per row
+        return (x - self.mu) / sigma
 
     def log_density(self, x: Array) -> Array:
         return self.kernel(self._z(x)) - (np.log(self.sigma) + self.log_constant())
