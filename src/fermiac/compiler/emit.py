@@ -131,10 +131,9 @@ class Block:
         for write in writes:
             node, position = write.node, dict(zip(write.looped, counters, strict=True))
             if node.op is LINEAR:
-                (ramp,) = counters
-                operands = [self.value(x, (ramp,) * x.ndim) for x in node.args]
-                after = shift(ramp, 0 if node.param else 1, 1)
-                self.targets[node].store((after,), ramp.loop.recur(*operands, node.param))
+                slope, offset, start = (self.value(x, tuple(counters[: x.ndim])) for x in node.args)
+                after = shift(counters[0], 0 if node.param else 1, 1)
+                self.targets[node].store((after,), counters[0].loop.recur(slope, offset, start, node.param))
                 continue
             spans = [
                 [position[axis]] if axis in position else range(n) for axis, n in enumerate(write.domain)

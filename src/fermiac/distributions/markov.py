@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,11 +13,18 @@ from fermiac.distributions.base import Distribution, ParameterMap
 from fermiac.distributions.composite import Composite, nested
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import all_of, always, last_axes, spread, traced, tracing
+from fermiac.distributions.numerics import all_of, always, last_axes, spans, spread, traced, tracing
 from fermiac.distributions.steps import Step, apply_batched, trace_rule
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, scan, substitute, variable, vmap
 from fermiac.graph.recurrence import recur
+
+
+class StateSpace(NamedTuple):
+    state: Node  # a variable for the carry and then the previous element
+    start: Node  # the first carry
+    carry: Node  # the next one
+    d: Any  # the distribution of the next element
 
 
 class Markov(Composite):
@@ -108,6 +115,26 @@ class Markov(Composite):
         ]
         values = apply_batched(outputs, {rows: past, **self._inputs()}, batch)
         return rule.distribution(values, len(self._element) - rule.template.event_ndim, len(batch) + 1)
+
+    def state_space(self) -> StateSpace | None:
+        """One step of an unbatched series, from a state that is one vector. None if the carry counts."""
+        rule = self._rule
+        parts = [*rule.carries, rule.previous]
+        if any(x.kind != "real" for x in parts):
+            return None
+        state = variable((sum(x.size for x in parts),))
+        given = {
+            x: state[at].reshape(x.shape) for x, at in zip(parts, spans(x.size for x in parts), strict=True)
+        }
+        given |= {v: as_node(x) for v, x in self._inputs().items()}
+        start, carry = (
+            as_node(np.concatenate([np.zeros(0), *(x.ravel() for x in substitute(group, given))]))
+            for group in (rule.starts, rule.next_carries)
+        )
+        values = iter(substitute(rule.parameters, given))
+        return StateSpace(
+            state, start, carry, rule.template.map_parameters(lambda p, _: next(values) if traced(p) else p)
+        )
 
     def _over(
         self, reduce: Callable[..., Array], values: Array, d: Distribution, x: Array, axes: int

@@ -30,6 +30,26 @@ def series(step, shape):
     return fm.latent("x", markov, shape=shape)
 
 
+def two_lags(shape):
+    a, tau = mean(), scale()
+    markov = fm.Markov(
+        fm.Normal(a, 2), lambda old, x: (x, fm.StudentT(4, 1 + a * x - old / 2, tau)), carry=0.5
+    )
+    return fm.latent("x", markov, shape=shape)
+
+
+def trend(step):
+    tau, first = scale(2), fm.Normal(np.zeros(2), 3)
+    markov = fm.Markov(first, lambda carry, x: (carry, step(np.stack([x[0] + x[1], x[1]]), tau)))
+    return fm.latent("x", markov, shape=6)
+
+
+def walk(residual):
+    x = fm.latent("x", fm.Normal(0, 9), shape=10)
+    fm.factor("walk", fm.Normal(0.2, scale()).logpdf(residual(x)), prior=True)
+    return x
+
+
 def by_hand():
     z = fm.latent("z", fm.Normal(0, 1), shape=6)
     return mean() + scale() * z
@@ -60,11 +80,23 @@ CENTRED = {
     "long vectors": lambda: vectors(5, 3),
     "one vector": lambda: vectors(6, None),
     "series": lambda: series(fm.Normal, 7),
+    "uneven series": lambda: series(fm.Normal, 7) * np.arange(7),
+    "short series": lambda: series(fm.Normal, 2),
+    "two lags": lambda: two_lags(7),
+    "several with two lags": lambda: two_lags((2, 3)),
+    "trend": lambda: trend(fm.Normal),
+    "correlated trend": lambda: trend(lambda mu, tau: fm.MvNormal(mu, 0.2 + np.diag(tau))),
+    "walk": lambda: walk(np.diff),
+    "smooth walk": lambda: walk(lambda x: np.diff(x, 2)),
+    "autoregressive factor": lambda: walk(lambda x: mean() * x[:-1] - 2 * x[1:]),
     "several series": lambda: series(fm.Normal, (2, 6)),
     "heavy series": lambda: series(lambda mu, tau: fm.StudentT(4, mu / 2, tau), 6),
 }
 PLAIN = {
     "series with jumps": lambda: series(lambda mu, tau: fm.Normal(np.floor(mu), tau), 6),
+    "trend with jumps": lambda: trend(lambda mu, tau: fm.Normal(np.floor(mu), tau)),
+    "bent trend": lambda: trend(lambda mu, tau: fm.Normal(np.tanh(mu), tau)),
+    "bent walk": lambda: walk(lambda x: np.diff(x**2)),
     "moving bounds": lambda: fm.latent("x", fm.Uniform(mean(), 5 + scale()), shape=(6, 2)),
     "ordered": lambda: fm.latent("x", fm.Ordered(fm.Normal(0, scale())), shape=3),
 }
@@ -119,7 +151,7 @@ def test_change_of_variables(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["normal", "by hand", "short vectors", "long vectors", "one vector", "series"]
+    "name", ["normal", "by hand", "short vectors", "long vectors", "one vector", "trend"]
 )
 def test_recentring_finds_a_gaussian_likelihood_and_keeps_the_values(name):
     posterior = posterior_of(observed(CENTRED[name]), None)
@@ -130,6 +162,15 @@ def test_recentring_finds_a_gaussian_likelihood_and_keeps_the_values(name):
     # The centred coordinates are now standard normals, whatever the others are.
     (centred,) = [c.free.size for c in posterior.unknowns if isinstance(c, Centred)]
     assert density(posterior, points[0], new)[1][-centred:] == pytest.approx(-points[0, -centred:])
+
+
+def test_recentring_ignores_draws_whose_scale_has_vanished():
+    posterior = posterior_of(observed(CENTRED["normal"]), None)
+    old, points = posterior.settings, np.random.default_rng(1).normal(size=(50, posterior.size))
+    points = posterior.unconstrain({"tau": np.exp(np.repeat([-30.0, 0], 25) + points[:, 0])}, points, old)
+    slopes = np.array([density(posterior, u, old)[1] for u in points])
+    slopes[:25] += 1e-9 * points[:25, ::-1]
+    assert posterior.recentre(points, slopes, old)[0][1:10] == pytest.approx(1 / 0.3**2)
 
 
 def test_neals_funnel_has_the_right_tails():

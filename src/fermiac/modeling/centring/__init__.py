@@ -9,6 +9,6 @@ Any settings give an exact change of variables, so a poor fit costs only speed.
 """
 
 from fermiac.modeling.centring.choice import coordinates_of
-from fermiac.modeling.centring.elements import Centred
+from fermiac.modeling.centring.elements import Centred, usable_draws
 
-__all__ = ["Centred", "coordinates_of"]
+__all__ = ["Centred", "coordinates_of", "usable_draws"]

@@ -1,13 +1,15 @@
 """Which coordinates each unknown gets, and in what order."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
-from fermiac.distributions import Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT, Uniform
+from fermiac.distributions import Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT, Markov, Uniform
 from fermiac.distributions.numerics import always
+from fermiac.distributions.real import LocationScale
 from fermiac.distributions.transforms import Identity
-from fermiac.graph import Array, Node, variables
+from fermiac.graph import Array, Node, as_node, variables
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.centring.by_hand import placements
 from fermiac.modeling.centring.coordinates import Coordinates, Whole
@@ -16,8 +18,11 @@ from fermiac.modeling.centring.elements import Centred, CentredElements
 from fermiac.modeling.centring.series import CentredSeries
 from fermiac.modeling.centring.skewed import CentredSkewed
 from fermiac.modeling.centring.spreads import Spread
+from fermiac.modeling.centring.states import CentredStates
 from fermiac.modeling.centring.vectors import CentredVectors
+from fermiac.modeling.centring.walks import Walk, walks
 from fermiac.modeling.density.joint import Joint, rewritten
+from fermiac.modeling.density.terms import add_up, scored
 from fermiac.modeling.language.story import Site
 
 _FEWEST_EFFECTS = 20  # fewer cannot give a spread that may be 0 a narrow peak
@@ -28,14 +33,18 @@ _PEAKED_AT_ZERO = Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
     """Coordinates for every unknown. The rewriter learns each unknown's value in terms of them."""
     by_hand = placements(joint.unknowns, [x for site in (*joint.unknowns, *joint.terms) for x in site.inputs])
-    children = dict.fromkeys(site for site in joint.unknowns if site.inputs or site in by_hand)
+    later = dict.fromkeys(site for site in joint.unknowns if site.inputs or site in by_hand)
+    walking = walks([site for site in joint.unknowns if site not in later], joint.terms)
+    terms = [term for term in joint.terms if all(term is not walk.statement for walk in walking.values())]
+    children: dict[Site, Sequence[Array]] = {site: walk.series.inputs for site, walk in walking.items()}
+    children |= {site: by_hand.get(site, site.inputs) for site in later}
     roots = [site for site in joint.unknowns if site not in children]
-    noises = _noises(joint.terms, {site.node for site in roots}) if children else {}
-    inputs = [x for site in children for x in by_hand.get(site, site.inputs) if isinstance(x, Node)]
-    parents = set(variables(inputs))
-    last = _coefficients(roots, parents.union(variables(noises.values()))) if children else []
+    noises = _noises(terms, {site.node for site in roots}) if children else {}
+    parents = {site: set(variables(map(as_node, inputs))) for site, inputs in children.items()}
+    last = _coefficients(roots, set(variables(noises.values())).union(*parents.values())) if children else []
     many = sum(site.node.size for site in children) >= _FEWEST_EFFECTS
-    spreads = {site for site in roots if many and site.node in parents and _is_spread(site)}
+    scales = {x for site in children for x in parents[site] - _slopes(site)}
+    spreads = {site for site in roots if many and site.node in scales and _is_spread(site)}
     size = sum(site.node.size for site in last)
     found: list[Coordinates] = []
     for site in *(site for site in roots if site not in last), *children:
@@ -43,14 +52,24 @@ def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
         if site in by_hand:
             mu, scale = (rewrite(x) if isinstance(x, Node) else x for x in by_hand[site])
             found.append(_elements(site, noise, mu, scale, size).as_standard())
+        elif site in walking:
+            found.append(_walked(site, walking[site], rewrite, noise, (*joint.unknowns, *terms)))
         elif site in spreads:
             found.append(Spread(site))
         else:
-            found.append(_choose(rewritten(site, rewrite), noise, size))
+            found.append(_choose(rewritten(site, rewrite), noise, size, (*joint.unknowns, *terms)))
         rewrite[site.node] = found[-1].value
     tail = absorbing(last, [c for c in found if isinstance(c, Effects)])
     rewrite.update((c.site.node, c.value) for c in tail)
     return found + tail
+
+
+def _slopes(site: Site) -> set[Node]:
+    """The unknowns that enter only the mean of a series' steps."""
+    if not site.node.size or not isinstance(site.d, Markov) or not isinstance(site.d.template, LocationScale):
+        return set()
+    rest: Any = site.d.conditionals(site.node)
+    return set(variables([as_node(rest.mu)])).difference(variables([as_node(rest.sigma)]))
 
 
 def _is_spread(site: Site) -> bool:
@@ -60,20 +79,34 @@ def _is_spread(site: Site) -> bool:
     return always(site.d.lower == 0) if isinstance(site.d, Uniform) else isinstance(site.d, _PEAKED_AT_ZERO)
 
 
-def _choose(site: Site, noise: Array, coefficients: int) -> Coordinates:
+def _choose(site: Site, noise: Array, coefficients: int, statements: Sequence[Site]) -> Coordinates:
     d = site.d
     if d.discrete:
         return Whole(site)
     if not site.node.size or not site.inputs:
         return Coordinates(site)
     if d.standard() is None:
-        return CentredSeries.of(site, noise) or CentredSkewed.of(site, noise) or Coordinates(site)
+        series = CentredSeries.of(site, noise, statements) or CentredStates.of(site, noise)
+        return series or CentredSkewed.of(site, noise) or Coordinates(site)
     scale = d.chol if d.event_ndim else d.sigma
     if not isinstance(d.mu, Node) and not isinstance(scale, Node):
         return Coordinates(site)
     if d.event_ndim:
         return CentredVectors(site, noise, d.mu, scale)
     return _elements(site, noise, d.mu, scale, coefficients)
+
+
+def _walked(site: Site, walk: Walk, rewrite: Rewriter, noise: Array, others: Sequence[Site]) -> Coordinates:
+    series = rewritten(walk.series, rewrite)
+    found = (
+        CentredSeries.of(series, noise, others)
+        if walk.order == 1
+        else CentredStates.of(series, noise, walk.order)
+    )
+    assert found
+    found.site = site
+    found.log_prior = add_up([scored(site, found.value), found.log_jacobian])
+    return found
 
 
 def _elements(site: Site, noise: Array, mu: Array, scale: Array, coefficients: int) -> Centred:

@@ -1,7 +1,7 @@
 """What all centred coordinates share, and those of elements with a scale each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,6 +12,9 @@ from fermiac.modeling.batch import Batch
 from fermiac.modeling.centring.coordinates import Coordinates, as_stored, free_array
 from fermiac.modeling.density.terms import add_up, barrier, scored
 from fermiac.modeling.language.story import Site
+
+_VANISHED = 14.0  # in logs, below the largest scale among the draws
+_FEWEST_DRAWS = 10
 
 
 class Centred(Coordinates, ABC):
@@ -31,7 +34,8 @@ class Centred(Coordinates, ABC):
         self.settings = {stored_precision: self.starting_precision, stored_centre: 0.0}
         v, log_warp = self._warp(v)
         self.log_spread = add_up([self._condition(precision / noise**2, centre), log_warp])
-        self.z, self.x = map(as_node, self._forward(v + self.shift))
+        self.z, x = self._forward(v + self.shift)
+        self.x = as_node(x)
         value, own_jacobian = self.transform.forward(self.x)
         self.value = as_node(value)
         self.log_jacobian = add_up([own_jacobian, self.log_spread, self._log_scale()])
@@ -54,9 +58,6 @@ class Centred(Coordinates, ABC):
         if shared := tuple(range(precision.ndim - len(self._precision_shape()))):
             precision = np.median(precision, shared)
         return [as_stored(setting, setting.ndim) for setting in (precision, centre)]
-
-    def mean_log_scale(self) -> Node:
-        return as_node(np.mean(self._log_scale()))
 
     def _pulls(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
         """The draws of x, and the pull of the rest of the model: the gradient less that of x's prior."""
@@ -100,6 +101,13 @@ class Centred(Coordinates, ABC):
         """The log density of z."""
         value, log_jacobian = self.transform.forward(z)
         return add_up([scored(replace(self.site, d=self.site.d.standard()), value), log_jacobian])
+
+
+def usable_draws(unknowns: Iterable[Coordinates], batch: Batch) -> Any:
+    """An index without the draws where a scale has all but vanished: their pulls are rounding error."""
+    logs = batch([as_node(np.mean(c._log_scale())) for c in unknowns if isinstance(c, Centred)])
+    usable = np.all([x > x.max() - _VANISHED for x in logs], axis=0)
+    return usable if _FEWEST_DRAWS < np.count_nonzero(usable) < batch.count else slice(None)
 
 
 def gaussian_of(draws: Any, pulls: Any) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from fermiac.graph import Node, as_node, gateway, toposort, variable
 from fermiac.graph.callbacks import callbacks, differentiable, notes_on
 from fermiac.graph.rewriter import Rewriter
 from fermiac.modeling.batch import Batch, thinned
-from fermiac.modeling.centring import Centred, coordinates_of
+from fermiac.modeling.centring import Centred, coordinates_of, usable_draws
 from fermiac.modeling.centring.coordinates import Coordinates, Whole, as_stored
 from fermiac.modeling.density.joint import rewritten
 from fermiac.modeling.density.terms import add_up
@@ -31,7 +31,6 @@ from fermiac.target import Entry, Floats, Target, Values
 
 _CHUNK = 1 << 20  # elements in the largest array that recording draws may make at once
 _USUAL_DRAWS = 40_000  # ten fits: a model is usually fitted again, and then its code is there
-_VANISHED = 14.0  # in logs, below the largest scale among the draws
 _SAME = 0.98  # the correlation with the old coordinates above which new ones are not worth a restart
 
 
@@ -213,11 +212,8 @@ class Posterior(Target):
         tunable = [c for c in self.unknowns if c.settings]
         if not tunable:
             return None
-        # Where a scale has all but vanished, the pull on its effects is rounding error.
-        logs = self._batch(points, settings)([c.mean_log_scale() for c in tunable if isinstance(c, Centred)])
-        usable = np.all([x > x.max() - _VANISHED for x in logs], axis=0) if logs else True
-        if 10 < np.count_nonzero(usable) < len(points):
-            points, gradients = points[usable], gradients[usable]
+        usable = usable_draws(tunable, self._batch(points, settings))
+        points, gradients = points[usable], gradients[usable]
         batch, slopes = self._batch(points, settings), _unpack(gradients, _spans(self._continuous))
         fitted = [setting.ravel() for c in tunable for setting in c.refit(batch, slopes)]
         old, new = settings.copy(), np.concatenate([settings[:1], *fitted])
