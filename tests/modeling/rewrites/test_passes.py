@@ -357,3 +357,13 @@ def test_a_posterior_loops_over_groups_and_its_model_keeps_every_row():
     posterior = Posterior(hierarchy(d.g, d.x, np.where(d.h, d.y, np.nan)))
     assert [longest(term) for term in posterior.terms.values()] == [G]
     assert [site.shape for site in posterior.joint.terms] == [(np.count_nonzero(d.h),)]
+
+
+@pytest.mark.parametrize("family", [fm.ZeroInflated, fm.Hurdle])
+@pytest.mark.parametrize("least", [0, 1])
+def test_zeros_are_scored_apart(family, least):
+    d = sample_data()
+    site = observed(family(fm.Poisson(log_rate=d.X @ t.b + t.u[d.g]), t.z), d.count + least)
+    assert_same(site)
+    sums = [node for node in toposort([reduced_term(site)]) if node.op.name == "logaddexp"]
+    assert all(node.size == np.sum(site.value == 0) for node in sums)

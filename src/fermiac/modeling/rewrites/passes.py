@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from fermiac.distributions import ZeroInflated
 from fermiac.graph import Array, Node, toposort, variable
 from fermiac.graph.views import narrow
 from fermiac.modeling.density.joint import rewritten
-from fermiac.modeling.density.terms import log_term
+from fermiac.modeling.density.pieces import at_rows
+from fermiac.modeling.density.terms import add_up, log_term
 from fermiac.modeling.language.story import Site
 from fermiac.modeling.rewrites import counts, gaussian
 from fermiac.modeling.rewrites.cells import FEW_ROWS
@@ -24,12 +26,29 @@ def reduced_term(site: Site) -> Node:
     if all(node.size < FEW_ROWS for node in toposort([site.node])) or not site.inputs:
         return log_term(site)
     exact = isinstance(site.value, np.ndarray) and site.upper is None
+    if exact and isinstance(site.d, ZeroInflated) and (parts := _zeros_apart(site)):
+        return add_up(map(reduced_term, parts))
     if exact and type(site.d) in _BY_FAMILY and (flat := _along_one_axis(site)):
         term = _BY_FAMILY[type(site.d)](rewritten(flat, early_selection(flat.inputs)))
         if term is not None:
             return term
     term = log_term(site)
     return folded(merged(gaussian.collapsed_sums(early_selection([term])(term))))
+
+
+def _zeros_apart(site: Site) -> list[Site]:
+    """The zeros and the other outcomes, if there are both, so that no row pays for two formulas."""
+    zero = site.value == 0
+    sides = (zero, ~zero) if zero.ndim == 1 and zero.any() and not zero.all() else ()
+    return [
+        replace(
+            site,
+            node=variable((int(rows.sum()),)),
+            d=at_rows(site.d, rows.shape, rows),
+            value=site.value[rows],
+        )
+        for rows in sides
+    ]
 
 
 def _along_one_axis(site: Site) -> Site | None:
