@@ -319,6 +319,12 @@ def test_ctrl_c_after_the_last_draw_keeps_all_draws(step, monkeypatch):
     assert fit.complete and fit.ok and fit["p"].shape == (4, 1000)
 
 
+def test_ctrl_c_during_the_last_write_keeps_all_draws(path, monkeypatch):
+    monkeypatch.setattr(log.Log, "flush", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(log, "_BRIEF", np.inf)
+    assert_same(sampled("NUTS", checkpoint=path), sampled("NUTS"))
+
+
 def test_ctrl_c_stops_a_calibration(monkeypatch):
     interrupt(monkeypatch, "Sampling", 1)
     with pytest.raises(KeyboardInterrupt):

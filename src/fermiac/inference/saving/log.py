@@ -49,7 +49,7 @@ class Log:
         self._began = self._synced = time.monotonic()
         self._writer: threading.Thread | None = None
         self._closing = threading.Event()
-        self._failure: OSError | None = None
+        self._failure: Exception | None = None
         self._reported = False
 
     def _begin(self, header: Any) -> Any:
@@ -109,7 +109,7 @@ class Log:
             if self._file.tell() < os.fstat(self._file.fileno()).st_size:
                 self._file.truncate()
             frames.write(self._file, content)
-        except OSError as error:
+        except (OSError, ValueError) as error:  # Ctrl-C may close the file under the writer
             self._failure = error
         if time.monotonic() - self._synced > _SYNC_SECONDS:  # against a power cut; a kill loses nothing
             self._synced = time.monotonic()
@@ -118,9 +118,10 @@ class Log:
     def close(self) -> None:
         """Write what is left, unless it is quicker made again."""
         self._closing.set()
-        if self._writer and self._writer.is_alive():
-            self._writer.join()
-        self.flush(_SPARED * (time.monotonic() - self._began) if self.repeatable else math.inf)
+        with contextlib.suppress(KeyboardInterrupt):  # the run is over, and its draws must reach the caller
+            if self._writer and self._writer.is_alive():
+                self._writer.join()
+            self.flush(_SPARED * (time.monotonic() - self._began) if self.repeatable else math.inf)
         self._report()
 
     def _report(self) -> None:
