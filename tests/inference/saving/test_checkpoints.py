@@ -208,6 +208,27 @@ def test_the_data_of_a_function_and_the_parameters_of_a_proposal_count(path):
         call(0.0, 3.0)
 
 
+def test_models_that_are_impossible_near_0_and_in_most_of_the_prior_are_told_apart(path):
+    model = fm.model(lambda k: fm.observe("y", fm.Uniform(0, fm.latent("top", fm.Pareto(k, 1))), [900, 500]))
+    quietly(fm.sample, model(1), rng=1, checkpoint=path)
+    with pytest.raises(fm.ModelError, match="log density differs"):
+        fm.sample(model(2), rng=1, checkpoint=path)
+
+
+def test_functions_that_differ_only_far_from_their_start_are_told_apart(path):
+    def call(slope):
+        def density(x):
+            return -abs(float(x) - 50) * (slope if x > 40 else 1)
+
+        return quietly(fm.sample, density, 50, init={"x": 0.0}, sampler=fm.Metropolis(), checkpoint=path)
+
+    call(1.0)
+    content = path.read_bytes()
+    with pytest.raises(fm.ModelError, match="log density differs"):
+        call(0.9)
+    assert path.read_bytes() == content
+
+
 def test_a_resumed_run_still_reports_what_the_function_did(path):
     def density(x):
         return np.nan if float(x) > 1 else -(x**2)

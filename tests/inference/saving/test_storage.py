@@ -265,6 +265,13 @@ def test_saving_follows_a_link_and_keeps_the_permissions(path):
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600 and fm.load(path).ok
 
 
+@pytest.mark.parametrize("sampler", [fm.SMC(particles=10**7), fm.Ensemble(walkers=10**6)], ids=repr)
+def test_the_memory_limit_counts_particles_and_walkers(sampler, monkeypatch):
+    monkeypatch.setattr(limits, "memory", lambda: 4e8)
+    with pytest.raises(fm.ModelError, match=r"limit is 0\.2 GB.*fewer (particles|walkers)"):
+        fm.sample(coin(57, 100), sampler=sampler)
+
+
 @pytest.mark.parametrize("big", ["tracked", "y"])
 def test_the_memory_limit_counts_tracked_and_imputed_values(big, monkeypatch):
     @fm.model

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fermiac.errors import ModelError
 from fermiac.modeling import Posterior
+from fermiac.samplers import Sampler
 from fermiac.samplers.state import STAT_COUNT
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -26,6 +27,18 @@ def check_size(posterior: Posterior, chains: int, length: int) -> None:
             f"and the limit is {limit / 1e9:,.1f} GB, half of this machine's memory: "
             f"ask for fewer draws, with a larger thin={', or track less' if share else ''}"
         )
+
+
+def check_population(posterior: Posterior, chains: int, sampler: Sampler | None) -> None:
+    """The same for the particles or walkers that were asked for. A pass over them leaves a trace too."""
+    for name in "particles", "walkers":
+        count = getattr(sampler, name, None) or 0
+        needed = 8 * chains * count * (2 * (posterior.size + posterior.discrete) + STAT_COUNT)
+        if needed > (limit := memory() / 2):
+            raise ModelError(
+                f"{chains} chains of {count:,} {name} need {needed / 1e9:,.1f} GB or more, and the limit is "
+                f"{limit / 1e9:,.1f} GB, half of this machine's memory: ask for fewer {name}"
+            )
 
 
 def check_batch(count: int, chains: int, draws: int) -> None:

@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
 from fermiac.inference.runs import seeds, settings
-from fermiac.inference.runs.limits import check_size
+from fermiac.inference.runs.limits import check_population, check_size
 from fermiac.inference.runs.outcome import Origin, Outcome
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, ending_of, marked, worked_out
@@ -19,8 +19,10 @@ from fermiac.native.cores import available_cores
 from fermiac.results import Draws, diagnose
 from fermiac.samplers import NUTS, Run, Sampler, default_for
 from fermiac.samplers.options import whole
-from fermiac.samplers.run import Journal
 from fermiac.samplers.threads import serial_blas
+
+if TYPE_CHECKING:
+    from fermiac.inference.saving.log import Log
 
 NewRun = Callable[[Posterior, int, np.random.Generator, int], Run]
 
@@ -54,6 +56,7 @@ def outcome_of(
     generator, posterior = generator_of(rng), posterior_of(target, init)
     _check_unknowns(posterior, options["chains"])
     check_size(posterior, options["chains"], options["draws"] + (options["warmup"] or 0))
+    check_population(posterior, options["chains"], options["sampler"])
     origin = origin_of(target, posterior, options, init, seeds.seed_of(rng, generator))
     if checkpoint is None:
         draws, ending = _run(posterior, options, generator, None, new_run)
@@ -82,13 +85,17 @@ def _run(
     posterior: Posterior,
     options: Mapping[str, Any],
     generator: np.random.Generator,
-    journal: Journal | None,
+    journal: "Log | None",
     new_run: NewRun,
 ) -> tuple[Draws, dict[str, Any]]:
     sampler = options["sampler"] or default_for(posterior)
     run, wanted = new_run(posterior, options["chains"], generator, options["cores"]), options["draws"]
     run.journal = journal
     with running(run, sampler, options["progress"]) as bar:
+        if journal:
+            from fermiac.inference.saving.checkpoints import watch
+
+            watch(run, posterior, sampler, journal)
         try:
             transition = sampler.warm_up(run, posterior.inits, options["warmup"])
             thin, seed = options["thin"] or transition.thin, generator.bit_generator.random_raw()

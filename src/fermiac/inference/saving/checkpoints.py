@@ -1,6 +1,7 @@
 """Whether a checkpoint belongs to a call of `sample`."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,11 +14,13 @@ from fermiac.inference.saving import fingerprints, log
 from fermiac.inference.saving.log import Log
 from fermiac.modeling import Posterior
 from fermiac.samplers import NUTS, Run
+from fermiac.samplers.warmup import starts
 from fermiac.target import Floats
 
 #: The options that change no draw.
 _INCIDENTAL = ("cores", "progress")
 _PROBES = 4
+_UNUSED = np.random.default_rng(0)  # for the streams of chains that never move
 
 
 @contextlib.contextmanager
@@ -67,32 +70,50 @@ def claimed_for(
 
 @np.errstate(all="ignore")
 def _probed(posterior: Posterior, sampler: Any) -> Floats:
-    """The log density where a sampler might start: near any `init`, else near 0 or else in the prior."""
-    rng, size = np.random.default_rng(0), posterior.size
-    near = rng.uniform(-0.5, 0.5, (_PROBES, size))
+    """The log density near 0, or where that will not do, at points from which chains might start."""
+    rng, sizes = np.random.default_rng(0), np.c_[1 : _PROBES + 1] / 2
     if not (posterior.inits or posterior.discrete):
-        found = heights(posterior, sampler, near * np.c_[1 : _PROBES + 1], posterior.settings, rng)
-        if np.isfinite(found).all():
+        near = sizes * rng.uniform(-1, 1, (_PROBES, posterior.size))
+        if np.isfinite(found := heights(posterior, sampler, near, posterior.settings)).all():
             return found
-    points = np.array(posterior.guess(_PROBES, rng))
-    points[:2, :size] = near[:2]
-    for init in posterior.inits[:1]:
-        values = {name: np.repeat(x[None], _PROBES, axis=0) for name, x in init.items()}
-        points = posterior.unconstrain(values, points, posterior.settings)
-        points[1:, :size] += near[1:] / 5
-    return heights(posterior, sampler, points, posterior.settings, rng)
+    run = Run(posterior, _PROBES, rng, 1)
+    try:
+        starts.place(run, posterior.inits[:1], _needs_gradient(posterior, sampler))
+    except ModelError:  # the sampler will say so, or find its own way
+        run.chains.points[:] = posterior.guess(_PROBES, rng)
+    return heights(posterior, sampler, run.chains.points, posterior.settings)
 
 
-def heights(
-    posterior: Posterior, sampler: Any, points: Floats, settings: Floats, rng: np.random.Generator
-) -> Floats:
+def watch(run: Run, posterior: Posterior, sampler: Any, log: Log) -> None:
+    """Log the density where the chains are, ever more rarely, since two models may differ only there."""
+    advance, rounds, due = run.on_round, itertools.count(1), {4**i for i in range(1, 20)}
+
+    def on_round(draws: int) -> None:
+        if run.journal and next(rounds) in due:
+            earlier, points = log.read(), run.chains.points
+            if earlier is None:
+                log.append((run.settings.copy(), heights(posterior, sampler, points, run.settings)))
+            elif cause := fingerprints.other_heights(
+                earlier[1], heights(posterior, sampler, points, earlier[0])
+            ):
+                raise refusal(log, cause)
+        advance(draws)
+
+    run.on_round = on_round
+
+
+def heights(posterior: Posterior, sampler: Any, points: Floats, settings: Floats) -> Floats:
     """The log density at points, by the machine code that the sampler needs anyway."""
-    run = Run(posterior, 1, rng, 1)
+    run = Run(posterior, 1, _UNUSED, 1)
     run.settings = settings
-    found, _ = run.evaluate(points[None], posterior.has_gradient and isinstance(sampler, NUTS | None))
+    found, _ = run.evaluate(points[None], _needs_gradient(posterior, sampler))
     if not posterior.compiled:
         run.nan_reports()  # or the run itself would report a NaN from here
     return found.ravel()
+
+
+def _needs_gradient(posterior: Posterior, sampler: Any) -> bool:
+    return posterior.has_gradient and isinstance(sampler, NUTS | None)
 
 
 def refusal(log: Log, source: str) -> ModelError:

@@ -100,7 +100,7 @@ def _difference(posterior: Posterior, sampler: Any, values: Any, check: list[Any
     if digest != fingerprints.digest(posterior.model.story):
         return "other data"
     with np.errstate(all="ignore"):
-        found = checkpoints.heights(posterior, sampler, points, settings, rng)
+        found = checkpoints.heights(posterior, sampler, points, settings)
         if cause := fingerprints.other_heights(heights, found):
             return cause
         for name, x in posterior.record(points, settings, rng).items():
