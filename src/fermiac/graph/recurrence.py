@@ -12,10 +12,10 @@ from fermiac.errors import ModelError
 from fermiac.graph.autodiff import finite, gradient, pull_back, total
 from fermiac.graph.elementwise import as_number, is_affine, where, zeros
 from fermiac.graph.linalg import SHORT
-from fermiac.graph.node import LITERAL, Node, Op, as_node, is_whole, make, variable
+from fermiac.graph.node import LITERAL, Node, Op, as_node, is_constant, is_whole, make, variable
 from fermiac.graph.rewriter import Rewriter
 from fermiac.graph.structure import PLACE
-from fermiac.graph.traverse import dependents, evaluate, run, substitute, toposort, variables, vmap
+from fermiac.graph.traverse import dependents, evaluate, substitute, toposort, variables, vmap
 from fermiac.graph.views import batched, broadcast_shapes, broadcast_to, expand, move_axes
 
 # By direction, the rows of a history before each step and after it, and its first and last.
@@ -102,9 +102,15 @@ def _evaluate(node: Node, *args: Any) -> list[Any]:
     body: Body = node.param
     state, rows, constants = body.split(args)
     order, history = toposort(body.results), [state]
+    steps: list[Any] = [x for x in order if x.args]
+    values = {x: np.asarray(x.param) for x in order if is_constant(x)}
     for t in range(body.length)[:: -1 if body.reverse else 1]:
-        values = [*history[-1], *(row[t] for row in rows), *constants]
-        history.append(run(order, body.results, dict(zip(body.inputs, values, strict=True))))
+        values.update(
+            zip(body.inputs, [*history[-1], *[row[t, ...] for row in rows], *constants], strict=True)
+        )
+        for x in steps:  # the interpreter's bookkeeping would take longer than a step's small arrays do
+            values[x] = x.op.evaluate(x, *[values[arg] for arg in x.args])
+        history.append([values[x] for x in body.results])
     return [np.array(column) for column in zip(*history[:: -1 if body.reverse else 1], strict=True)]
 
 
