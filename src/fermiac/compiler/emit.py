@@ -13,7 +13,7 @@ import numpy as np
 from fermiac.compiler import callbacks, lapack
 from fermiac.compiler.elementwise import LOWERINGS, maximum
 from fermiac.compiler.ir import Code, Loop
-from fermiac.compiler.schedule import SINK, Write, loops, schedule
+from fermiac.compiler.schedule import SINK, Pass, Write, loops, schedule
 from fermiac.compiler.storage import (
     Alias,
     Combine,
@@ -61,8 +61,8 @@ def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Nod
                 block.storage[node] = callbacks.lower(code, node, block.value(node.args[1], ()), block.copy)
             else:
                 block.storage[node] = lapack.lower(code, node, block.storage, block.copy)
-        for nest in sorted(stage.kernels, key=lambda nest: abs(nest[1])):  # scans read what the others store
-            block.kernel(*nest, stage.kernels[nest])
+        for kind, lengths in sorted(stage.kernels, key=operator.itemgetter(0)):
+            block.kernel(lengths, stage.kernels[kind, lengths], backwards=kind is Pass.BACKWARD)
 
 
 class Block:
@@ -93,7 +93,7 @@ class Block:
             return args[0] * (1 / args[1])  # the division leaves the loop; whole numbers still divide exactly
         return LOWERINGS[node.op.name](*args)
 
-    def kernel(self, lengths: Shape, direction: int, writes: Sequence[Write]) -> None:
+    def kernel(self, lengths: Shape, writes: Sequence[Write], backwards: bool) -> None:
         """One nest of loops, the innermost over vectors, that does all these writes."""
         code = self.code
         for write in writes:
@@ -102,7 +102,7 @@ class Block:
         with code.nest(lengths[:-1]) as outer:
             if lengths:
                 with code.loop(code.integer(lengths[-1], "length"), code.lanes) as loop:
-                    loop = loop.backwards() if direction < 0 else loop
+                    loop = loop.backwards() if backwards else loop
                     totals = self._vector_round(self._sweep(writes, [*outer, Ramp(loop)]), loop)
                 totals = {key: total.across(_reducer(key[0]).combine) for key, total in totals.items()}
             else:

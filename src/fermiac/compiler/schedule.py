@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 from fermiac.compiler.storage import long_axes
@@ -24,12 +25,17 @@ _ROUTINES = {"recur", "external", "cholesky", "precision", "solve_triangular", "
 _CHEAP = {"add", "subtract", "multiply", "negative"}
 _UNROLL = 32  # multiply-adds of a matrix product per round of its loop
 _BLAS_FROM = 16  # the shortest axis of a product at which dgemm beats a plain loop
+_CACHED = 1 << 17  # elements that are still in the cache when a second loop reads them
 _CHAIN = 60  # operations in a row that may be inlined, which bounds the emitter's recursion
 
-#: The lengths of nested loops, and the direction of their linear scans: 1, -1, or 0 if there are none.
-#: Scans get loops of their own, since behind other work their chain is too long for rounds to overlap.
-Nest = tuple[Shape, int]
-Kernel = tuple[int, Nest]  # with its stage
+
+class Pass(IntEnum):
+    """Scans and scatters follow in loops of their own. Behind other work, their rounds would not overlap."""
+
+    PLAIN, FORWARD, BACKWARD, SCATTER = range(4)
+
+
+Kernel = tuple[int, Pass, Shape]  # a stage, a pass, and the lengths of its nested loops
 
 
 class Write(NamedTuple):
@@ -52,7 +58,7 @@ class Stage:
 
     small: list[Node] = field(default_factory=list)
     routines: list[Node] = field(default_factory=list)
-    kernels: defaultdict[Nest, list[Write]] = field(default_factory=lambda: defaultdict(list))
+    kernels: defaultdict[tuple[Pass, Shape], list[Write]] = field(default_factory=lambda: defaultdict(list))
 
 
 def loops(shape: Shape) -> Shape:
@@ -155,6 +161,14 @@ def _chain_breaks(order: Sequence[Node], stored: Collection[Node]) -> set[Node]:
     return breaks
 
 
+def _pass(write: Write) -> Pass:
+    node = write.node
+    if node.op.name == "linear":
+        return Pass.BACKWARD if node.param else Pass.FORWARD
+    apart = node.op.name == "scatter" and len(node) > SHORT and math.prod(write.domain) <= _CACHED
+    return Pass.SCATTER if apart else Pass.PLAIN
+
+
 def _is_cheap(node: Node, users: Mapping[Node, Collection[Kernel]]) -> bool:
     """Whether a node is quicker to compute again than to store, and stores no more arrays in its place."""
     own = {x for x in node.args if loops(x.shape) and len(users[x]) < 2}
@@ -171,9 +185,8 @@ def _stages(order: Sequence[Node], stored: Collection[Node], ready: Mapping[Node
             users[x] |= kernels
 
     def put(write: Write, stage: int) -> None:
-        nest = write.loops, (-1 if write.node.param else 1) if write.node.op.name == "linear" else 0
-        stages[stage].kernels[nest].append(write)
-        read_by({(stage, nest)}, write.inputs)
+        stages[stage].kernels[_pass(write), write.loops].append(write)
+        read_by({(stage, _pass(write), write.loops)}, write.inputs)
 
     for node in reversed(order):
         if node.op.name == "item":
