@@ -109,16 +109,14 @@ class Block:
                 totals = self._sweep(writes, [])
             for (node, index), total in totals.items():
                 self.targets[node].update(index, total, _reducer(node).combine)
+        for node in (write.node for write in writes if write.node.op is LINEAR):
+            first = code.integer(lengths[0], "length") if backwards else 0
+            self.targets[node].store((first,), self.value(node.args[2], ()))
         self.memo.clear()
         self.storage.update((write.node, self.targets[write.node]) for write in writes)
 
     def _target(self, write: Write) -> Target:
         node = write.node
-        if node.op is LINEAR:
-            history = Memory.scratch(self.code, node.shape)
-            first = self.code.integer(len(node) - 1, "length") if node.param else 0
-            history.store((first,), self.value(node.args[2], ()))
-            return history
         if write.part is None:
             return Memory.scratch(self.code, node.shape)
         if node.op.name != "scatter" and not loops(node.shape) and len(write.looped) == 1:

@@ -59,9 +59,11 @@ class Loop:
     def recur(self, slope: Value, offset: Value, start: Value, reverse: bool) -> Value:
         """x after each lane's `x = slope * x + offset`, by a prefix scan of log(lanes) rounds."""
         code, lanes = start.code, range(self.lanes)
+        if reverse:  # Lanes past the end come first. They hold 0, and the start enters after them.
+            entering = select(self.mask, slope * start + offset, 0.0)
+            offset, start = select(replace(self, length=self.length - 1).mask, offset, entering), code.constant(0)
+            slope = select(self.mask, slope, 0.0) if slope.lanes > 1 else slope
         slope, offset = code.unify(slope, offset, lanes=self.lanes)
-        if reverse:  # the lanes past the end come first, and pass the start on
-            slope, offset = select(self.mask, slope, 1.0), select(self.mask, offset, 0.0)
         for gap in (1 << i for i in range(self.lanes.bit_length() - 1)):
             earlier = [i + gap if reverse else i - gap for i in lanes]
             slope, offset = slope * slope.shuffle(earlier, 1), slope * offset.shuffle(earlier) + offset
