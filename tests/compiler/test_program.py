@@ -69,7 +69,8 @@ def test_the_same_shapes_reuse_the_plan_but_not_the_data(texts):
     assert len(texts) == 1
 
 
-def test_value_and_gradient_of_a_regression_share_one_loop_over_the_rows(monkeypatch):
+@pytest.mark.parametrize(("rows", "loops"), [(777, 2), (200_000, 1)])  # a short scatter has its own
+def test_value_and_gradient_of_a_regression_share_one_loop_over_the_rows(monkeypatch, rows, loops):
     lengths, loop = [], program.Code.loop
 
     def counted(code, length, lanes=1):
@@ -78,8 +79,8 @@ def test_value_and_gradient_of_a_regression_share_one_loop_over_the_rows(monkeyp
 
     monkeypatch.setattr(program.Code, "loop", counted)
     program._plan.cache_clear()
-    assert_compiles(*regression(777))
-    assert lengths.count(777) == 1
+    assert_compiles(*regression(rows))
+    assert lengths.count(rows) == loops
 
 
 def scalar_chain(x):

@@ -12,7 +12,8 @@ import numpy as np
 
 from fermiac.compiler import callbacks, lapack
 from fermiac.compiler.elementwise import LOWERINGS, maximum
-from fermiac.compiler.ir import Code, Loop
+from fermiac.compiler.ir import Code
+from fermiac.compiler.loops import Loop
 from fermiac.compiler.schedule import SINK, Pass, Write, loops, schedule
 from fermiac.compiler.storage import (
     Alias,
@@ -23,6 +24,10 @@ from fermiac.compiler.storage import (
     Ramp,
     Registers,
     Storage,
+    Target,
+    Update,
+    cases,
+    scatter,
     shift,
     varies,
 )
@@ -32,9 +37,6 @@ from fermiac.graph.linalg import SHORT
 from fermiac.graph.node import LITERAL
 from fermiac.graph.recurrence import LINEAR, Body
 from fermiac.graph.structure import Window
-
-Target = Memory | Registers
-Update = tuple[Target, Index, Value]
 
 
 class Reducer(NamedTuple):
@@ -141,7 +143,7 @@ class Block:
                     self.targets[node].store(index, self.value(node, index))
                     continue
                 spot, whole = _TERMS[node.op.name](self, write, index)
-                for at, chosen in _cases(spot, node.shape):
+                for at, chosen in cases(spot, node.shape):
                     term = whole if chosen is None else select(chosen, whole, 0.0)
                     known = terms.get((node, at))
                     terms[node, at] = term if known is None else _reducer(node).combine(known, term)
@@ -165,7 +167,7 @@ class Block:
             else:
                 self.targets[node].update(index, select(loop.mask, term, neutral), combine)
         for rows, updates in scattered.items():
-            _scatter(rows, updates)
+            scatter(rows, updates)
         return totals
 
     def _alias(self, node: Node, *prefix: Any) -> Alias:
@@ -209,28 +211,6 @@ class Block:
                 for i, current in held[c].items():
                     loop.advance(current, following[c].values[i])
         self.histories[node] = histories
-
-
-def _scatter(rows: Listed, updates: Sequence[Update]) -> None:
-    """Additions to one address wait for each other, so lanes that share a row are summed first."""
-
-    def together() -> None:
-        for target, rest, term in updates:
-            target.update((rows.load(), *rest), term.here().across(operator.add), operator.add)
-
-    def apart() -> None:
-        for target, rest, term in updates:
-            target.update((Listed(rows.address.here()), *rest), term.here(), operator.add)
-
-    rows.address.code.either(rows.vector.equals(rows.load()).all(), together, apart)
-
-
-def _cases(index: Index, shape: Shape) -> list[tuple[Index, Value | None]]:
-    """Listed positions on a short axis, as each fixed position with the lanes that are on it."""
-    for axis, i in enumerate(index):
-        if isinstance(i, Listed) and shape[axis] <= SHORT:
-            return [((*index[:axis], j, *index[axis + 1 :]), i.vector.equals(j)) for j in range(shape[axis])]
-    return [(index, None)]
 
 
 def _broadcast(index: Index, shape: Shape) -> Index:
@@ -284,7 +264,7 @@ def _indirect(block: Block, node: Node, index: Index) -> Index:
 
 def _gather(block: Block, node: Node, index: Index) -> Any:
     x = node.args[0]
-    (first, _), *others = _cases(_indirect(block, node, index), x.shape)
+    (first, _), *others = cases(_indirect(block, node, index), x.shape)
     found = block.value(x, first)
     for at, chosen in others:
         assert chosen is not None

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from fermiac.compiler.ir import Code, Loop
+from fermiac.compiler.ir import Code
+from fermiac.compiler.loops import Loop
 from fermiac.compiler.values import BOOL, INT, REAL, Value, select, type_name
 from fermiac.graph import Shape
 from fermiac.graph.linalg import SHORT
@@ -207,6 +209,8 @@ class Alias(NamedTuple):
 
 
 Storage = Memory | Registers | Alias
+Target = Memory | Registers
+Update = tuple[Target, Index, Value]
 
 
 def varies(index: Index) -> bool:
@@ -224,3 +228,25 @@ def shift(i: Position, start: Value | int, step: int) -> Position:
     if isinstance(i, tuple):
         return tuple(lane * step + start for lane in i)
     return i * step + start
+
+
+def scatter(rows: Listed, updates: Sequence[Update]) -> None:
+    """Additions to one address wait for each other, so lanes that share a row are summed first."""
+
+    def together() -> None:
+        for target, rest, term in updates:
+            target.update((rows.load(), *rest), term.here().across(operator.add), operator.add)
+
+    def apart() -> None:
+        for target, rest, term in updates:
+            target.update((Listed(rows.address.here()), *rest), term.here(), operator.add)
+
+    rows.address.code.either(rows.vector.equals(rows.load()).all(), together, apart)
+
+
+def cases(index: Index, shape: Shape) -> list[tuple[Index, Value | None]]:
+    """Listed positions on a short axis, as each fixed position with the lanes that are on it."""
+    for axis, i in enumerate(index):
+        if isinstance(i, Listed) and shape[axis] <= SHORT:
+            return [((*index[:axis], j, *index[axis + 1 :]), i.vector.equals(j)) for j in range(shape[axis])]
+    return [(index, None)]
