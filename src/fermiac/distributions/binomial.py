@@ -1,15 +1,11 @@
 """The number of successes in a fixed number of trials."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 
 from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.bounded import Beta
 from fermiac.distributions.counts import Count
-from fermiac.distributions.domains import Domain
 from fermiac.distributions.numerics import argument_of, either, expand, traced, tracing, weighted, when_huge
 from fermiac.distributions.quantiles import SLACK
 from fermiac.errors import TraceError
@@ -32,7 +28,7 @@ def _log_multisets(kinds: Array, k: Array) -> Array:
 class Binomial(Count):
     """The number of successes in `n` trials, each with probability `p` or log odds `logit`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {
+    domains = {
         "n": domains.COUNT,
         "p": domains.PROBABILITY,
         "logit": domains.EXTENDED,
@@ -144,7 +140,7 @@ class Bernoulli(Binomial):
 class BetaBinomial(Count):
     """Successes in `n` trials that share a probability drawn from `Beta(alpha, beta)`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"n": domains.COUNT, **Beta.domains}
+    domains = {"n": domains.COUNT, **Beta.domains}
     n: Array
     alpha: Array
     beta: Array

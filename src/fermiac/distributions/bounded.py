@@ -1,13 +1,11 @@
 """Continuous distributions on an interval."""
 
 import math
-from collections.abc import Mapping
-from typing import ClassVar
 
 import numpy as np
 
 from fermiac.distributions import quantiles, tails
-from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL, Domain
+from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     LOG_2,
@@ -27,7 +25,7 @@ from fermiac.graph.formulas import LOG_SQRT_2PI, horner
 class Uniform(Family):
     """Equal density from `lower` to `upper`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"lower": REAL, "upper": REAL}
+    domains = {"lower": REAL, "upper": REAL}
     lower: Array
     upper: Array
 
@@ -57,7 +55,7 @@ class Uniform(Family):
 class Beta(Family):
     """A probability with mean `alpha / (alpha + beta)`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"alpha": POSITIVE, "beta": POSITIVE}
+    domains = {"alpha": POSITIVE, "beta": POSITIVE}
     support = (0.0, 1.0)
     alpha: Array
     beta: Array
@@ -99,7 +97,7 @@ class VonMises(Family):
     `mean` and `sd` are circular: the mean direction, and `sqrt(-2 log R)` for the mean resultant length `R`.
     """
 
-    domains: ClassVar[Mapping[str, Domain]] = {"mu": REAL, "kappa": NON_NEGATIVE}
+    domains = {"mu": REAL, "kappa": NON_NEGATIVE}
     support = (-np.pi, np.pi)
     transform = Angle()
     mu: Array

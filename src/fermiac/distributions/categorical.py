@@ -1,13 +1,9 @@
 """Distributions over a few classes, numbered from 0."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 
 from fermiac.distributions import domains
 from fermiac.distributions.base import derived
-from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import choose, expand, pick
 from fermiac.graph import Array, Shape
@@ -19,7 +15,7 @@ from fermiac.math import logsumexp, softmax
 class Chances(Family):
     """A distribution with a vector of probabilities `p`, or of their logs up to a constant, `logit`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {
+    domains = {
         "n": domains.COUNT,
         "p": domains.SIMPLEX,
         "logit": domains.LOG_WEIGHTS,
@@ -89,7 +85,7 @@ def _class_moments(p: Array) -> tuple[Array, Array]:
 class OrderedLogistic(Family):
     """The number of `cuts` that lie below `eta` plus standard logistic noise."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"eta": domains.REAL, "cuts": domains.INCREASING}
+    domains = {"eta": domains.REAL, "cuts": domains.INCREASING}
     discrete = True
     eta: Array
     cuts: Array

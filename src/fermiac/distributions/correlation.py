@@ -1,12 +1,9 @@
 """Correlation matrices, after Lewandowski, Kurowicka and Joe (2009)."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 
 from fermiac.distributions import domains
-from fermiac.distributions.domains import TOLERANCE, Domain
+from fermiac.distributions.domains import TOLERANCE
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import cholesky, diagonal, expand, log_gamma_draws, traced
 from fermiac.distributions.transforms import Correlation, CorrelationCholesky
@@ -21,7 +18,7 @@ _LARGEST_COORDINATE = 17.0
 class LKJ(Family):
     """What the distributions of a correlation matrix and of its factor share."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"eta": domains.POSITIVE}
+    domains = {"eta": domains.POSITIVE}
     support = (-1.0, 1.0)
     event_ndim = 2
     eta: Array

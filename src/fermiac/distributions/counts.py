@@ -1,13 +1,9 @@
 """Distributions of counts."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 
 from fermiac.distributions import domains, quantiles, tails
 from fermiac.distributions.base import derived
-from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import either, spread, tracing, weighted, when_huge, where_valid
 from fermiac.graph import Array, Shape, special
@@ -38,7 +34,7 @@ def _poisson_draws(rate: Array, shape: Shape, rng: np.random.Generator) -> Array
 class Poisson(Count):
     """The number of independent events with mean `rate`, or `exp(log_rate)`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"rate": domains.NON_NEGATIVE, "log_rate": domains.LOG_SCALE}
+    domains = {"rate": domains.NON_NEGATIVE, "log_rate": domains.LOG_SCALE}
 
     def __init__(self, rate: Array = None, *, log_rate: Array = None) -> None:
         self._bind_one_of({"rate": rate, "log_rate": log_rate})
@@ -77,7 +73,7 @@ class Poisson(Count):
 class NegativeBinomial(Count):
     """Overdispersed counts with mean `mu` and variance `mu + mu**2 / phi`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"mu": domains.NON_NEGATIVE, "phi": domains.POSITIVE}
+    domains = {"mu": domains.NON_NEGATIVE, "phi": domains.POSITIVE}
     mu: Array
     phi: Array
 
@@ -113,7 +109,7 @@ class NegativeBinomial(Count):
 class Geometric(Count):
     """The number of trials up to and including the first success, which has probability `p`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"p": domains.POSITIVE_PROBABILITY}
+    domains = {"p": domains.POSITIVE_PROBABILITY}
     support = (1.0, np.inf)
     p: Array
 
@@ -142,7 +138,7 @@ class Geometric(Count):
 class DiscreteUniform(Family):
     """Equal chances for the whole numbers from `lower` to `upper`, both included."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"lower": domains.INTEGER, "upper": domains.INTEGER}
+    domains = {"lower": domains.INTEGER, "upper": domains.INTEGER}
     discrete = True
     lower: Array
     upper: Array

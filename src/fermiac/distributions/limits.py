@@ -1,14 +1,10 @@
 """Distributions cut off at bounds, or piled up on them."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 
 from fermiac.distributions import attributes, domains, quadrature, quantiles, tails
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite
-from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     LOG_2,
@@ -72,7 +68,7 @@ def moments_between(d: Distribution, lower: Array, upper: Array) -> tuple[Array,
 class Limited(Composite):
     """A distribution with a lower and an upper bound, each None or infinite where there is none."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"lower": domains.EXTENDED, "upper": domains.EXTENDED}
+    domains = {"lower": domains.EXTENDED, "upper": domains.EXTENDED}
     lower: Array
     upper: Array
 

@@ -1,7 +1,7 @@
 """Distributions whose value comes from one of several components."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from fermiac.distributions.attributes import batch_of
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite, masked_log_density
 from fermiac.distributions.custom import adopt
-from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.limits import Truncated
 from fermiac.distributions.numerics import (
@@ -133,7 +132,7 @@ class Mixture(Switching):
     `d` is a list of distributions, or one whose last axis (before those of a vector) runs over components.
     """
 
-    domains: ClassVar[Mapping[str, Domain]] = {"weights": domains.SIMPLEX}
+    domains = {"weights": domains.SIMPLEX}
     _inner_axes = 1
     weights: Array
 
@@ -182,7 +181,7 @@ class Mixture(Switching):
 class ZeroInflated(Composite):
     """0 with probability `p_zero`, and otherwise a draw from `d`, which may be 0 as well."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"p_zero": domains.PROBABILITY}
+    domains = {"p_zero": domains.PROBABILITY}
     p_zero: Array
 
     def __init__(self, d: Distribution, p_zero: Array) -> None:

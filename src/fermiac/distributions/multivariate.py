@@ -1,14 +1,12 @@
 """Distributions of vectors."""
 
-from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.categorical import Chances
-from fermiac.distributions.domains import Domain
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     TINY,
@@ -44,7 +42,7 @@ def _is_factor(x: Array) -> Array:
 class Elliptical(Family):
     """The distribution of `mu + chol @ z`, where the density of `z` depends only on its length."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {
+    domains = {
         "nu": domains.POSITIVE,
         "mu": domains.REAL_VECTOR,
         "cov": domains.COVARIANCE,
@@ -158,7 +156,7 @@ class MvStudentT(Elliptical):
 class Dirichlet(Family):
     """Probabilities that sum to 1, with means in proportion to `alpha`."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"alpha": domains.POSITIVE_VECTOR}
+    domains = {"alpha": domains.POSITIVE_VECTOR}
     support = (0.0, 1.0)
     event_ndim = 1
     transform = Simplex()

@@ -1,12 +1,9 @@
 """Distributions of positive numbers."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 import numpy as np
 
 from fermiac.distributions import tails
-from fermiac.distributions.domains import POSITIVE, REAL, Domain
+from fermiac.distributions.domains import POSITIVE, REAL
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import scipy_special, weighted, when_huge, where_valid
 from fermiac.graph import Array, Shape, special
@@ -16,7 +13,7 @@ from fermiac.graph.formulas import LOG_SQRT_2PI
 class Positive(Family):
     """A distribution on the positive numbers."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {
+    domains = {
         "mu": REAL,
         **dict.fromkeys(["alpha", "nu", "rate", "scale", "sigma"], POSITIVE),
     }

@@ -1,13 +1,12 @@
 """Distributions on the whole real line."""
 
 import math
-from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from fermiac.distributions import quantiles, tails
-from fermiac.distributions.domains import POSITIVE, REAL, Domain
+from fermiac.distributions.domains import POSITIVE, REAL
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special, where_valid
 from fermiac.errors import ModelError
@@ -20,7 +19,7 @@ from fermiac.graph.special import log_ndtr, logit
 class LocationScale(Family):
     """The distribution of `mu + sigma * z`. A subclass describes `z`, which is symmetric by default."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {"mu": REAL, "sigma": POSITIVE, "nu": POSITIVE, "alpha": REAL}
+    domains = {"mu": REAL, "sigma": POSITIVE, "nu": POSITIVE, "alpha": REAL}
     mu: Array
     sigma: Array
 
