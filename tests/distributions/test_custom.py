@@ -94,6 +94,35 @@ def test_a_new_logpdf_replaces_that_of_a_built_in_parent():
 
     d = adopt(Sharper(0, 1), "x")
     assert_allclose([d.log_density(0.3), d.cdf(0.3)], [stats.norm(0, 0.5).logpdf(0.3), stats.norm.cdf(0.6)])
+    own, truth = Sharper(0, 1), stats.norm(0, 0.5)
+    assert_allclose([own.cdf(0.3), own.ppf(0.9), own.sd], [truth.cdf(0.3), truth.ppf(0.9), 0.5])
+    for refused in own, d, fd.Truncated(own, 0):
+        with pytest.raises(ModelError, match="give it a method sample"):
+            refused.sample(3)
+
+
+def test_a_subclass_of_a_built_in_may_call_on_its_parent():
+    class Doubled(fd.Normal):
+        def logpdf(self, x):
+            return super().logpdf(x / 2) - np.log(2)
+
+        def cdf(self, x):
+            return super().cdf(x / 2)
+
+        def sample(self, size, rng=None):
+            return 2 * super().sample(size, rng)
+
+    d = adopt(Doubled(0, 1), "x")
+    assert_allclose(d.logcdf(np.array([-60.0, 1])), stats.norm(0, 2).logcdf([-60, 1]))
+    assert_allclose(d.sample(5, rng=1), fd.Normal(0, 2).sample(5, rng=1))
+
+
+def test_logpdf_sees_doubles_and_gaps_whatever_it_is_given():
+    x = np.array([1, 200])
+    for given in x.astype(np.uint8), x.astype(np.float32):
+        assert_allclose(Rayleigh(3).logpdf(given), stats.rayleigh(0, 3).logpdf(x), rtol=1e-14)
+    assert Counts(2.0).logpdf(np.uint8(255)) == pytest.approx(stats.poisson(2).logpmf(255))
+    assert_allclose(Counts(1.0).logpdf(np.ma.masked_array([0, 1], [False, True])), [-1, np.nan])
 
 
 def test_tails_and_moments_follow_from_the_density():

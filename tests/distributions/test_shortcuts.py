@@ -7,7 +7,6 @@ import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
 
 import fermiac as fm
 from fermiac.distributions import quantiles
@@ -54,8 +53,7 @@ COUNTS = [
 
 
 def bisected(d, q):
-    with np.errstate(all="ignore"):
-        return with_scipy(False, quantiles.from_logs, d, np.log(q), np.log1p(-q), *d.support)
+    return with_scipy(False, quantiles.bisected, d, np.nextafter(q, 0) if d.discrete else q)
 
 
 @pytest.mark.parametrize("d", COUNTS, ids=repr)
@@ -66,9 +64,71 @@ def test_counts_agree_with_the_general_way(d):
     for method in "logpdf", "logcdf", "logsf":
         general = with_scipy(False, getattr(d, method), x)
         assert_allclose([getattr(each, method)(x) for each in (d, many)], [general] * 2, rtol=1e-10)
-    steps = (d.cdf(x) > 1e-40) & (d.cdf(x) < 0.99)
+    steps = (d.cdf(x) > 1e-40) & (d.cdf(x) < 1) & (d.pdf(x) > 1e-15 * d.cdf(x))
     assert_array_equal(d.ppf(d.cdf(x))[steps], x[steps])
     assert_array_equal(many.ppf(d.cdf(x))[steps], x[steps])
+
+
+@pytest.mark.parametrize(
+    "d",
+    [
+        *(fm.Poisson(rate) for rate in (0.05, 3, 40)),
+        *(fm.Binomial(30, 0.001), fm.BetaBinomial(30, 2, 900), fm.NegativeBinomial(1e-3, 40)),
+        *(fm.Geometric(0.999), fm.Bernoulli(1e-12), fm.Categorical(logit=-2.7 * np.arange(13))),
+        *(fm.ZeroInflated(fm.Poisson(2), 0.3), fm.Hurdle(fm.Poisson(2), 0.3)),
+        *(fm.Mixture([0.1, 0.7, 0.2], fm.Poisson([1, 2, 9])), fm.Truncated(fm.Poisson(2), 3, 19)),
+    ],
+    ids=repr,
+)
+def test_the_quantile_of_a_step_of_the_cdf_is_that_count(d):
+    k = np.flatnonzero((d.pdf(np.arange(200)) > 1e-15) & (d.cdf(np.arange(200)) < 1))
+    assert_array_equal(d.ppf(d.cdf(k)), k)
+
+
+def _student_cdf(nu, z):
+    tail = mp.betainc(nu / 2, 0.5, 0, nu / (nu + mp.mpf(z) ** 2), regularized=True) / 2
+    return tail if z < 0 else 1 - tail
+
+
+@pytest.mark.parametrize(("nu", "z"), [(0.001, 1e200), (0.05, 1e160), (0.05, -1e173), (1, -1e-8)])
+def test_a_t_where_scipy_overflows_or_rounds(nu, z):
+    with mp.workdps(60):
+        p = float(_student_cdf(nu, z))
+    d = fm.StudentT(nu)
+    assert_allclose([d.cdf(z), np.exp(d.logcdf(z)), -np.expm1(d.logsf(z))], p, rtol=1e-12)
+    assert_allclose(d.ppf(p), z, rtol=1e-6)
+
+
+def test_betas_and_gammas_where_scipy_loses_digits():
+    assert_allclose(fm.Beta(0.5, 0.5).logsf(1e-20), np.log1p(-2e-10 / np.pi), rtol=1e-12)
+    assert_allclose(fm.Beta(0.001, 1).logcdf(5e-324), 0.001 * np.log(5e-324), rtol=1e-12)
+    q = np.array([1e-9, 1e-6, 0.5, 1 - 1e-6])
+    for d in fm.Gamma([[2], [5e8]], 3), fm.InverseGamma(1e9, 3), fm.HalfStudentT(1e-3):
+        levels = q[:2] if isinstance(d, fm.HalfStudentT) else q
+        assert_allclose(d.cdf(d.ppf(levels)) / levels, 1, rtol=1e-8)
+    assert fm.Gamma(1e9, 3).logpdf(1e308) == fm.InverseGamma(1e9, 3).logpdf(1e-308) == -np.inf
+
+
+def test_one_far_level_leaves_the_other_quantiles_as_they_are():
+    d = fm.Normal(0, [[1], [2]])
+    assert_array_equal(d.ppf([0.5, 0.9, 1e-200])[:, :2], d.ppf([0.5, 0.9]))
+
+
+@pytest.mark.parametrize(
+    ("d", "x"),
+    [
+        (fm.Truncated(fm.Normal(0, 1), -9, [2, 30]), [[-8.9], [1.9999]]),
+        (fm.Mixture([0.1, 0.7, 0.2], fm.Normal([0, 1, 2], 1)), [-20, 20]),
+        (fm.ZeroInflated(fm.Normal(0, 1), 0.3), [-20, 20]),
+        (fm.Uniform(0, 1e30), [3, 1e30 - 1e15]),
+        (fm.DiscreteUniform(0, 1e15), [3, 1e15 - 3]),
+        (fm.Categorical(logit=[-50, 0, 0.3, -50]), [0, 2]),
+        (fm.SkewNormal(0, 1, 1e12), [1e-15, 9]),
+    ],
+)
+def test_a_log_tail_close_to_0_keeps_its_digits(d, x):
+    below, above = d.logcdf(x), d.logsf(x)
+    assert_allclose(np.maximum(below, above), np.log1p(-np.exp(np.minimum(below, above))), rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -141,13 +201,6 @@ def test_many_counts_get_what_few_do(d):
     x, q = np.r_[d.sample(998, rng=1), -5, 120], np.linspace(0, 1, 1000)
     for method, values in [(d.logpdf, x), (d.logcdf, x), (d.logsf, x), (d.logpdf, x / 2), (d.ppf, q)]:
         assert_array_equal(method(values), np.concatenate([method(few) for few in values.reshape(10, -1)]))
-
-
-def test_many_bernoulli_draws_keep_chances_finer_than_their_first_bits():
-    logit, count = np.array([-np.inf, -1e300, -12, -10.5, 0.3, 12, 800, np.inf]), 2_000_000
-    p = special.expit(logit)
-    error = fm.Bernoulli(logit=logit).sample(count, rng=1).mean(0) - p
-    assert np.all(np.abs(error) <= 4 * np.sqrt(p * (1 - p) / count))
 
 
 def test_a_long_gaussian_vector_has_its_covariance_and_its_checks():

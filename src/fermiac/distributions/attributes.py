@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.numerics import traced
+from fermiac.distributions.numerics import spread, traced
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.views import broadcasts
@@ -141,6 +141,17 @@ def select(d: Any, shape: Shape, index: Any) -> Any:
         return np.broadcast_to(p, (*shape, *p.shape[p.ndim - core :]))[index]
 
     return type(d).map_parameters(d, take)
+
+
+def amended(values: Array, doubtful: Array, function: Callable[..., Array], d: Any, *arrays: Array) -> Array:
+    """Fresh `values` of a distribution, with the doubtful ones overwritten by `function(d, *arrays)`."""
+    if not np.count_nonzero(doubtful):
+        return values
+    values = np.asarray(values)
+    mask, *whole = (np.asarray(spread(x, values.shape)) for x in (doubtful, *arrays))
+    part = select(d, mask.shape, mask) if batch_shape(d) else d
+    values[mask] = function(part, *(x[mask] for x in whole))
+    return values
 
 
 def elements(d: Any, shape: Shape) -> Iterator[tuple[Shape, Any]]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from fermiac.distributions import attributes, fallbacks, fitting, quadrature, quantiles
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import always, generator_of, spread, traced, tracing
+from fermiac.distributions.numerics import always, generator_of, spread, traced, tracing, where_valid
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
-from fermiac.graph import Array, Node, Shape, as_node, asarray, depends, holds_node, variable, variables
+from fermiac.graph import Array, Node, Shape, as_node, asarray, depends, variable, variables
 from fermiac.graph.shortcuts import with_scipy
 from fermiac.graph.special import log1mexp
 
@@ -33,7 +33,7 @@ else:
             return self if instance is None else self.func(instance)
 
 
-__all__ = ["Distribution", "ParameterMap", "derived", "result"]
+__all__ = ["Distribution", "ParameterMap", "derived", "overrides", "result"]
 
 
 def result(x: Array) -> Array:
@@ -43,9 +43,9 @@ def result(x: Array) -> Array:
     return x if type(x) in (Node, np.float64) else np.array(x)[()]
 
 
-def _overrides(kind: type, method: str) -> bool:
-    """Whether the user's class has its own version of a method."""
-    return not getattr(kind, method).__module__.startswith("fermiac.")
+def overrides(kind: type, name: str) -> bool:
+    """Whether the user's class has its own version of a method or a property."""
+    return not getattr(getattr(kind, name), "__module__", "").startswith("fermiac.")
 
 
 def _confined(logpdf: Callable[..., Array]) -> Callable[..., Array]:
@@ -55,7 +55,10 @@ def _confined(logpdf: Callable[..., Array]) -> Callable[..., Array]:
     def confined(self: "Distribution", x: Array, *args: Any, **options: Any) -> Array:
         if type(self).logpdf is not confined:  # a subclass, whose support may differ, calls its parent
             return logpdf(self, x, *args, **options)
-        x = asarray(x) if holds_node(x) else np.asarray(x)[()]
+        given, x = x, asarray(x)
+        if not traced(x):  # Counts stay integers, as they may index a table.
+            whole = self.discrete and np.asarray(given).dtype.kind in "iu" and always(x == x)
+            x = (x.astype(int) if whole else x)[()]
         with np.errstate(all="ignore"):
             log_p, (lower, upper) = logpdf(self, x, *args, **options), attributes.bounds(self.support)
             inside = True if self.event_ndim else within(x, lower, upper, self.discrete)
@@ -87,7 +90,7 @@ class Distribution:
     def __init_subclass__(cls) -> None:
         if isinstance(support := vars(cls).get("support"), tuple | list):
             cls.support = attributes.bounds(support)
-        if inspect.isfunction(vars(cls).get("logpdf")) and _overrides(cls, "logpdf"):
+        if inspect.isfunction(vars(cls).get("logpdf")) and overrides(cls, "logpdf"):
             cls.logpdf = _confined(cls.logpdf)  # type: ignore[method-assign]
 
     def logpdf(self, x: Array) -> Array:
@@ -108,16 +111,16 @@ class Distribution:
     @np.errstate(all="ignore")
     def logcdf(self, x: Array) -> Array:
         """The log of the probability of a value of at most `x`."""
-        if _overrides(type(self), "cdf"):
+        if overrides(type(self), "cdf"):
             return np.log(self.cdf(x))
-        if _overrides(type(self), "logsf"):
+        if overrides(type(self), "logsf"):
             return log1mexp(self.logsf(x))
         return result(quadrature.log_tail(self, x, above=False))
 
     @np.errstate(all="ignore")
     def logsf(self, x: Array) -> Array:
         """The log of the probability of a value above `x`."""
-        if _overrides(type(self), "cdf") or _overrides(type(self), "logcdf"):
+        if overrides(type(self), "cdf") or overrides(type(self), "logcdf"):
             return log1mexp(self.logcdf(x))
         return result(quadrature.log_tail(self, x, above=True))
 
@@ -128,17 +131,18 @@ class Distribution:
         return with_scipy(True, self._quantiles, q[()])
 
     def _quantiles(self, q: Array) -> Array:
-        lower, upper = attributes.bounds(self.support)
-        if q.size and always((q > 1e-50) & (q < 1)):
-            return result(np.minimum(np.maximum(self._ppf(q), lower), upper))
-        levels = np.where((q > 0) & (q < 1), q, 0.5)
-        # Very far out, SciPy's quantile functions can overflow, so the cdf is inverted instead.
-        invert = type(self)._ppf if np.all(levels > 1e-50) else Distribution._ppf
-        inside = np.clip(invert(self, levels), lower, upper)
-        return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, inside], np.nan))
+        """`_ppf` may give NaN where it is unsure. Very far out it is not asked, as SciPy's can overflow."""
+        (lower, upper), usual = attributes.bounds(self.support), (q > 1e-50) & (q < 1)
+        levels = q * (1 - 2.0**-53) if self.discrete else q  # a step of the cdf may have been rounded up
+        x = np.minimum(np.maximum(self._ppf(where_valid(usual, levels, 0.5)), lower), upper)
+        x = result(spread(x, attributes.batch_shape(self)))
+        if always(sure := usual & (x == x)):
+            return x
+        x = attributes.amended(x, (q > 0) & (q < 1) & ~sure, quantiles.bisected, self, levels)
+        return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, x], np.nan))
 
     def _ppf(self, q: Array) -> Array:
-        return quantiles.from_logs(self, np.log(q), np.log1p(-q), *attributes.bounds(self.support))
+        return quantiles.bisected(self, q)
 
     @guided
     def sample(self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None) -> Array:
@@ -226,7 +230,7 @@ class Distribution:
         """Independent draws that fill `shape`, to which the parameters broadcast."""
         if tracing(rng):  # a user's `sample` would run once for all draws
             raise attributes.untraceable(self, "sample")
-        if not _overrides(type(self), "sample"):
+        if not overrides(type(self), "sample"):
             name = type(self).__name__
             raise ModelError(f"{name} cannot be simulated: give it a method sample(self, size, rng=None)")
         return fallbacks.draw(self, shape, rng)

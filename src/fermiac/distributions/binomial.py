@@ -6,14 +6,12 @@ from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.bounded import Beta
 from fermiac.distributions.counts import Count
-from fermiac.distributions.numerics import argument_of, either, expand, traced, tracing, weighted, when_huge
+from fermiac.distributions.numerics import argument_of, either, expand, traced, weighted, when_huge
 from fermiac.distributions.quantiles import SLACK
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape, special
 from fermiac.graph.elementwise import expit, softplus
 from fermiac.math import logsumexp
-
-_MANY = 10_000  # draws, from which fewer passes over memory make up for more calls
 
 
 def _log_choose(n: Array, k: Array) -> Array:
@@ -120,21 +118,7 @@ class Bernoulli(Binomial):
         return 1.0 * (self._logsf(q) > np.log1p(-q) * (1 - SLACK))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        if "logit" not in self.parameters:
-            return rng.random(shape) < self.p
-        eta = np.broadcast_to(self.parameters["logit"], shape)
-        if eta.size < _MANY or tracing(rng):
-            return rng.logistic(size=shape) < eta
-        # The first 16 bits of a uniform and p in single precision settle all but a few draws.
-        bits = rng.integers(2**64, size=eta.size // 4 + 1, dtype=np.uint64).view(np.uint16)[: eta.size]
-        margin = np.negative(eta, dtype=np.float32, order="C").ravel()
-        np.exp(margin, out=margin)
-        margin += 1
-        np.divide(2**16, margin, out=margin)
-        margin -= bits
-        drawn, close = margin > 0, np.flatnonzero(np.abs(margin, out=margin) < 2)
-        drawn[close] = bits[close] + rng.random(len(close)) < 2**16 * expit(eta.flat[close])
-        return drawn.reshape(shape)
+        return rng.random(shape) < self.p
 
 
 class BetaBinomial(Count):
@@ -144,7 +128,7 @@ class BetaBinomial(Count):
     n: Array
     alpha: Array
     beta: Array
-    _costly_tails = True
+    _logs_up_to = 0.999
 
     def __init__(self, n: Array, alpha: Array, beta: Array) -> None:
         self._bind(n=n, alpha=alpha, beta=beta)

@@ -28,6 +28,7 @@ class Uniform(Family):
     domains = {"lower": REAL, "upper": REAL}
     lower: Array
     upper: Array
+    _rough_near_one = True
 
     def __init__(self, lower: Array = 0.0, upper: Array = 1.0) -> None:
         self._bind(lower=lower, upper=upper)
@@ -102,7 +103,7 @@ class VonMises(Family):
     transform = Angle()
     mu: Array
     kappa: Array
-    _costly_tails = True
+    _logs_up_to = 0.999
 
     def __init__(self, mu: Array, kappa: Array) -> None:
         self._bind(mu=mu, kappa=kappa)

@@ -47,6 +47,8 @@ class Chances(Family):
 class Categorical(Chances):
     """One of the classes 0, 1, ..., with probabilities `p` or `softmax(logit)` along the last axis."""
 
+    _rough_near_one = True
+
     def __init__(self, p: Array = None, *, logit: Array = None) -> None:
         self._bind_one_of({"p": p, "logit": logit})
 

@@ -28,6 +28,7 @@ class Composite(Family):
     """A distribution built around another, `d`."""
 
     d: Any
+    _rough_near_one = True
     _inner_axes = 0
     """How many trailing batch axes of `d` this distribution uses up."""
 

@@ -142,6 +142,7 @@ class DiscreteUniform(Family):
     discrete = True
     lower: Array
     upper: Array
+    _rough_near_one = True
 
     def __init__(self, lower: Array, upper: Array) -> None:
         self._bind(lower=lower, upper=upper)

@@ -24,14 +24,10 @@ class Adopted(Distribution):
         return Distribution.log_density(self.own, x)
 
     def logcdf(self, x: Array) -> Array:
-        return self._tail("logcdf", x)
+        return type(self.own).logcdf(self.own, x)
 
     def logsf(self, x: Array) -> Array:
-        return self._tail("logsf", x)
-
-    def _tail(self, name: str, x: Array) -> Array:
-        inherited = getattr(type(self.own), name) is getattr(Family, name)
-        return getattr(Distribution if inherited else type(self.own), name)(self.own, x)
+        return type(self.own).logsf(self.own, x)
 
     def draw(self, shape: Shape, rng: Any) -> Array:
         return Distribution.draw(self.own, shape, rng)

@@ -1,14 +1,14 @@
 """The base of the built-in distributions: named parameters that are checked, broadcast and replaced."""
 
 import copy
-import functools
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
 
 from fermiac.distributions import attributes
-from fermiac.distributions.base import Distribution, ParameterMap, derived, result
+from fermiac.distributions.base import Distribution, ParameterMap, derived, overrides, result
 from fermiac.distributions.domains import Domain, within
 from fermiac.distributions.numerics import (
     all_of,
@@ -24,6 +24,7 @@ from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.node import is_frozen
 from fermiac.graph.shortcuts import scipy_wanted, with_scipy
+from fermiac.graph.special import log1mexp
 
 Function = Callable[[Array], Array]
 
@@ -40,13 +41,19 @@ class Family(Distribution):
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     parameters: dict[str, Array]
-    _costly_tails = False
-    """Whether the log of `_cdf` is quicker than `_logcdf`."""
+    _logs_up_to = 0.0
+    """The greatest `_cdf` from which the logs of both tails are taken, where that is quicker."""
+    _rough_near_one = False
+    """Whether a log tail close to 0 has few digits, so that plain ones are taken from the other tail."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "__init__" in vars(cls):
             cls.__init__ = guided(cls.__init__)  # type: ignore[method-assign]
+        if overrides(cls, "logpdf"):  # The formulas of the parent describe another density.
+            for name in "cdf", "logcdf", "logsf", "_ppf", "mean", "sd", "draw":
+                if not overrides(cls, "sample" if name == "draw" else name):
+                    setattr(cls, name, vars(Distribution)[name])
 
     def _bind(self, **values: Array) -> None:
         self._conditions: list[Array] = []
@@ -172,7 +179,7 @@ class Family(Distribution):
         x = self._value(x)
         plain = not traced(x) and self.is_plain()
         if plain and self.discrete and x.size > _MANY and not self.shape:
-            function = functools.partial(tabulated, function)
+            function = partial(tabulated, function)
         return with_scipy(plain, function, x)
 
     def _logpdf(self, x: Array) -> Array:
@@ -192,33 +199,25 @@ class Family(Distribution):
         return condition if simple else np.all(condition)
 
     def cdf(self, x: Array) -> Array:
-        return self._from_cdf(x, np.asarray, Distribution.cdf, 1.0)
+        most = 0.999 if self.discrete else 1.0  # A sum near 1 is too rough for `ppf` to find its step again.
+        return self._from_cdf(x, most, np.asarray, lambda d, x: np.exp(d._log_tail(x, False)))
 
     def logcdf(self, x: Array) -> Array:
-        return self._from_cdf(x, np.log, lambda d, x: d._tail(x, d._logcdf, -np.inf, 0.0), 0.999)
+        return self._from_cdf(x, self._logs_up_to, np.log, lambda d, x: d._log_tail(x, False))
 
     def logsf(self, x: Array) -> Array:
-        return self._from_cdf(
-            x, lambda p: np.log1p(-p), lambda d, x: d._tail(x, d._logsf, 0.0, -np.inf), 0.999
-        )
+        return self._from_cdf(x, self._logs_up_to, lambda p: np.log1p(-p), lambda d, x: d._log_tail(x, True))
 
-    def _from_cdf(self, x: Array, convert: Function, general: Callable[..., Array], most: float) -> Array:
+    def _from_cdf(self, x: Array, most: float, convert: Function, general: Callable[..., Array]) -> Array:
         """A function of `_cdf`, where that is sure and at most `most`. Other values take the general way."""
 
         def evaluate(x: Array) -> Array:
             x = np.floor(x) if self.discrete else x
-            usable = (most == 1 or self._costly_tails) and type(self).__module__.startswith("fermiac.")
-            if (
-                not (usable and scipy_wanted() and self.is_plain())
-                or traced(x)
-                or (p := self._cdf(x)) is None
-            ):
+            quick = most and scipy_wanted() and self.is_plain() and not traced(x)
+            if not quick or (p := self._cdf(x)) is None:
                 return general(self, x)
-            found, (lower, upper) = np.asarray(convert(p)), self.support
-            if not always(sure := (p > 1e-100) & (p <= most) & (x > lower) & (x < upper)):
-                rest = attributes.select(self, found.shape, ~sure) if self.shape else self
-                found[~sure] = general(rest, np.asarray(spread(x, found.shape))[~sure])
-            return found[()]
+            sure = (p > 1e-100) & (p <= most) & (x > self.support[0]) & (x < self.support[1])
+            return attributes.amended(convert(p), ~sure, general, self, x)[()]
 
         return self._evaluate(evaluate, x)
 
@@ -226,12 +225,16 @@ class Family(Distribution):
         """A quicker way than through logs, for plain values in the support. NaN where it loses digits."""
         return None
 
-    def _tail(self, x: Array, inside: Function, below: float, above: float) -> Array:
+    def _log_tail(self, x: Array, above: bool) -> Array:
         lower, upper = self.support
         too_low = (x < lower) | (x == -np.inf) if self.discrete or self.has_atoms else x <= lower
-        log_p = inside(x)
-        if traced(log_p, too_low, upper) or not always(~too_low & (x < upper) & (log_p <= 0)):
-            log_p = np.where(too_low, below, np.where(x >= upper, above, np.where(log_p > 0, 0.0, log_p)))
+        log_p, inside = self._logsf(x) if above else self._logcdf(x), ~too_low & (x < upper)
+        if self._rough_near_one and not traced(x) and self.is_plain():
+            log_p = result(spread(log_p, np.broadcast_shapes(self.shape, x.shape)))
+            log_p = attributes.amended(log_p, inside & (log_p > -1e-3), partial(_complement, above), self, x)
+        if traced(log_p) or not always(inside & (log_p <= 0)):
+            low, high = (0.0, -np.inf) if above else (-np.inf, 0.0)
+            log_p = np.where(too_low, low, np.where(x >= upper, high, np.where(log_p > 0, 0.0, log_p)))
             log_p = self._keep_nan(x, log_p)
         return result(spread(spread(log_p, self.shape), x.shape))
 
@@ -280,6 +283,10 @@ class Family(Distribution):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"
+
+
+def _complement(above: bool, d: Family, x: Array) -> Array:
+    return log1mexp(d._logcdf(x) if above else d._logsf(x))
 
 
 def _brief(p: Array) -> str:

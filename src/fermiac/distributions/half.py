@@ -35,7 +35,7 @@ class Half(Positive):
         return LOG_2 + self._whole().log_above(x / self.sigma)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return self.sigma * np.abs(self._whole().draw(shape, rng))
+        return self.sigma * np.abs(self._whole()._draw(shape, rng))
 
 
 class HalfNormal(Half):
@@ -97,7 +97,7 @@ class HalfStudentT(Half):
     """The absolute value of `StudentT(nu, 0, sigma)`."""
 
     nu: Array
-    _costly_tails = True
+    _logs_up_to = 0.999
 
     def __init__(self, nu: Array, sigma: Array = 1.0) -> None:
         self._bind(nu=nu, sigma=sigma)
@@ -113,7 +113,8 @@ class HalfStudentT(Half):
 
     def _ppf(self, q: Array) -> Array:
         near = q * np.exp(tails.student_log_constant(self.nu) - LOG_2)
-        return self.sigma * np.where(q < 1e-6, near, -scipy_special().stdtrit(self.nu, (1 - q) / 2))
+        near = np.where(near * near * (1 + 1 / self.nu) < 1e-12, near, np.nan)
+        return self.sigma * np.where(q < 1e-6, near, -tails.student_quantile(self.nu, (1 - q) / 2))
 
     def _moments(self) -> tuple[Array, Array]:
         nu = self.nu

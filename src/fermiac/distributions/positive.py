@@ -50,6 +50,11 @@ class Exponential(Positive):
         return 1 / self.rate, 1 / self.rate
 
 
+def _invertible(alpha: Array) -> Array:
+    """NaN for a shape so large that SciPy's series for the lower tail stops too soon."""
+    return where_valid(alpha < 2e5, alpha, np.nan)
+
+
 class Gamma(Positive):
     """The gamma distribution with shape `alpha` and mean `alpha / rate`."""
 
@@ -73,7 +78,7 @@ class Gamma(Positive):
         return special.log_gammaincc(self.alpha, self.rate * x)
 
     def _ppf(self, q: Array) -> Array:
-        return scipy_special().gammaincinv(self.alpha, q) / self.rate
+        return scipy_special().gammaincinv(_invertible(self.alpha), q) / self.rate
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.standard_gamma(self.alpha, shape) / self.rate
@@ -104,12 +109,9 @@ class InverseGamma(Positive):
         self._bind(alpha=alpha, scale=scale)
 
     def log_density(self, x: Array) -> Array:
-        constant = self.alpha * np.log(self.scale) - special.gammaln(self.alpha)
-        log_x = np.log(x)
-        usual = constant - (self.alpha + 1) * log_x - self.scale * (1 / x)
-        log_p = when_huge(
-            self.alpha, lambda: tails.saddle_point(self.alpha, self.scale / x) + np.log(self.alpha / x), usual
-        )
+        a, log_x = self.alpha, np.log(x)
+        usual = (a * np.log(self.scale) - special.gammaln(a)) - (a + 1) * log_x - self.scale * (1 / x)
+        log_p = when_huge(a, lambda: tails.saddle_point(a, self.scale / x) + np.log(a) - log_x, usual)
         return where_valid(log_x > -np.inf, log_p, -np.inf)
 
     def _logcdf(self, x: Array) -> Array:
@@ -119,7 +121,7 @@ class InverseGamma(Positive):
         return special.log_gammainc(self.alpha, self.scale / x)
 
     def _ppf(self, q: Array) -> Array:
-        return self.scale / scipy_special().gammainccinv(self.alpha, q)
+        return self.scale / scipy_special().gammainccinv(_invertible(self.alpha), q)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.scale / rng.standard_gamma(self.alpha, shape)

@@ -1,4 +1,4 @@
-"""Quantiles without a closed form: quick searches, and bisection for whatever they leave in doubt."""
+"""Quantiles without a closed form: bisection, and quicker searches that give NaN where they fail."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.attributes import batch_shape, select
-from fermiac.distributions.numerics import always, scipy_special, spread
+from fermiac.distributions.attributes import amended, batch_shape, bounds
+from fermiac.distributions.numerics import scipy_special, where_valid
 from fermiac.graph import Array, Shape
 
 SLACK = 1e-12
@@ -36,11 +36,9 @@ def _bisect(
     while np.any(low < high):
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
         x = mirror(middle).view(float)
-        tried, following = (
-            (rank(np.floor(x)), np.maximum(rank(np.floor(x) + 1), middle + 1))
-            if whole
-            else (middle, middle + 1)
-        )
+        tried, following = middle, middle + 1
+        if whole:
+            tried, following = rank(np.floor(x)), np.maximum(rank(np.floor(x) + 1), following)
         holds = reached(x)
         low, high = np.where(holds, low, np.minimum(following, high)), np.where(holds, tried, high)
     return mirror(high).view(float)
@@ -72,24 +70,19 @@ def from_logs(d: Any, log_below: Array, log_above: Array, lower: Array, upper: A
     return _bisect(reached, lower, upper, shape, d.discrete)
 
 
+def bisected(d: Any, q: Array) -> Array:
+    """The quantiles of any distribution of single numbers."""
+    return from_logs(d, np.log(q), np.log1p(-q), *bounds(d.support))
+
+
 def _search(step: Step, rounds: int, d: Any, q: Array, *state: Array) -> Array:
-    """Take up to so many steps, each for the levels that are still open, and bisect for the rest."""
-    if not rounds:
-        return from_logs(d, np.log(q), np.log1p(-q), *d.support)
+    """Take up to so many steps, each for the levels that are still open. Those left at the end get NaN."""
     settled, x, *others = step(d, q, *state)
-    if always(settled):
-        return x
-    if not np.count_nonzero(settled):
+    if rounds == 1:
+        return where_valid(settled, x, np.nan)
+    if not np.count_nonzero(settled) and x.size:
         return _search(step, rounds - 1, d, q, x, *others)
-    x[~settled] = _search(step, rounds - 1, *_part(~settled, d, q, x, *others))
-    return x
-
-
-def _part(mask: Array, d: Any, *arrays: Array) -> list[Any]:
-    return [
-        select(d, mask.shape, mask) if d.shape else d,
-        *(np.asarray(spread(x, mask.shape))[mask] for x in arrays),
-    ]
+    return amended(x, ~settled, partial(_search, step, rounds - 1), d, q, x, *others)
 
 
 def near_normal(q: Array, mean: Array, sd: Array, lean: Array) -> Array:
@@ -102,22 +95,18 @@ def of_counts(d: Any, q: Array, mean: Array, sd: Array) -> Array:
     """The quantiles of a distribution on the whole numbers from 0."""
     if not d.shape and mean + 12 * sd < 1e5 and sd < 20 + q.size:
         counts = np.arange(max(math.floor(mean - 6 * sd), 0), min(mean + 12 * sd + 8, d.support[1]) + 1.0)
-        return _search(partial(_look_up, counts), 1, d, q)
+        return _look_up(d, q, counts)
     lean = 2 * sd * sd / mean - 1  # exact for the binomial, the Poisson and the negative binomial
     guess = np.fmin(np.fmax(np.rint(near_normal(q, mean, sd, lean)), 0), d.support[1])
     return _search(_count_step, 12, d, q, guess, sd + 1)
 
 
-def _look_up(counts: Array, d: Any, q: Array) -> tuple[Array, Array]:
+def _look_up(d: Any, q: Array, counts: Array) -> Array:
     cdf = np.exp(d.log_density(counts)).cumsum() + (d.cdf(counts[0] - 1) if counts[0] else 0.0)
-    margin = 1e-12 * (
-        100 + counts[-1]
-    )  # the terms of a log probability, and their errors, grow with the count
+    margin = 1e-12 * (100 + counts[-1])  # the errors of a log probability grow with the count
     index = cdf.searchsorted(q - margin)
-    settled = cdf.take(index, mode="clip") > q + margin
-    if counts[0]:
-        settled &= index > 0
-    return settled, counts[0] + index
+    settled = (cdf.take(index, mode="clip") > q + margin) & (not counts[0] or index > 0)
+    return where_valid(settled, counts[0] + index, np.nan)
 
 
 def _count_step(d: Any, q: Array, k: Array, reach: Array) -> tuple[Array, ...]:
@@ -129,13 +118,9 @@ def _count_step(d: Any, q: Array, k: Array, reach: Array) -> tuple[Array, ...]:
 
 def smooth(d: Any, q: Array, guess: Array, lower: Array, upper: Array) -> Array:
     """Newton's method on the log of a tail, for a density without gaps and quantiles between finite ends."""
-    state = np.minimum(np.maximum(guess, lower), upper), lower, upper
-    if always(q < 0.998):
-        return _search(partial(_newton_step, 1), 30, d, q, *state)
-    x = np.empty(np.shape(state[0]))
+    x = np.minimum(np.maximum(guess, lower), upper)
     for side, mask in (1, q < 0.998), (-1, q >= 0.998):
-        if np.any(mask := np.asarray(spread(mask, x.shape))):
-            x[mask] = _search(partial(_newton_step, side), 30, *_part(mask, d, q, *state))
+        x = amended(x, mask, partial(_search, partial(_newton_step, side), 30), d, q, x, lower, upper)
     return x
 
 
@@ -145,9 +130,5 @@ def _newton_step(side: int, d: Any, q: Array, x: Array, lower: Array, upper: Arr
     lower, upper = np.where(excess < 0, x, lower), np.where(excess > 0, x, upper)
     guess = x - excess * np.exp(tail - d.log_density(x))
     inside = (guess >= lower) & (guess <= upper)
-    return (
-        inside & (abs(excess) < -1e-9 * target),
-        np.where(inside, guess, 0.5 * (lower + upper)),
-        lower,
-        upper,
-    )
+    settled = inside & (abs(excess) < -1e-9 * target)
+    return settled, np.where(inside, guess, 0.5 * (lower + upper)), lower, upper

@@ -98,7 +98,7 @@ class StudentT(LocationScale):
     """Student's t with `nu` degrees of freedom, location `mu` and scale `sigma`."""
 
     nu: Array
-    _costly_tails = True
+    _logs_up_to = 0.999
 
     def __init__(self, nu: Array, mu: Array = 0.0, sigma: Array = 1.0) -> None:
         self._bind(nu=nu, mu=mu, sigma=sigma)
@@ -110,13 +110,14 @@ class StudentT(LocationScale):
         return tails.student_log_constant(self.nu)
 
     def _cdf(self, x: Array) -> Array:
-        return where_valid(self.nu < 1e4, scipy_special().stdtr(self.nu, self._z(x)), np.nan)
+        z, nu = self._z(x), self.nu  # SciPy squares z, and for nu = 1 has only 8 digits near the centre.
+        return where_valid((nu < 1e4) & (nu != 1) & (z < 1e100), scipy_special().stdtr(nu, z), np.nan)
 
     def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: tails.student_beyond(self.nu, h) - LOG_2)
 
     def _quantile(self, q: Array) -> Array:
-        return scipy_special().stdtrit(self.nu, q)
+        return tails.student_quantile(self.nu, q)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self.sigma * rng.standard_t(self.nu, shape)
@@ -216,7 +217,8 @@ class SkewNormal(LocationScale):
     """Azzalini's skew normal with location `mu`, scale `sigma` and slant `alpha`."""
 
     alpha: Array
-    _costly_tails = True
+    _rough_near_one = True
+    _logs_up_to = 0.999
 
     def __init__(self, mu: Array, sigma: Array, alpha: Array) -> None:
         self._bind(mu=mu, sigma=sigma, alpha=alpha)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fermiac.distributions.numerics import (
+    HUGE,
     LOG_2,
     LOG_PI,
     either,
@@ -13,6 +14,7 @@ from fermiac.distributions.numerics import (
     gauss_legendre,
     log1p_square,
     magnitude,
+    scipy_special,
     where_valid,
 )
 from fermiac.graph import Array, special
@@ -25,7 +27,7 @@ _DROP = 40.0
 
 def if_large(difference: Array) -> Array:
     """A difference of probabilities, or NaN where too many of its digits have cancelled."""
-    return where_valid(difference > 1e-3, difference, np.nan)
+    return where_valid(difference > 1e-4, difference, np.nan)
 
 
 def symmetric(z: Array, beyond: Callable[[Array], Array]) -> Array:
@@ -54,6 +56,12 @@ def student_log_constant(nu: Array, dim: int = 1) -> Array:
 def student_sd(nu: Array) -> Array:
     """The standard deviation of a standard t."""
     return np.where(nu > 2, np.sqrt(nu / (nu - 2)), np.where(nu > 1, np.inf, np.nan))
+
+
+def student_quantile(nu: Array, q: Array) -> Array:
+    """The quantile of a standard t, or NaN so far out that SciPy's search stops short of it."""
+    z = scipy_special().stdtrit(nu, q)
+    return where_valid(abs(z) < 1e99, z, np.nan)
 
 
 def student_beyond(nu: Array, h: Array) -> Array:
@@ -134,7 +142,7 @@ def beta_below(a: Array, b: Array, x: Array, rest: Array) -> Array:
 
 def saddle_point(k: Array, mean: Array) -> Array:
     """The log Poisson probability of a positive `k`, as a sum of small terms (Loader, 2000)."""
-    ratio = mean / k
+    ratio = np.minimum(mean / k, HUGE)
     return k * (np.log(ratio) - (ratio - 1)) - special.stirling_error(k) - 0.5 * np.log(k) - LOG_SQRT_2PI
 
 

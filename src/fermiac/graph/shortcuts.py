@@ -57,23 +57,26 @@ def mended(values: Array, doubtful: Array, function: Function, *args: Array) -> 
     return values
 
 
-def _log_share(share: Function, rest: Function, size: Array, *args: Array) -> tuple[Array, Array]:
-    """The log of a regularised incomplete function of shapes up to `size`, whose last argument is x."""
+def _log_share(share: Function, rest: Function, usual: Array, *args: Array) -> tuple[Array, Array]:
+    """The log of a regularised incomplete function, whose last argument is x, for `usual` shapes."""
     p = share(*args)
     log_p = mended(np.log(p), p > 0.999, lambda *args: np.log1p(-rest(*args)), *args)
-    return log_p, ~((p > 1e-100) & (size < 1e4)) & (args[-1] > 0)
+    return log_p, ~((p > 1e-100) & usual & (args[-1] > 1e-300)) & (args[-1] > 0)
 
 
 def _gamma_mass(s: Any, a: Array, x: Array, side: int) -> tuple[Array, Array]:
     below, above = s.gammainc, s.gammaincc
-    return _log_share(*((below, above) if side < 0 else (above, below)), a, a, x)
+    return _log_share(*((below, above) if side < 0 else (above, below)), a < 1e4, a, x)
 
 
 def _beta_mass(s: Any, a: Array, b: Array, x: Array, side: int) -> tuple[Array, Array]:
     def above(a: Array, b: Array, x: Array) -> Array:  # betaincc is ten times slower than betainc
-        return mended(s.betainc(b, a, 1 - x), np.less(x, 1e-3) & (x > 0), s.betaincc, a, b, x)
+        return mended(s.betainc(b, a, 1 - x), np.less(x, 1e-3) & (x > 0), near_zero, a, b, x)
 
-    return _log_share(*((s.betainc, above) if side < 0 else (above, s.betainc)), a + b, a, b, x)
+    def near_zero(a: Array, b: Array, x: Array) -> Array:  # betaincc rounds 1 - x if both shapes are 1/2
+        return mended(1 - (below := s.betainc(a, b, x)), below > 0.5, s.betaincc, a, b, x)
+
+    return _log_share(*((s.betainc, above) if side < 0 else (above, s.betainc)), a + b < 1e4, a, b, x)
 
 
 def _log_rising(s: Any, x: Array, n: Array) -> tuple[Array, Array]:
