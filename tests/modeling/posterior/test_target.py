@@ -50,6 +50,12 @@ def walk(residual):
     return x
 
 
+def negative_divisor():
+    x = fm.latent("x", fm.Flat(), shape=10)
+    fm.factor("walk", -((np.diff(x) / -scale()) ** 2))
+    return x
+
+
 def by_hand():
     z = fm.latent("z", fm.Normal(0, 1), shape=6)
     return mean() + scale() * z
@@ -88,6 +94,8 @@ CENTRED = {
     "correlated trend": lambda: trend(lambda mu, tau: fm.MvNormal(mu, 0.2 + np.diag(tau))),
     "walk": lambda: walk(np.diff),
     "smooth walk": lambda: walk(lambda x: np.diff(x, 2)),
+    "third differences": lambda: walk(lambda x: np.diff(x, 3)),
+    "negative divisor": negative_divisor,
     "autoregressive factor": lambda: walk(lambda x: mean() * x[:-1] - 2 * x[1:]),
     "several series": lambda: series(fm.Normal, (2, 6)),
     "heavy series": lambda: series(lambda mu, tau: fm.StudentT(4, mu / 2, tau), 6),
@@ -97,6 +105,8 @@ PLAIN = {
     "trend with jumps": lambda: trend(lambda mu, tau: fm.Normal(np.floor(mu), tau)),
     "bent trend": lambda: trend(lambda mu, tau: fm.Normal(np.tanh(mu), tau)),
     "bent walk": lambda: walk(lambda x: np.diff(x**2)),
+    "no neighbours": lambda: walk(lambda x: x[1:]),
+    "moving average": lambda: walk(lambda x: np.arange(9) - np.diff(x)),
     "moving bounds": lambda: fm.latent("x", fm.Uniform(mean(), 5 + scale()), shape=(6, 2)),
     "ordered": lambda: fm.latent("x", fm.Ordered(fm.Normal(0, scale())), shape=3),
 }

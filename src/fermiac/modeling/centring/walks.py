@@ -8,11 +8,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fermiac.distributions import Flat, Markov, Normal
 from fermiac.distributions.real import LocationScale
 from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, as_node, substitute, toposort, variables
 from fermiac.graph.elementwise import is_affine, zeros
+from fermiac.graph.node import DATA
 from fermiac.graph.traverse import constant
 from fermiac.modeling.language.story import Site
 
@@ -50,24 +53,22 @@ def _residuals(term: Site, lengths: Collection[int]) -> Iterator[tuple[Node, Nod
 
 def _walk(site: Site, residual: Node, scale: Node, term: Site) -> Walk | None:
     order, weights = len(site.node) - len(residual), _weights(residual, site.node)
-    if (
-        not weights
-        or not 0 < order <= _HIGHEST_ORDER
-        or not (last := constant(as_node(weights.get(order, 0))))
-    ):
+    varies = any(np.ptp(1.0 * x.param) for x in toposort([residual]) if x.op is DATA and x.size)
+    last = constant(as_node(weights.get(order, 0)))
+    if varies or not last or 0 not in weights or not 0 < order <= _HIGHEST_ORDER:
         return None
     offset = substitute([residual], {site.node: zeros(site.shape)})[0][0]
 
     def step(carry: tuple[Node, ...], previous: Node) -> tuple[Any, Normal]:
         past = (*carry, previous)
         mean = sum((weights[lag] * x for lag, x in enumerate(past) if lag in weights), offset) / -last
-        return past[1:], Normal(mean, scale / abs(last))
+        return past[1:], Normal(mean, abs(scale / last))
 
     return Walk(replace(site, d=Markov(Flat(), step, (0.0,) * (order - 1))), order, term)
 
 
-def _weights(node: Node, x: Node) -> dict[int, Array] | None:
-    """w with `node[t] = sum(w[lag] * x[t + lag]) + offset`, if there is one."""
+def _weights(node: Node, x: Node) -> dict[int, Array]:
+    """w with `node[t] = sum(w[lag] * x[t + lag]) + offset`, which is empty if there is none."""
     found: dict[Node, dict[int, Array]] = {x: {0: 1}}
     for each in toposort([node]):
         if not any(moving := [arg in found for arg in each.args]):
@@ -80,7 +81,7 @@ def _weights(node: Node, x: Node) -> dict[int, Array] | None:
                 for lag, w in found.get(arg, {}).items():
                     found[each][lag] += each.op.derivative(each, as_node(w), i)
             if any(w.ndim for w in found[each].values()):
-                return None
+                return {}
         else:
-            return None
+            return {}
     return found[node]
