@@ -86,7 +86,8 @@ def _probed(posterior: Posterior, sampler: Any) -> Floats:
 
 def watch(run: Run, posterior: Posterior, sampler: Any, log: Log) -> None:
     """Log the density where the chains are, ever more rarely, since two models may differ only there."""
-    advance, rounds, due = run.on_round, itertools.count(1), {4**i for i in range(1, 20)}
+    advance, rounds = run.on_round, itertools.count(1)
+    due = {4**i if posterior.compiled else 2 ** (i - 1) for i in range(1, 30)}  # compiled rounds may be brief
 
     def on_round(draws: int) -> None:
         if run.journal and next(rounds) in due:
