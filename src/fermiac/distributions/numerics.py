@@ -231,4 +231,5 @@ def gauss_legendre() -> tuple[Array, Array]:
 
 def log_gamma_draws(alpha: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """Logs of Gamma(alpha, 1) draws, as Gamma(alpha + 1) * U**(1 / alpha): a tiny alpha cannot underflow."""
+    alpha = np.maximum(alpha, 1e-305)  # so that the quotient is finite
     return np.log(rng.standard_gamma(alpha + 1, shape)) - rng.standard_exponential(shape) / alpha
