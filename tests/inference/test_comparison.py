@@ -15,6 +15,8 @@ from support.workflow import (
 )
 
 import fermiac as fm
+from fermiac.modeling.forward import pointwise
+from fermiac.results import scores
 
 X, Y = line_data()
 
@@ -200,3 +202,27 @@ def test_compare_ranks_fits_to_the_same_data():
     for other in Y[::-1], Y[1:], np.log(Y):
         with pytest.raises(fm.ModelError, match="different data"):
             fm.compare({"line": line_fit(), "other": fm.sample(normal(other), rng=1)})
+
+
+@pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
+@pytest.mark.parametrize(
+    ("make", "shape", "gaps", "blocks"),
+    [
+        (lambda mu: fm.Normal(mu, 1), (200,), 0, 40),
+        (lambda mu: fm.Normal(mu, 1), (200,), 5, 39),
+        (lambda mu: fm.Normal(mu.reshape(20, 10), 1), (20, 10), 0, 16),
+        (lambda mu: fm.Mixture([0.5, 0.5], [fm.Normal(mu, 1), fm.Normal(0, 2)]), (200,), 0, 16),
+    ],
+)
+def test_loo_by_blocks_of_rows_is_that_of_all_rows(make, shape, gaps, blocks, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(200, 6)), np.append(np.full(gaps, np.nan), rng.normal(size=200 - gaps))
+    model = fm.model(
+        lambda: fm.observe("y", make(x @ fm.latent("beta", fm.Normal(0, 1), shape=6)), y.reshape(shape))
+    )()
+    fit, widths, left_out = fm.sample(model, 100, rng=1), [], scores.left_out
+    whole = fit.loo()
+    monkeypatch.setattr(pointwise, "_BLOCK", 2000)
+    monkeypatch.setattr(scores, "left_out", lambda x, e: widths.append(x.shape[1]) or left_out(x, e))
+    np.testing.assert_allclose(fit.loo().pointwise, whole.pointwise, rtol=1e-9)
+    assert 1 < len(widths) <= blocks and sum(widths) == 200 - gaps

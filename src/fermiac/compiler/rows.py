@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,16 +32,6 @@ class RowProgram:
         scratch = np.zeros(program.scratch_words + 8)
         if count:
             self._run(table.ctypes.data, scratch.ctypes.data)
-
-
-def map_rows(
-    outputs: Sequence[Node], rows: Mapping[Node, Any], shared: Mapping[Node, Any], count: int
-) -> list[Any]:
-    """The outputs as float64, with a leading axis of `count` that the values of `rows` have too."""
-    given = [*rows.values(), *(np.broadcast_to(value, (count, *x.shape)) for x, value in shared.items())]
-    results = [np.empty((count, *x.shape)) for x in outputs]
-    RowProgram(outputs, [*rows, *shared])(given, results)
-    return results
 
 
 def _with_dense_rows(array: Any) -> Any:

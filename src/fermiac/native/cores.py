@@ -27,6 +27,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.cache_clear)
 
 
+def blocks_of(count: int, step: int) -> list[slice]:
+    """Blocks of at most `step` items, or else one, and of one size, so that threads finish together."""
+    number = -(-count // max(step, 1))
+    return [slice(count * i // number, count * (i + 1) // number) for i in range(number)]
+
+
 def for_each(work: Callable[[T], None], items: Sequence[T], cores: int) -> None:
     """Work on the items, on this thread and others. An error is that of the first item that fails."""
     waiting, errors = iter(enumerate(items)), dict[int, BaseException]()

@@ -1,6 +1,6 @@
 """How well a model predicts its data: leave-one-out cross-validation, and the evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -49,9 +49,9 @@ class Evidence:
 
 
 @np.errstate(all="ignore")
-def loo(log_likelihood: Floats, diagnosis: Diagnosis) -> Loo:
-    """From an array shaped (chain, draw, ...)."""
-    chains, draws, *shape = log_likelihood.shape
+def loo(log_likelihood: Iterable[Floats], shape: Sequence[int], diagnosis: Diagnosis) -> Loo:
+    """From blocks of the columns of an array (draw, observation), which has `shape` as (chain, draw, ...)."""
+    chains, draws, *shape = shape
     if (count := chains * draws) < _FEWEST_DRAWS:
         raise ModelError(
             f"loo needs at least {_FEWEST_DRAWS} draws, and is better with thousands: sample more"
@@ -59,7 +59,7 @@ def loo(log_likelihood: Floats, diagnosis: Diagnosis) -> Loo:
     sizes = (diagnosis.statistics.sd / diagnosis.statistics.mcse_mean) ** 2
     sizes = sizes[np.isfinite(sizes)]
     efficiency = sizes.mean() / count if chains > 1 and sizes.size else 1.0
-    elpd, k, p = left_out(log_likelihood.reshape(count, -1), efficiency)
+    elpd, k, p = np.hstack([left_out(block, efficiency) for block in log_likelihood])
     good_k = min(1 - 1 / float(np.log10(count)), 0.7)
     return Loo(
         float(elpd.sum()),

@@ -5,6 +5,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fermiac.graph import variable
 from fermiac.modeling.forward.blocks import by_blocks
+from fermiac.modeling.language.story import Role, Site
 from fermiac.samplers.threads import serial_blas
 
 
@@ -23,6 +24,6 @@ def test_blocks_that_end_during_a_run_leave_its_limit_on_blas():
     with threadpool_limits(2):
         before = blas_threads()
         with run:
-            assert list(by_blocks(work, 20, [product])["x"]) == list(range(20))
+            assert list(by_blocks(work, 20, [Site("x", Role.TRACKED, product)])["x"]) == list(range(20))
             assert blas_threads() <= {1}
         assert blas_threads() == before

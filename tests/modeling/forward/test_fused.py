@@ -7,6 +7,7 @@ from scipy import stats
 
 import fermiac as fm
 from fermiac.compiler import rows
+from fermiac.modeling import batch
 from fermiac.modeling.forward import fused
 from fermiac.modeling.forward.prediction import predict
 from tests.support.distributions import ARRAYS, SCALARS
@@ -76,7 +77,7 @@ def test_each_draw_has_its_own_parents_on_any_cores_and_blocks(columns, monkeypa
     np.testing.assert_allclose(draws["mu"], draws["alpha"][:, group] + draws["beta"] @ x.T, atol=1e-12)
     assert stats.kstest(((draws["y"] - draws["mu"]) / 0.01).ravel(), "norm").pvalue > 1e-4
     assert (draws["positive"] == (draws["y"] > 0)).all()
-    monkeypatch.setattr(fused, "_BLOCK", 5000)
+    monkeypatch.setattr(batch, "_BLOCK", 5000)
     for cores in 1, 5:
         monkeypatch.setattr(fused, "available_cores", lambda cores=cores: cores)
         np.testing.assert_equal(fm.simulate(bound_regression(columns)[0], 700, rng=1), draws)
@@ -177,3 +178,17 @@ def test_draws_stay_inside_ends_that_are_latent():
     draws = fm.simulate(model(), 1000, rng=1)
     lower = draws["lower"][:, None]
     assert ((draws["x"] > lower) & (draws["x"] < lower + 1e-14)).all()
+
+
+@pytest.mark.parametrize("matrices", [(), (100,)])
+def test_noise_is_correlated_by_a_large_matrix_of_data(matrices):
+    chol = np.broadcast_to(np.tri(20), (*matrices, 20, 20))
+    bound = fm.model(lambda: fm.latent("x", fm.MvNormal(0, chol=chol), shape=100))()
+    steps = np.diff(fm.simulate(bound, 100, rng=1)["x"], prepend=0)
+    assert is_fused(bound, "x", 100) and stats.kstest(steps.ravel(), "norm").pvalue > 1e-4
+
+
+@pytest.mark.parametrize("make", [lambda a: fm.Beta(a, a), lambda a: fm.Dirichlet(np.stack([a, a]))])
+def test_the_least_shapes_that_a_vague_prior_gives_have_draws(make):
+    bound = fm.model(lambda: fm.latent("x", make(fm.latent("a", fm.Gamma(1e-3, 1e-3))), shape=50))()
+    assert fm.simulate(bound, 2000, rng=1)["x"].mean() == pytest.approx(0.5, abs=0.01)

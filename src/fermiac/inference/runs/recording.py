@@ -52,7 +52,7 @@ def draws_of(
 
     The seed is for what is drawn afterwards.
     """
-    settings, constants = run.settings, run.constants
+    settings, constants, cores = run.settings, run.constants, run.cores
     no_stats = trace.stats[..., :0].copy()
     burn_in = [(window, own) for window, own in run.burn_in if window.points.size]
     first = trace.points[:, :1].copy()
@@ -63,7 +63,7 @@ def draws_of(
 
     def warmup() -> Values:
         rng = np.random.default_rng([1, seed])
-        parts = [_record(posterior, window.points, own, rng) for window, own in burn_in]
+        parts = [_record(posterior, window.points, own, rng, cores) for window, own in burn_in]
         return _joined(parts or [{k: x[:, :0] for k, x in _record(posterior, first, settings, rng).items()}])
 
     def warmup_stats() -> Values:
@@ -72,7 +72,7 @@ def draws_of(
         )
 
     return Draws(
-        Lazy(lambda: _kept(posterior, trace.points, settings, seed, 0)),
+        Lazy(lambda: _kept(posterior, trace.points, settings, seed, 0, cores)),
         Lazy(stats),
         Lazy(warmup),
         Lazy(warmup_stats),
@@ -132,11 +132,12 @@ def continued(
     transition: Transition,
     trace: Trace,
     wanted: int,
+    cores: int,
 ) -> tuple[Draws, dict[str, Any]]:
     """The record with the draws of `trace` added, and its ending."""
     points = np.concatenate([ending["last_block"], trace.points], axis=1)
     first = old.stats["lp"].shape[1] - ending["last_block"].shape[1]
-    values = _kept(posterior, points, ending["state"]["settings"], ending["seed"], first)
+    values = _kept(posterior, points, ending["state"]["settings"], ending["seed"], first, cores)
     new = replace(
         old,
         values=_joined([{name: x[:, :first] for name, x in old.values.items()}, values]),
@@ -147,14 +148,16 @@ def continued(
     return marked(new, ending), ending
 
 
-def _kept(posterior: Posterior, points: Floats, settings: Floats, seed: int, first: int) -> Values:
+def _kept(
+    posterior: Posterior, points: Floats, settings: Floats, seed: int, first: int, cores: int
+) -> Values:
     """The values from draw `first` on. Each block has a stream of its own, which later draws leave alone."""
     if not posterior.joint.afterwards:
-        return _record(posterior, points, settings, _unused_generator())
+        return _record(posterior, points, settings, _unused_generator(), cores)
     kept: Values = {}
     for i in range(0, points.shape[1], _BLOCK):
         rng = np.random.default_rng([0, first + i, seed])
-        for name, block in _record(posterior, points[:, i : i + _BLOCK], settings, rng).items():
+        for name, block in _record(posterior, points[:, i : i + _BLOCK], settings, rng, cores).items():
             whole = kept[name] if i else np.empty((*points.shape[:2], *block.shape[2:]), block.dtype)
             kept[name] = whole.astype(np.result_type(whole, block), copy=False)
             kept[name][:, i : i + _BLOCK] = block
@@ -170,7 +173,9 @@ def _joined(parts: Sequence[Mapping[str, NDArray[Any]]]) -> Values:
     return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
 
 
-def _record(posterior: Posterior, points: Floats, settings: Floats, rng: np.random.Generator) -> Values:
+def _record(
+    posterior: Posterior, points: Floats, settings: Floats, rng: np.random.Generator, cores: int = 1
+) -> Values:
     with np.errstate(all="ignore"):
-        values = posterior.record(points.reshape(-1, points.shape[2]), settings, rng)
+        values = posterior.record(points.reshape(-1, points.shape[2]), settings, rng, cores)
     return {name: value.reshape(*points.shape[:2], *value.shape[1:]) for name, value in values.items()}

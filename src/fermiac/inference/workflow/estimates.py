@@ -37,8 +37,8 @@ def loo(model: Model, draws: Draws, diagnosis: Diagnosis, name: str | None) -> L
             f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
             "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
         )
-    points = pointwise.log_likelihood(model, draws.pooled(), site)
-    result = scores.loo(draws.by_chain(points.reshape(-1, *seen.shape) if seen.all() else points), diagnosis)
+    blocks = pointwise.log_likelihood_blocks(model, draws.pooled(), site)
+    result = scores.loo(blocks, (*draws.shape, *(seen.shape if seen.all() else ())), diagnosis)
     if (unreliable := ~(result.pareto_k <= result.good_k)).any():
         warn(
             f"The leave-one-out estimate is unreliable for {unreliable.sum():,} of {unreliable.size:,} "

@@ -38,7 +38,7 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
         bar.begin("Sampling", draws)
         trace, state = run.keep(transition, draws, ending["thin"])
         ending = {**ending, "alarms": tuple(dict.fromkeys([*ending["alarms"], *run.alarms]))}
-        new, ending = recording.continued(old, ending, posterior, transition, trace, had + draws)
+        new, ending = recording.continued(old, ending, posterior, transition, trace, had + draws, cores)
     options = {**options, "draws": had + draws}
     origin = dataclasses.replace(origin, options=options, ending=ending | {"state": state})
     return judged(new, origin, cores)

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.compiler.schedule import is_routine
 from fermiac.distributions.attributes import parts
-from fermiac.graph import Node, toposort, variables
+from fermiac.graph import toposort
 from fermiac.graph.callbacks import callbacks
-from fermiac.graph.traverse import dependents
+from fermiac.modeling.batch import width
+from fermiac.modeling.language.story import Site
 from fermiac.native import blas
-from fermiac.native.cores import available_cores, for_each
+from fermiac.native.cores import available_cores, blocks_of, for_each
 from fermiac.target import Values
 
 _BLOCK = 1 << 18  # elements in a block's largest array: enough to hide the cost of batching its graph
@@ -19,34 +21,26 @@ _STEPWISE = 16  # a series takes a Python step per element, however many draws t
 _SHARING = 4  # the fewest draws that share one pass over the matrix of a product
 
 
-def by_blocks(
-    work: Callable[[slice], Values], count: int, nodes: Sequence[Node], drawn: Sequence[Any] = ()
-) -> Values:
-    """What `work` gives for each block of `count` draws, joined. It evaluates `nodes` and draws from `drawn`.
+def by_blocks(work: Callable[[slice], Values], count: int, sites: Sequence[Site]) -> Values:
+    """What `work` gives for each block of `count` draws of the sites, joined.
 
     The blocks do not depend on the number of cores. A user's code is never called from two threads.
     """
+    nodes, drawn = [x for site in sites for x in site.inputs], [s.d for s in sites if s.d is not None]
     order = toposort(nodes)
-    largest = max((node.size for node in dependents(order, variables(nodes))), default=1)
-    stepwise = any(node.op.name in ("recur", "linear") for node in order) or any(-1 in d.shape for d in drawn)
-    products = any(node.op.name == "matmul" for node in order)
-    step = max(_SHARING if products else 1, _BLOCK * (_STEPWISE if stepwise else 1) // max(largest, 1))
-    if 2 * step >= count:  # a second block would start only after the first
-        return {name: np.array(value, order="C") for name, value in work(slice(0, count)).items()}
-    serial = stepwise or bool(callbacks(nodes)) or not all(map(built_in, drawn))
-    with blas.one_thread() if products and not serial else nullcontext():  # the blocks take the cores
+    stepwise = any(node.op.name == "recur" for node in order) or any(-1 in d.shape for d in drawn)
+    products = any(x.op.name == "matmul" or is_routine(x) for x in order) or any(d.event_ndim for d in drawn)
+    step = max(_SHARING if products else 1, _BLOCK * (_STEPWISE if stepwise else 1) // width(sites))
+    with blas.one_thread() if products else nullcontext():
+        if 2 * step >= count:  # a second block would start only after the first
+            return {name: np.array(value, order="C") for name, value in work(slice(0, count)).items()}
+        serial = stepwise or bool(callbacks(nodes)) or not all(map(built_in, drawn))
         return _joined(work, blocks_of(count, step), 1 if serial else available_cores())
 
 
 def built_in(d: Any) -> bool:
     """Whether a distribution runs none of a user's code."""
     return type(d).__module__.startswith("fermiac.") and all(map(built_in, parts(d)))
-
-
-def blocks_of(count: int, step: int) -> list[slice]:
-    """Blocks of at most `step` draws, and of one size, so that threads finish together."""
-    number = -(-count // step)
-    return [slice(count * i // number, count * (i + 1) // number) for i in range(number)]
 
 
 def _joined(work: Callable[[slice], Values], blocks: list[slice], cores: int) -> Values:

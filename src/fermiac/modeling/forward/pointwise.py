@@ -1,22 +1,25 @@
 """The log likelihood of each observation at each draw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fermiac.distributions.numerics import last_axes
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Node, as_node, variables
-from fermiac.modeling.batch import Batch, count_of
+from fermiac.graph import Array, Node, as_node, toposort
+from fermiac.graph.selection import narrowed
+from fermiac.modeling.batch import Batch, count_of, operations
 from fermiac.modeling.density.joint import Joint
 from fermiac.modeling.density.terms import censored_parts, scored
 from fermiac.modeling.discrete.left_out import summed_pointwise
-from fermiac.modeling.forward.blocks import by_blocks
-from fermiac.modeling.forward.fused import Fused, fewest_draws, worth_fusing
 from fermiac.modeling.language.story import Role, Site
 from fermiac.modeling.models import Model
+from fermiac.native.cores import available_cores, blocks_of
 from fermiac.target import Values
+
+_BLOCK = 1 << 23  # values
+_MOST_REPEATS = 8  # of the work that all blocks have in common
 
 
 def observed_sites(model: Model) -> dict[str, Site]:
@@ -54,22 +57,32 @@ def unknown_values(joint: Joint, draws: Mapping[str, Any]) -> Values:
 
 def log_likelihood(model: Model, draws: Mapping[str, Any], site: Site) -> Any:
     """A row for each draw and a column for each observation that is present, with labels summed out."""
-    joint = model.joint
+    return _at_draws(model.joint, draws, _pointwise(model.joint, site))
+
+
+def log_likelihood_blocks(model: Model, draws: Mapping[str, Any], site: Site) -> Iterator[Any]:
+    """The same, some columns at a time. Where each block must work out all columns, there are few blocks."""
+    node = _pointwise(model.joint, site)
+    step = _BLOCK // count_of(draws)
+    if node.size > step:
+        whole, least = (operations(toposort([x])) for x in (node, narrowed(node, np.arange(2), -1)))
+        step = max(step, node.size * least // (_MOST_REPEATS * whole + 1))
+    for block in blocks_of(node.size, step):
+        part = narrowed(node, np.arange(block.start, block.stop), -1) if node.size > step else node
+        yield _at_draws(model.joint, draws, part)
+
+
+@np.errstate(all="ignore")
+def _pointwise(joint: Joint, site: Site) -> Node:
     terms = [term for term in joint.terms if term.name == site.name]
-    with np.errstate(all="ignore"):
-        parts = [summed_pointwise(joint, term, _points(term)).ravel() for term in terms]
-    node = _interleaved(parts, [term.rows for term in terms]) if len(terms) > 1 else as_node(parts[0])
-    values, needed = unknown_values(joint, draws), set(variables([node]))
-    known = {unknown.node: values[unknown.name] for unknown in joint.unknowns if unknown.node in needed}
-    count = count_of(draws)
-    if worth_fusing(node, count) and count >= fewest_draws([node]):
-        return Fused([node])(known, count)[0]
+    parts = [summed_pointwise(joint, term, _points(term)).ravel() for term in terms]
+    return _interleaved(parts, [term.rows for term in terms]) if len(terms) > 1 else as_node(parts[0])
 
-    def work(rows: slice) -> Values:
-        batch = Batch(rows.stop - rows.start, {x: value[rows] for x, value in known.items()})
-        return {site.name: batch([node])[0]}
 
-    return by_blocks(work, count, [node])[site.name]
+def _at_draws(joint: Joint, draws: Mapping[str, Any], node: Node) -> Any:
+    values = unknown_values(joint, draws)
+    known = {site.node: values[site.name] for site in joint.unknowns if site.name in values}
+    return Batch(count_of(draws), known, cores=available_cores()).results({"points": node})["points"]
 
 
 def _points(term: Site) -> Node:

@@ -15,6 +15,7 @@ from fermiac.modeling.forward.fused import drawing_of
 from fermiac.modeling.language.story import Role, Site, Story
 from fermiac.modeling.models import Model, as_model, checked_values
 from fermiac.modeling.priors.learnt import own_factors
+from fermiac.native.cores import available_cores
 from fermiac.target import Values
 
 
@@ -123,7 +124,8 @@ def _by_numpy(
     @np.errstate(all="ignore")
     def work(rows: slice) -> Values:
         stream, values = np.random.Generator(np.random.SFC64([*seed, rows.start])), {}
-        batch = Batch(rows.stop - rows.start, {node: x[rows] for node, x in known.items()})
+        part = {node: x[rows] for node, x in known.items()}
+        batch = Batch(rows.stop - rows.start, part, cores=available_cores())
         for site in drawn:
             if site.role is Role.LATENT:
                 kept = given[site.name][rows] if site.name in given else None
@@ -134,8 +136,7 @@ def _by_numpy(
         batch([site.node for site in sites if site.d is None])
         return {s.name: typed(s.node, batch.known[s.node] if s.d is None else values[s.name]) for s in sites}
 
-    nodes = [x for site in sites for x in (site.node, *site.inputs)]
-    return by_blocks(work, count, nodes, [site.d for site in drawn])
+    return by_blocks(work, count, sites)
 
 
 def draw_rest(batch: Batch, site: Site, kept: Any, rng: np.random.Generator) -> Any:

@@ -1,7 +1,6 @@
 """A model as a sampler sees it."""
 
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,10 +12,10 @@ from fermiac.distributions.attributes import known_bounds
 from fermiac.distributions.numerics import spans
 from fermiac.distributions.transforms import Angle
 from fermiac.errors import ModelError
-from fermiac.graph import Node, as_node, gateway, toposort, variable
+from fermiac.graph import Node, as_node, gateway, variable
 from fermiac.graph.callbacks import callbacks, differentiable, notes_on
 from fermiac.graph.rewriter import Rewriter
-from fermiac.modeling.batch import Batch, thinned
+from fermiac.modeling.batch import Batch, thinned, width
 from fermiac.modeling.centring import Centred, coordinates_of, usable_draws
 from fermiac.modeling.centring.coordinates import Coordinates, Whole, as_stored
 from fermiac.modeling.density.joint import rewritten
@@ -125,19 +124,19 @@ class Posterior(Target):
         values = draw_unknowns(self.model, count, rng)
         return self.unconstrain(values, self.guess(count, rng), self.settings)
 
-    def _batch(self, points: Floats, settings: Floats, total: int = 0) -> Batch:
+    def _batch(self, points: Floats, settings: Floats, total: int = 0, cores: int = 1) -> Batch:
         shared = _unpack(settings, _spans(self._settings))
-        return Batch(len(points), _unpack(points, self._columns), shared, total)
+        return Batch(len(points), _unpack(points, self._columns), shared, total, cores)
 
     def constrain(self, points: Floats, settings: Floats) -> Values:
         return self._batch(points, settings).results({c.site.name: c.value for c in self.unknowns})
 
-    def record(self, points: Floats, settings: Floats, rng: np.random.Generator) -> Values:
+    def record(self, points: Floats, settings: Floats, rng: np.random.Generator, cores: int = 1) -> Values:
         """All that a fit holds for these points: latents, tracked values, and what is drawn afterwards."""
         afterwards, outputs, step = self._recording
         parts = []
         for start in range(0, max(len(points), 1), step):
-            batch = self._batch(points[start : start + step], settings, _USUAL_DRAWS)
+            batch = self._batch(points[start : start + step], settings, _USUAL_DRAWS, cores)
             for site in afterwards:
                 batch.known[site.node] = batch.draw(site, rng)
             parts.append(batch.results(outputs))
@@ -147,11 +146,7 @@ class Posterior(Target):
     def _recording(self) -> tuple[list[Site], dict[str, Node], int]:
         afterwards = [rewritten(site, self._rewrite) for site in self.joint.afterwards]
         outputs = {name: self._rewrite(node) for name, node in self.joint.outputs.items()}
-        nodes = toposort([*outputs.values(), *(x for site in afterwards for x in site.inputs)])
-        if not afterwards and not callbacks(nodes):  # whatever is large is compiled, and makes no arrays
-            return afterwards, outputs, sys.maxsize
-        largest = max([1, *(node.size for node in nodes if node.args)])
-        return afterwards, outputs, max(1, _CHUNK // largest)
+        return afterwards, outputs, max(1, _CHUNK // width(afterwards))
 
     def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:
         return self._moved(points, settings, lambda c, batch: values.get(c.site.name))
