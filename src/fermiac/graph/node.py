@@ -317,7 +317,7 @@ def holds_node(value: Any) -> bool:
 
 def asarray(value: Any) -> Array:
     """A node as it is, a list that holds nodes stacked, and anything else as float64 with NaN for gaps."""
-    if type(value) is Node:
+    if type(value) is Node or (type(value) is np.ndarray and value.dtype == float):
         return value
     if holds_node(value):
         return FUNCTIONS["stack"](value)
