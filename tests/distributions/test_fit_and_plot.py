@@ -59,6 +59,11 @@ SOLVED = {
         lambda x: stats.weibull_min.fit(x, floc=0)[::2],
         POSITIVE,
     ),
+    fd.ChiSquared: (
+        lambda x, nu: nu / 2 * mp.log(x / 2) - mp.loggamma(nu / 2),
+        lambda x: stats.chi2.fit(x, floc=0, fscale=1)[:1],
+        POSITIVE,
+    ),
     fd.HalfCauchy: (lambda x, s: _cauchy(x, 0, s), lambda x: stats.halfcauchy.fit(x, floc=0)[1:], POSITIVE),
     fd.Beta: (
         lambda x, a, b: a * mp.log(x) + b * mp.log1p(-x) - mp.log(mp.beta(a, b)),
@@ -103,7 +108,21 @@ def test_fit_of_a_skew_normal_takes_an_infinite_slant_over_a_lower_peak():
     for seed in range(12):
         x = fd.SkewNormal(3, 2, -4).sample(20, rng=seed)
         limit = stats.halfnorm.logpdf(-x, *stats.halfnorm.fit(-x)).sum()
-        assert fd.SkewNormal.fit(x).logpdf(x).sum() > limit - 1e-6
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            d = fd.SkewNormal.fit(x)
+        assert d.logpdf(x).sum() > limit - 1e-6
+        assert any("half normal" in str(w.message) for w in caught) == (abs(d.alpha) == 1e12)
+
+
+def test_fit_weighs_values_that_have_scales_of_their_own():
+    x, sigma = np.array([1.0, 2, 9, 4]), np.array([1.0, 0.2, 30, 2])
+    mean = np.average(x, weights=sigma**-2)
+    assert_allclose(fd.Normal.fit(x, sigma=sigma).mu, mean, rtol=1e-6)
+    assert_allclose(fd.LogNormal.fit(np.exp(x), sigma=sigma).mu, mean, rtol=1e-6)
+    assert_allclose(fd.StudentT.fit(x, nu=1e9, sigma=sigma).mu, mean, rtol=1e-6)
+    cov = sigma[:, None, None] ** 2 * np.eye(2)
+    assert_allclose(fd.MvNormal.fit(np.c_[x, -x], cov=cov).mu, [mean, -mean], rtol=1e-6)
+    assert fd.Laplace.fit(x, sigma=sigma).mu == 2
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
@@ -134,6 +153,10 @@ def test_fit_at_any_scale_and_with_known_parameters():
         (lambda: fd.Gamma.fit([0.1] * 3), "too alike"),
         (lambda: fd.Normal.fit([0.1] * 3), "too alike"),
         (lambda: fd.Beta.fit([0.5, 0.7, 1]), "1.0 is outside the support, or on its edge"),
+        (lambda: fd.Beta.fit([0.5, 3, 7]), "7.0 is outside the support"),
+        (lambda: fd.LogNormal.fit([0, 1, 2]), "0.0 is outside the support, or on its edge"),
+        (lambda: type("Normal", (Rayleigh,), {}).fit([1, 2]), "fm.optimize"),
+        (lambda: fd.Normal.fit([1, 2], sigma=[1, 2, 3]), "one for each of the 2 values"),
         (lambda: fd.Logistic.fit([1, -np.inf]), "1 not finite"),
         (lambda: fd.Truncated.fit([1, 2]), "fm.optimize"),
         (lambda: fd.Poisson.fit([1.5, 2]), "1.5 is outside the support"),

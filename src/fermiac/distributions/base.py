@@ -153,8 +153,8 @@ class Distribution:
         if (-1 in self.shape) != (length is not None):
             rule = "has no length of its own: pass length=" if length is None else "does not take length="
             raise ModelError(f"{type(self).__name__}.sample {rule}")
-        shape = (*leading, *(length or 0 if n == -1 else n for n in self.shape))
-        return result(self.draw(shape, generator_of(rng)))
+        own = self.shape if length is None else (length if n == -1 else n for n in self.shape)
+        return result(self.draw((*leading, *own), generator_of(rng)))
 
     @classmethod
     def fit(cls, values: Any, **known: Array) -> Self:

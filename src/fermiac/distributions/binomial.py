@@ -6,6 +6,7 @@ from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.bounded import Beta
 from fermiac.distributions.counts import Count
+from fermiac.distributions.family import kept
 from fermiac.distributions.numerics import argument_of, either, expand, traced, weighted, when_huge
 from fermiac.distributions.quantiles import SLACK
 from fermiac.errors import TraceError
@@ -138,12 +139,16 @@ class BetaBinomial(Count):
 
     def log_density(self, x: Array) -> Array:
         a, b, n = self.alpha, self.beta, self.n
-        usual = special.log_rising(a, x) + special.log_rising(b, n - x) - special.log_rising(a + b, n)
+        usual = special.log_rising(a, x) + special.log_rising(b, n - x) - self._log_constant()
         return when_huge(
             n,
             lambda: _log_multisets(a, x) + _log_multisets(b, n - x) - _log_multisets(a + b, n),
             usual + _log_choose(n, x),
         )
+
+    @kept
+    def _log_constant(self) -> Array:
+        return special.log_rising(self.alpha + self.beta, self.n)
 
     def _cdf(self, x: Array) -> Array:
         if self.shape:

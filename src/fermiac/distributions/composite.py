@@ -19,6 +19,11 @@ def nested(d: Distribution, f: ParameterMap, axes: int) -> Distribution:
     return d.map_parameters(lambda p, core: f(at_least(p, core + axes), core + axes))
 
 
+def is_simple(d: Distribution) -> bool:
+    """Whether `d` is built in and not built from others, so that its support has no gaps."""
+    return isinstance(d, Family) and not isinstance(d, Composite)
+
+
 def masked_log_density(d: Distribution, x: Array) -> Array:
     """The log density at values that may lie outside the support."""
     return where_valid(d.contains(x), d.log_density(x), -np.inf)

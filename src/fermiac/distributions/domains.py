@@ -59,8 +59,9 @@ def increasing(x: Array) -> Array:
 
 
 def _symmetric(x: Array) -> Array:
-    variances = diagonal(x)
-    gap = x - np.swapaxes(x, -1, -2)
+    gap, variances = x - x.mT, diagonal(x)
+    if always(gap == 0):
+        return np.ones(x.shape[:-2], bool)
     return np.all(gap * gap <= TOLERANCE**2 * variances[..., None] * variances[..., None, :], axis=(-2, -1))
 
 

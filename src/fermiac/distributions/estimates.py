@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fermiac.errors import ModelError
 from fermiac.graph import Array
 from fermiac.graph.special import logit
 
@@ -25,11 +26,34 @@ def median(x: Array) -> Array:
     return x[half] if len(x) % 2 else 0.5 * (x[:half].max() + x[half])
 
 
-def _rms(x: Array) -> Array:
-    # Not by BLAS, whose threads can take milliseconds to wake.
-    if 1e-290 < (square := np.einsum("i,i", x, x) / len(x)) < np.inf:
+def rms(x: Array) -> Array:
+    """The root mean square. For a long vector BLAS wakes its threads, which can take milliseconds."""
+    square = (x.dot(x) if len(x) <= 10_000 else np.einsum("i,i", x, x)) / len(x)
+    if 1e-290 < square < np.inf:
         return math.sqrt(square)
     return np.hypot.reduce(x, initial=0.0) / math.sqrt(len(x))
+
+
+def _mean(x: Array, p: Any) -> Array:
+    """Weighted by the scales, where they are held, as each value may have its own."""
+    if hasattr(p, "cov") and p.cov.ndim > 2:
+        precisions = np.linalg.inv(p.cov)
+        return np.linalg.solve(np.mean(precisions, axis=0), average(precisions @ x[..., None]))[:, 0]
+    if hasattr(p, "sigma"):
+        return np.average(x, weights=_weights(x, p) ** 2)
+    return average(x) if x.ndim == 1 else np.einsum("ij->j", x) / len(x)
+
+
+def _middle(x: Array, p: Any) -> Array:
+    if hasattr(p, "sigma") and p.sigma.ndim:
+        return np.quantile(x, 0.5, weights=_weights(x, p), method="inverted_cdf")
+    return median(x)
+
+
+def _weights(x: Array, p: Any) -> Array:
+    if p.sigma.shape not in ((), (1,), x.shape) or not np.all(p.sigma > 0):
+        raise ModelError(f"fit: sigma must be one positive number, or one for each of the {len(x)} values")
+    return np.broadcast_to(p.sigma.min() / p.sigma, x.shape)
 
 
 def _spread(x: Array, p: Any) -> Array:
@@ -41,13 +65,13 @@ def _spread(x: Array, p: Any) -> Array:
 def half_normals(x: Array) -> Iterator[tuple[float, float, float]]:
     """The best skew normal whose slant is as good as infinite, to the right and to the left."""
     for end, side in (x.min(), 1), (x.max(), -1):
-        sigma = _rms(x - end)
+        sigma = rms(x - end)
         yield np.nextafter(end - side * 1e-11 * sigma, -side * np.inf), sigma, side * 1e12
 
 
 def _covariance(x: Array, p: Any) -> Array:
-    centred = np.subtract(x.T, np.reshape(p.mu, (-1, 1)), order="C")
-    return centred @ centred.T / len(x)
+    centred = np.subtract(x.T, p.mu.T if p.mu.ndim == 2 else p.mu.reshape(-1, 1), order="C")
+    return centred.dot(centred.T) / len(x)
 
 
 def _frequencies(x: Array) -> Array:
@@ -60,16 +84,16 @@ def _precision(x: Array) -> Array:
     return max(np.sum(mean * (1 - mean)) / np.sum(x.var(axis=0)) - 1, 0.01)
 
 
-_CENTRE: Estimates = {"mu": lambda x, p: median(x), "sigma": _spread}
+_CENTRE: Estimates = {"mu": _middle, "sigma": _spread}
 _RANGE: Estimates = {"lower": lambda x, p: p.least, "upper": lambda x, p: p.most}
 _LKJ: Estimates = {"dim": lambda x, p: x.shape[-1], "eta": lambda x, p: 1.0}
 
 #: The maximum likelihood estimates, whichever parameters are held.
 EXACT: dict[str, Estimates] = {
-    "Normal": {"mu": lambda x, p: average(x), "sigma": lambda x, p: _rms(x - p.mu)},
-    "LogNormal": {"mu": lambda x, p: average(np.log(x)), "sigma": lambda x, p: _rms(np.log(x) - p.mu)},
-    "Laplace": {"mu": lambda x, p: median(x), "sigma": lambda x, p: average(np.abs(x - p.mu))},
-    "HalfNormal": {"sigma": lambda x, p: _rms(x)},
+    "Normal": {"mu": _mean, "sigma": lambda x, p: rms(x - p.mu)},
+    "LogNormal": {"mu": lambda x, p: _mean(np.log(x), p), "sigma": lambda x, p: rms(np.log(x) - p.mu)},
+    "Laplace": {"mu": _middle, "sigma": lambda x, p: average(np.abs(x - p.mu))},
+    "HalfNormal": {"sigma": lambda x, p: rms(x)},
     "Exponential": {"rate": lambda x, p: 1 / average(x)},
     "Pareto": {"scale": lambda x, p: p.least, "alpha": lambda x, p: 1 / average(np.log(x / p.scale))},
     "Uniform": _RANGE,
@@ -80,7 +104,7 @@ EXACT: dict[str, Estimates] = {
     "Geometric": {"p": lambda x, p: 1 / average(x)},
     "Categorical": {"p": lambda x, p: _frequencies(x)},
     "Multinomial": {"n": lambda x, p: _common(x.sum(axis=-1)), "p": lambda x, p: x.sum(axis=0) / x.sum()},
-    "MvNormal": {"mu": lambda x, p: np.einsum("ij->j", x) / len(x), "cov": _covariance},
+    "MvNormal": {"mu": _mean, "cov": _covariance},
 }
 
 #: Where a search for them starts.
@@ -95,7 +119,7 @@ STARTS: dict[str, Estimates] = {
     "SkewNormal": {
         "alpha": lambda x, p: math.copysign(2, np.mean((x - average(x)) ** 3)),
         "mu": lambda x, p: average(x) - np.sign(p.alpha) * x.std(),
-        "sigma": lambda x, p: _rms(x - p.mu),
+        "sigma": lambda x, p: rms(x - p.mu),
     },
     "Gamma": {"alpha": lambda x, p: average(x) ** 2 / x.var(), "rate": lambda x, p: p.alpha / average(x)},
     "InverseGamma": {

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import ClassVar, Self
+from functools import partial, wraps
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -29,6 +29,18 @@ from fermiac.graph.special import log1mexp
 Function = Callable[[Array], Array]
 
 _MANY = 200  # values, from which a shortcut may pay
+
+
+def kept(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Work out a function of the parameters once with SciPy and once without, as the last digits differ."""
+
+    @wraps(method)
+    def look_up(d: "Family") -> Any:
+        if (key := (method.__name__, scipy_wanted())) not in d._kept:
+            d._kept[key] = method(d)
+        return d._kept[key]
+
+    return look_up
 
 
 class Family(Distribution):
@@ -57,14 +69,13 @@ class Family(Distribution):
 
     def _bind(self, **values: Array) -> None:
         self._conditions: list[Array] = []
-        parameters, batches = {}, {}
+        self._kept: dict[tuple[str, bool], Any] = {}
+        batches = {}
         for name, value in values.items():
-            parameters[name] = p = self._checked(name, value)
+            values[name] = vars(self)[name] = p = self._checked(name, value)
             if p.ndim:
                 batches[name] = p.shape[: p.ndim - self.domains[name].ndim]
-        vars(self).update(
-            parameters, parameters=parameters, shape=self._broadcast(batches) if batches else ()
-        )
+        self.parameters, self.shape = values, self._broadcast(batches) if batches else ()
         self._prepare()
 
     def _prepare(self) -> None:
@@ -72,12 +83,8 @@ class Family(Distribution):
 
     def _checked(self, name: str, value: Array) -> Array:
         domain = self.domains[name]
-        if (
-            type(value) in (float, np.float64, int)
-            and not domain.ndim
-            and domain.holds(p := np.float64(value))
-        ):
-            return p  # Arithmetic on a NumPy scalar is ten times quicker than on an array without axes.
+        if type(value) in (float, np.float64, int) and not domain.ndim and domain.holds(float(value)):
+            return np.float64(value)  # ten times quicker in arithmetic than an array without axes
         if value is None or isinstance(value, str | Distribution):
             hint = (
                 ": declare it with fm.latent and pass the result" if isinstance(value, Distribution) else ""
@@ -256,7 +263,7 @@ class Family(Distribution):
         values = self._draw(shape, rng)
         values = values if traced(values) else np.asarray(values)
         if self.discrete:
-            values = values if values.dtype == bool else np.minimum(values, 2**62)
+            values = np.minimum(values, 2**62) if values.dtype == float else values
             return values.astype(np.int64) if traced(values) else np.asarray(values, np.int64)
         if self.has_atoms or self.event_ndim:
             return values

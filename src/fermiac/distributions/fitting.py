@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.estimates import EXACT, STARTS, Estimates, half_normals
-from fermiac.distributions.numerics import spans
+from fermiac.distributions.estimates import EXACT, STARTS, Estimates, average, half_normals
+from fermiac.distributions.numerics import diagonal, spans
 from fermiac.distributions.scores import SOLVERS
 from fermiac.errors import ModelError, ParameterError, warn
 from fermiac.graph import Array, asarray, gradient, variable
@@ -21,33 +21,34 @@ from fermiac.graph.traverse import run, toposort
 def maximum_likelihood(family: Any, values: Any, known: dict[str, Array]) -> Any:
     """The member of a family under which the values are most probable, with `known` parameters held."""
     name, estimates = family.__name__, _estimates(family, *known)
-    x, least, most = _sample(family, values)
-    lower, upper = family.support
-    # Such values are possible under any estimate.
-    safe = (
-        lower < least
-        and most < upper
-        and not (known or family.discrete or (family.event_ndim and lower > -np.inf))
-    )
-    if safe and name in SOLVERS and least < most:
+    (x, least, most), (lower, upper) = _sample(family, values), family.support
+    inside = lower < least and most < upper
+    if inside and least < most and name in SOLVERS and not known:
         with suppress(ArithmeticError, ValueError):
             return family(*SOLVERS[name](x))
     if least == most and not (known or family.discrete or family.event_ndim) and len(estimates) > 1:
-        raise ModelError(
-            f"{name}.fit: the values are too alike: all are {least}, so hold a parameter by name"
-        )
-    found = {key: asarray(value) for key, value in known.items()}
-    so_far = SimpleNamespace(least=least, most=most, **found)
+        raise ModelError(f"{name}.fit: the values are too alike, all {least}: hold a parameter by name")
+    found = vars(so_far := SimpleNamespace(least=least, most=most))
+    for key in known:
+        found[key] = asarray(known[key])
     for key, estimate in estimates.items():
         if key not in known:
-            found[key] = vars(so_far)[key] = estimate(x, so_far)
+            found[key] = estimate(x, so_far)
+    del found["least"], found["most"]
     try:
         d = family(**found)
     except ParameterError as error:
+        if not (inside or family.discrete):
+            raise _outside(name, least if least <= lower else most) from None
         raise ModelError(f"{name}.fit: the values are too alike, or outside the support ({error})") from None
-    if not (safe or (possible := np.isfinite(d.logpdf(x))).all()):
-        raise ModelError(f"{name}.fit: the value {x[~possible][0]} is outside the support, or on its edge")
+    may_be_impossible = not inside or known or family.discrete or (family.event_ndim and lower > -np.inf)
+    if may_be_impossible and not (possible := np.isfinite(d.logpdf(x))).all():
+        raise _outside(name, x[~possible][0])
     return d if name in EXACT else _search(family, x, found, known)
+
+
+def _outside(name: str, value: Array) -> ModelError:
+    return ModelError(f"{name}.fit: the value {value} is outside the support, or on its edge")
 
 
 def _search(family: Any, x: Array, start: dict[str, Array], known: dict[str, Array]) -> Any:
@@ -59,6 +60,7 @@ def _search(family: Any, x: Array, start: dict[str, Array], known: dict[str, Arr
     if name == "SkewNormal" and not known:  # An infinite slant may be more likely than any peak.
         limit = max((family(*each) for each in half_normals(x)), key=lambda each: each.logpdf(x).sum())
         if limit.logpdf(x).sum() > d.logpdf(x).sum() - 1e-8:
+            warn("SkewNormal.fit: a half normal suits the values best, so alpha stands for infinity")
             return limit
     if not is_peak:
         warn(f"{name}.fit found no peak of the likelihood: the values may be too few or tied")
@@ -70,7 +72,7 @@ def _estimates(family: Any, *known: str) -> Estimates:
     """The family's estimates, if these are the right parameters to hold."""
     name = family.__name__
     estimates = EXACT.get(name) or STARTS.get(name)
-    if estimates is None:
+    if estimates is None or not family.__module__.startswith("fermiac."):
         raise ModelError(f"{name} has no fit method: write a model and use fm.optimize")
     arguments = inspect.signature(family).parameters
     needed = [
@@ -107,8 +109,8 @@ def _moved(family: Any, key: str, start: dict[str, Array], u: Array) -> Array:
         return start[key] * np.exp(u)
     if key == "alpha":  # a slant, which may have far to go
         return np.sinh(np.arcsinh(start[key]) + u)
-    scale = np.sqrt(np.diag(start["cov"])) if "cov" in start else start.get("sigma", 1.0)
-    return start[key] + u * (scale if key == "mu" else 1.0)
+    scale = average(np.sqrt(diagonal(start["cov"])).reshape(-1, u.size)) if "cov" in start else 1.0
+    return start[key] + u * (scale * np.mean(start.get("sigma", 1.0)))
 
 
 def _climb(family: Any, x: Array, start: dict[str, Array], free: list[str]) -> tuple[Any, bool]:

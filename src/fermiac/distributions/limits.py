@@ -4,8 +4,7 @@ import numpy as np
 
 from fermiac.distributions import attributes, domains, quadrature, quantiles, tails
 from fermiac.distributions.base import Distribution
-from fermiac.distributions.composite import Composite
-from fermiac.distributions.family import Family
+from fermiac.distributions.composite import Composite, is_simple
 from fermiac.distributions.numerics import (
     LOG_2,
     all_of,
@@ -46,7 +45,7 @@ def _log_between(d: Distribution, after: Array, upper: Array) -> Array:
     larger = either(left, lambda: d.logcdf(upper), lambda: d.logsf(after))
     smaller = either(left, lambda: below, lambda: d.logsf(upper))
     log_p = log_difference(larger, smaller)
-    if d.discrete or isinstance(d, Composite) or not isinstance(d, Family):
+    if d.discrete or not is_simple(d):
         return log_p
     # Over a sliver even that difference cancels, but a density without gaps is as good as constant.
     sliver = (larger - smaller < 1e-6) & (upper > after)
@@ -62,7 +61,7 @@ def moments_between(d: Distribution, lower: Array, upper: Array) -> tuple[Array,
     """The mean and the standard deviation of the values from `lower` to `upper`."""
     if type(d) is Normal and not traced(d.mu, d.sigma, lower, upper):
         return tails.normal_moments_between(d.mu, d.sigma, lower, upper)
-    return quadrature.moments(Truncated(d, lower, upper))
+    return (quadrature.batch_moments if is_simple(d) else quadrature.moments)(Truncated(d, lower, upper))
 
 
 class Limited(Composite):
@@ -98,7 +97,8 @@ class Truncated(Limited):
         return where_valid(total > -np.inf, total, np.inf)  # Without any mass, every value is impossible.
 
     def contains(self, x: Array) -> Array:
-        return super().contains(x) & self.d.contains(x)
+        inside = super().contains(x)
+        return inside if is_simple(self.d) else inside & self.d.contains(x)
 
     def log_density(self, x: Array) -> Array:
         return self.d.log_density(x) - self._log_total()

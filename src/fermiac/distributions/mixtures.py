@@ -8,9 +8,8 @@ import numpy as np
 from fermiac.distributions import attributes, domains, quadrature, quantiles
 from fermiac.distributions.attributes import batch_of
 from fermiac.distributions.base import Distribution
-from fermiac.distributions.composite import Composite, masked_log_density
+from fermiac.distributions.composite import Composite, is_simple, masked_log_density
 from fermiac.distributions.custom import adopt
-from fermiac.distributions.family import Family
 from fermiac.distributions.limits import Truncated
 from fermiac.distributions.numerics import (
     always,
@@ -164,8 +163,7 @@ class Mixture(Switching):
         return self._mix(self._each(lambda part, x: part.logsf(x), x))
 
     def _ppf(self, q: Array) -> Array:
-        plain = all(isinstance(part, Family) and not isinstance(part, Composite) for part in self._parts())
-        if self.discrete or not (plain and all(map(self._has_whole_support, self._parts()))):
+        if self.discrete or not all(is_simple(d) and self._has_whole_support(d) for d in self._parts()):
             return super()._ppf(q)
         each = self._each(lambda part, q: part.ppf(q), q)  # The mixture's quantile lies among these.
         return quantiles.smooth(self, q, np.sum(each * self.weights, axis=-1), each.min(-1), each.max(-1))

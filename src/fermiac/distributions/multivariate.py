@@ -7,7 +7,7 @@ import numpy as np
 from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.categorical import Chances
-from fermiac.distributions.family import Family
+from fermiac.distributions.family import Family, kept
 from fermiac.distributions.numerics import (
     TINY,
     all_of,
@@ -25,7 +25,6 @@ from fermiac.graph import Array, Shape
 from fermiac.graph.formulas import LOG_SQRT_2PI
 from fermiac.graph.gaussian import log_volume, squared_distance
 from fermiac.graph.linalg import CHOLESKY
-from fermiac.graph.shortcuts import scipy_wanted
 from fermiac.graph.special import gammaln
 from fermiac.graph.structure import SLICE
 from fermiac.math import softmax
@@ -58,14 +57,13 @@ class Elliptical(Family):
     def _prepare(self) -> None:
         if "cov" in self.parameters:
             self.chol = cholesky(self.cov)
-            self._require(np.all(diagonal(self.chol) > 0, axis=-1), "cov must be positive definite", self.cov)
+            self._require((diagonal(self.chol) > 0).all(-1), "cov must be positive definite", self.cov)
         dim = self.chol.shape[-1]
         if self.mu.shape[-1] not in (1, dim):
             raise ModelError(
                 f"{type(self).__name__}: mu has length {self.mu.shape[-1]}, but the matrix is {dim} by {dim}"
             )
         self.shape = (*self.shape, dim)
-        self._constants: dict[bool, Array] = {}
 
     @derived
     def cov(self) -> Array:
@@ -79,10 +77,6 @@ class Elliptical(Family):
         standard._bind(**kept, mu=np.zeros(dim), chol=np.eye(dim))
         return standard
 
-    def _value(self, x: Array) -> Array:
-        suits = type(x) is np.ndarray and x.dtype == float and x.shape[-1:] == self.shape
-        return x if suits else super()._value(x)
-
     def _logpdf(self, x: Array) -> Array:
         """A density that comes out finite needs no check of the support."""
         if not traced(x, self.mu, self.chol) and always(np.isfinite(log_p := self.log_density(x))):
@@ -90,10 +84,11 @@ class Elliptical(Family):
         return super()._logpdf(x)
 
     def log_density(self, x: Array) -> Array:
-        # For a few values the constant is half the work. Its last digits depend on whether SciPy gives it.
-        if (way := scipy_wanted()) not in self._constants:
-            self._constants[way] = log_volume(self.chol) + self._standard_constant()
-        return self._log_kernel(squared_distance(self.chol, x - self.mu)) - self._constants[way]
+        return self._log_kernel(squared_distance(self.chol, x - self.mu)) - self._log_constant()
+
+    @kept
+    def _log_constant(self) -> Array:
+        return log_volume(self.chol) + self._standard_constant()
 
     def _log_kernel(self, squared: Array) -> Array:
         """The log density at a squared distance from the centre, up to a constant."""
@@ -207,9 +202,12 @@ class Multinomial(Chances):
         return all_of(always(counts) or counts.all(-1), _row_sums(x) == self.n)
 
     def log_density(self, x: Array) -> Array:
-        log_weights, log_total = self._log_weights()
-        arrangements = gammaln(self.n + 1) - _row_sums(gammaln(x + 1))
-        return _row_sums(weighted(x, log_weights)) + (arrangements - self.n * log_total)
+        orders = _row_sums(gammaln(x + 1))
+        return _row_sums(weighted(x, self._log_weights()[0])) + (self._log_constant() - orders)
+
+    @kept
+    def _log_constant(self) -> Array:
+        return gammaln(self.n + 1) - self.n * self._log_weights()[1]
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.multinomial(self.n.astype(np.int64), self.p / self.p.sum(-1, keepdims=True), shape[:-1])

@@ -165,7 +165,7 @@ def greater(a: Array, b: Array) -> Array:
 
 def diagonal(matrix: Array) -> Array:
     """The diagonal of each matrix in a batch."""
-    return np.diagonal(matrix, axis1=-2, axis2=-1)
+    return matrix.diagonal(0, -2, -1)
 
 
 def cholesky(matrix: Array) -> Array:

@@ -1,5 +1,6 @@
 """Probabilities and moments by numerical integration, for densities that have no formula for them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -141,6 +142,35 @@ def moments(d: Any) -> tuple[Array, Array]:
         )
         sds[index] = np.sqrt(spread)
     return means, sds
+
+
+def batch_moments(d: Any) -> tuple[Array, Array]:
+    """`moments` of a distribution with quantiles: by one rule for many elements, wherever that is exact."""
+    if not d.shape or attributes.traced_parameters(d):
+        return moments(d)
+    found = np.empty((2, count := math.prod(d.shape)))
+    for block in np.array_split(np.arange(count), count // 500 + 1):
+        part = attributes.select(d, d.shape, np.unravel_index(block, d.shape))
+        mean, sd, exact = _by_one_rule(part)
+        found[:, block] = mean, sd
+        found[:, block[~exact]] = moments(attributes.select(part, block.shape, ~exact))
+    return found[0].reshape(d.shape), found[1].reshape(d.shape)
+
+
+def _by_one_rule(d: Any) -> tuple[Array, Array, Array]:
+    """A sum around the median, or the trapezoid rule in the arcsinh of an unbounded coordinate."""
+    steps, quartiles = expand(np.arange(-160.0, 161)), d.ppf([[0.25], [0.5], [0.75]])
+    if d.discrete:
+        x, log_weights = quartiles[1] + steps, 0.0
+    else:
+        low, middle, high = (transform := interval(*d.support)).inverse(quartiles)
+        x, log_weights = transform.forward(middle + (high - low) * np.sinh(steps / 32))
+        log_weights = log_weights + np.log((high - low) * np.cosh(steps / 32) / 32)
+    masses = np.exp(_log_p(d, x) + log_weights)
+    mean = quartiles[1] + np.sum(masses * (x - quartiles[1]), axis=0)
+    squares = masses * (x - mean) ** 2
+    exact = (abs(masses.sum(0) - 1) < 1e-11) & (squares[0] + squares[-1] < 1e-14 * squares.sum(0))
+    return mean, np.sqrt(squares.sum(0)), exact
 
 
 def pooled(weights: Sequence[Array], means: Sequence[Array], sds: Sequence[Array]) -> tuple[Array, Array]:

@@ -85,10 +85,10 @@ def _search(step: Step, rounds: int, d: Any, q: Array, *state: Array) -> Array:
     return amended(x, ~settled, partial(_search, step, rounds - 1), d, q, x, *others)
 
 
-def near_normal(q: Array, mean: Array, sd: Array, lean: Array) -> Array:
-    """Cornish and Fisher's approximation, where `lean` is the third cumulant over the variance."""
-    z = scipy_special().ndtri(q)
-    return mean + sd * z + lean / 6 * (z * z - 1)
+def near_normal(q: Array, mean: Array, sd: Array, skewness: Array) -> Array:
+    """Wilson and Hilferty's approximation, in which a cube root is normal."""
+    z = scipy_special().ndtri(q) - (lean := skewness / 6)
+    return mean + sd * z * (1 + lean * z * (1 + lean * z / 3))
 
 
 def of_counts(d: Any, q: Array, mean: Array, sd: Array) -> Array:
@@ -96,8 +96,8 @@ def of_counts(d: Any, q: Array, mean: Array, sd: Array) -> Array:
     if not d.shape and mean + 12 * sd < 1e5 and sd < 20 + q.size:
         counts = np.arange(max(math.floor(mean - 6 * sd), 0), min(mean + 12 * sd + 8, d.support[1]) + 1.0)
         return _look_up(d, q, counts)
-    lean = 2 * sd * sd / mean - 1  # exact for the binomial, the Poisson and the negative binomial
-    guess = np.fmin(np.fmax(np.rint(near_normal(q, mean, sd, lean)), 0), d.support[1])
+    skewness = 2 * sd / mean - 1 / sd  # exact for the binomial, the Poisson and the negative binomial
+    guess = np.fmin(np.fmax(np.rint(near_normal(q, mean, sd, skewness)), 0), d.support[1])
     return _search(_count_step, 12, d, q, guess, sd + 1)
 
 
@@ -110,10 +110,14 @@ def _look_up(d: Any, q: Array, counts: Array) -> Array:
 
 
 def _count_step(d: Any, q: Array, k: Array, reach: Array) -> tuple[Array, ...]:
-    before, at = d.cdf(np.array([k - 1, k]))
-    move = np.fmin(np.fmax((q - at) / (at - before), -reach), reach)
-    settled = (before < q * (1 - 1e-10)) & (at > q * (1 + 1e-10))
-    return settled, np.minimum(np.maximum(k + np.ceil(move) * ~settled, 0), d.support[1]), reach
+    at, mass = d.cdf(k), np.exp(d.log_density(k))
+    move = np.ceil(np.fmin(np.fmax((q - at) / mass, -reach), reach))
+    # A neighbour follows from the probabilities, which are much cheaper than its cdf.
+    near = np.minimum(np.maximum(k + np.sign(move), 0), d.support[1])
+    other, margin = np.exp(d.log_density(near)), 1e-9 * at
+    top = at + np.where(near > k, other, (near - k) * mass)
+    settled = (top - other < q - margin) & (top > q + margin)
+    return settled, np.where(settled, near, np.minimum(np.maximum(k + move, 0), d.support[1])), reach
 
 
 def smooth(d: Any, q: Array, guess: Array, lower: Array, upper: Array) -> Array:

@@ -241,9 +241,7 @@ class SkewNormal(LocationScale):
 
     def _ppf(self, q: Array) -> Array:
         mean, sd = self._moments()
-        guess = quantiles.near_normal(
-            q, mean, sd, (2 - np.pi / 2) * (mean - self.mu) * ((mean - self.mu) / sd) ** 2
-        )
+        guess = quantiles.near_normal(q, mean, sd, (2 - np.pi / 2) * ((mean - self.mu) / sd) ** 3)
         return quantiles.smooth(self, q, guess, self.mu - 16 * self.sigma, self.mu + 16 * self.sigma)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fermiac.distributions.estimates import average, median
+from fermiac.distributions.estimates import average, median, rms
 from fermiac.distributions.numerics import scipy_special
 from fermiac.graph import Array
 from fermiac.graph.formulas import STIRLING_FROM, STIRLING_SLOPE, horner
@@ -63,6 +63,16 @@ def _gamma(x: Array) -> Pair:
     mean, gap = _means(x)
     alpha = _root(lambda a: 1 / _digamma_gap(a) - 1 / gap, 0.6 / gap)
     return alpha, alpha / mean
+
+
+def _chi_squared(x: Array) -> tuple[float]:
+    target = average(np.log(x)) - math.log(2)
+    return (2 * _root(lambda a: scipy_special().digamma(a) - target, 0.5 + math.exp(target)),)
+
+
+def _log_normal(x: Array) -> Pair:
+    logs = np.log(x)
+    return (mu := average(logs)), rms(logs - mu)
 
 
 def _beta(x: Array) -> Pair:
@@ -166,6 +176,8 @@ def _von_mises(x: Array) -> Pair:
 SOLVERS: dict[str, Callable[[Array], tuple[float, ...]]] = {
     "Gamma": _gamma,
     "InverseGamma": lambda x: _gamma(1 / x),
+    "ChiSquared": _chi_squared,
+    "LogNormal": _log_normal,
     "Beta": _beta,
     "Gumbel": _gumbel,
     "Weibull": _weibull,
