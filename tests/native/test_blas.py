@@ -13,6 +13,8 @@ from fermiac.native import blas
 
 with blas.one_thread():
     assert not blas.scipy_is_loaded()
+    blas.scipy_linalg("_fblas")
+    assert {x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"} <= {1}
 x = variable((6, 6))
 assert (compile_function([x], [np.linalg.cholesky(x)])(4 * np.eye(6))[0] == 2 * np.eye(6)).all()
 assert "scipy.linalg" not in sys.modules

@@ -14,7 +14,16 @@ _LOCK, _HOLDERS, _LIMITS = threading.Lock(), set[object](), contextlib.ExitStack
 
 @functools.cache
 def scipy_linalg(name: str) -> Any:
-    """An extension module of `scipy.linalg`. Importing the package around it takes ten times as long."""
+    """An extension module of `scipy.linalg`. A limit that is in force extends to the BLAS that it brings."""
+    with _LOCK:
+        module = _load(name)
+        if _HOLDERS:
+            _LIMITS.enter_context(_libraries(True).limit(limits=1))
+    return module
+
+
+def _load(name: str) -> Any:
+    """Importing the package around the module takes ten times as long."""
     import scipy
 
     name, folders = f"scipy.linalg.{name}", [f"{folder}/linalg" for folder in scipy.__path__]
