@@ -133,3 +133,21 @@ def test_a_warning_points_at_the_users_line():
     with pytest.warns(fm.FitWarning) as caught:
         fm.sample(fm.model(mu)(), 2, rng=1)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_step_may_index_by_its_row_and_pass_over_a_nan_but_not_compute_with_one():
+    @fm.model
+    def learner(arm, reward, fill):
+        rate = fm.latent("rate", fm.Uniform(0, 1))
+
+        def step(values, row):
+            arm, reward = row
+            seen = np.where(np.isnan(reward), values[arm], reward) if fill else reward
+            return np.where(np.arange(2) == arm, values + rate * (seen - values[arm]), values), None
+
+        fm.factor("total", fm.scan(step, np.zeros(2), (arm, reward))[0])
+
+    arm, reward = [0, 1, 0], [1, 2, np.nan]
+    assert learner(arm, reward, True).logp(rate=0.5) == pytest.approx(1.5)
+    with pytest.raises(fm.ModelError, match="NaN at index 2"):
+        learner(arm, reward, False).logp(rate=0.5)

@@ -12,7 +12,7 @@ from fermiac.distributions.custom import adopt
 from fermiac.errors import ModelError, guided
 from fermiac.graph import Array, Node, Shape, as_node, holds_node, toposort, variable
 from fermiac.graph.node import DATA
-from fermiac.graph.recurrence import IN_STEP
+from fermiac.graph.recurrence import IN_STEP, RECUR
 from fermiac.graph.views import broadcasts
 from fermiac.modeling.language import observations
 from fermiac.modeling.language.labels import encode
@@ -144,11 +144,22 @@ def _check_name(name: Any, what: str) -> None:
 def _add(story: Story, site: Site) -> None:
     fresh = [node for node in toposort(site.inputs, story.seen) if node not in story.seen]
     story.seen.update(fresh)
-    # `where` may pass over a NaN, which is how a gap is filled by hand.
-    for node in site.inputs + [arg for user in fresh if user.op.name != "where" for arg in user.args]:
+    for node in site.inputs + _operands(fresh):
         if node.op is DATA and node.kind == "real":
             _refuse_nan(site.name, node.param)
     story.sites[site.name] = site
+
+
+def _operands(users: list[Node]) -> list[Node]:
+    """What these nodes compute with. `where` may pass over a NaN, which is how a gap is filled by hand."""
+    found: list[Node] = []
+    for user in users:
+        if user.op is RECUR:
+            inside = {*user.param.carries, *user.param.results, *_operands(toposort(user.param.results))}
+            found += [arg for arg, own in zip(user.args, user.param.inputs, strict=True) if own in inside]
+        elif user.op.name != "where":
+            found += user.args
+    return found
 
 
 def _refuse_nan(name: str, array: Any) -> None:
