@@ -5,30 +5,21 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph import Array, asarray, detach, elementwise, holds_node, indexing
+from fermiac.graph import Array, asarray, elementwise, holds_node, indexing, reductions
 
 __all__ = ["logsumexp", "softmax", "softplus", "take"]
-
-
-def _shifted(x: Array, axis: Any) -> tuple[Array, Array]:
-    """exp(x - shift) and the shift, which is the largest value where that is finite."""
-    top = detach(np.max(x, axis, keepdims=True))
-    shift = np.where(np.isfinite(top), top, 0)
-    return np.exp(x - shift), shift
 
 
 @np.errstate(all="ignore")
 def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     """log(sum(exp(x))) without overflow."""
-    scaled, shift = _shifted(asarray(x), axis)
-    result = np.log(np.sum(scaled, axis, keepdims=True)) + shift
-    return result if keepdims else np.squeeze(result, axis)[()]
+    return reductions.logsumexp(asarray(x), axis, keepdims)
 
 
 @np.errstate(all="ignore")
 def softmax(x: Array, axis: Any = -1) -> Array:
     """exp(x), scaled to sum to 1 along `axis`."""
-    scaled, _ = _shifted(asarray(x), axis)
+    scaled, _ = reductions.shifted_exp(asarray(x), axis)
     return scaled / np.sum(scaled, axis, keepdims=True)
 
 

@@ -1,5 +1,6 @@
 """Every NumPy call that works on nodes, against NumPy itself."""
 
+import functools
 import operator
 
 import numpy as np
@@ -19,6 +20,7 @@ P = rng.uniform(0.2, 3, 9)
 M, T = rng.normal(size=(6, 3)), rng.normal(size=(2, 5, 6))
 SMALL, LARGE = (a @ a.mT + np.eye(a.shape[-1]) for a in (rng.normal(size=(3, 3)), rng.normal(size=(2, 6, 6))))
 EDGES = np.array([0.0, 1.0, -1.0, 2.5, -2.5, np.inf, -np.inf, np.nan])
+FOLDS = "add", "multiply", "maximum", "minimum", "logaddexp"
 KNOTS, MODES = np.array([-0.7, -0.3, 0, 0.2, 0.6]), ("full", "same", "valid")
 
 
@@ -38,6 +40,8 @@ REDUCTIONS = (
 EXAMPLES = {
     **each("negative positive absolute fabs square reciprocal cbrt exp exp2 expm1 log1p copy", call(U)),
     **each("sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh deg2rad rad2deg", call(U)),
+    **each("radians degrees", call(U)),
+    **each("heaviside", (lambda f, x: (f(x, 0.5), f(x * (V > 0), x)), U)),
     **each("floor ceil trunc rint sign", call(5 * U)),
     **each("sqrt log log2 log10 arccosh", call(1 + P)),
     **each(
@@ -52,7 +56,7 @@ EXAMPLES = {
         (lambda f, x: [f(2.5, x)] + [f(x, k) for k in (0, 1, 2, -1, -3, 0.5, 1.7, 9, np.int64(3))], P),
         (lambda f, x: (f(x, 3), f(x, np.arange(9))), U),
     ),
-    **each("round", (lambda f, x: (f(9 * x), f(x, 1)), U)),
+    **each("round around", (lambda f, x: (f(9 * x), f(x, 1)), U)),
     **each("clip", (lambda f, x, y: (f(x, -0.2, y), f(x, None, 0.1), f(x, min=0), f(V + 0.1, x, 1)), U, V)),
     **each("where", (lambda f, x, y: (f(x > 0, x, y), f(V > 0, 1, x), f(x > y, x > 0, y > 0)), U, V)),
     **each(
@@ -62,6 +66,21 @@ EXAMPLES = {
     **each("logical_not invert", call(U > 0)),
     **each("isnan isinf isfinite", call(EDGES)),
     **each("sum mean prod max amax min amin var", *REDUCTIONS),
+    **each("count_nonzero", (lambda f, x: (f(x > 0), f(x * (T > 0), 1, keepdims=True)), T)),
+    **each(" ".join(f"{f}.reduce" for f in FOLDS), (lambda f, x: (f(x), f(x, axis=-1, keepdims=True)), T)),
+    **each(" ".join(f"{f}.accumulate" for f in FOLDS), (lambda f, x: (f(x), f(x, -1), f(x[0, 0])), T)),
+    **each("cumulative_sum cumulative_prod", (lambda f, x: (f(x[0]), f(x, axis=0, include_initial=True)), M)),
+    **each("argmax argmin", (lambda f, x: (f(x), x[0, f(x[0], 0)], f(x > 0, -1, keepdims=True)), T)),
+    **each(
+        "quantile percentile",
+        (lambda f, x: (f(x, 0.3), f(x, [0, 0.8, 1], 1), f(x, [[0.1], [0.5]], (0, 2), keepdims=True)), T),
+    ),
+    **each("argsort", (lambda f, x: (f(x), f(x, 0), f(x, None)), T)),
+    **each("diag_indices_from tril_indices_from triu_indices_from", (lambda f, x: x[f(x)], SMALL)),
+    **each("flipud fliplr", call(T)),
+    **each("block", (lambda f, x: (f([[x, M], [np.ones(5), 1]]), f([x[0], 2])), M)),
+    **each("multi_dot", (lambda f, x: f([V[:6], x, M.T, x]), M)),
+    **each("matvec", (lambda f, x: (f(x, M[0]), f(T, x.T[:2])), M)),
     **each("std", (lambda f, x: (f(x), f(x, 1, ddof=1, keepdims=True)), T)),
     **each("all any", (lambda f, x: (f(x > -1), f(x > 1, 0), f(x > -1, -1, keepdims=True)), T)),
     **each("cumsum cumprod", (lambda f, x: (f(x), f(x, 0), f(x, 1), f(x, -1), f(x[:1] > 0, 0)), T)),
@@ -69,6 +88,7 @@ EXAMPLES = {
         "diff",
         (lambda f, x: (f(x), f(x, 2, 1), f(x, 2, 0)), T),
         (lambda f, x: (f(x, prepend=0), f(x, 2, 0, x[0, 0], M[:2]), f(M, append=x), f(x, 0, prepend=1)), M),
+        (lambda f, x: f(x > 0), M),
     ),
     **each(
         "average", (lambda f, x, w: (f(x), f(x, 1), f(x, 0, w), f(M, -2, w), f(x, weights=M**2)), M, P[:6])
@@ -85,7 +105,7 @@ EXAMPLES = {
     **each(
         "insert", (lambda f, x: (f(x, 0, 0), f(x, 1, V[:6], 1), f(V, [1, 9, 1], x[0]), f(x, -1, 2, 0)), M)
     ),
-    **each("split", (lambda f, x: (*f(x, 2), *f(x, [1, 1, 7], -1)), M)),
+    **each("split array_split", (lambda f, x: (*f(x, 2), *f(x, [1, 1, 7], -1)), M)),
     **each(
         "sort median", (lambda f, x: (f(x), f(x, 0), f(x, 1), f(x, axis=None), f(x[0, 0, [1, 0, 1, 1]])), T)
     ),
@@ -158,7 +178,9 @@ EXAMPLES = {
     **each("stack", (lambda f, x: (f([x, M]), f([x, x * x], -1), f([x[0, 0], 1, 3.5])), M)),
     **each("concatenate", (lambda f, x: (f([x, M[:2]]), f((x, x[:, :0], x), 1), f([x, [1]], None)), M)),
     **each("append", (lambda f, x: (f(x, 1), f(x, M, axis=1)), M)),
-    **each("hstack vstack column_stack", (lambda f, x: (f([x, M]), f([x[0], M[1]]), f([x[0, 0], 2])), M)),
+    **each(
+        "hstack vstack dstack column_stack", (lambda f, x: (f([x, M]), f([x[0], M[1]]), f([x[0, 0], 2])), M)
+    ),
     **each("transpose", (lambda f, x: (f(x), f(x, (1, 2, 0))), T)),
     **each("swapaxes moveaxis", (lambda f, x: f(x, 0, -1), T)),
     **each("squeeze", (lambda f, x: (f(x[:1, :, :1]), f(x[:1, :, :1], 0)), T)),
@@ -172,12 +194,14 @@ EXAMPLES = {
             M,
         ),
     ),
-    **each("vecdot", (lambda f, x: f(x, M[0]), M)),
+    **each("vecdot", (lambda f, x: (f(x, M[0]), f(x, M, axis=0)), M)),
+    **each("sliding_window_view", (lambda f, x: (f(x, 3, 0), f(x, (2, 2))), M)),
     **each("outer add.outer subtract.outer multiply.outer", (lambda f, x: (f(x, V), f(M, x)), U)),
+    **each("divide.outer power.outer minimum.outer maximum.outer", call(P, V)),
     **each("diag", (lambda f, x: [f(a, k) for a in (x, x[0], x[:, 0], x[0, :1]) for k in (0, 1, -2)], M)),
     **each("diagonal trace", (lambda f, x: (f(x), f(x, 1, 1, 2), f(x, -1, -1, 0), f(x, axis1=2)), T)),
     **each("linalg.diagonal linalg.trace", (lambda f, x: (f(x), f(x, offset=2)), T)),
-    **each("tril triu", (lambda f, x: (f(x), f(x, 1), f(x, k=-1)), T)),
+    **each("tril triu", (lambda f, x: (f(x), f(x, 1), f(x, k=-1), f(x[0, 0])), T)),
     **each("norm", (lambda f, x: (f(x), f(x, "fro"), f(x, axis=1), f(x[0], 1), f(x, np.inf, 0, True)), M)),
     **each("cholesky inv slogdet det", call(SMALL), call(LARGE)),
     **each("solve", call(SMALL, U[:3]), call(LARGE, M), call(LARGE[0], T.mT), call(T[0, :, :5], U[:5])),
@@ -185,14 +209,15 @@ EXAMPLES = {
 
 
 def test_every_function_has_an_example():
-    assert set(FUNCTIONS) - set(special.UFUNCS) - {"dispatch", "getitem"} == set(EXAMPLES) - set(
-        special.UFUNCS
-    )
+    assert set(FUNCTIONS) - set(special.UFUNCS) - {"dispatch", "getitem", "empty_like"} == set(
+        EXAMPLES
+    ) - set(special.UFUNCS)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_function_agrees_with_numpy(name):
-    function = operator.attrgetter(name)(np if hasattr(np, name.split(".")[0]) else np.linalg)
+    home = next(x for x in (np, np.linalg, np.lib.stride_tricks) if hasattr(x, name.split(".")[0]))
+    function = operator.attrgetter(name)(home)
     for example, *arrays in EXAMPLES[name]:
         check(lambda *args, example=example: example(function, *args), *arrays)
 
@@ -202,6 +227,45 @@ def test_function_agrees_with_numpy(name):
 )
 def test_function_at_zero_infinity_and_nan(name):
     check(getattr(np, name), EDGES, smooth=False)
+
+
+def test_keywords_have_their_effect():
+    def uses(x, a):
+        masked = np.sum(x, 0, where=M > 0), x.mean(1, where=M > -1, keepdims=True), np.sum(x, where=x > 0)
+        by_columns = x.reshape(2, 9, order="F"), x.ravel("F"), np.reshape(x, (-1, 2, 3), "F")
+        upper = np.linalg.cholesky(a + np.tril(a, -1), upper=True)
+        return *masked, *by_columns, upper, np.average(x, np.int64(0), P[:6], keepdims=True)
+
+    check(uses, M, LARGE)
+    check(lambda x: (np.einsum("ij->j", x > 0), np.bincount(np.zeros(0, int), x[:0, 0], 3)), M)
+
+
+@pytest.mark.parametrize("shape", [(0,), (1,), (32,), (33,), (64,), (300,), (7, 40), (2, 3, 65), (40, 3)])
+def test_order_on_both_sides_of_the_length_that_goes_to_lapack(shape):
+    def ordered(x):
+        return np.sort(x), np.argsort(x, kind="stable"), np.sort(x, 0), np.argsort(x, None, stable=True)
+
+    x = np.random.default_rng(4).normal(size=shape)
+    check(ordered, x, lanes=(2, 8))
+    assert np.argsort(variable(shape)).kind == "int" or not x.size
+    ties = np.random.default_rng(4).choice(EDGES, shape)
+    check(ordered, ties, smooth=False)
+    if x.size:
+        check(lambda x: (np.median(x, -1), np.argmax(x, -1), np.argmin(x, 0)), ties, smooth=False)
+
+
+@pytest.mark.parametrize("length", [32, 33, 64, 100])
+def test_lookups_in_long_vectors(length):
+    knots = np.sort(np.random.default_rng(length).normal(size=length))
+    check(lambda x, xp, fp: (np.interp(x, xp, fp), np.interp(x, knots, fp)), 3 * M, knots, np.cos(knots))
+    for side in "left", "right":
+        check(functools.partial(np.searchsorted, side=side), knots.round(), np.r_[EDGES, -9, 9], smooth=False)
+
+
+def test_order_takes_no_array_longer_than_its_input():
+    x = variable((10_000,))
+    results = [np.sort(x), np.median(x), np.interp(x, np.arange(5000), x[::2])]
+    assert max(node.size for node in toposort(results)) == x.size
 
 
 SUBSCRIPTS = """
@@ -238,6 +302,16 @@ def test_systems_and_determinants_of_a_matrix_and_its_transpose_share_their_fact
     assert called.count("dgetrf") == 1
 
 
+@pytest.mark.parametrize("n", [1, 3, 6])
+def test_a_matrix_is_factorised_once_for_all_vectors_and_ahead_of_time_if_it_is_data(n):
+    def solved(a, b):
+        return np.linalg.solve(a, b), np.linalg.solve(LARGE[0, :n, :n], b)
+
+    check(solved, LARGE[1, :n, :n], T[0, :, :n, None])
+    order = toposort(solved(variable((n, n)), variable((5, n, 1))))
+    assert [x.shape for x in order if x.op.name == "solve"] == [(6, 5)] * (n == 6)
+
+
 def test_lookups_at_infinity_and_nan():
     check(lambda x: (np.searchsorted(KNOTS, x), np.interp(x, KNOTS, P[:5])), EDGES, smooth=False)
 
@@ -265,6 +339,14 @@ def test_einsum_broadcasts_and_makes_no_needless_cube():
         (lambda x: np.bincount(x > 0), "cannot count latents"),
         (lambda x: np.average(x, weights=[1]), "needs weights"),
         (lambda x: np.searchsorted(x, 0, "up"), "side must be"),
+        (lambda x: np.searchsorted(x[None], 0), "sorted vector"),
+        (lambda x: np.quantile(x, 50), "from 0 to 1"),
+        (lambda x: np.median(x[:0]), "no elements"),
+        (lambda x: np.vecdot(x, x[:1]), "one length"),
+        (lambda x: np.trapezoid(x, dx=V[1:]), "one number"),
+        (lambda x: np.insert(x, np.argmax(x), 0), "np.where"),
+        (lambda x: np.split(x, np.argmax(x)), "np.where"),
+        (lambda x: x.ravel("K"), "order must be"),
         (lambda x: x.sort(), r"x = np.sort\(x\)"),
         (lambda x: np.polynomial.polynomial.polyval(V, x), "no value yet"),
     ],
@@ -343,7 +425,16 @@ def test_indexing_agrees_with_numpy(key):
 def test_indexing_by_whole_latents():
     def pick(x, i, rows):
         taken = [fermiac.math.take(T, rows, 1), fermiac.math.take(P, fermiac.math.take([3, 1], i))]
-        return *taken, x[i], x[:, rows], x[i, :, rows], x[1 - i, rows, ROWS], (x > 0)[i] & True, x[0, [i, 2]]
+        return (
+            *taken,
+            x[i],
+            x[:, rows],
+            x[i, :, rows],
+            x[1 - i, rows, ROWS],
+            (x > 0)[i] & True,
+            x[rows % 2, [i]],
+            x[0, [i, 2]],
+        )
 
     check(pick, T, 1, ROWS, lanes=(2, 8))
 

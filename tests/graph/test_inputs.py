@@ -8,7 +8,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
+import scipy.sparse
 import scipy.special
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fermiac.compiler import build, compile_function
@@ -150,16 +153,23 @@ REFUSALS = [
     (lambda x: x[x[0]], "discrete"),
     (lambda x: np.where(x > 0), r"np.where\(mask, a, b\)"),
     (lambda x: x > 0 & x, "brackets"),
-    (lambda x: np.argsort(x), "argsort.*np.sort"),
-    (lambda x: x.argmax(), "argmax.*np.max"),
+    (lambda x: np.full(3, x[0]), r"use np\.broadcast_to"),
+    (lambda x: np.r_[0, x], r"use np\.hstack"),
+    (lambda x: np.exp([x[0], x[1]]), r"use np\.stack"),
+    (lambda x: scipy.sparse.eye_array(9).tocsr() @ x, "toarray"),
+    (lambda x: scipy.linalg.solve_triangular(np.eye(9), x), r"use np\.linalg"),
+    (lambda x: scipy.stats.norm.cdf(x), "use Fermiac's distributions"),
+    (lambda x: np.cross(x[:3], x[3:6]), "cross.*fm.external"),
     (lambda x: np.nanmean(x), r"nanmean.*np\.mean"),
     (lambda x: np.linalg.eigvalsh(np.diag(x)), "eigvalsh.*nearest"),
-    (lambda x: np.logaddexp.reduce(x), "fm.math.logsumexp"),
     (lambda x: np.linalg.norm(np.diag(x), 2), "np.sum"),
     (lambda x: np.tile(POINT, np.floor(x[0])), "np.where"),
     (lambda x: np.sum(x, dtype=float), "sum.*dtype"),
-    (lambda x: x.mean(where=True), "mean.*where"),
+    (lambda x: x.max(initial=0), "max.*initial"),
     (lambda x: np.exp(x, out=np.zeros(9)), "exp.*out"),
+    (lambda x: np.add(total := np.zeros(9), x, out=total), "add.*out"),
+    (lambda x: np.add(x, 1, out=x), "add.*out"),
+    (lambda x: pd.DataFrame({"a": POINT}).assign(mu=x), "pandas cannot hold"),
     (escape, "inside fm.scan"),
 ]
 MISTAKES = [
@@ -172,6 +182,8 @@ MISTAKES = [
     (lambda x: x[pd.Series(["a", "b"])], "fm.groups"),
     (lambda x: x[:0][np.floor(x[0])], "empty"),
     (lambda x: x * pd.Series(list("123456789")), "fm.groups"),
+    (lambda x: x @ scipy.sparse.eye_array(9), "toarray"),
+    (lambda x: scan(lambda c, row: (c, row), [np.zeros(2), np.eye(2)], x), "as a tuple"),
     (lambda x: x * 1j, "real numbers"),
     (lambda x: x + None, "real numbers"),
     (lambda x: x.reshape(2, 4), "reshape"),

@@ -118,19 +118,8 @@ def _is_transposed(a: Node) -> bool:
 def _solve(code: Code, node: Node, a: Value, b: Value) -> None:
     n, k = node.shape[-2:]
     pivots, status = _pivots_and_status(a, n)
-    _call(
-        code,
-        "dgetrs",
-        "N" if _is_transposed(node.args[0]) else "T",
-        n,
-        k,
-        a,
-        n,
-        pivots,
-        b,
-        n,
-        code.allocate(1),
-    )
+    transpose = "N" if _is_transposed(node.args[0]) else "T"
+    _call(code, "dgetrs", transpose, n, k, a, n, pivots, b, n, code.allocate(1))
     _spoil_on_failure(status, b, n * k)
 
 
@@ -146,6 +135,10 @@ def _slogdet(code: Code, node: Node, a: Value, result: Value) -> None:
         total = loop.advance(total, total + code.libm("log", abs(entry)))
     code.effect(f"store {sign}, {result}")
     code.effect(f"store {total}, {code.offset(result, 1)}")
+
+
+def _sort(code: Code, node: Node, a: Value) -> None:
+    _call(code, "dlasrt", "I", node.shape[-2], a, code.allocate(1))
 
 
 def _shared(code: Code, x: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
@@ -175,6 +168,7 @@ _ROUTINES: dict[str, tuple[Callable[..., None], list[Callable[..., Memory]], boo
     "solve_triangular": (_solve_triangular, [_shared, _own], True),
     "solve": (_solve, [_factors, _by_columns], True),
     "slogdet": (_slogdet, [_factors], False),
+    "sort": (_sort, [_own], True),
 }
 
 

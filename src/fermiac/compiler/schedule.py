@@ -21,7 +21,7 @@ from fermiac.graph.structure import WHOLE
 SINK = Op("sink")
 
 _FREE = {"view", "slice", "index"}  # these only change where elements are read
-_ROUTINES = {"recur", "external", "cholesky", "precision", "solve_triangular", "solve", "slogdet"}
+_ROUTINES = {"recur", "external", "cholesky", "precision", "solve_triangular", "solve", "slogdet", "sort"}
 _CHEAP = {"add", "subtract", "multiply", "negative"}
 _UNROLL = 32  # multiply-adds of a matrix product per round of its loop
 _BLAS_FROM = 16  # the shortest axis of a product at which dgemm beats a plain loop

@@ -1,4 +1,4 @@
-"""NumPy's interpolation, polynomials and order statistics, on nodes."""
+"""NumPy's interpolation, polynomials and quadrature, on nodes."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -9,12 +9,6 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.graph.elementwise import where
 from fermiac.graph.node import Node, as_node, asarray
-
-
-def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    if side not in ("left", "right"):
-        raise ModelError(f'side must be "left" or "right", not {side!r}')
-    return np.sum(~(np.less_equal if side == "left" else np.less)(as_node(v)[..., None], a), -1)
 
 
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
@@ -42,6 +36,8 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     heights = np.moveaxis(asarray(y), axis, -1)
     if x is not None:
         dx = np.diff(x if (x := asarray(x)).ndim == 1 else np.moveaxis(x, axis, -1))
+    elif np.ndim(dx):
+        raise ModelError("np.trapezoid takes one number for dx: pass uneven points as x")
     return 0.5 * np.sum((heights[..., 1:] + heights[..., :-1]) * dx, -1)
 
 
@@ -49,29 +45,9 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> An
     return np.multiply.outer(np.linspace(0, 1, num, endpoint), as_node(stop) - start) + start
 
 
-def _sort(a: Any, axis: int | None = -1) -> Any:
-    """Each element goes to the place of its rank, with ties in order. That takes n^2 comparisons."""
-    if axis is None:
-        return _sort(a.ravel())
-    x = np.moveaxis(a, axis, -1)[..., None, :]
-    places = np.arange(x.shape[-1])[:, None]
-    key = where(np.isnan(x), np.inf, x)
-    ranks = np.sum(where(places < places.T, key.mT <= key, key.mT < key), -2, keepdims=True)
-    return np.moveaxis(np.sum(where(ranks == places, x, 0), -1), -1, axis)
-
-
-def _median(a: Node, axis: int | None = None) -> Any:
-    rows = np.moveaxis(_sort(a, axis), axis or 0, 0)
-    middle = 0.5 * (rows[(len(rows) - 1) // 2] + rows[len(rows) // 2])
-    return where(np.isnan(a).any(axis), np.nan, middle)
-
-
 CALLS: dict[str, Callable[..., Any]] = {
-    "searchsorted": _searchsorted,
     "interp": _interp,
     "polyval": _polyval,
     "trapezoid": _trapezoid,
     "linspace": _linspace,
-    "sort": _sort,
-    "median": _median,
 }

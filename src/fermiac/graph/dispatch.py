@@ -1,6 +1,5 @@
 """Finds the version of a NumPy call for nodes, or says what to write in its place."""
 
-import difflib
 import inspect
 from typing import Any
 
@@ -10,45 +9,47 @@ from fermiac.errors import TraceError
 from fermiac.graph import special
 from fermiac.graph.node import FUNCTIONS
 
+#: The way out, for the calls that it serves.
 _INSTEAD = {
-    "argsort": "np.sort",
-    "argmax": "np.max, or np.where on a comparison",
-    "argmin": "np.min, or np.where on a comparison",
-    "quantile": "np.sort",
-    "percentile": "np.sort",
-    "nansum": "np.sum with np.where",
-    "eig": "np.linalg.cholesky",
-    "eigh": "np.linalg.cholesky",
-    "svd": "np.linalg.cholesky",
-    "pinv": "np.linalg.solve",
-    "lstsq": "np.linalg.solve",
-    "correlate": "np.convolve",
-    "digitize": "np.searchsorted",
-    "block": "np.concatenate",
-    "add.reduce": "np.sum",
-    "add.accumulate": "np.cumsum",
-    "add.at": "np.bincount with weights",
-    "logaddexp.reduce": "fm.math.logsumexp",
+    "np.linalg.cholesky": "eig eigh eigvals eigvalsh svd qr",
+    "scipy.special.ndtri": "erfinv",
+    "scipy.special.gammaln": "binom poch",
+    "scipy.special.exprel, as log(x) * exprel(power * log(x))": "boxcox",
+    "np.linalg.solve": "pinv lstsq",
+    "np.convolve": "correlate fft rfft",
+    "np.searchsorted": "digitize",
+    "np.bincount with weights": "add.at add.reduceat",
+    "np.where": "nan_to_num piecewise choose copysign fill_diagonal put place copyto nonzero",
+    "np.maximum": "fmax",
+    "np.minimum": "fmin",
+    "np.diff": "gradient ediff1d",
+    "np.broadcast_arrays": "meshgrid",
+    "np.power.outer": "vander",
+    "np.mean, and then `@`": "cov corrcoef",
+    "np.stack of a list": "apply_along_axis",
 }
 
 
 def dispatch(name: str, args: Any, options: dict[str, Any]) -> Any:
     function = FUNCTIONS.get(name)
     if function is None:
-        nearest = _INSTEAD.get(name) or _nearest(name)
-        raise TraceError(f"{name} cannot be applied to latents: the nearest that can is {nearest}")
+        raise TraceError(f"{name} cannot be applied to latents: the nearest that can is {_nearest(name)}")
     try:
         return function(*args, **options)
     except TypeError:
         try:
             inspect.signature(function).bind(*args, **options)
         except TypeError as error:
-            raise TraceError(f"{name} on latents: {error}; leave out what it does not take") from None
+            raise TraceError(f"{name} on latents: {error}; get that effect by other calls") from None
         raise
 
 
 def _nearest(name: str) -> str:
-    public = {f"np.{known}": known for known in FUNCTIONS if hasattr(np, known.split(".")[0])}
-    public |= {f"np.linalg.{known}": known for known in FUNCTIONS if hasattr(np.linalg, known)}
-    public |= {f"scipy.special.{known}": known for known in special.UFUNCS}
-    return max(public, key=lambda call: difflib.SequenceMatcher(None, name, public[call]).ratio())
+    """A listed way out, or else the longest name within this one: `mean` for `nanmean`."""
+    for way, names in _INSTEAD.items():
+        if name in names.split():
+            return way
+    homes = {"scipy.special": special.UFUNCS, "np.linalg": vars(np.linalg), "np": vars(np)}
+    calls = {known: f"{home}.{known}" for home in homes for known in homes[home] if known in FUNCTIONS}
+    within = max((known for known in calls if known in name), key=len, default="")
+    return calls.get(within, "fm.external(f, x), which calls any function of NumPy values")

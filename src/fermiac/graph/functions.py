@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.errors import ModelError, TraceError
-from fermiac.graph import curves, linalg, products, reductions, shaping, special
+from fermiac.errors import TraceError
+from fermiac.graph import curves, linalg, ordering, products, reductions, shaping, special
 from fermiac.graph.dispatch import dispatch
 from fermiac.graph.elementwise import ELEMENTWISE, apply, as_bool, as_number, where
-from fermiac.graph.node import FUNCTIONS, LITERAL, Node, as_node, asarray
+from fermiac.graph.node import FUNCTIONS, LITERAL, Node, as_node
 
 
 def _where(condition: Any, *branches: Any) -> Node:
@@ -53,13 +53,6 @@ def _astype(x: Node, dtype: Any) -> Any:
     return as_bool(x) if code == "b" else as_number(x)
 
 
-def _dot(a: Any, b: Any) -> Any:
-    x, y = as_node(a), as_node(b)
-    if y.ndim > 2 and x.ndim > 1:
-        raise ModelError("np.dot with more than two axes is ambiguous: use `@`")
-    return linalg.matmul(x, y) if x.ndim and y.ndim else x * y
-
-
 def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:
     x, y = as_node(a), as_node(b)
     return function(x[..., *[None] * y.ndim], y)
@@ -81,7 +74,7 @@ def _add(a: Any, b: Any) -> Node:
 
 
 def _remainder(a: Any, b: Any) -> Any:
-    return asarray(a) - asarray(b) * np.floor_divide(a, b)
+    return as_node(a) - as_node(b) * np.floor_divide(a, b)
 
 
 def _arcsinh(x: Any) -> Any:
@@ -97,17 +90,16 @@ def _sinh(x: Any) -> Any:
 
 
 FUNCTIONS.update({name: partial(apply, name) for name in ELEMENTWISE if hasattr(np, name)})
-FUNCTIONS.update(special.UFUNCS | reductions.CALLS | shaping.CALLS | products.CALLS | curves.CALLS)
+FUNCTIONS.update(special.UFUNCS | reductions.CALLS | shaping.CALLS | products.CALLS)
+FUNCTIONS.update(curves.CALLS | ordering.CALLS)
 FUNCTIONS.update(
     dispatch=dispatch,
     # arithmetic
     add=_add,
     positive=as_node,
-    fabs=partial(apply, "absolute"),
     square=lambda x: x * x,
     reciprocal=lambda x: 1 / x,
     power=_power,
-    float_power=_power,
     cbrt=lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
     hypot=lambda a, b: np.sqrt(as_node(a) ** 2 + as_node(b) ** 2),
     sign=lambda x: where(x > 0, 1, where(x < 0, -1, np.floor(x))),
@@ -146,20 +138,23 @@ FUNCTIONS.update(
     logical_xor=lambda a, b: as_bool(as_node(a)) != as_bool(as_node(b)),
     bitwise_xor=lambda a, b: _logical("or", a, b) & ~_logical("and", a, b),
     invert=lambda x: apply("not", _logical("and", x, True)),
+    heaviside=lambda x, at_0: where(x == 0, at_0, np.maximum(np.sign(x), 0)),
     isnan=lambda x: x != x,
     isinf=lambda x: np.abs(x) == math.inf,
     isfinite=lambda x: np.abs(x) < math.inf,
     # matrices
     matmul=linalg.matmul,
-    dot=_dot,
-    vecdot=lambda a, b: np.sum(apply("multiply", a, b), -1),
     outer=lambda a, b: _outer(np.multiply, as_node(a).ravel(), as_node(b).ravel()),
     tril=linalg.tril,
-    triu=lambda m, k=0: linalg.tril(m.mT, -k).mT,
-    cholesky=linalg.cholesky,
+    triu=linalg.triu,
+    cholesky=lambda a, *, upper=False: linalg.cholesky(a.mT).mT if upper else linalg.cholesky(a),
     solve=linalg.solve,
     inv=linalg.inv,
     slogdet=linalg.slogdet,
     det=lambda a: linalg.slogdet(a)[0] * np.exp(linalg.slogdet(a)[1]),
 )
-FUNCTIONS.update({f"{f.__name__}.outer": partial(_outer, f) for f in (np.add, np.subtract, np.multiply)})
+_ALIASES = {"around": "round", "radians": "deg2rad", "degrees": "rad2deg", "amax": "max", "amin": "min"}
+_ALIASES |= {"fabs": "absolute", "float_power": "power", "empty_like": "zeros_like"}
+FUNCTIONS.update({alias: FUNCTIONS[name] for alias, name in _ALIASES.items()})
+_PAIRWISE = np.add, np.subtract, np.multiply, np.divide, np.power, np.minimum, np.maximum
+FUNCTIONS.update({f"{f.__name__}.outer": partial(_outer, f) for f in _PAIRWISE})

@@ -123,7 +123,11 @@ def _advanced(x: Node, entries: Sequence[Any]) -> Node:
     return apply("where", valid, picked, filler)
 
 
-def reshape(x: Node, shape: Any) -> Node:
+def reshape(x: Node, shape: Any, order: str = "C") -> Node:
+    if order == "F":
+        return as_node(reshape(x.T, np.atleast_1d(shape)[::-1]).T)
+    if order != "C":
+        raise TraceError(f'latents have no layout in memory, so order must be "C" or "F", not {order!r}')
     try:
         shape = np.broadcast_to(0, x.shape).reshape(shape).shape
     except ValueError as error:

@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.graph.elementwise import as_number, where
 from fermiac.graph.indexing import stack
-from fermiac.graph.node import Array, Node, Op, as_node, asarray, data, holds_node, make
+from fermiac.graph.node import Array, Node, Op, as_node, asarray, data, holds_node, is_constant, make
 from fermiac.graph.views import aligned, broadcast_shapes, broadcast_to, view
 from fermiac.native.blas import scipy_linalg
 
@@ -77,8 +77,16 @@ def _or_nan(function: Callable[..., Any], part: Callable[[Any], Any] = np.asarra
     return evaluate
 
 
+def _on_or_below(x: Any, k: int) -> Any:
+    return np.tril(np.ones(x.shape[-2:], bool), k)
+
+
 def tril(x: Any, k: int = 0) -> Any:
-    return where(np.tri(x.shape[-2], x.shape[-1], k, dtype=bool), x, 0)
+    return where(_on_or_below(x, k), x, 0)
+
+
+def triu(x: Any, k: int = 0) -> Any:
+    return where(_on_or_below(x, k - 1), 0, x)
 
 
 def cholesky(value: Any) -> Any:
@@ -158,6 +166,10 @@ def solve(left: Any, right: Any) -> Any:
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
     system = _system(a, b, "np.linalg.solve")
+    if is_constant(a) and not is_constant(b) and np.isfinite((inverse := inv(a)).param).all():
+        return matmul(inverse, b)  # data are factorised once
+    if b.ndim > 2 == a.ndim and b.shape[-1] == 1:
+        return solve(a, b[..., 0].mT).mT[..., None]
     if 0 < a.shape[-1] <= _TINY:
         upper, rows, _ = _eliminate(a, [b[..., i, :] for i in range(a.shape[-1])])
         return _substitute(upper.mT, stack(np.broadcast_arrays(*rows), -2), True)

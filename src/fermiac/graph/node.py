@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+import opcode
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NoReturn
+from types import FrameType
+from typing import Any, Literal
 
 import numpy as np
 
 from fermiac.errors import ModelError, TraceError
+from fermiac.graph.refusals import refusal, refuse_array
 
 Shape = tuple[int, ...]
 Array = Any  # a NumPy value or a Node: most code serves both
@@ -47,10 +49,6 @@ VARIABLE, DATA, LITERAL = Op("variable"), Op("data"), Op("literal")
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
-#: Collects each time that code asked a node for its value, even if it then caught the error.
-REFUSALS: ContextVar[list[str]] = ContextVar("refusals")
-
-
 def _method(name: str) -> Callable[..., Any]:
     return lambda self, *args, **options: FUNCTIONS["dispatch"](name, (self, *args), options)
 
@@ -64,12 +62,9 @@ def _binary(name: str) -> tuple[Callable[[Node, Any], Any], Callable[[Node, Any]
     return lambda self, other: FUNCTIONS[name](self, other), lambda self, other: FUNCTIONS[name](other, self)
 
 
-def _refusal(message: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **options: Any) -> NoReturn:
-        REFUSALS.get([]).append(message)
-        raise TraceError(message)
-
-    return refuse
+def _in_operator(frame: FrameType) -> bool:
+    """`a += b` rebinds a. `np.add(a, b, out=a)` reaches a node in the same way, but would do nothing."""
+    return opcode.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
 
 
 class _OnClassOnly:
@@ -145,7 +140,7 @@ class Node:
     dot, clip, take, repeat, astype = map(_method, ("dot", "clip", "take", "repeat", "astype"))
     squeeze, swapaxes, diagonal, trace = map(_method, ("squeeze", "swapaxes", "diagonal", "trace"))
     ravel, flatten, copy, cumprod, round = map(_method, ("ravel", "ravel", "copy", "cumprod", "round"))
-    argmax, argmin, argsort = map(_method, ("argmax", "argmin", "argsort"))  # for their errors
+    argmax, argmin, argsort = map(_method, ("argmax", "argmin", "argsort"))
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return FUNCTIONS["dispatch"]("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
@@ -179,7 +174,7 @@ class Node:
 
     @_OnClassOnly
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if options.get("out", (None,))[0] is inputs[0]:  # `a += b` rebinds a
+        if options.get("out", (None,))[0] is inputs[0] and _in_operator(sys._getframe(1)):
             del options["out"]
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return FUNCTIONS["dispatch"](name, inputs, options)
@@ -190,27 +185,22 @@ class Node:
             name = f"linalg.{name}"  # these differ from their namesakes in the axes that they take
         return FUNCTIONS["dispatch"](name, args, options)
 
-    __bool__ = _refusal(
+    __array__ = refuse_array
+    __bool__ = refusal(
         "`if`, `while`, `and`, `or`, `min` and `max` need the value of a latent, which has none yet: "
         "use np.where(condition, a, b), `&`, `|`, np.minimum or np.maximum"
     )
-    __float__ = __int__ = __complex__ = __round__ = item = tolist = _refusal(
+    __float__ = __int__ = __complex__ = __round__ = item = tolist = refusal(
         "a latent has no value yet, so float(), the math module and `out[i] = latent` cannot take it: "
         "use NumPy (np.exp for math.exp), and np.stack to collect values"
     )
-    __index__ = _refusal(
+    __index__ = refusal(
         "a latent has no value yet, so it cannot be a length, a slice bound or an index into plain data: "
         "use fm.math.take(data, latent), or np.where(np.arange(n) < latent, a, b)"
     )
-    __array__ = _refusal(
-        "a latent has no value yet, so it cannot become a plain array: use np.stack([a, b]) for "
-        "np.array([a, b]) or `out[i] = a`, X @ beta for X.dot(beta), df.to_numpy() @ beta for df @ beta, "
-        "fm.math.take(data, z) for data[z], and Fermiac's distributions and fm.math for scipy.stats "
-        "and logsumexp"
-    )
-    __reduce__ = _refusal("a latent has no value yet, so it cannot be pickled: use fm.track to keep it")
-    sort = _refusal("a value that depends on latents cannot be sorted in place: use x = np.sort(x)")
-    __setitem__ = _refusal(
+    __reduce__ = refusal("a latent has no value yet, so it cannot be pickled: use fm.track to keep it")
+    sort = refusal("a value that depends on latents cannot be sorted in place: use x = np.sort(x)")
+    __setitem__ = refusal(
         "a value that depends on latents cannot be changed in place: "
         "build a new one with np.where, np.stack or np.concatenate"
     )
@@ -333,9 +323,13 @@ def asarray(value: Any) -> Array:
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
+        advice = "convert it, or turn labels into codes with fm.groups"
+        if "inhomogeneous" in str(error):
+            advice = "give a list rows of one length, and fm.scan its several arrays as a tuple"
+        elif hasattr(value, "toarray"):
+            advice = "make a sparse matrix dense with .toarray()"
         raise ModelError(
-            f"expected real numbers, but got {value!r:.60} ({error}): "
-            "convert it, or turn labels into codes with fm.groups"
+            f"expected real numbers, but got {value!r:.60} ({str(error).partition('. ')[0]}): {advice}"
         ) from None
 
 

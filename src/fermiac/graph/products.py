@@ -1,13 +1,15 @@
 """NumPy's sums of products, on nodes: `einsum` and its special cases, and convolution."""
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph.elementwise import as_number
+from fermiac.graph.elementwise import as_bool, as_number
 from fermiac.graph.linalg import inv, matmul, square
 from fermiac.graph.node import Node, as_node, asarray
 from fermiac.graph.views import view
@@ -84,7 +86,22 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = None) -> Node:
         for _ in step[1:]:
             a, b = left.pop(), left.pop()
             left.append(_contract(a, b, [*result, *(i for operand in left for i in operand.labels)]))
-    return left[0].keeping(result).arranged(result)
+    total = left[0].keeping(result).arranged(result)
+    return as_bool(total) if all(as_node(x).kind == "bool" for x in operands) else total
+
+
+def _dot(a: Any, b: Any) -> Any:
+    x, y = as_node(a), as_node(b)
+    if y.ndim > 2 and x.ndim > 1:
+        raise ModelError("np.dot with more than two axes is ambiguous: use `@`")
+    return matmul(x, y) if x.ndim and y.ndim else x * y
+
+
+def _vecdot(a: Any, b: Any, *, axis: int = -1) -> Any:
+    x, y = (np.moveaxis(asarray(z), axis, -1) for z in (a, b))
+    if x.shape[-1] != y.shape[-1]:
+        raise ModelError(f"np.vecdot needs vectors of one length, not {x.shape[-1]} and {y.shape[-1]}")
+    return np.sum(x * y, -1)
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Node:
@@ -106,11 +123,11 @@ def _kron(a: Any, b: Any) -> Any:
 
 
 def _matrix_power(a: Node, n: int) -> Any:
-    x = square(a, "np.linalg.matrix_power")
-    if n <= 1:
-        return (
-            x if n == 1 else _matrix_power(inv(x), -n) if n else np.broadcast_to(np.eye(x.shape[-1]), x.shape)
-        )
+    x, n = square(a, "np.linalg.matrix_power"), operator.index(n)
+    if n < 0:
+        return _matrix_power(inv(x), -n)
+    if n < 2:
+        return x if n else np.broadcast_to(np.eye(x.shape[-1]), x.shape)
     even = _matrix_power(x @ x, n // 2)
     return even @ x if n % 2 else even
 
@@ -126,6 +143,10 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 
 CALLS: dict[str, Callable[..., Any]] = {
+    "dot": _dot,
+    "multi_dot": lambda arrays: reduce(np.matmul, arrays),
+    "vecdot": _vecdot,
+    "matvec": lambda a, v: matmul(a, as_node(v)[..., None])[..., 0],
     "einsum": _einsum,
     "tensordot": _tensordot,
     "inner": lambda a, b: _tensordot(a, b, (-1, -1) if as_node(a).ndim and as_node(b).ndim else 0),

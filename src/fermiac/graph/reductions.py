@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -12,8 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph import linalg
-from fermiac.graph.elementwise import apply, as_bool, as_number
-from fermiac.graph.node import Node, as_node, data, holds_node
+from fermiac.graph.elementwise import apply, as_bool, as_number, detach
+from fermiac.graph.node import Array, Node, as_node, data, holds_node
 from fermiac.graph.recurrence import scan
 from fermiac.graph.structure import reduce_max, reduce_sum, scatter
 from fermiac.graph.views import expand_dims, move_axes
@@ -29,8 +29,30 @@ def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _count(x: Node, axes: tuple[int, ...]) -> np.float64:
-    return np.float64(math.prod(x.shape[axis] for axis in axes))
+def _sum(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+    return _reduction(reduce_sum)(
+        a if where is True else apply("where", where, a, 0), axis, keepdims=keepdims
+    )
+
+
+def _mean(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+    total = _sum(a, axis, keepdims=keepdims, where=where)
+    if where is True:
+        return total / np.float64(a.size // max(total.size, 1))
+    return total / _sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
+
+
+def shifted_exp(x: Array, axis: Any) -> tuple[Array, Array]:
+    """exp(x - shift) and the shift, which is the largest value where that is finite."""
+    top = detach(np.max(x, axis, keepdims=True))
+    shift = np.where(np.isfinite(top), top, 0)
+    return np.exp(x - shift), shift
+
+
+def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    scaled, shift = shifted_exp(x, axis)
+    result = np.log(np.sum(scaled, axis, keepdims=True)) + shift
+    return result if keepdims else np.squeeze(result, axis)[()]
 
 
 def _product(x: Node, axes: tuple[int, ...]) -> Any:
@@ -48,13 +70,13 @@ def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> 
     return squares / np.float64(max(a.size // max(squares.size, 1) - ddof, 0))
 
 
-def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
     x, w = as_node(a), as_node(np.ones(()) if weights is None else weights)
     if weights is not None and w.shape != x.shape:
-        if not isinstance(axis, int) or w.shape != (x.shape[axis],):
+        if np.ndim(axis) or axis is None or w.shape != (x.shape[axis],):
             raise ModelError(f"np.average needs weights of shape {x.shape}, or along its axis, not {w.shape}")
         w = w[:, *[None] * (x.ndim - 1 - axis % x.ndim)]
-    return _sum(x * w, axis) / _sum(np.broadcast_to(w, x.shape), axis)
+    return _sum(x * w, axis, keepdims=keepdims) / _sum(np.broadcast_to(w, x.shape), axis, keepdims=keepdims)
 
 
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Node:
@@ -63,15 +85,17 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Node:
     codes = np.asarray(x)
     if codes.dtype.kind not in "iub" or codes.ndim != 1 or codes.shape != weights.shape or (codes < 0).any():
         raise ModelError("np.bincount needs a vector with an integer from 0 for each weight: use fm.groups")
-    length = max(int(codes.max()) + 1, minlength)
+    length = max(int(codes.max(initial=-1)) + 1, minlength)
     return scatter(as_number(weights), [data(np.array(codes), "index")], (length,))
 
 
-def _running(combine: Callable[[Any, Any], Any], start: int) -> Callable[..., Any]:
-    def call(a: Any, axis: int | None = None) -> Any:
+def _running(combine: Callable[[Any, Any], Any], start: float, default: int | None = 0) -> Callable[..., Any]:
+    def call(a: Any, axis: int | None = default, *, include_initial: bool = False) -> Any:
         x = as_node(a).ravel() if axis is None else as_node(a)
         axis = normalize_axis_index(axis or 0, x.ndim)
         rows = as_number(move_axes(x, [axis], 0))
+        if include_initial:
+            rows = as_node(np.concatenate([np.full((1, *rows.shape[1:]), start), rows]))
         if 0 < len(rows) <= linalg.SHORT:
             return np.stack(list(accumulate(rows, combine)), axis)
         totals = scan(lambda so_far, row: (combine(so_far, row),) * 2, start, rows)[1]
@@ -89,19 +113,26 @@ def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     raise TraceError(f"np.linalg.norm of order {ord} cannot be applied to latents: write it with np.sum")
 
 
-_sum = _reduction(reduce_sum)
 _max = _reduction(reduce_max)
 _min = _reduction(lambda x, axes: -reduce_max(-x, axes))
+_prod = _reduction(_product)
 
+#: For each ufunc, its reduction and its neutral element.
+_FOLDS: dict[Any, tuple[Callable[..., Any], float]] = {
+    np.add: (_sum, 0),
+    np.multiply: (_prod, 1),
+    np.maximum: (_max, -math.inf),
+    np.minimum: (_min, math.inf),
+    np.logaddexp: (logsumexp, -math.inf),
+}
 
 CALLS: dict[str, Callable[..., Any]] = {
     "sum": _sum,
-    "mean": _reduction(lambda x, axes: reduce_sum(x, axes) / _count(x, axes)),
-    "prod": _reduction(_product),
+    "mean": _mean,
+    "prod": _prod,
     "max": _max,
-    "amax": _max,
     "min": _min,
-    "amin": _min,
+    "count_nonzero": _reduction(lambda x, axes: reduce_sum(as_bool(x), axes)),
     "all": _reduction(lambda x, axes: reduce_sum(apply("not", x), axes) == 0),
     "any": _reduction(lambda x, axes: reduce_sum(as_bool(x), axes) > 0),
     "var": _var,
@@ -110,7 +141,9 @@ CALLS: dict[str, Callable[..., Any]] = {
     ),
     "average": _average,
     "bincount": _bincount,
-    "cumsum": _running(np.add, 0),
-    "cumprod": _running(np.multiply, 1),
+    **dict.fromkeys(["cumsum", "cumulative_sum"], _running(np.add, 0, None)),
+    **dict.fromkeys(["cumprod", "cumulative_prod"], _running(np.multiply, 1, None)),
+    **{f"{f.__name__}.accumulate": _running(f, neutral) for f, (_, neutral) in _FOLDS.items()},
+    **{f"{f.__name__}.reduce": partial(whole, axis=0) for f, (whole, _) in _FOLDS.items()},
     "norm": _norm,
 }

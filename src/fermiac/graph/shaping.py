@@ -1,10 +1,12 @@
 """NumPy's functions that only move or copy elements, on nodes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fermiac.errors import TraceError
 from fermiac.graph import indexing, linalg
@@ -13,12 +15,9 @@ from fermiac.graph.node import FUNCTIONS, Node, as_node, asarray, holds_node
 from fermiac.graph.views import broadcast_shapes, broadcast_to, expand_dims, move_axes, view
 
 
-def _on_node(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(a: Any, *args: Any, **options: Any) -> Any:
-        return function(as_node(a), *args, **options)
-
-    call.__wrapped__ = function  # type: ignore[attr-defined]
-    return call
+def _of_shape(function: Callable[..., Any], a: Node, *args: Any, **options: Any) -> Any:
+    """A NumPy function that reads only the shape."""
+    return function(np.broadcast_to(0, a.shape), *args, **options)
 
 
 def _rearranged(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,7 +35,7 @@ def _reshaped(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(a: Any, *args: Any, **options: Any) -> Node:
         x = as_node(a)
-        return indexing.reshape(x, function(np.broadcast_to(0, x.shape), *args, **options).shape)
+        return indexing.reshape(x, _of_shape(function, x, *args, **options).shape)
 
     return call
 
@@ -79,14 +78,6 @@ def _flip(x: Node, axis: Any = None) -> Any:
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-def _between(before: Any, x: Node, after: Any, axis: int) -> Node:
-    """x joined with whichever ends are not None. A scalar end is one element thick."""
-    thin = [1 if i == axis % x.ndim else n for i, n in enumerate(x.shape)]
-    parts = [as_node(part) for part in (before, x, after) if part is not None]
-    joined = [part if part.ndim else broadcast_to(part, tuple(thin)) for part in parts]
-    return indexing.concatenate(joined, axis) if len(parts) > 1 else x
-
-
 def _pad(x: Node, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         return _copied(np.pad)(x, pad_width, mode)
@@ -100,24 +91,45 @@ def _pad(x: Node, pad_width: Any, mode: str = "constant", *, constant_values: An
     return x
 
 
+def _assembled(function: Callable[..., Any], arrays: Any) -> Any:
+    """`_copied` for a function of nested lists of arrays."""
+    parts: list[Node] = []
+    ends = [0]
+
+    def positions(item: Any) -> Any:
+        if type(item) is list:
+            return [positions(inner) for inner in item]
+        parts.append(as_node(item))
+        ends.append(ends[-1] + parts[-1].size)
+        return np.arange(*ends[-2:]).reshape(parts[-1].shape)
+
+    picked = function(positions(arrays))
+    return indexing.concatenate(parts, None)[picked]
+
+
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-    x, new = as_node(arr), as_node(values)
-    old, added = np.split(np.arange(x.size + new.size), [x.size])
-    positions = np.insert(old.reshape(x.shape), obj, added.reshape(new.shape), axis)
-    return indexing.concatenate([x, new], None)[positions]
+    if holds_node(obj):
+        raise TraceError("the place of np.insert cannot depend on latents: use np.where")
+    return _assembled(lambda pair: np.insert(pair[0], obj, pair[1], axis), [as_node(arr), as_node(values)])
 
 
-def _split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def _split(function: Callable[..., Any], ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    if holds_node(indices_or_sections):
+        raise TraceError("the lengths in np.split cannot depend on latents: use np.where")
     before = (slice(None),) * normalize_axis_index(axis, ary.ndim)
-    parts = np.split(np.arange(ary.shape[axis]), indices_or_sections)
+    parts = function(np.arange(ary.shape[axis]), indices_or_sections)
     return [ary[*before, slice(part[0], part[-1] + 1) if part.size else slice(0)] for part in parts]
 
 
-def _diff(x: Node, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    x: Any = as_node(a)
     before = (slice(None),) * normalize_axis_index(axis, x.ndim)
-    x = _between(prepend, x, append, axis) if n else x
+    if n and (prepend is not None or append is not None):
+        thin = (*x.shape[: len(before)], 1, *x.shape[len(before) + 1 :])
+        parts = [as_node(part) for part in (prepend, x, append) if part is not None]
+        x = indexing.concatenate([part if part.ndim else broadcast_to(part, thin) for part in parts], axis)
     for _ in range(n):
-        x = x[*before, 1:] - x[*before, :-1]
+        x = (np.not_equal if x.kind == "bool" else np.subtract)(x[*before, 1:], x[*before, :-1])
     return x
 
 
@@ -138,22 +150,27 @@ def _column_stack(arrays: Any) -> Node:
 
 
 CALLS: dict[str, Callable[..., Any]] = {
+    "zeros_like": lambda a, dtype=None: np.zeros(a.shape, dtype),
+    "ones_like": lambda a, dtype=None: np.ones(a.shape, dtype),
+    "full_like": lambda a, fill_value: np.broadcast_to(asarray(fill_value), a.shape),
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
-    "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
-    "zeros_like": lambda a: np.zeros(a.shape),
-    "ones_like": lambda a: np.ones(a.shape),
-    "full_like": lambda a, fill_value: np.broadcast_to(asarray(fill_value), a.shape),
+    **{
+        f.__name__: partial(_of_shape, f)
+        for f in (np.size, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
+    },
     "copy": as_node,
     "getitem": indexing.getitem,
     "take": indexing.take,
     "take_along_axis": indexing.take_along_axis,
-    "reshape": _on_node(indexing.reshape),
-    "ravel": lambda a: indexing.reshape(a, -1),
-    "expand_dims": _on_node(expand_dims),
+    "reshape": indexing.reshape,
+    "ravel": lambda a, order="C": indexing.reshape(a, -1, order),
+    "expand_dims": expand_dims,
     "broadcast_to": lambda array, shape: broadcast_to(array, np.broadcast_shapes(shape)),
     "broadcast_arrays": _broadcast_arrays,
-    "flip": _on_node(_flip),
+    "flip": _flip,
+    "flipud": lambda m: m[::-1],
+    "fliplr": lambda m: m[:, ::-1],
     "stack": indexing.stack,
     "concatenate": indexing.concatenate,
     "append": lambda arr, values, axis=None: indexing.concatenate([arr, values], axis),
@@ -162,13 +179,15 @@ CALLS: dict[str, Callable[..., Any]] = {
     "column_stack": _column_stack,
     **{f.__name__: _rearranged(f) for f in (np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose)},
     **{f.__name__: _reshaped(f) for f in (np.squeeze, np.atleast_1d, np.atleast_2d)},
-    **{f.__name__: _copied(f) for f in (np.repeat, np.tile, np.roll, np.delete)},
-    "pad": _on_node(_pad),
+    **{f.__name__: _copied(f) for f in (np.repeat, np.tile, np.roll, np.delete, sliding_window_view)},
+    "pad": _pad,
     "insert": _insert,
-    "split": _split,
-    "diff": _on_node(_diff),
+    "block": partial(_assembled, np.block),
+    "dstack": lambda tup: _assembled(np.dstack, list(tup)),
+    **{f.__name__: partial(_split, f) for f in (np.split, np.array_split)},
+    "diff": _diff,
     "diag": _diag,
-    "diagonal": _on_node(_diagonal),
+    "diagonal": _diagonal,
     "trace": lambda a, offset=0, axis1=0, axis2=1: _diagonal(a, offset, axis1, axis2).sum(-1),
     "linalg.diagonal": lambda x, *, offset=0: _diagonal(x, offset, -2, -1),
     "linalg.trace": lambda x, *, offset=0: _diagonal(x, offset, -2, -1).sum(-1),

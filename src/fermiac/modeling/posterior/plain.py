@@ -14,7 +14,7 @@ from fermiac.graph import Array, Node, as_node, asarray, evaluate, variable
 from fermiac.graph.callbacks import opaque
 from fermiac.graph.differences import check_jacobians, describe
 from fermiac.graph.gateway import Callback
-from fermiac.graph.node import REFUSALS
+from fermiac.graph.refusals import REFUSALS
 from fermiac.graph.shortcuts import with_scipy
 from fermiac.modeling.language.statements import factor, latent
 from fermiac.modeling.models import Model, model
