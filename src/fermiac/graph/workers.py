@@ -1,34 +1,17 @@
-"""Worker processes for slow Python functions. They need no `__main__` guard, and take lambdas."""
+"""Copies of a slow Python function in worker processes."""
 
-import functools
 import os
 import pickle
-import signal
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-_IDLE_SECONDS = 60  # after which a worker ends
+from fermiac.native import processes
+
 _loaded: dict[bytes, Callable[..., Any]] = {}  # in a worker
 _MOST_LOADED = 8
-
-
-@functools.lru_cache(1)
-def _pool(count: int) -> Any:
-    import loky
-
-    # Ctrl-C reaches every process of a terminal, and it is for the caller to act on.
-    ignore = signal.SIGINT, signal.SIG_IGN
-    serial = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-    return loky.ProcessPoolExecutor(
-        count, timeout=_IDLE_SECONDS, initializer=signal.signal, initargs=ignore, env=serial
-    )
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 class Remote:
@@ -43,7 +26,7 @@ class Remote:
         try:
             import cloudpickle
 
-            self._payload, self._pool = cloudpickle.dumps(function), _pool(count)
+            self._payload, self._pool = cloudpickle.dumps(function), processes.pool(count)
             trials = [self._pool.submit(_serve, self._key, self._payload, sample) for _ in range(count)]
         except Exception as error:
             self._give_up(error)
@@ -60,7 +43,7 @@ class Remote:
     def _give_up(self, error: Exception) -> None:
         self.ready, self.obstacle = False, f"{type(error).__name__}: {error}"
         if isinstance(error, RuntimeError):  # as a broken pool is
-            _pool.cache_clear()
+            processes.pool.cache_clear()
 
     def __call__(self, *values: Any) -> Any:
         """The function's result, or None if it raised an exception. The death of a worker is raised."""

@@ -5,12 +5,13 @@ import contextlib
 import time
 from collections.abc import Callable, Hashable, Mapping
 from concurrent import futures
-from typing import Any
+from typing import Any, NamedTuple
 
 from fermiac.inference.parallel.executors import Workers
 from fermiac.inference.parallel.parcels import portable
 
-_CHUNK_SECONDS = 0.4  # long beside a scheduler's milliseconds, and short enough to lose
+#: Seconds of a chunk, short enough to lose: on this machine, and beside a scheduler's milliseconds.
+BRIEF, LONG = 0.04, 0.4
 _AHEAD = 2  # chunks for each worker, so that none waits for its next one
 _GROWTH = 8
 _GRACE = 0.6  # seconds in which workers may still hand in what they have
@@ -20,25 +21,36 @@ class Stopped(BaseException):
     """Raised in a job that should give up."""
 
 
-class Chunks:
-    """Calls `work(job)` on workers, and `deliver(key, result or error)` here as each chunk comes back."""
+class Team(NamedTuple):
+    """Workers that call `work(job)`, and the seconds that a chunk should take them."""
 
-    def __init__(
-        self, workers: Workers, work: Callable[[Any], Any], deliver: Callable[[Any, Any], None]
-    ) -> None:
-        self._workers, self._work, self._deliver = workers, work, deliver
-        self._running: dict[futures.Future[Any], dict[Hashable, Any]] = {}
-        self._size = 1
+    workers: Workers
+    work: Callable[[Any], Any]
+    seconds: float
+
+
+class Chunks:
+    """Calls `deliver(key, result or error)` here as each chunk comes back.
+
+    More `teams` may join at any time. Whatever fails with them goes to the first, whose word is final.
+    """
+
+    def __init__(self, team: Team, deliver: Callable[[Any, Any], None]) -> None:
+        self.teams, self._deliver = [team], deliver
+        self._running: dict[futures.Future[Any], tuple[Team, dict[Hashable, Any]]] = {}
+        self._rate = 0.0  # jobs a second, of one worker
+        self._most = 1
 
     def run(self, jobs: Mapping[Any, Any]) -> None:
         waiting = collections.deque(jobs.items())
         while waiting or self._running:
-            room = _AHEAD * self._workers.count() if waiting else 0
-            while waiting and len(self._running) < room:
-                size = max(
-                    1, min(self._size, len(waiting) // room)
-                )  # the last chunks shrink, to end together
-                self._submit(dict(waiting.popleft() for _ in range(size)))
+            rooms = [_AHEAD * team.workers.count() for team in self.teams] if waiting else []
+            for team, room in zip(self.teams, rooms, strict=False):
+                for _ in range(room - sum(own is team for own, _ in self._running.values())):
+                    # The last chunks shrink, to end together.
+                    size = min(int(self._rate * team.seconds), self._most, len(waiting) // sum(rooms))
+                    if waiting:
+                        self._submit(team, dict(waiting.popleft() for _ in range(max(size, 1))))
             for future in futures.wait(self._running, 1.0, futures.FIRST_COMPLETED).done:
                 self._collect(future)
 
@@ -52,24 +64,26 @@ class Chunks:
             if future.exception() is None:
                 self._collect(future)
 
-    def _submit(self, chunk: dict[Hashable, Any]) -> None:
-        sent = not self._workers.share_memory
-        self._running[self._workers.submit(_do, self._work, list(chunk.values()), sent)] = chunk
+    def _submit(self, team: Team, chunk: dict[Hashable, Any]) -> None:
+        sent = not team.workers.share_memory
+        self._running[team.workers.submit(_do, team.work, list(chunk.values()), sent)] = team, chunk
 
     def _collect(self, future: "futures.Future[Any]") -> None:
-        chunk = self._running[future]
+        (team, chunk), first = self._running[future], self.teams[0]
         try:
-            outcomes, seconds = self._workers.result(future)
+            outcomes, seconds = team.workers.result(future)
         except Exception as error:
             # One job that cannot be sent, or that kills its worker, must not take its whole chunk along.
-            outcomes = [error] if len(chunk) == 1 else []
-            for key, job in chunk.items() if len(chunk) > 1 else ():
-                self._submit({key: job})
+            outcomes, final = [error] * len(chunk), team is first and len(chunk) == 1
+            self.teams[1:] = [other for other in self.teams[1:] if other is not team]
         else:
-            fitting = int(len(chunk) * _CHUNK_SECONDS / max(seconds, 1e-6))
-            self._size = max(1, min(fitting, _GROWTH * max(len(chunk), self._size // _GROWTH)))
-        for key, outcome in zip(chunk, outcomes, strict=False):
-            self._deliver(key, outcome)
+            self._rate, final = len(chunk) / max(seconds, 1e-6), team is first
+            self._most = max(self._most, _GROWTH * len(chunk))
+        for (key, job), outcome in zip(chunk.items(), outcomes, strict=False):
+            if isinstance(outcome, Exception) and not final:
+                self._submit(first, {key: job})
+            else:
+                self._deliver(key, outcome)
         del self._running[future]
 
 

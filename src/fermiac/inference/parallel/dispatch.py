@@ -7,9 +7,10 @@ from typing import Any
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError
-from fermiac.inference.parallel.chunks import Chunks
+from fermiac.inference.parallel.chunks import BRIEF, LONG, Chunks, Team
 from fermiac.inference.parallel.executors import Workers
 from fermiac.inference.parallel.jobs import Done, Fitter, Gate, Job
+from fermiac.inference.parallel.recruits import Recruiter
 from fermiac.inference.runs import seeds
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.saving import checkpoints, entries, log
@@ -44,22 +45,28 @@ def fit_all(
         bar.begin("Fitting", len(targets))
         bar.advance(len(outcomes))
 
+        jobs = {label: job for label, job in jobs.items() if label not in outcomes}
+        recruit = Recruiter(fitter, options["cores"] if executor is None else 1, jobs)
+
         def deliver(label: Hashable, done: Done | Exception) -> None:
             if isinstance(done, Done):
                 fitter.adopt(done.outcome, targets[label], options)
                 if journal is not None:
                     journal.append([keys[label], done.entry])
+                if team := recruit(label, done):
+                    chunks.teams.append(team)
             outcomes[label] = done.outcome if isinstance(done, Done) else done
             bar.advance(1)
 
-        chunks = Chunks(workers, fitter, deliver)
+        chunks = Chunks(Team(workers, fitter, BRIEF if executor is None else LONG), deliver)
         stack.callback(chunks.cancel)
         try:
-            chunks.run({label: job for label, job in jobs.items() if label not in outcomes})
+            chunks.run(jobs)
         except KeyboardInterrupt:
             if gate:
                 gate.closed.set()
             chunks.salvage()
+            recruit.dismiss()
     return outcomes
 
 
