@@ -10,7 +10,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.samplers import state, threads
-from fermiac.samplers.state import PADDING, Chains, Density, Round, Trace, evaluate_rows
+from fermiac.samplers.state import PADDING, Chains, Density, Round, Stint, Trace, evaluate_rows
 from fermiac.samplers.stream import new_streams
 from fermiac.target import Floats, Target, Values
 
@@ -23,7 +23,7 @@ _NAN_ADVICE = "If they are impossible, return -inf or bound the variables; if no
 class Transition(NamedTuple):
     """A way to move chains."""
 
-    #: Gives a kernel of `(*arguments, density, chains, trace, round, first, last)`, and those arguments.
+    #: Gives a kernel of `(*arguments, stint)`, and those arguments.
     prepare: Callable[[Round], tuple[Any, tuple[Any, ...]]]
     gradient: bool
     stats: Mapping[str, tuple[int, type]]  # the row of the trace and the type of each, under ArviZ's names
@@ -274,6 +274,6 @@ class Run:
     def _move(self, transition: Transition, prepared: tuple[Any, Any], trace: Trace, span: Round) -> int:
         """Take all chains through a round, and return their calls of the density."""
         kernel, own = prepared
-        arguments = (*own, self.density(transition.gradient), self.chains, trace, span)
+        shared = self.density(transition.gradient), self.chains, trace, span
         calls = self.count * (span.end - span.begin) * span.thin * self._calls_per_step
-        return self._share(lambda *which: kernel.bind(*arguments, *which), self.count, calls)
+        return self._share(lambda *which: kernel.bind(*own, Stint(*shared, *which)), self.count, calls)

@@ -60,6 +60,17 @@ class Round(NamedTuple):
     thin: int
 
 
+class Stint(NamedTuple):
+    """What every transition's kernel is given: a round of the chains from `first` to `last`."""
+
+    density: Density
+    chains: Chains
+    trace: Trace
+    span: Round
+    first: int
+    last: int
+
+
 @jit(inline=True)
 def evaluate(density: Density, chain: int, point: Floats, gradient: Floats) -> float:
     """The log density, or minus infinity where it is not finite and once the run has to stop."""

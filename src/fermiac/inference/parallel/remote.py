@@ -15,7 +15,7 @@ from fermiac.inference.parallel.executors import Workers
 from fermiac.inference.parallel.parcels import packed
 from fermiac.modeling import Posterior
 from fermiac.samplers import Run, Transition
-from fermiac.samplers.state import Round, Trace
+from fermiac.samplers.state import Round, Stint, Trace
 from fermiac.samplers.threads import serial_blas
 
 _CHAIN_SECONDS = 1.0  # of a round, which is long beside its trip
@@ -85,7 +85,7 @@ def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _M
     run = Run(_KEPT.posterior, len(chains.points), np.random.default_rng(0), 1)
     run.chains, run.settings = chains, settings
     trace, kernel = run.new_trace(span.end, gradients), pkgutil.resolve_name(where)
-    call = kernel.bind(*own, run.density(gradient), chains, trace, span, chain, chain + 1)
+    call = kernel.bind(*own, Stint(run.density(gradient), chains, trace, span, chain, chain + 1))
     began = time.perf_counter()
     with serial_blas(run.target.size):
         run.share(lambda first, last: call, 1, 0)

@@ -22,7 +22,7 @@ from fermiac.samplers.hamiltonian.dynamics import (
     set_energy,
     stride,
 )
-from fermiac.samplers.state import CALLS, PADDING, Chains, Density, Round, Trace, adapt, copy
+from fermiac.samplers.state import CALLS, PADDING, Chains, Round, Stint, Trace, adapt, copy
 from fermiac.samplers.stream import Stream, fill_normal, normal, uniform
 from fermiac.samplers.sweep import nudge, slide
 from fermiac.samplers.warmup.metric import Metric
@@ -300,18 +300,9 @@ def _advance(
 
 
 @kernel
-def advance(
-    metric: Metric,
-    tuning: Tuning,
-    workspace: Workspace,
-    density: Density,
-    chains: Chains,
-    trace: Trace,
-    span: Round,
-    first: int,
-    last: int,
-) -> None:
-    """Run one round of the chains from `first` to `last`."""
+def advance(metric: Metric, tuning: Tuning, workspace: Workspace, stint: Stint) -> None:
+    """Run one round."""
+    density, chains, trace, span, first, last = stint
     for chain in range(first, last):
         vectors, scalars = workspace.vectors[chain], workspace.scalars[chain]
         phase = Phase(workspace.points[chain], vectors[0], vectors[1], vectors[2], scalars[0], scalars[1])

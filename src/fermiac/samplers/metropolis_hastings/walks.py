@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fermiac.native import jit, kernel
 from fermiac.samplers import state
-from fermiac.samplers.state import Chains, Density, Round, Trace, adapt, copy, evaluate
+from fermiac.samplers.state import Stint, Trace, adapt, copy, evaluate
 from fermiac.samplers.stream import fill_normal, uniform
 from fermiac.samplers.sweep import sweep
 from fermiac.samplers.warmup.metric import Metric, stretch_into
@@ -48,16 +48,8 @@ def record(
 
 
 @jit
-def _walk(
-    metric: Metric,
-    walk: Walk,
-    work: Floats,
-    density: Density,
-    chains: Chains,
-    trace: Trace,
-    span: Round,
-    chain: int,
-) -> None:
+def _walk(metric: Metric, walk: Walk, work: Floats, stint: Stint, chain: int) -> None:
+    density, chains, trace, span, _, _ = stint
     size, width, stream = len(metric.scale), chains.points.shape[1], chains.streams[chain]
     point, trial, noise = work[_POINT, :width], work[_TRIAL, :width], work[_NOISE, :size]
     copy(chains.points[chain], point)
@@ -101,34 +93,16 @@ def _differ(a: Floats, b: Floats) -> bool:
 
 
 @kernel
-def walk(
-    metric: Metric,
-    options: Walk,
-    work: Floats,
-    density: Density,
-    chains: Chains,
-    trace: Trace,
-    span: Round,
-    first: int,
-    last: int,
-) -> None:
-    """Run one round of a random walk for the chains from `first` to `last`."""
-    for chain in range(first, last):
-        _walk(metric, options, work[chain], density, chains, trace, span, chain)
+def walk(metric: Metric, options: Walk, work: Floats, stint: Stint) -> None:
+    """Run one round of a random walk."""
+    for chain in range(stint.first, stint.last):
+        _walk(metric, options, work[chain], stint, chain)
 
 
 @kernel
-def jump(
-    proposals: Proposals,
-    unused: Floats,
-    density: Density,
-    chains: Chains,
-    trace: Trace,
-    span: Round,
-    first: int,
-    last: int,
-) -> None:
-    """Run one round of independent proposals for the chains from `first` to `last`."""
+def jump(proposals: Proposals, unused: Floats, stint: Stint) -> None:
+    """Run one round of independent proposals."""
+    density, chains, trace, span, first, last = stint
     for chain in range(first, last):
         point, step = chains.points[chain], 0
         lp = evaluate(density, chain, point, unused)

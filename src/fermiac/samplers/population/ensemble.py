@@ -12,7 +12,7 @@ from fermiac.native import jit, kernel
 from fermiac.samplers.options import whole
 from fermiac.samplers.population.populations import STATS, Population, copy_of, give_draw, population_at
 from fermiac.samplers.run import Run, Sampler, Transition
-from fermiac.samplers.state import PADDING, Chains, Density, Round, Trace, adapt, copy, evaluate
+from fermiac.samplers.state import PADDING, Chains, Density, Stint, adapt, copy, evaluate
 from fermiac.samplers.stream import Stream, normal, uniform
 from fermiac.samplers.sweep import sweep
 from fermiac.samplers.warmup import starts
@@ -167,19 +167,9 @@ def _step(
 
 
 @kernel
-def advance(
-    pace: float,
-    size: int,
-    work: Floats,
-    population: Population,
-    density: Density,
-    chains: Chains,
-    trace: Trace,
-    span: Round,
-    first: int,
-    last: int,
-) -> None:
-    """Run one round of the ensembles from `first` to `last`."""
+def advance(pace: float, size: int, work: Floats, population: Population, stint: Stint) -> None:
+    """Run one round."""
+    density, chains, trace, span, first, last = stint
     for chain in range(first, last):
         trial, unused = work[chain, 0, : chains.points.shape[1]], work[chain, 1, :size]
         for draw in range(span.begin, span.end):

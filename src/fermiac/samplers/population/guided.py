@@ -16,6 +16,7 @@ from fermiac.samplers.state import (
     Chains,
     Density,
     Round,
+    Stint,
     Trace,
     adapt,
     add_scaled,
@@ -269,19 +270,10 @@ def _advance(
 
 @kernel
 def advance(
-    mixture: Mixture,
-    bends: Bends,
-    moves: Moves,
-    work: Floats,
-    population: Population,
-    density: Density,
-    chains: Chains,
-    trace: Trace,
-    span: Round,
-    first: int,
-    last: int,
+    mixture: Mixture, bends: Bends, moves: Moves, work: Floats, population: Population, stint: Stint
 ) -> None:
-    """Run one round of the chains from `first` to `last`."""
+    """Run one round."""
+    density, chains, trace, span, first, last = stint
     (count, size), width = mixture.means.shape, chains.points.shape[1]
     for chain in range(first, last):
         own, stream = work[chain], chains.streams[chain]
