@@ -191,6 +191,17 @@ def test_logpdf_is_minus_infinity_outside_the_support():
     assert compiled(Waiting(1.0).logpdf, -1.0)[0] == -np.inf
 
 
+def test_a_logpdf_from_a_mixin_is_confined_too():
+    class Decay:
+        def logpdf(self, x):
+            return -x
+
+    class Mixed(Decay, fd.Distribution):
+        support = (0, None)
+
+    assert_allclose([Mixed().logpdf([-1, 1]), Mixed().pdf([-1, 1])], [[-np.inf, -1], [0, np.exp(-1)]])
+
+
 def test_a_frozen_dataclass_can_be_rebound():
     assert Waiting(np.ones(2)).map_parameters(lambda p, _: 2 * p).mean == pytest.approx([0.5, 0.5])
 

@@ -56,11 +56,8 @@ def _map_leaves(value: Any, f: Callable[[Array, int], Array]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_map_leaves(item, f) for item in value)
     if not traced(value):
-        if (
-            np.isscalar(value)
-            or not hasattr(value, "__array__")
-            or np.asarray(value).dtype.kind not in "biuf"
-        ):
+        numeric = hasattr(value, "__array__") and np.asarray(value).dtype.kind in "biuf"
+        if np.isscalar(value) or not numeric:
             return value
         value = np.asarray(value)
     mapped = f(value, 0)
@@ -85,10 +82,6 @@ def parameters(d: Any, mapper: Callable[..., Any] | None = None) -> list[tuple[A
     return found
 
 
-def _leaves(d: Any) -> list[tuple[Array, int]]:
-    return parameters(d, _map)
-
-
 def traced_parameters(d: Any) -> list[Array]:
     """The traced values among the attributes of a distribution."""
     return [p for p, _ in parameters(d) if traced(p)]
@@ -103,29 +96,25 @@ def parts(d: Any) -> list[Any]:
     return found
 
 
-def batch_shape(d: Any) -> Shape:
+def probed_shape(d: Any) -> Shape:
     """The shape of the density at one point. An attribute may be a table, so theirs are a last resort."""
     if "_conditions" in vars(d):  # A built-in family knows its shape.
         return tuple(d.shape)
+    ends = [np.shape(end) for end in bounds(d.support)]
     if not hasattr(d, _LAYOUT):
         with np.errstate(all="ignore"), suppress(Exception):
-            return np.broadcast_shapes(np.shape(d.logpdf(np.ones(()))), _bounds_shape(d))
-    leaves = _leaves(d)
+            return np.broadcast_shapes(np.shape(d.logpdf(np.ones(()))), *ends)
+    leaves = parameters(d, _map)
     cores = getattr(d, _LAYOUT, [core for _, core in leaves])
     shapes = (p.shape[: p.ndim - core] for (p, _), core in zip(leaves, cores, strict=True))
-    return np.broadcast_shapes(_bounds_shape(d), *shapes)
-
-
-def _bounds_shape(d: Any) -> Shape:
-    return np.broadcast_shapes(*(np.shape(end) for end in bounds(d.support)))
+    return np.broadcast_shapes(*ends, *shapes)
 
 
 def map_attributes(d: Any, f: Callable[[Array, int], Array]) -> Any:
     """A copy with `f` applied to each array attribute. One that does not fit the batch is all core axes."""
-    cores = getattr(d, _LAYOUT, None)
-    if cores is None:
-        batch = batch_shape(d)
-        cores = [core if broadcasts(p.shape[: p.ndim - core], batch) else p.ndim for p, core in _leaves(d)]
+    if (cores := getattr(d, _LAYOUT, None)) is None:
+        batch, leaves = probed_shape(d), parameters(d, _map)
+        cores = [core if broadcasts(p.shape[: p.ndim - core], batch) else p.ndim for p, core in leaves]
     remaining = iter(cores)
     mapped = _map(d, lambda p, _: f(p, next(remaining)))
     vars(mapped)[_LAYOUT] = cores  # also for a frozen dataclass
@@ -149,7 +138,7 @@ def amended(values: Array, doubtful: Array, function: Callable[..., Array], d: A
         return values
     values = np.asarray(values)
     mask, *whole = (np.asarray(spread(x, values.shape)) for x in (doubtful, *arrays))
-    part = select(d, mask.shape, mask) if batch_shape(d) else d
+    part = select(d, mask.shape, mask) if probed_shape(d) else d
     values[mask] = function(part, *(x[mask] for x in whole))
     return values
 
@@ -157,8 +146,3 @@ def amended(values: Array, doubtful: Array, function: Callable[..., Array], d: A
 def elements(d: Any, shape: Shape) -> Iterator[tuple[Shape, Any]]:
     """Each index of the batch, with the scalar distribution there."""
     return ((index, select(d, shape, index)) for index in np.ndindex(shape))
-
-
-def batch_of(d: Any) -> Shape:
-    """The shape of a distribution without the axes of one value."""
-    return tuple(d.shape[: len(d.shape) - d.event_ndim])

@@ -90,19 +90,18 @@ class Distribution:
     def __init_subclass__(cls) -> None:
         if isinstance(support := vars(cls).get("support"), tuple | list):
             cls.support = attributes.bounds(support)
-        if inspect.isfunction(vars(cls).get("logpdf")) and overrides(cls, "logpdf"):
+        fresh = "logpdf" in vars(cls) or not hasattr(cls.logpdf, "bare")  # its own, or that of a mixin
+        if fresh and inspect.isfunction(cls.logpdf) and overrides(cls, "logpdf"):
             cls.logpdf = _confined(cls.logpdf)  # type: ignore[method-assign]
 
     def logpdf(self, x: Array) -> Array:
         """The log of the density, or of the probability if discrete; -inf outside the support."""
         raise ModelError(f"{type(self).__name__} has no density: give it a method logpdf(self, x)")
 
+    @np.errstate(all="ignore")
     def pdf(self, x: Array) -> Array:
         """The density, or the probability if discrete."""
-        x = asarray(x)
-        with np.errstate(all="ignore"):
-            density = np.where(Distribution.contains(self, x), np.exp(self.logpdf(x)), 0.0)
-        return result(np.where(np.isnan(x), np.nan, density))
+        return np.exp(self.logpdf(x))
 
     def cdf(self, x: Array) -> Array:
         """The probability of a value of at most `x`."""
@@ -135,7 +134,7 @@ class Distribution:
         (lower, upper), usual = attributes.bounds(self.support), (q > 1e-50) & (q < 1)
         levels = q * (1 - 2.0**-53) if self.discrete else q  # a step of the cdf may have been rounded up
         x = np.minimum(np.maximum(self._ppf(where_valid(usual, levels, 0.5)), lower), upper)
-        x = result(spread(x, attributes.batch_shape(self)))
+        x = result(spread(x, attributes.probed_shape(self)))
         if always(sure := usual & (x == x)):
             return x
         x = attributes.amended(x, (q > 0) & (q < 1) & ~sure, quantiles.bisected, self, levels)
@@ -190,7 +189,12 @@ class Distribution:
     @derived
     def shape(self) -> Shape:
         """The shape of one draw: the batch axes, then those of one value, with -1 for an open length."""
-        return attributes.batch_shape(self)
+        return attributes.probed_shape(self)
+
+    @derived
+    def batch_shape(self) -> Shape:
+        """The shape without the axes of one vector or matrix."""
+        return self.shape[: len(self.shape) - self.event_ndim]
 
     @derived
     def transform(self) -> Transform:

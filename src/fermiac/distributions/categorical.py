@@ -62,9 +62,8 @@ class Categorical(Chances):
 
     def _log_share(self, included: Array) -> Array:
         log_weights, log_total = self._log_weights()
-        return (
-            logsumexp(np.where(included & (log_weights > -np.inf), log_weights, -np.inf), axis=-1) - log_total
-        )
+        possible = included & (log_weights > -np.inf)
+        return logsumexp(np.where(possible, log_weights, -np.inf), axis=-1) - log_total
 
     def _logcdf(self, x: Array) -> Array:
         return self._log_share(np.arange(self._classes) <= expand(x))

@@ -57,11 +57,8 @@ class Poisson(Count):
         return where_valid(x != 0, special.log_gammaincc(x + 1, self.rate), -self.rate)
 
     def _logsf(self, x: Array) -> Array:
-        return either(
-            self.rate < 1e-100,
-            lambda: self.log_density(x + 1),
-            lambda: special.log_gammainc(x + 1, self.rate),
-        )
+        tail = special.log_gammainc(x + 1, self.rate)
+        return either(self.rate < 1e-100, lambda: self.log_density(x + 1), lambda: tail)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return _poisson_draws(self.rate, shape, rng)

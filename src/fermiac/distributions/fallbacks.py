@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.attributes import batch_shape, elements, parameters, select
+from fermiac.distributions.attributes import elements, parameters, probed_shape, select
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Shape
 
@@ -12,7 +12,7 @@ from fermiac.graph import Array, Shape
 def draw(d: Any, shape: Shape, rng: np.random.Generator) -> Array:
     """Draws from a `sample` that may take array parameters in either of two ways, or not at all."""
     count = int(np.prod(shape))
-    if batch_shape(d) == ():
+    if probed_shape(d) == ():
         values = np.asarray(d.sample(count, rng=rng))
         if values.shape != (count,):
             raise ModelError(

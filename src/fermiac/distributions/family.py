@@ -48,7 +48,7 @@ class Family(Distribution):
 
     A subclass lists their `domains`, calls `_bind`, and writes `log_density`, `_draw` and `_moments`.
     One of single numbers adds `_logcdf` and `_logsf`, which see only values from the lower end of the support
-    up to but not including the upper, and `_ppf` if there is a closed form.
+    up to but not including the upper, and `_ppf` if there is a quicker way than bisection.
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
@@ -85,21 +85,18 @@ class Family(Distribution):
         domain = self.domains[name]
         if type(value) in (float, np.float64, int) and not domain.ndim and domain.holds(float(value)):
             return np.float64(value)  # ten times quicker in arithmetic than an array without axes
-        if value is None or isinstance(value, str | Distribution):
-            hint = (
-                ": declare it with fm.latent and pass the result" if isinstance(value, Distribution) else ""
-            )
-            raise ModelError(f"{type(self).__name__}: {name} must be {domain.text}, not {value!r}{hint}")
+        rule = f"{type(self).__name__}: {name} must be {domain.text}"
+        if isinstance(value, Distribution):
+            raise ModelError(f"{rule}, not {value!r}: declare it with fm.latent and pass the result")
+        if value is None or isinstance(value, str):
+            raise ModelError(f"{rule}, not {value!r}")
         try:
             p = asarray(value)
         except (TypeError, ValueError) as error:
-            raise ModelError(f"{type(self).__name__}: {name} must be {domain.text}: {error}") from error
-        if domain.ndim:
-            core = p.shape[-domain.ndim :]
-            if len(core) < domain.ndim or core[0] != core[-1] or core[0] == 0:
-                raise ModelError(
-                    f"{type(self).__name__}: {name} must be {domain.text}, but has shape {p.shape}"
-                )
+            raise ModelError(f"{rule}: {error}") from error
+        core = p.shape[-domain.ndim :]
+        if domain.ndim and (len(core) < domain.ndim or core[0] != core[-1] or core[0] == 0):
+            raise ModelError(f"{rule}, but has shape {p.shape}")
         self._require(domain.test(p), f"{name} must be {domain.text}", p)
         if not (traced(p) or "parameters" in vars(self) or is_frozen(p)):
             p = p.copy()  # The caller may go on to change the array that it passed.
@@ -112,9 +109,8 @@ class Family(Distribution):
             self._conditions.append(holds)
         elif not always(holds):
             index = tuple(np.argwhere(~holds)[0].tolist())
-            shown = " and ".join(
-                _brief(p[index] if len(values) == 1 else spread(p, holds.shape)[index]) for p in values
-            )
+            found = (p[index] if len(values) == 1 else spread(p, holds.shape)[index] for p in values)
+            shown = " and ".join(map(_brief, found))
             place = f" at index {', '.join(map(str, index))}" if index else ""
             raise ParameterError(f"{type(self).__name__}: {rule}, but got {shown}{place}")
 
@@ -149,11 +145,6 @@ class Family(Distribution):
 
     def conditions(self) -> list[Array]:
         return list(self._conditions)
-
-    @derived
-    def batch_shape(self) -> Shape:
-        """The shape without the axes of one vector or matrix."""
-        return self.shape[: len(self.shape) - self.event_ndim]
 
     def contains(self, x: Array) -> Array:
         inside, shape = within(x, *self.support, self.discrete), np.shape(x)
@@ -195,10 +186,6 @@ class Family(Distribution):
         if not always(valid):
             log_p = self._keep_nan(x, np.where(valid, log_p, -np.inf))
         return result(spread(spread(log_p, self.batch_shape), x.shape[: x.ndim - self.event_ndim]))
-
-    @np.errstate(all="ignore")
-    def pdf(self, x: Array) -> Array:
-        return np.exp(self.logpdf(x))
 
     def _per_element(self, condition: Array) -> Array:
         """A condition that broadcasts against the batch. One with core axes rejects the whole batch."""

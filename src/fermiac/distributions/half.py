@@ -6,14 +6,14 @@ import numpy as np
 
 from fermiac.distributions import tails
 from fermiac.distributions.numerics import LOG_2, LOG_PI, scipy_special
-from fermiac.distributions.positive import Positive
+from fermiac.distributions.positive import Lifetime
 from fermiac.distributions.real import Cauchy, Flat, LocationScale, Normal, StudentT
 from fermiac.graph import Array, Shape, special
 
 _NORMAL, _CAUCHY = Normal(), Cauchy()
 
 
-class Half(Positive):
+class Half(Lifetime):
     """The absolute value of a distribution that is symmetric about 0."""
 
     sigma: Array
@@ -27,9 +27,6 @@ class Half(Positive):
     def log_density(self, x: Array) -> Array:
         whole = self._whole()
         return whole.kernel(x / self.sigma) - (np.log(self.sigma) + (whole.log_constant() - LOG_2))
-
-    def _logcdf(self, x: Array) -> Array:
-        return special.log1mexp(self._logsf(x))
 
     def _logsf(self, x: Array) -> Array:
         return LOG_2 + self._whole().log_above(x / self.sigma)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import attributes, domains, quadrature, quantiles
-from fermiac.distributions.attributes import batch_of
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite, is_simple, masked_log_density
 from fermiac.distributions.custom import adopt
@@ -34,7 +33,7 @@ class Switching(Composite):
     def _take_components(self, d: Distribution | Sequence[Distribution]) -> None:
         name = type(self).__name__
         self.d = [adopt(part, name) for part in d] if isinstance(d, list | tuple) else adopt(d, name)
-        kinds = {(part.discrete, part.shape[len(batch_of(part)) :]) for part in self._parts()}
+        kinds = {(part.discrete, part.shape[len(part.batch_shape) :]) for part in self._parts()}
         if len(kinds) != 1 or any(-1 in part.shape for part in self._parts()):
             raise ModelError(
                 f"{name}: the components must be all discrete or all continuous, with values of one fixed "
@@ -45,7 +44,7 @@ class Switching(Composite):
     def _component_batch(self, count: int, owner: str) -> Shape:
         """Check that there are `count` components, inherit from them, and return the batch shape of one."""
         parts = self._parts()
-        batch = self._broadcast({f"component {k}": batch_of(part) for k, part in enumerate(parts)})
+        batch = self._broadcast({f"component {k}": part.batch_shape for k, part in enumerate(parts)})
         if isinstance(self.d, list):
             batch = (*batch, len(parts))
         if batch[-1:] != (count,):
@@ -70,7 +69,7 @@ class Switching(Composite):
         """`f(component, x)` for every component, along a new last axis."""
         if not isinstance(self.d, list):
             values = f(self.d, np.expand_dims(x, -1 - len(self._event)))
-            return spread(values, batch_of(self.d))
+            return spread(values, self.d.batch_shape)
         values = [f(part, x) for part in self.d]
         shape = np.broadcast_shapes(*map(np.shape, values))
         return np.stack([spread(value, shape) for value in values], axis=-1)

@@ -83,21 +83,6 @@ class Elliptical(Family):
             return log_p
         return super()._logpdf(x)
 
-    def log_density(self, x: Array) -> Array:
-        return self._log_kernel(squared_distance(self.chol, x - self.mu)) - self._log_constant()
-
-    @kept
-    def _log_constant(self) -> Array:
-        return log_volume(self.chol) + self._standard_constant()
-
-    def _log_kernel(self, squared: Array) -> Array:
-        """The log density at a squared distance from the centre, up to a constant."""
-        raise NotImplementedError
-
-    def _standard_constant(self) -> Array:
-        """The log of the kernel's integral."""
-        raise NotImplementedError
-
     def _noise(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = rng.standard_normal(shape)
         return z @ self.chol.T if self.chol.ndim == 2 else (self.chol @ expand(z))[..., 0]
@@ -112,11 +97,12 @@ class MvNormal(Elliptical):
     def __init__(self, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
         self._bind_one_of({"cov": cov, "chol": chol}, mu=mu)
 
-    def _log_kernel(self, squared: Array) -> Array:
-        return -0.5 * squared
+    def log_density(self, x: Array) -> Array:
+        return -0.5 * squared_distance(self.chol, x - self.mu) - self._log_constant()
 
-    def _standard_constant(self) -> Array:
-        return self.shape[-1] * LOG_SQRT_2PI
+    @kept
+    def _log_constant(self) -> Array:
+        return log_volume(self.chol) + self.shape[-1] * LOG_SQRT_2PI
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self._noise(shape, rng)
@@ -133,11 +119,13 @@ class MvStudentT(Elliptical):
     def __init__(self, nu: Array, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
         self._bind_one_of({"cov": cov, "chol": chol}, nu=nu, mu=mu)
 
-    def _log_kernel(self, squared: Array) -> Array:
-        return -0.5 * (self.nu + self.shape[-1]) * np.log1p(squared / self.nu)
+    def log_density(self, x: Array) -> Array:
+        squared = squared_distance(self.chol, x - self.mu)
+        return -0.5 * (self.nu + self.shape[-1]) * np.log1p(squared / self.nu) - self._log_constant()
 
-    def _standard_constant(self) -> Array:
-        return tails.student_log_constant(self.nu, self.shape[-1])
+    @kept
+    def _log_constant(self) -> Array:
+        return log_volume(self.chol) + tails.student_log_constant(self.nu, self.shape[-1])
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         precision = np.maximum(rng.chisquare(self.nu, shape[:-1]) / self.nu, TINY)

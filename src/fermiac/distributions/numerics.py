@@ -179,11 +179,7 @@ def cholesky(matrix: Array) -> Array:
 def pick(table: Array, index: Array) -> Array:
     """`table[..., index]` for each batch element. An index out of range gives the nearest entry."""
     last = table.shape[-1] - 1
-    index = (
-        np.clip(index, 0, last).astype(np.intp)
-        if traced(index)
-        else np.fmin(np.fmax(index, 0), last).astype(np.intp)
-    )
+    index = (np.clip(index, 0, last) if traced(index) else np.fmin(np.fmax(index, 0), last)).astype(np.intp)
     if table.ndim == 1:
         return take(table, index)
     if traced(table, index):  # A masked sum fuses with the loop that fills the table; a gather would not.

@@ -20,7 +20,17 @@ class Positive(Family):
     support = (0.0, np.inf)
 
 
-class Exponential(Positive):
+class Lifetime(Positive):
+    """One whose cdf follows from its chance of lasting longer, `_logsf`."""
+
+    def _cdf(self, x: Array) -> Array:
+        return -np.expm1(self._logsf(x))
+
+    def _logcdf(self, x: Array) -> Array:
+        return special.log1mexp(self._logsf(x))
+
+
+class Exponential(Lifetime):
     """Waiting times with mean `1 / rate`."""
 
     rate: Array
@@ -30,12 +40,6 @@ class Exponential(Positive):
 
     def log_density(self, x: Array) -> Array:
         return np.log(self.rate) - self.rate * x
-
-    def _cdf(self, x: Array) -> Array:
-        return -np.expm1(self._logsf(x))
-
-    def _logcdf(self, x: Array) -> Array:
-        return special.log1mexp(-self.rate * x)
 
     def _logsf(self, x: Array) -> Array:
         return -self.rate * x
@@ -171,7 +175,7 @@ class LogNormal(Positive):
         return mean, mean * np.sqrt(np.expm1(self.sigma**2))
 
 
-class Weibull(Positive):
+class Weibull(Lifetime):
     """Lifetimes that survive to `x` with probability `exp(-(x / scale)**alpha)`."""
 
     alpha: Array
@@ -180,25 +184,19 @@ class Weibull(Positive):
     def __init__(self, alpha: Array, scale: Array) -> None:
         self._bind(alpha=alpha, scale=scale)
 
-    def _log_ratio(self, x: Array) -> Array:
-        return np.log(x) - np.log(self.scale)
-
     def log_density(self, x: Array) -> Array:
         constant = np.log(self.alpha) - self.alpha * np.log(self.scale)
-        return (
-            constant
-            + weighted(self.alpha - 1, np.log(x))
-            + np.where(np.log(x) > -np.inf, self._logsf(x), 0.0)
-        )
+        log_x = np.log(x)
+        return constant + weighted(self.alpha - 1, log_x) + np.where(log_x > -np.inf, self._logsf(x), 0.0)
 
-    def _cdf(self, x: Array) -> Array:
-        return -np.expm1(self._logsf(x))
+    def _log_hazard(self, x: Array) -> Array:
+        return self.alpha * (np.log(x) - np.log(self.scale))
 
     def _logcdf(self, x: Array) -> Array:
-        return tails.log_event(self.alpha * self._log_ratio(x))
+        return tails.log_event(self._log_hazard(x))
 
     def _logsf(self, x: Array) -> Array:
-        return -np.exp(self.alpha * self._log_ratio(x))
+        return -np.exp(self._log_hazard(x))
 
     def _ppf(self, q: Array) -> Array:
         return self.scale * (-np.log1p(-q)) ** (1 / self.alpha)
@@ -209,7 +207,7 @@ class Weibull(Positive):
         return mean, mean * np.sqrt(np.expm1(second - 2 * first))
 
 
-class Pareto(Positive):
+class Pareto(Lifetime):
     """A power law from `scale` upwards, which exceeds `x` with probability `(scale / x)**alpha`."""
 
     alpha: Array
@@ -223,12 +221,6 @@ class Pareto(Positive):
 
     def log_density(self, x: Array) -> Array:
         return np.log(self.alpha) + self.alpha * np.log(self.scale) - (self.alpha + 1) * np.log(x)
-
-    def _cdf(self, x: Array) -> Array:
-        return -np.expm1(self._logsf(x))
-
-    def _logcdf(self, x: Array) -> Array:
-        return special.log1mexp(self._logsf(x))
 
     def _logsf(self, x: Array) -> Array:
         return -self.alpha * np.log1p((x - self.scale) / self.scale)

@@ -108,7 +108,7 @@ def log_tail(d: Any, x: Array, above: bool) -> Array:
             f"{type(d).__name__} is truncated or censored where it depends on latents, which needs its cdf: "
             "give it a method logcdf(self, x) written in NumPy"
         )
-    batch = attributes.batch_shape(d)
+    batch = attributes.probed_shape(d)
     x = np.broadcast_to(x, np.broadcast_shapes(x.shape, batch))
     owner = np.broadcast_to(np.arange(np.prod(batch, dtype=int)).reshape(batch), x.shape)
     log_p = np.empty(x.shape)
@@ -120,8 +120,9 @@ def log_tail(d: Any, x: Array, above: bool) -> Array:
 def _expectation(panels: Panels, values: Array, open_ends: Array) -> float:
     """The mean of values at the points; not finite if the furthest points with any mass still matter."""
     weights = np.exp(panels.log_masses - logsumexp(panels.log_masses))
-    terms = np.where(weights > 0, weights * values, 0.0).sum(axis=-1)[(weights > 0).any(axis=-1)]
-    faint = np.exp(logsumexp(panels.log_masses, axis=-1))[(weights > 0).any(axis=-1)][[0, -1]] < 1e-12
+    used = (weights > 0).any(axis=-1)
+    terms = np.where(weights > 0, weights * values, 0.0).sum(axis=-1)[used]
+    faint = np.exp(logsumexp(panels.log_masses, axis=-1))[used][[0, -1]] < 1e-12
     ends = terms[[0, -1]]
     unsettled = open_ends & faint & ~(np.abs(ends) <= 1e-7 * np.abs(terms).sum()) | ~np.isfinite(ends)
     return float(np.sum(ends[unsettled] * np.inf) if unsettled.any() else terms.sum())
@@ -132,15 +133,13 @@ def moments(d: Any) -> tuple[Array, Array]:
     """The mean and the standard deviation of each element."""
     if attributes.traced_parameters(d):
         raise attributes.untraceable(d, "mean")
-    batch = attributes.batch_shape(d)
+    batch = attributes.probed_shape(d)
     means, sds = np.empty(batch), np.empty(batch)
     for index, element in attributes.elements(d, batch):
         panels, open_ends = _panels(element), np.isinf(attributes.bounds(element.support))
         means[index] = mean = _expectation(panels, panels.points, open_ends)
-        spread = (
-            _expectation(panels, (panels.points - mean) ** 2, open_ends) if np.isfinite(mean) else abs(mean)
-        )
-        sds[index] = np.sqrt(spread)
+        squares = (panels.points - mean) ** 2
+        sds[index] = np.sqrt(_expectation(panels, squares, open_ends)) if np.isfinite(mean) else abs(mean)
     return means, sds
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.attributes import amended, batch_shape, bounds
+from fermiac.distributions.attributes import amended, bounds, probed_shape
 from fermiac.distributions.numerics import scipy_special, where_valid
 from fermiac.graph import Array, Shape
 
@@ -53,7 +53,7 @@ def from_logs(d: Any, log_below: Array, log_above: Array, lower: Array, upper: A
         from_left = left.any() and d.logcdf(x) >= log_below * (1 + slack)
         return np.where(left, from_left, left.all() or d.logsf(x) <= log_above * (1 - slack))
 
-    batch = np.broadcast_shapes(batch_shape(d), np.shape(lower), np.shape(upper))
+    batch = np.broadcast_shapes(probed_shape(d), np.shape(lower), np.shape(upper))
     shape = np.broadcast_shapes(left.shape, batch)
     if d.discrete and np.all(np.isfinite(lower)):  # Counts are seldom far from their least value.
         for reach in () if batch else sorted({63, max(63, left.size)}):

@@ -66,7 +66,7 @@ class LocationScale(Family):
         return self.log_below(-z)
 
     def _quantile(self, q: Array) -> Array:
-        return self._z(Family._ppf(self, q))
+        raise NotImplementedError
 
 
 class Normal(LocationScale):
@@ -161,10 +161,6 @@ class Laplace(LocationScale):
     def log_constant(self) -> Array:
         return LOG_2
 
-    def _cdf(self, x: Array) -> Array:
-        tail = 0.5 * np.exp(self.kernel(self._z(x)))
-        return np.where(x < self.mu, tail, 1 - tail)
-
     def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: -h - LOG_2)
 
@@ -180,9 +176,6 @@ class Logistic(LocationScale):
 
     def kernel(self, z: Array) -> Array:
         return -np.abs(z) - 2 * softplus(-np.abs(z))
-
-    def _cdf(self, x: Array) -> Array:
-        return 1 / (1 + np.exp(-self._z(x)))
 
     def log_below(self, z: Array) -> Array:
         return -softplus(-z)

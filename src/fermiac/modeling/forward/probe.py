@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.attributes import batch_of, parameters
+from fermiac.distributions.attributes import parameters
 from fermiac.errors import ModelError
 from fermiac.graph import Shape, as_node
 from fermiac.graph.views import broadcasts
@@ -114,7 +114,7 @@ class Probe:
         """A site's parameters for each element, or its tracked value."""
         if site.d is None:
             return self._batch(story)([site.node])
-        batch = batch_of(site.d)
+        batch = site.d.batch_shape
         spread = [np.broadcast_to(p, batch + p.shape[p.ndim - core :]) for p, core in parameters(site.d)]
         return self._batch(story)([as_node(p) for p in spread])
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import Distribution
-from fermiac.distributions.attributes import batch_of
 from fermiac.distributions.custom import adopt
 from fermiac.errors import ModelError, guided
 from fermiac.graph import Array, Node, Shape, as_node, holds_node, toposort, variable
@@ -192,7 +191,7 @@ def _shape(name: str, shape: Any) -> Shape:
 
 
 def _full_shape(name: str, d: Distribution, asked: Shape) -> Shape:
-    batch = batch_of(d)
+    batch = d.batch_shape
     event = d.shape[len(batch) :]
     if -1 in event:  # the last length given is its own
         if not asked:
