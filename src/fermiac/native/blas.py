@@ -9,17 +9,18 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-_LOCK, _HOLDERS, _LIMITS = threading.Lock(), set[object](), contextlib.ExitStack()
+_LOCK, _HOLDERS, _RESTORES = threading.Lock(), set[object](), contextlib.ExitStack()
+_MODULES: dict[str, Any] = {}
 
 
-@functools.cache
 def scipy_linalg(name: str) -> Any:
     """An extension module of `scipy.linalg`. A limit that is in force extends to the BLAS that it brings."""
-    with _LOCK:
-        module = _load(name)
-        if _HOLDERS:
-            _LIMITS.enter_context(_libraries(True).limit(limits=1))
-    return module
+    with _LOCK:  # a Cython module refuses to be loaded twice
+        if name not in _MODULES:
+            _MODULES[name] = _load(name)
+            if _HOLDERS:
+                _limit()
+        return _MODULES[name]
 
 
 def _load(name: str) -> Any:
@@ -38,7 +39,7 @@ def _load(name: str) -> Any:
 
 def scipy_is_loaded() -> bool:
     """Whether SciPy has brought its own BLAS into the process."""
-    return "scipy.linalg" in sys.modules or scipy_linalg.cache_info().currsize > 0
+    return "scipy.linalg" in sys.modules or bool(_MODULES)
 
 
 @contextlib.contextmanager
@@ -48,13 +49,28 @@ def one_thread() -> Iterator[None]:
     try:
         with _LOCK:
             _HOLDERS.add(holder)
-            _LIMITS.enter_context(_libraries(scipy_is_loaded()).limit(limits=1))
+            _limit()
         yield
     finally:
         with _LOCK:
             _HOLDERS.discard(holder)
             if not _HOLDERS:
-                _LIMITS.close()
+                _RESTORES.close()
+
+
+def _limit() -> None:
+    for library in _libraries(scipy_is_loaded()):
+        if (threads := library.num_threads or 1) > 1:
+            _RESTORES.callback(_set_threads, library, threads)
+            _set_threads(library, 1)
+
+
+def _set_threads(library: Any, threads: int) -> None:
+    """threadpoolctl 3.8 heeds only the thread that has control of OpenBLAS, so that is taken and given up."""
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(threads)
+    release(force=True)
 
 
 @functools.cache
@@ -62,4 +78,4 @@ def _libraries(with_scipy: bool) -> Any:
     """Finding the libraries takes milliseconds, so it is done again only once SciPy has brought its own."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
