@@ -13,6 +13,8 @@ FORWARD = {
     "logistic:1000000": (40, {"beta": (20,)}),
     "hierarchy:10000": (1000, {"mu": (), "tau": (), "alpha": (10_000,), "beta": (), "sigma": ()}),
 }
+#: Cases that are also predicted on other rows than the fitted ones, as many of them.
+NEW_ROWS = "logistic:100", "logistic:10000"
 
 
 def fermiac(model, data, count, draws):
@@ -25,6 +27,7 @@ def fermiac(model, data, count, draws):
     return {
         "simulate": lambda seed: fm.simulate(bound, count, rng=seed)["y"],
         "predict": lambda seed: fit.predict(rng=seed)["y"],
+        "new rows": lambda seed: fit.predict(x=-data["x"], rng=seed)["y"],
     }
 
 
@@ -36,11 +39,15 @@ def pymc(model, data, count, draws):
         model(**data)
     trace = az.from_dict({"posterior": {name: x[None] for name, x in draws.items()}})
     options = {"model": bound, "return_inferencedata": False}
+
+    def predict(seed, **new):
+        pm.set_data(new, model=bound)
+        return pm.sample_posterior_predictive(trace, random_seed=seed, progressbar=False, **options)["y"]
+
     return {
         "simulate": lambda seed: pm.sample_prior_predictive(count, random_seed=seed, **options)["y"],
-        "predict": lambda seed: pm.sample_posterior_predictive(
-            trace, random_seed=seed, progressbar=False, **options
-        )["y"],
+        "predict": predict,
+        "new rows": lambda seed: predict(seed, x=-data["x"]),
     }
 
 
@@ -70,6 +77,7 @@ def numpyro(model, data, count, draws):
     return {
         "simulate": lambda seed: jax.device_get(run(jax.random.PRNGKey(seed), None, arrays))["y"],
         "predict": lambda seed: jax.device_get(run(jax.random.PRNGKey(seed), given, arrays))["y"],
+        "new rows": lambda seed: jax.device_get(run(jax.random.PRNGKey(seed), given, {"x": -data["x"]}))["y"],
     }
 
 
@@ -79,4 +87,7 @@ def calls(contestant, case):
     rng = np.random.default_rng(0)
     draws = {name: rng.uniform(0.1, 0.3, (count, *shape)) for name, shape in shapes.items()}
     library = {"fermiac": fermiac, "pymc": pymc, "numpyro": numpyro}[contestant.library]
-    return library(contestant.model, contestant.data, count, draws), count * len(contestant.data["y"])
+    tasks = library(contestant.model, contestant.data, count, draws)
+    if case not in NEW_ROWS:
+        del tasks["new rows"]
+    return tasks, count * len(contestant.data["y"])

@@ -7,6 +7,7 @@ from statistics import geometric_mean, median
 
 from benchmarks.cases import CASES, SPEED_SET
 from benchmarks.contestants import CHAINS, CONTESTANTS, DRAWS, PEERS
+from benchmarks.forward import NEW_ROWS
 from benchmarks.suites import speed
 
 PYMC = ("nutpie", "low-rank")
@@ -276,6 +277,7 @@ def report(path):
     races = {case: suites["race"][case] for case in CASES if case in suites["race"]}
     races |= suites["fields"] | suites["hierarchy"]
     raced = {case: records for case, records in suites["rows"].items() if len(records) > 1}
+    anew = {case: records for case, records in suites["workflow"].items() if case in NEW_ROWS}
     distinct = ("fermiac", "nutpie", "stanli", "numpyro")
     compiled, forward = ("stanli", "numpyro"), ("fermiac", "nutpie", "numpyro")
     parts = [
@@ -307,6 +309,7 @@ def report(path):
                 ("Simulation and prediction, peak memory in MB", "memory", 1e6),
             ]
         ),
+        cost_table("Prediction on new rows, later calls, ms", anew, "new rows", 1e-3, forward[1:], forward),
         coin_table(suites["many"]),
         *batch_tables(suites["many"] | suites["cluster"]),
         *(
