@@ -82,3 +82,11 @@ def test_what_has_no_draws_is_refused():
     assert fm.simulate(flat, 2, given={"x": 1})["x"].tolist() == [1, 1]
     with pytest.raises(fm.ModelError, match="prior factor f"):
         fm.simulate(fm.model(lambda: fm.factor("f", fm.latent("x", fm.Normal(0, 1)), prior=True))(), 5)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"), [({"z": 0.5}, "z is discrete, but was given 0.5"), ([1], "given must be a dict")]
+)
+def test_what_cannot_be_given_is_refused(given, words):
+    with pytest.raises(fm.ModelError, match=words):
+        fm.simulate(fm.model(lambda: fm.latent("z", fm.Bernoulli(0.5)))(), given=given)

@@ -1,13 +1,20 @@
 """A stand-in for NumPy's generator whose draws are traced, so that `draw` gives a graph to compile."""
 
+import functools
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fermiac.compiler.storage import dense_strides
 from fermiac.errors import TraceError
-from fermiac.graph import Array, Node, Shape, variable
+from fermiac.graph import Array, Node, Shape, as_node, variable
 from fermiac.modeling.forward import variates
+
+
+def _offsets(shape: Shape) -> list[Node]:
+    """For each axis, what an element's index adds to its place in the array."""
+    pairs = zip(np.indices(shape, float, sparse=True), dense_strides(shape), strict=True)
+    return [as_node(index * stride) for index, stride in pairs]
 
 
 class Noise:
@@ -15,14 +22,13 @@ class Noise:
 
     def __init__(self, high: Node | None = None) -> None:
         self.high, self.start, self.used = variable() if high is None else high, variable(), 0
+        self._offsets = functools.cache(_offsets)  # so that calls of one shape read the same data
 
     def __getattr__(self, name: str) -> NoReturn:
         raise TraceError(f"there is no traced form of the generator's {name}")
 
     def _take(self, shape: Shape) -> tuple[Node, Node]:
-        low = self.start + self.used
-        for offsets, stride in zip(np.indices(shape, sparse=True), dense_strides(shape), strict=True):
-            low = low + offsets * stride
+        low = sum(self._offsets(tuple(shape)), self.start + self.used)
         self.used += low.size
         return self.high, low
 

@@ -182,7 +182,10 @@ class Probe:
             fitted = self.old.get(name)
             if length(fitted) is None and np.isscalar(fitted) and length(value) == added:
                 old[name], joined[name] = fitted, join(name, _stretched(fitted, rows), value)
-        before = self._run(old | dict.fromkeys(totals, rows))
+        as_fitted = all(name in old and old[name] is self.old[name] for name in self.changes) and all(
+            len(labels) == len(self.fitted.coords.get(dim, ())) for dim, labels in self.coords.items()
+        )
+        before = self.fitted if as_fitted and not totals else self._run(old | dict.fromkeys(totals, rows))
         return before, self._run(joined | dict.fromkeys(totals, rows + added))
 
     def _shared_sites(self, *stories: Story) -> Iterator[tuple[Site, ...]]:

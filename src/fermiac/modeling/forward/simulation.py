@@ -31,7 +31,7 @@ def simulate(
     if not isinstance(draws, int | np.integer) or draws < 1:
         raise ModelError(f"draws must be a whole number of at least 1, not {draws!r}")
     latents, count, rng = story.with_role(Role.LATENT), operator.index(draws), generator_of(rng)
-    values = checked_values(story, given or {}, [site.name for site in latents])
+    values = _checked(story, {} if given is None else given)
     for site in own_factors(story, Role.PRIOR_FACTOR):
         raise ModelError(f"the prior factor {site.name} cannot be simulated: write it as a distribution")
     repeated = learnt_draws(model, count, rng)
@@ -43,6 +43,16 @@ def simulate(
                 f"choose a proper one, or pass given={{{site.name!r}: value}}"
             )
     return forward(story, count, repeated, rng)
+
+
+def _checked(story: Story, given: Any) -> Values:
+    if not hasattr(given, "items"):
+        raise ModelError(f'given must be a dict of values by name, such as {{"mu": 3.0}}, not {given!r:.60}')
+    values = checked_values(story, given, [site.name for site in story.with_role(Role.LATENT)])
+    for name, x in values.items():
+        if story.sites[name].d.discrete and (wrong := x[np.floor(x) != x]).size:
+            raise ModelError(f"{name} is discrete, but was given {wrong[0]:g}: give it whole numbers")
+    return values
 
 
 def learnt_draws(model: Model, count: int, rng: np.random.Generator) -> Values:
