@@ -12,6 +12,8 @@ FORMS = {
     "views": lambda x: np.broadcast_to(x.T, (3, 6, 6)),
     "products": lambda x: TABLE @ x @ x.T,
     "gather": lambda x: np.tanh(x)[CODES],
+    "stacks": lambda x: np.stack([x[i] * i for i in range(6)]) + np.hstack([x[:, :4], x[:, :1], X[:, :1]]),
+    "slices of stacks": lambda x: np.stack([*x, *X], 1).T[10:4:-1, ::-1] * np.pad(x, 1)[2:, :6],
     "sums": lambda x: np.cumsum(x, 0) + (x * TABLE).sum(0),
 }
 

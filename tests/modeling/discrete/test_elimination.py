@@ -163,6 +163,29 @@ def summed_factor():
     fm.factor("f", np.sum(-((Y - switches(5) * real("a")) ** 2)) + real("b"))
 
 
+def years(count, sites):
+    states = [fm.latent("z0", fm.Bernoulli(chance("start")), shape=sites)]
+    for t, move in enumerate([special.expit(real("move", 2))] * (count - 1)):
+        states.append(fm.latent(f"z{t + 1}", fm.Bernoulli(move[states[-1]])))
+    return states
+
+
+@case(z0=range(2), z1=range(2), z2=range(2))
+def dynamic_occupancy():
+    fm.observe("y", fm.Bernoulli(np.stack(years(3, 2), 1) * chance("q")), SEEN[:2])
+
+
+@pytest.mark.parametrize("join", [lambda z: np.stack(z, 1)[:, 1:], lambda z: np.stack(z).T[:, 1:]])
+def test_stacked_latents_are_summed_out_one_at_a_time(join):
+    @fm.model
+    def survey(seen):
+        fm.observe("y", fm.Bernoulli(join(years(21, 50)) * chance("q")), seen)
+
+    model = survey(np.eye(50, 20))
+    assert not any(site.d.discrete for site in model.marginal.unknowns)
+    assert largest_array(model) <= 50 * 2 * 2
+
+
 @case(z=range(2), v=range(3))
 def two_labels_per_row():
     z = switches(3)

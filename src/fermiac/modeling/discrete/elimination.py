@@ -9,11 +9,13 @@ import numpy as np
 from fermiac.distributions import Normal, Uniform
 from fermiac.graph import Node, as_node, variable, variables
 from fermiac.graph.rewriter import Rewriter
+from fermiac.graph.selection import narrowed
 from fermiac.graph.views import broadcast_to
 from fermiac.modeling.density.joint import Joint, rewritten
 from fermiac.modeling.density.stand_ins import Known, Unweighted
 from fermiac.modeling.density.terms import add_up, log_parts
 from fermiac.modeling.discrete.enumeration import Table, tabulate
+from fermiac.modeling.discrete.ownership import owners
 from fermiac.modeling.discrete.ranges import choices_of, size_limit
 from fermiac.modeling.language.story import Role, Site
 
@@ -48,7 +50,9 @@ class _Sum(NamedTuple):
 
 def _eliminate(choices: dict[Site, Any], sites: Sequence[Site], limit: int) -> _Sum:
     """Variable elimination. Each term is kept with the latents that it holds or once held."""
-    terms = [(term, set(variables([term]))) for site in sites for term in opened_terms(site)]
+    latents = {site.node for site in choices}
+    parts = [part for site in sites for term in opened_terms(site) for part in _apart(term, latents)]
+    terms = [(term, set(variables([term]))) for term in parts]
     tables: dict[Site, Table] = {}
     for site, values in choices.items():
         own = [pair for pair in terms if site.node in pair[1]]
@@ -62,6 +66,18 @@ def _eliminate(choices: dict[Site, Any], sites: Sequence[Site], limit: int) -> _
         terms = [pair for pair in terms if site.node not in pair[1]]
         terms += [(term, met) for term in (table.summed(), *table.rest)]
     return _Sum(add_up(term for term, _ in terms), tables, [])
+
+
+def _apart(term: Node, latents: set[Node]) -> list[Node]:
+    """A term over stacked latents, such as one for each year, as a term for each. They then never meet."""
+    held = [z for z in variables([term]) if z in latents]
+    if len(held) > 1 and (found := owners([term], {z: np.full(z.shape, i) for i, z in enumerate(held)})):
+        for axis in range(term.ndim):
+            line = found[0].max(tuple(i for i in range(term.ndim) if i != axis))
+            parts = [narrowed(term, np.flatnonzero(line == tag), axis - term.ndim) for tag in np.unique(line)]
+            if all(len(latents.intersection(variables([part]))) <= 1 for part in parts):
+                return parts
+    return [term]
 
 
 def opened_terms(site: Site) -> list[Node]:

@@ -66,13 +66,17 @@ def fits(d: Distribution, shape: Shape) -> bool:
 
 def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
     if not fits(d, shape):
-        same = [n for n in shape if n != 1] == [n for n in d.shape if n != 1]
         advice = (
-            "drop the axis of length 1 with .ravel()"
-            if same
-            else "give one observation per element. Index a group's latent by its codes, as in a[group], "
+            "give one observation per element. Index a group's latent by its codes, as in a[group], "
             "and use X @ beta for a matrix"
         )
+        if [n for n in shape if n != 1] == [n for n in d.shape if n != 1]:
+            advice = "drop the axis of length 1 with .ravel()"
+        elif -1 in d.shape:
+            advice = (
+                "-1 is the axis of time, and those before it are for separate series. "
+                "Transitions that change with time need fm.scan"
+            )
         raise ModelError(f"{name} has shape {shape} but {type(d).__name__} has shape {d.shape}: {advice}")
 
 
