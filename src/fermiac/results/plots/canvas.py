@@ -24,6 +24,8 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titley": 1.0,
+    "xtick.labelsize": "small",
+    "ytick.labelsize": "small",
     "axes.formatter.limits": (-3, 5),
 }
 
@@ -73,7 +75,7 @@ def new_figure(
     def add(row: int, column: int, **sharing: Any) -> Axes:
         with plt.rc_context(_STYLE):
             ax: Axes = figure.add_subplot(cells[row, column], **sharing)
-        ax.tick_params(labelsize="small")
+        ax.tick_params(labelsize="small")  # for the ticks that drawing adds
         ax.locator_params(nbins=5, steps=[1, 2, 5, 10])
         ax.xaxis.set_label_coords(0.5, 0, offset_copy(ax.transAxes, figure, y=-2 * em()))
         ax.yaxis.set_label_coords(0, 0.5, offset_copy(ax.transAxes, figure, x=(1.3 - left) * em()))
