@@ -141,7 +141,8 @@ def test_one_of_several_models():
         ("-o data.csv", "is an input"),
         ("--report ./model.py", "is an input"),
         ("-o link.nc", "is an input"),
-        ("-o other.csv", "would overwrite a model or data"),
+        ("-o other.csv", "overwrite a model or data"),
+        ("-o new.csv", "a fit is saved as .nc"),
         ("-o same --report same", "already an output"),
         ("-o absent/fit.nc", "no folder"),
         ("--report .", "is a folder"),
@@ -160,6 +161,7 @@ def test_a_bad_output_is_refused_before_sampling(options, message, monkeypatch):
     [
         ("fit model.py absent.csv", "does not exist"),
         ("fit data.csv model.py", "give the model first"),
+        ("fit model.py data.csv --init 3", "--init takes NAME=VALUE"),
         ("summary data.csv", "not a saved Fermiac fit"),
         ("report data.csv -o data.csv", "is an input"),
         ("demo --plot plot.unknown", "plot.unknown"),
@@ -167,6 +169,19 @@ def test_a_bad_output_is_refused_before_sampling(options, message, monkeypatch):
 )
 def test_a_wrong_file(command, message):
     assert message in run(command, 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "status", "message"),
+    [
+        ("model.py", MODEL + "fm.sample(line(xs, ys))", 2, 'if __name__ == "__main__"'),
+        ("model.py", MODEL.replace("line(x, y):", "line():\n    x = y = 1"), 0, "data.csv: it is not used"),
+        ("data.csv", "1,2.5\n2,3.5\n", 2, "a first row of names"),
+    ],
+)
+def test_a_file_that_was_written_for_another_use(file, text, status, message):
+    Path(file).write_text(text)
+    assert message in run(FIT, status).stderr
 
 
 def test_a_cluster_gives_the_local_fit_without_the_model_file(cluster):

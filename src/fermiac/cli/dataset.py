@@ -115,12 +115,12 @@ def _read(path: Path, function: ModelFunction, sources: dict[str, list[str]], ch
 
 
 def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str, list[Column]], list[str]]:
-    picked, notes = {}, []
+    picked, notes = {}, [] if sources else ["it is not used, since the model has no arguments"]
     for argument, names in sources.items():
         # In Stan's data N and n are two things: a name that is exactly another argument's is not this one's.
         free = [entry for entry in table if entry[0] == argument or entry[0] not in sources]
         if names:
-            advice = f"the argument {argument} (choose with --column {argument}=COLUMN)"
+            advice = f"the argument {argument} (rename it, or pass --column {argument}=COLUMN)"
             picked[argument] = [
                 _need(table, name, advice, free if name == argument else None) for name in names
             ]
@@ -135,6 +135,8 @@ def _need(table: sheets.Table, name: str, purpose: str, among: sheets.Table | No
     if column := sheets.find(table if among is None else among, name):
         return column
     titles = ", ".join(repr(title) for title, _ in table if title) or "none"
+    if not any(sheets.key(title)[:1].isalpha() for title, _ in table):
+        titles += ", so it may need a first row of names"
     raise ModelError(f"it has no column {name!r} for {purpose}. Its columns are {titles}")
 
 

@@ -47,7 +47,7 @@ def start_of(pairs: Sequence[str] | None) -> dict[str, Any] | None:
     for pair in pairs or ():
         name, _, value = map(str.strip, pair.rpartition("="))
         try:
-            start[name] = ast.literal_eval(value)
+            start[name] = ast.literal_eval(value if name else "")
         except (SyntaxError, ValueError):
             raise ModelError(f'--init takes NAME=VALUE, as in mu=0.5 or "b=[0, 1]", not {pair!r}') from None
     return start or None

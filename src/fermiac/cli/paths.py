@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fermiac.errors import ModelError
-from fermiac.results.files import writable_path
-
-# Nothing that Fermiac writes belongs in one of these, so such a name is a slip that would cost data.
-_INPUT_SUFFIXES = (".py", ".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".json")
+from fermiac.results.files import path_of, writable_path
 
 
 def check_paths(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:
@@ -20,13 +17,13 @@ def check_paths(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:
                 f"{path} {'is not a file' if path.exists() else 'does not exist'}: check the path"
             )
     taken = dict.fromkeys(inputs, "an input")
-    for path in map(writable_path, filter(None, outputs)):
+    for path in map(path_of, filter(None, outputs)):
         for other, use in taken.items():
             if _same(path, other):
                 raise ModelError(
                     f"{path} is {use} of this command, and would be overwritten: choose another name"
                 )
-        if reason := _obstacle(path):
+        if reason := _obstacle(writable_path(path)):
             raise ModelError(f"{path} cannot be written ({reason}): choose another path")
         taken[path] = "already an output"
 
@@ -36,8 +33,6 @@ def _same(a: Path, b: Path) -> bool:
 
 
 def _obstacle(path: Path) -> str | None:
-    if path.exists() and path.suffix.lower() in _INPUT_SUFFIXES:
-        return "it would overwrite a model or data"
     if path.exists() and not os.access(path, os.W_OK):
         return "it is read-only"
     try:

@@ -13,13 +13,17 @@ from fermiac.modeling.models import ModelFunction
 
 # No module has this name, so a cluster is sent the function itself and needs no copy of the file.
 _MODULE = "fermiac_model_file"
+_WHOLE_FILE = (
+    'The whole file is run: put all but its imports and the model under `if __name__ == "__main__":`.'
+)
 
 
 def load_model(path: Path, name: str | None) -> ModelFunction:
     """Run the file, which may import its neighbours, and pick the model of this name or else the only one."""
     if path.suffix != ".py":
         raise ModelError(
-            f"{path} is not a Python file: give the model first, as in fermiac fit model.py data.csv"
+            f"{path} is not a Python file: give the model first, as an @fm.model function in a .py file, "
+            "as in fermiac fit model.py data.csv"
         )
     sys.path.append(str(path.resolve().parent))
     found = {
@@ -61,6 +65,8 @@ def explain(error: BaseException, path: Path | None) -> str | None:
             f"  {Path(error.filename or '').name}, line {error.lineno}: {(error.text or '').strip()}"
         )
         return "\n".join([f"{type(error).__name__}: {error.msg}", *lines])
+    if [frame.name for frame in own] == ["<module>"] and isinstance(error, NameError | OSError):
+        lines.append(_WHOLE_FILE)
     if isinstance(error, ModelError):
         return "\n".join([str(error), *(line for line in lines if line not in str(error))])
     if lines or isinstance(error, OSError):

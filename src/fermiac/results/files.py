@@ -19,6 +19,7 @@ if sys.platform == "linux":
 PAGE = 4096
 LARGE = 1 << 18  # bytes, from which a write repays the wait for the disk
 _BLOCK = 1 << 21  # a huge page, which the processor's cache still holds
+_OTHER_FORMATS = ".py", ".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".json"
 
 
 def path_of(path: Any) -> Path:
@@ -33,6 +34,11 @@ def writable_path(path: Any) -> Path:
     place = path_of(path)
     if place.exists() and not place.is_file():
         raise ModelError(f"{path} is a folder or a device: give the path of a file")
+    if place.suffix.lower() in _OTHER_FORMATS:
+        raise ModelError(
+            f"{path} is named for another format, and might overwrite a model or data: a fit is saved as .nc "
+            "and a report as .html, and fit.summary().to_csv(path) writes the table"
+        )
     if not place.parent.is_dir():
         raise ModelError(f"{path} cannot be written, since there is no folder {place.parent}: create it")
     return place
