@@ -1,6 +1,8 @@
 """Bayesian inference by Markov chain Monte Carlo. Everything is reached through `import fermiac as fm`."""
 
-from fermiac import distributions, math
+import typing
+
+from fermiac import distributions, errors, math
 from fermiac.distributions import *  # noqa: F403
 from fermiac.errors import FitWarning, ModelError
 from fermiac.graph import scan
@@ -56,3 +58,8 @@ __all__ = [
     "track",
 ]
 __all__ += distributions.__all__
+
+if not typing.TYPE_CHECKING:  # which would then accept any name
+
+    def __getattr__(name):
+        raise errors.absent("fermiac", name)

@@ -1,10 +1,10 @@
 """The few functions that NumPy and SciPy cannot apply to latents. They take plain arrays too."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fermiac.errors import ModelError
+from fermiac.errors import ModelError, absent
 from fermiac.graph import Array, asarray, elementwise, holds_node, indexing, reductions
 
 __all__ = ["logsumexp", "softmax", "softplus", "take"]
@@ -37,3 +37,9 @@ def take(values: Array, index: Array, axis: int = 0) -> Array:
     if not np.all((positions == np.floor(positions)) & (-length <= positions) & (positions < length)):
         raise ModelError(f"fm.math.take needs whole numbers from 0 to {length - 1}, but got {index!r:.60}")
     return np.take(np.asarray(values), positions.astype(np.int64), axis)
+
+
+if not TYPE_CHECKING:  # which would then accept any name
+
+    def __getattr__(name):
+        raise absent("fm.math", name, f"np.{name}" if name in np.__all__ else None)

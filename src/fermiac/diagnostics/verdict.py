@@ -139,7 +139,7 @@ def _divergences(run: _Run) -> Iterator[str]:
 def _high_r_hat(run: _Run) -> Iterator[str]:
     if run.high_r_hat.size:
         yield (
-            f"R-hat is high for {run.name(run.high_r_hat, run.statistics.r_hat, '.3f')}: the chains, or "
+            f"R-hat is high for {run.name(run.high_r_hat, run.statistics.r_hat, '#.4g')}: the chains, or "
             "their halves, disagree. Try a longer warm-up and more draws, and look at the trace plot."
         )
 

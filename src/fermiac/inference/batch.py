@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from fermiac.errors import ModelError, warn
+from fermiac.errors import ModelError, guided, warn
 from fermiac.inference.fits import Fits
 from fermiac.inference.runs import limits
 from fermiac.inference.runs.outcome import Outcome
@@ -19,6 +19,7 @@ _HINTS = {
 }
 
 
+@guided
 def sample_many(
     models: Mapping[Any, Any] | Iterable[Any],
     draws: int = 1000,

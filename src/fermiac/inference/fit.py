@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from fermiac import results
-from fermiac.errors import guided
+from fermiac.errors import absent, guided
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import warned
 from fermiac.inference.saving import storage
@@ -28,9 +28,18 @@ class Fit:
         self._outcome, self._draws = outcome, outcome.draws
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if name not in self._draws.values:
-            raise KeyError(f"the fit has no variable {name!r}; it has {', '.join(map(repr, self))}")
+        if not isinstance(name, str) or name not in self._draws.values:
+            raise KeyError(
+                f"the fit has no variable {name!r}; it has {', '.join(map(repr, self))}. "
+                "fit.predict() gives outcomes, and fm.track stores any other value"
+            )
         return self._draws.values[name]
+
+    if not TYPE_CHECKING:  # which would then accept any name
+
+        def __getattr__(self, name):
+            known = "_draws" in vars(self) and name in self._draws.values  # not while being unpickled
+            raise absent("a fit", name, f"fit[{name!r}]" if known else None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._draws.values)
@@ -79,10 +88,12 @@ class Fit:
         """The seed of the run, also one drawn for `rng=None`. For a Generator, its state at the start."""
         return self._outcome.origin.seed
 
+    @guided
     def summary(self) -> "pd.DataFrame":
         """Mean, spread, quantiles and diagnostics, in a row for each element that was not observed."""
         return results.summary(self._draws, self._outcome.diagnosis)
 
+    @guided
     def plot(
         self, kind: str = "trace", *, variables: str | Sequence[str] | None = None, warmup: bool = False
     ) -> "Figure":

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from fermiac.errors import guided
+from fermiac.errors import ModelError, guided
 from fermiac.inference.fit import Fit
 from fermiac.inference.runs.running import NewRun, checked_options, outcome_of, warned
 from fermiac.samplers import Run, Sampler
@@ -37,6 +37,8 @@ def sample(
     Ctrl-C after warm-up returns the draws so far, marked as incomplete. A fit with problems is returned with
     a `FitWarning`. Draws that would take more than half of the machine's memory are refused.
     """
+    if isinstance(target, str):
+        raise ModelError(f"fm.sample fits a whole model: inside one, write fm.latent({target!r}, d)")
     options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
     new_run: NewRun = Run
     if executor is not None:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fermiac.errors import ModelError, guided
+from fermiac.errors import ModelError, absent, guided
 from fermiac.graph import Node, asarray, evaluate, gradient
 from fermiac.modeling.density.joint import Joint, joint_of
 from fermiac.modeling.density.terms import log_joint
@@ -35,7 +35,11 @@ class ModelFunction:
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise ModelError(f"{self.name}{self.signature} cannot take these arguments: {error}") from None
+            table = any(hasattr(value, "keys") for value in (*args, *kwargs.values()))
+            advice = '. Pass each column on its own, as in data["x"]' * table
+            raise ModelError(
+                f"{self.name}{self.signature} cannot take these arguments: {error}{advice}"
+            ) from None
         bound.apply_defaults()
         return Model(self, {name: snapshot(value) for name, value in bound.arguments.items()})
 
@@ -54,6 +58,7 @@ class ModelFunction:
         return f"<model function {self.name}{self.signature}>"
 
 
+@guided
 def model(function: Callable[..., Any]) -> ModelFunction:
     """Decorate a function that declares latents and observations. Calling it then gives a `Model`."""
     return ModelFunction(function)
@@ -62,6 +67,7 @@ def model(function: Callable[..., Any]) -> ModelFunction:
 class Model:
     """A model function and a copy of its arguments. It is run, and so checked, on first use."""
 
+    @guided
     def __init__(
         self,
         function: ModelFunction,
@@ -174,6 +180,10 @@ class Model:
             for site in self.joint.unknowns
         }
 
+    @property
+    def sample(self) -> NoReturn:  # `__getattr__` would hide the user's own errors behind `story`
+        raise absent("a model", "sample")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.function, self.arguments, *self._inherited, self.prior)
 
@@ -200,7 +210,8 @@ def as_model(value: Any, caller: str) -> Model:
     if isinstance(value, ModelFunction):
         raise ModelError(f"{value.name} has no data yet: pass {value.name}{value.signature} to {caller}")
     if not isinstance(value, Model):
-        raise ModelError(
-            f"{caller} needs a model, from a function decorated with @fm.model, not {value!r:.60}"
+        got = (
+            "a fit, for which there is fit.predict()" if hasattr(value, "warmup_stats") else f"{value!r:.60}"
         )
+        raise ModelError(f"{caller} needs a model, from a function decorated with @fm.model, not {got}")
     return value

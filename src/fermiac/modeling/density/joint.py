@@ -59,6 +59,9 @@ def joint_of(story: Story) -> Joint:
             joint.terms.append(site)
     if gaps:
         _defer(joint, set(gaps))
+    unseen = (np.isnan(site.value).all() for site in story.with_role(Role.OBSERVED))
+    if not any(site.node.size for site in joint.terms) and all(unseen):
+        joint.notes.append("No data reach fm.observe, so these are draws from the prior.")
     return joint
 
 

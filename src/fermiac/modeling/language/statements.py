@@ -186,7 +186,10 @@ def _shape(name: str, shape: Any) -> Shape:
     except TypeError:
         lengths = (-1,)
     if min(lengths, default=0) < 0:
-        raise ModelError(f"the shape of {name} must be a whole number or a tuple of them, not {shape!r}")
+        raise ModelError(
+            f"the shape of {name} must be a whole number or a tuple of them, not {shape!r}: "
+            "dims= takes the name of a dimension"
+        )
     return lengths
 
 

@@ -104,6 +104,10 @@ def tell(
     try:
         with np.errstate(all="ignore"):
             function()
+    except AttributeError as error:
+        if isinstance(error.obj, Node):
+            error.add_note("A latent has no value yet: pass it to NumPy, as in np.exp(x), or to fm.track.")
+        raise
     except (ValueError, TypeError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, TraceError) else error  # NumPy wraps some
         if not isinstance(cause, ModelError):
@@ -127,7 +131,7 @@ def _whereabouts(story: Story, error: Exception, cause: Exception) -> str:
     own = [
         i
         for i, path in enumerate(paths)
-        if _PACKAGE not in path.parents and "site-packages" not in path.parts
+        if _PACKAGE not in path.parents and "site-packages" not in path.parts and path.suffix != ".pyx"
     ]
     if not own:
         return ""

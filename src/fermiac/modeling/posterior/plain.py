@@ -86,7 +86,10 @@ class _Function:
         try:
             self._call(signature.bind, start.values())
         except TypeError as error:
-            raise ModelError(f"init does not match the function's arguments {signature}: {error}") from None
+            raise ModelError(
+                f"init does not match the function's arguments {signature}: {error}. Pass a dict of the "
+                "unknowns, or an array for one argument, and bind any data with functools.partial"
+            ) from None
 
     def _call(self, function: Callable[..., Any], values: Any) -> Any:
         return function(**dict(zip(self.names, values, strict=True))) if self.by_name else function(*values)
@@ -150,6 +153,8 @@ def _obstacle(function: _Function, priors: Mapping[str, Box], start: Values) -> 
             return float(with_scipy(False, function, *(x.copy()[()] for x in point)))
         except Exception as error:
             error.add_note(f"Raised by the log density at {describe(function.names, point)}")
+            if not function.by_name and point[0].ndim == 2:
+                error.add_note("init is one point: if its rows are walkers, pass only the first.")
             raise
 
     first, second = direct(list(start.values())), direct(list(start.values()))

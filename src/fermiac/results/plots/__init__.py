@@ -1,7 +1,7 @@
 """Plots of a run. Matplotlib is imported when the first one is drawn."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fermiac.errors import ModelError
@@ -30,14 +30,16 @@ def plot(
     from fermiac.results.plots.selection import select, select_checks
 
     if kind not in KINDS:
-        raise ModelError(f"there is no plot of kind {kind!r}: choose from {', '.join(KINDS)}")
+        raise ModelError(
+            f"there is no plot of kind {kind!r}: choose from {', '.join(KINDS)}, and pass names as variables="
+        )
     if warmup and kind != "trace":
         raise ModelError(f"a {kind} plot cannot show the warm-up: use kind='trace', or leave out warmup=True")
     simulated = simulated or {}
+    several = isinstance(variables, Iterable) and not isinstance(variables, str)
+    names = None if variables is None else list(map(str, variables if several else [variables]))
     chosen = (
-        select_checks(simulated, variables)
-        if kind == "predictive"
-        else select(draws, variables, warmup, simulated)
+        select_checks(simulated, names) if kind == "predictive" else select(draws, names, warmup, simulated)
     )
     figure: Figure = importlib.import_module(f"{__name__}.{kind}").draw(chosen)
     return figure

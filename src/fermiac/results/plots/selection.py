@@ -1,6 +1,6 @@
 """Which elements a plot shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,7 +71,7 @@ def _drawable(columns: Columns, column: int) -> Floats:
     return drawable(columns.take([column])[:, :, 0])
 
 
-def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool, simulated: Arrays) -> Selection:
+def select(draws: Draws, variables: list[str] | None, warmup: bool, simulated: Arrays) -> Selection:
     """The elements named, or else all that vary, latents first."""
     columns = columns_of(draws)
     if not columns.draws:
@@ -81,17 +81,15 @@ def select(draws: Draws, variables: str | Sequence[str] | None, warmup: bool, si
         groups = [columns.of([name])[_varying(draws.values[name])].tolist() for name in names]
         groups = groups if any(groups) else [columns.of([name]).tolist() for name in names]
     else:
-        groups = [_find(columns, name) for name in ([variables] if isinstance(variables, str) else variables)]
+        groups = [_find(columns, name) for name in variables]
     if not any(groups):
         raise ModelError(f"there is nothing to plot: name some of {printable(', '.join(draws.values))}")
     return Selection(draws, columns, groups, warmup, simulated)
 
 
-def select_checks(
-    checks: Mapping[str, Replicates], variables: str | Sequence[str] | None
-) -> dict[str, Replicates]:
+def select_checks(checks: Mapping[str, Replicates], variables: list[str] | None) -> dict[str, Replicates]:
     """The observed variables named, or else all."""
-    names = list(checks if variables is None else [variables] if isinstance(variables, str) else variables)
+    names = list(checks if variables is None else variables)
     if not names or not checks.keys() >= set(names):
         choices = f"choose from {printable(', '.join(checks))}" if checks else "declare some with fm.observe"
         raise ModelError(f"a predictive plot shows observed variables that have data: {choices}")

@@ -164,7 +164,8 @@ def _finite_points(run: Run, inits: Inits, count: int, gradient: bool) -> Floats
             f"the chains cannot start at init: {cause}. Give an init where the density is finite"
         )
     raise ModelError(
-        f"found no finite start among {_ATTEMPTS * count} points: {cause}. Check that term, or pass init="
+        f"found no finite start among {_ATTEMPTS * count} points: {cause}. Check that term, keep its "
+        "parameters valid with a link such as np.exp or logit=, or pass init="
     )
 
 
