@@ -110,3 +110,25 @@ def test_a_climb_into_a_funnel_ends_soon(monkeypatch):
     with pytest.warns(fm.FitWarning, match="tau"):
         fm.optimize(grouped(*grouped_data()))
     assert len(calls) < 1500
+
+
+@pytest.mark.parametrize("unit", [1, 1e6])
+def test_a_level_ridge_is_found_among_many_latents(unit):
+    @fm.model
+    def model(prior):
+        mu = fm.latent("mu", fm.Flat()) + fm.latent("effects", prior, shape=500)
+        fm.observe("y", fm.Normal(mu, unit), unit * np.linspace(-1, 3, 500))
+
+    assert fm.optimize(model(fm.Normal(0, unit)))["mu"] == pytest.approx(unit, rel=1e-3)
+    with pytest.warns(fm.FitWarning, match="no single peak.*mu, effects"):
+        fm.optimize(model(fm.Flat()))
+
+
+def test_many_predictors_on_scales_far_apart():
+    rng = np.random.default_rng(0)
+    scales = np.geomspace(1e-3, 1e3, 410)
+    x, y = rng.normal(size=(500, 410)) * scales, rng.normal(size=500)
+    model = fm.model(lambda: fm.observe("y", fm.Normal(x @ fm.latent("b", fm.Flat(), shape=410), 1), y))
+    np.testing.assert_allclose(
+        fm.optimize(model())["b"] * scales, np.linalg.lstsq(x / scales, y)[0], atol=1e-6
+    )

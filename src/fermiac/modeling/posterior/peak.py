@@ -17,6 +17,7 @@ from fermiac.target import Floats
 _STARTS, _TRIES = 4, 64
 _ROUNDS = 5
 _MOST_CURVED = 400  # coordinates for which the whole Hessian is worked out
+_MOST_STEPS = 2000  # of a climb, and the coordinates for which a Hessian is no dearer than one that stalls
 _WIDEST = 1e8
 _FARTHEST = 100  # the log of the least distance from a bound, so that an endless climb ends among numbers
 _GAIN = 1e-3  # a rise in the log density that rounding cannot explain
@@ -39,13 +40,14 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
     rng = generator_of(rng)
     with np.errstate(all="ignore"), blas.one_thread():
         hill = _Hill(posterior)
-        point = max(map(hill.climb, hill.starts(rng)), key=hill.height)
+        ends = [hill.climb(start) for start in hill.starts(rng)]
+        point = max(ends, key=hill.height)
         for _ in range(_ROUNDS):
             before, basis = hill.height(point), hill.basis(point)
             point = hill.climb(point, basis)
             if hill.height(point) - before < 1e-10:
                 break
-        names = hill.undetermined(point, hill.basis(point))
+        names = hill.undetermined(point, ends)
         values = posterior.record(point[None], posterior.settings, rng)
     if names:
         warn(
@@ -60,7 +62,7 @@ class _Hill:
     """The density in the variables' own spaces, over unbounded coordinates."""
 
     def __init__(self, posterior: Posterior) -> None:
-        self.posterior, self.scales = posterior, np.ones(posterior.size)
+        self.posterior, self.scales, self.stalled = posterior, np.ones(posterior.size), False
         self.height = Density(posterior, posterior.has_gradient, jacobian=False)
         bounded = [c.site for c in posterior.unknowns if isinstance(c.transform, Interval)]
         marks = {site.name: np.full((1, *site.shape), np.nan) for site in bounded}
@@ -106,14 +108,15 @@ class _Hill:
                 best[:] = gain, point
             return -gain, -(slope if basis is None else slope @ basis)
 
-        options = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": 2000, "maxls": 50}
+        options = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": _MOST_STEPS, "maxls": 50}
         with blas.one_thread():  # SciPy's own, which has only now been loaded
-            minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+            found = minimize(loss, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        self.stalled |= found.nit >= _MOST_STEPS
         return np.asarray(best[1])
 
     def basis(self, point: Floats) -> Floats | None:
         """Steps along each of which the density would fall by a half, if it were Gaussian."""
-        if len(point) > _MOST_CURVED:
+        if len(point) > (_MOST_STEPS if self.stalled else _MOST_CURVED):
             return None
         for _ in range(2):  # the first pass finds the scales at which the second takes its differences
             widths = np.maximum(1e-4 * np.minimum(self.scales, 1e3 + np.abs(point)), 1e-13 * np.abs(point))
@@ -124,20 +127,23 @@ class _Hill:
         curvatures, axes = np.linalg.eigh(scaled + scaled.T)
         return np.asarray(self.scales[:, None] * axes / np.sqrt(np.maximum(np.abs(curvatures) / 2, 1e-9)))
 
-    def _trials(self, point: Floats, basis: Floats | None) -> Iterator[tuple[Floats, float]]:
+    def _trials(self, point: Floats, ends: list[Floats]) -> Iterator[tuple[Floats, float]]:
         """Steps from the point, each with the least fall in the density that a peak would show."""
-        slope = self.slope(point)
+        slope, basis = self.slope(point), self.basis(point)
         for axis in np.lexsort((-np.abs(slope), ~self.bounded))[:_MOST_CURVED]:
             yield np.sign(slope) * (np.arange(len(point)) == axis), -np.inf
         for column in () if basis is None else (*basis.T, *-basis.T):
             for share in 1, 0.1, min(1, 30 / np.abs(column).max()):
                 yield share * column, _GAIN * share**2
+        for end in ends if basis is None else ():  # climbs that end apart on a level ridge show its direction
+            if (apart := np.linalg.norm(end - point)) > 0.1:
+                yield (1000 + np.linalg.norm(point) / apart) * (end - point), _GAIN
         yield point, 0.0
 
-    def undetermined(self, point: Floats, basis: Floats | None) -> list[str]:
+    def undetermined(self, point: Floats, ends: list[Floats]) -> list[str]:
         """The latents that can move without loss. At a peak on a bound, only their coordinates can."""
         top, slope, here = self.height(point), self.slope(point), self._values(point)
-        for step, least in self._trials(point, basis):
+        for step, least in self._trials(point, ends):
             fall = top - self.height(point + step)
             rising = fall < -_GAIN or (least == -np.inf and fall == np.inf and slope @ step > 0.5)
             if rising or fall <= least:
