@@ -182,6 +182,7 @@ class Model:
 
     @property
     def sample(self) -> NoReturn:  # `__getattr__` would hide the user's own errors behind `story`
+        """Not a method: write `fm.sample(model)`."""
         raise absent("a model", "sample")
 
     def __reduce__(self) -> tuple[Any, ...]:
