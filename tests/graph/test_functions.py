@@ -262,6 +262,18 @@ def test_lookups_in_long_vectors(length):
         check(functools.partial(np.searchsorted, side=side), knots.round(), np.r_[EDGES, -9, 9], smooth=False)
 
 
+@pytest.mark.parametrize(("n", "m"), [(64, 64), (65, 65), (301, 70), (66, 200)])
+def test_long_convolutions(n, m):
+    check(
+        lambda a, v: [np.convolve(a, v, mode) for mode in MODES], np.cos(np.arange(n)), np.sin(np.arange(m))
+    )
+
+
+def test_a_convolution_does_not_store_every_product():
+    x = variable((2000,))
+    assert max(node.size for node in toposort([np.convolve(x, x)])) < 2000 * 70
+
+
 def test_order_takes_no_array_longer_than_its_input():
     x = variable((10_000,))
     results = [np.sort(x), np.median(x), np.interp(x, np.arange(5000), x[::2])]

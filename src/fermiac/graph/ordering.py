@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from fermiac.errors import ModelError
 from fermiac.graph.elementwise import apply, as_number, where
 from fermiac.graph.node import Node, Op, as_node, data, holds_node, make
+from fermiac.graph.reductions import reduced
 from fermiac.graph.structure import gather
-from fermiac.graph.views import expand_dims, move_axes
+from fermiac.graph.views import move_axes
 
 _FEW = 32  # up to this length it is quicker to compare all pairs
 
@@ -83,15 +83,12 @@ def _along(function: Callable[[Node], Any]) -> Callable[..., Any]:
     return call
 
 
-def _statistic(function: Callable[[Node], Any], a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _statistic(function: Callable[[Node], Any], x: Node, axes: tuple[int, ...]) -> Any:
     """A function of the last axis, over any axes."""
-    x = as_number(as_node(a))
-    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     if not (length := math.prod(x.shape[i] for i in axes)):
         raise ModelError(f"shape {x.shape} has no elements to put in order")
-    moved = move_axes(x, axes, x.ndim)
-    result = function(moved.reshape(*moved.shape[: x.ndim - len(axes)], length))
-    return expand_dims(result, [i - x.ndim for i in axes]) if keepdims else result
+    moved = move_axes(as_number(x), axes, x.ndim)
+    return function(moved.reshape(*moved.shape[: x.ndim - len(axes)], length))
 
 
 def _argmax(rows: Node) -> Any:
@@ -111,15 +108,15 @@ def _quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> An
         between = where(share == 0, below, (1 - share) * below + share * above)
         return where(np.isnan(ordered[-1]), np.nan, between)
 
-    return _statistic(interpolated, a, axis, keepdims=keepdims)
+    return reduced(partial(_statistic, interpolated), a, axis, keepdims=keepdims)
 
 
 CALLS: dict[str, Callable[..., Any]] = {
     "searchsorted": _searchsorted,
     "sort": _along(_sorted),
     "argsort": _along(_order),
-    "argmax": partial(_statistic, _argmax),
-    "argmin": partial(_statistic, lambda rows: _argmax(-rows)),
+    "argmax": partial(reduced, partial(_statistic, _argmax)),
+    "argmin": partial(reduced, partial(_statistic, lambda rows: _argmax(-rows))),
     "quantile": _quantile,
     "percentile": lambda a, q, axis=None, *, keepdims=False: _quantile(
         a, np.divide(q, 100), axis, keepdims=keepdims

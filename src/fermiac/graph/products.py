@@ -1,5 +1,6 @@
 """NumPy's sums of products, on nodes: `einsum` and its special cases, and convolution."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -139,7 +140,12 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     if mode not in spans or kernel.ndim + signal.ndim > 2 or not m:
         raise ModelError(f"np.convolve takes two vectors and a mode among {', '.join(spans)}")
     start, count = spans[mode]
-    return np.pad(signal, m - 1)[start + np.arange(count)[:, None] + np.arange(m)] @ kernel[::-1]
+    # A long kernel gives a block of results per window, by a Toeplitz matrix, so that few windows are stored.
+    block = 1 if m <= 64 else min(m, math.isqrt(count))
+    span = np.arange(m + block - 1)
+    windows = np.pad(signal, (m - 1, m + block))[np.arange(start, start + count, block)[:, None] + span]
+    toeplitz = np.pad(kernel, block - 1)[span[::-1, None] + np.arange(block)]
+    return (windows @ toeplitz).ravel()[:count]
 
 
 CALLS: dict[str, Callable[..., Any]] = {

@@ -19,20 +19,16 @@ from fermiac.graph.structure import reduce_max, reduce_sum, scatter
 from fermiac.graph.views import expand_dims, move_axes
 
 
-def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
-    def call(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-        x = as_node(a)
-        axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-        result = combine(x, axes)
-        return expand_dims(result, axes) if keepdims else result
-
-    return call
+def reduced(combine: Callable[..., Any], a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """`combine(x, axes)` under NumPy's arguments. It may put new axes first."""
+    x = as_node(a)
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    result = combine(x, axes)
+    return expand_dims(result, [i - x.ndim for i in axes]) if keepdims else result
 
 
 def _sum(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
-    return _reduction(reduce_sum)(
-        a if where is True else apply("where", where, a, 0), axis, keepdims=keepdims
-    )
+    return reduced(reduce_sum, a if where is True else apply("where", where, a, 0), axis, keepdims=keepdims)
 
 
 def _mean(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
@@ -113,9 +109,9 @@ def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     raise TraceError(f"np.linalg.norm of order {ord} cannot be applied to latents: write it with np.sum")
 
 
-_max = _reduction(reduce_max)
-_min = _reduction(lambda x, axes: -reduce_max(-x, axes))
-_prod = _reduction(_product)
+_max = partial(reduced, reduce_max)
+_min = partial(reduced, lambda x, axes: -reduce_max(-x, axes))
+_prod = partial(reduced, _product)
 
 #: For each ufunc, its reduction and its neutral element.
 _FOLDS: dict[Any, tuple[Callable[..., Any], float]] = {
@@ -132,9 +128,9 @@ CALLS: dict[str, Callable[..., Any]] = {
     "prod": _prod,
     "max": _max,
     "min": _min,
-    "count_nonzero": _reduction(lambda x, axes: reduce_sum(as_bool(x), axes)),
-    "all": _reduction(lambda x, axes: reduce_sum(apply("not", x), axes) == 0),
-    "any": _reduction(lambda x, axes: reduce_sum(as_bool(x), axes) > 0),
+    "count_nonzero": partial(reduced, lambda x, axes: reduce_sum(as_bool(x), axes)),
+    "all": partial(reduced, lambda x, axes: reduce_sum(apply("not", x), axes) == 0),
+    "any": partial(reduced, lambda x, axes: reduce_sum(as_bool(x), axes) > 0),
     "var": _var,
     "std": lambda a, axis=None, *, ddof=0, keepdims=False: np.sqrt(
         _var(a, axis, ddof=ddof, keepdims=keepdims)

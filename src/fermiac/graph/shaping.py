@@ -20,41 +20,22 @@ def _of_shape(function: Callable[..., Any], a: Node, *args: Any, **options: Any)
     return function(np.broadcast_to(0, a.shape), *args, **options)
 
 
-def _rearranged(function: Callable[..., Any]) -> Callable[..., Any]:
+def _rearranged(function: Callable[..., Any], a: Node, *args: Any, **options: Any) -> Node:
     """A NumPy function that permutes axes. An empty array with telling lengths shows how."""
-
-    def call(a: Any, *args: Any, **options: Any) -> Node:
-        x = as_node(a)
-        return view(x, function(np.empty(range(x.ndim)), *args, **options).shape)
-
-    return call
+    return view(a, function(np.empty(range(a.ndim)), *args, **options).shape)
 
 
-def _reshaped(function: Callable[..., Any]) -> Callable[..., Any]:
+def _reshaped(function: Callable[..., Any], a: Any, *args: Any, **options: Any) -> Node:
     """A NumPy function that only changes the shape."""
-
-    def call(a: Any, *args: Any, **options: Any) -> Node:
-        x = as_node(a)
-        return indexing.reshape(x, _of_shape(function, x, *args, **options).shape)
-
-    return call
+    return indexing.reshape(x := as_node(a), _of_shape(function, x, *args, **options).shape)
 
 
-def _copied(function: Callable[..., Any]) -> Callable[..., Any]:
+def _copied(function: Callable[..., Any], a: Any, *args: Any, **options: Any) -> Node:
     """A NumPy function that only copies elements. Running it on their positions shows which."""
-
-    def call(a: Any, *args: Any, **options: Any) -> Node:
-        if holds_node([*args, *options.values()]):
-            raise TraceError(f"the shape of np.{function.__name__} cannot depend on latents: use np.where")
-        x = as_node(a)
-        picked = function(np.arange(x.size).reshape(x.shape), *args, **options)
-        return (
-            indexing.getitem(x, np.unravel_index(picked, x.shape))
-            if x.ndim
-            else broadcast_to(x, picked.shape)
-        )
-
-    return call
+    if holds_node([*args, *options.values()]):
+        raise TraceError(f"the shape of np.{function.__name__} cannot depend on latents: use np.where")
+    picked = function(np.arange(a.size).reshape(a.shape), *args, **options)
+    return as_node(a[np.unravel_index(picked, a.shape)] if a.ndim else broadcast_to(a, picked.shape))
 
 
 def _diagonal(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
@@ -80,7 +61,7 @@ def _flip(x: Node, axis: Any = None) -> Any:
 
 def _pad(x: Node, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     if mode in ("edge", "reflect", "symmetric", "wrap"):
-        return _copied(np.pad)(x, pad_width, mode)
+        return _copied(np.pad, x, pad_width, mode)
     if mode != "constant":
         raise TraceError("np.pad on latents has the modes constant, edge, reflect, symmetric and wrap")
     values = broadcast_to(as_node(constant_values), (x.ndim, 2))
@@ -149,16 +130,22 @@ def _column_stack(arrays: Any) -> Node:
     return indexing.concatenate([part if part.ndim > 1 else part.reshape(-1, 1) for part in parts], 1)
 
 
+#: NumPy's own functions, by the way in which each is made to serve nodes.
+_BORROWED: dict[Callable[..., Any], list[Callable[..., Any]]] = {
+    _of_shape: [np.size, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from],
+    _rearranged: [np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose],
+    _reshaped: [np.squeeze, np.atleast_1d, np.atleast_2d],
+    _copied: [np.repeat, np.tile, np.roll, np.delete, sliding_window_view],
+    _split: [np.split, np.array_split],
+}
+
 CALLS: dict[str, Callable[..., Any]] = {
+    **{f.__name__: partial(way, f) for way, functions in _BORROWED.items() for f in functions},
     "zeros_like": lambda a, dtype=None: np.zeros(a.shape, dtype),
     "ones_like": lambda a, dtype=None: np.ones(a.shape, dtype),
     "full_like": lambda a, fill_value: np.broadcast_to(asarray(fill_value), a.shape),
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
-    **{
-        f.__name__: partial(_of_shape, f)
-        for f in (np.size, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
-    },
     "copy": as_node,
     "getitem": indexing.getitem,
     "take": indexing.take,
@@ -177,14 +164,10 @@ CALLS: dict[str, Callable[..., Any]] = {
     "hstack": _hstack,
     "vstack": lambda arrays: indexing.concatenate([FUNCTIONS["atleast_2d"](part) for part in arrays]),
     "column_stack": _column_stack,
-    **{f.__name__: _rearranged(f) for f in (np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose)},
-    **{f.__name__: _reshaped(f) for f in (np.squeeze, np.atleast_1d, np.atleast_2d)},
-    **{f.__name__: _copied(f) for f in (np.repeat, np.tile, np.roll, np.delete, sliding_window_view)},
     "pad": _pad,
     "insert": _insert,
     "block": partial(_assembled, np.block),
     "dstack": lambda tup: _assembled(np.dstack, list(tup)),
-    **{f.__name__: partial(_split, f) for f in (np.split, np.array_split)},
     "diff": _diff,
     "diag": _diag,
     "diagonal": _diagonal,

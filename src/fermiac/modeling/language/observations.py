@@ -13,24 +13,18 @@ from fermiac.graph.node import is_frozen
 from fermiac.graph.views import broadcasts
 
 
-def checked(name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any]:
-    """The data and their upper ends as frozen arrays, with NaN for what is missing."""
+def read(story: Any, name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
+    """The `Reader` of a model that is to be fitted. It gives frozen arrays, with NaN for what is missing."""
     if value is None:
         if -1 in d.shape:
             raise ModelError(f"{name} is a series of no set length: pass np.full(n, np.nan) in place of None")
-        return np.full(d.shape, np.nan), None
+        return np.full(d.shape, np.nan), None, d.shape
     value = frozen(name, value)
     _check_shape(name, d, value.shape)
     if upper is not None:
-        return value, _check_upper(name, d, value, frozen(f"upper of {name}", upper))
+        return value, _check_upper(name, d, value, frozen(f"upper of {name}", upper)), value.shape
     _check_support(name, d, value, np.isnan(value))
-    return value, None
-
-
-def read(story: Any, name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
-    """The `Reader` of a model that is to be fitted."""
-    value, upper = checked(name, d, value, upper)
-    return value, upper, value.shape
+    return value, None, value.shape
 
 
 def place(wrong: Any) -> str:

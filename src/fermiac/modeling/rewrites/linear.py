@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.graph import Array, Node, Shape, toposort
+from fermiac.graph import Array, Node, toposort
 from fermiac.graph.node import DATA, literal
 from fermiac.graph.views import narrow
 
@@ -48,8 +48,8 @@ def linear_form(root: Node) -> Form:
         if node in forms:
             return forms[node]
         if (small := narrow(node)).size == 1:
-            return {ONES: _reshaped(small, ())}
-        flat = _reshaped(node, (node.size,))
+            return {ONES: small.reshape(()) if small.ndim else small}
+        flat = node if node.ndim == 1 else node.ravel()
         return {Column((flat,)): literal(1)} if node.op is DATA else {ONES: flat}
 
     def is_vector(node: Node) -> bool:
@@ -67,10 +67,6 @@ def linear_form(root: Node) -> Form:
 
 def _sources(node: Node) -> list[Node]:
     return [arg for arg in node.args if arg.size > 1]
-
-
-def _reshaped(node: Node, shape: Shape) -> Node:
-    return node if node.shape == shape else node.reshape(shape)
 
 
 def _add(a: Form, b: Form) -> Form:
