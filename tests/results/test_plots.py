@@ -64,6 +64,13 @@ def test_traces_share_their_axis_of_draws():
     assert figure.axes[-1].get_xlabel() == "draw (warm-up shaded)"
 
 
+def test_a_resized_trace_can_be_laid_out_again():
+    figure = plot(Draws({"x": normal(2, 20, 2)}))
+    figure.set_size_inches(4, 3)
+    figure.tight_layout()
+    assert all(ax.get_tightbbox().y0 >= 0 for ax in figure.axes)
+
+
 def test_a_long_trace_keeps_its_excursions():
     x = normal(1, 200_000)
     x[0, 123_457] = 50

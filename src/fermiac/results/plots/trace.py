@@ -14,7 +14,8 @@ _STRETCHES = 500  # about one per pixel
 def draw(selection: Selection) -> Figure:
     """The warm-up is shaded, at negative draws, and stays out of the histogram."""
     shown = selection.first(_MOST_ROWS)
-    figure, add = canvas.new_figure(len(shown), 2, (30, 6.5), 1.6, width_ratios=(1, 2), wspace=0.2)
+    figure, add = canvas.new_figure(len(shown), 2, (30, 6.5), 1.6, width_ratios=(1, 2))
+    figure.subplots_adjust(wspace=0.2)  # on the grid itself, this would defeat `tight_layout`
     for row, column in enumerate(shown):
         left, right = add(row, 0), add(row, 1, sharex=figure.axes[1] if row else None)
         values, burn_in = selection.values(column), selection.burn_in(column)
