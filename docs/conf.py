@@ -6,6 +6,7 @@ exclude_patterns = ["_build"]
 html_theme = "furo"
 html_title = project
 html_show_copyright = False
+html_static_path = html_css_files = ["wide.css"]
 
 myst_heading_anchors = 3
 default_role = "code"  # docstrings mark code as Markdown does

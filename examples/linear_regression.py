@@ -18,10 +18,10 @@ def line(x, y):
     fm.observe("y", fm.Normal(intercept + slope * x, sigma), y)
 
 
-# An outcome that is NaN is not data but a question: the fit draws it.
-fit = fm.sample(line(np.append(x, 12), np.append(y, np.nan)), rng=1)
+fit = fm.sample(line(x, y), rng=1)
 print(fit)
-new = fit["y"][..., -1]
+
+new = fit.predict(x=[12], rng=1)["y"]  # one for each posterior draw
 print(f"\nAt x = 12 the line is at {fit['mean_at_12'].mean():.2f} ± {fit['mean_at_12'].std():.2f},")
 print(f"and a new point would be at {new.mean():.2f} ± {new.std():.2f}.")
 
