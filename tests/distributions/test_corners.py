@@ -247,3 +247,8 @@ def test_moments_that_do_not_exist():
 def test_quantiles_in_the_far_tail(d):
     x = d.ppf(1e-300)
     assert d.logcdf(x - 1e-9 * abs(x)) < np.log(1e-300) < d.logcdf(x + 1e-9 * abs(x))
+
+
+@pytest.mark.parametrize("family", [fd.Normal, fd.Laplace, fd.Logistic, fd.Gumbel])
+def test_a_standardised_value_that_overflows_has_no_density(family):
+    assert family(0, 1e-200).logpdf([-1e200, 1e200]).tolist() == [-np.inf, -np.inf]

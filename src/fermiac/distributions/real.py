@@ -191,7 +191,7 @@ class Gumbel(LocationScale):
     """The distribution of maxima, with mode `mu` and scale `sigma`."""
 
     def kernel(self, z: Array) -> Array:
-        return -z - np.exp(-z)
+        return -np.maximum(z, -1e3) - np.exp(-z)  # where z has overflowed, inf must not cancel inf
 
     def log_below(self, z: Array) -> Array:
         return -np.exp(-z)
