@@ -70,3 +70,18 @@ def test_exact_draws_replace_proposals_for_a_summed_latent(proposal):
     assert "take the place of independent proposals for k" in str(fit)
     with pytest.raises(fm.ModelError, match=r"one for each of \['k'\]"):
         fm.sample(model(), sampler=fm.Metropolis(independent={"j": fm.Poisson(1)}))
+
+
+@pytest.mark.parametrize("present", [0, 1])
+def test_a_start_is_found_where_the_data_fix_many_whole_numbers(present):
+    @fm.model
+    def sites(seen):
+        z = fm.latent("z", fm.Bernoulli(0.5), shape=len(seen))
+        fm.factor("neighbours", 0.2 * (z[1:] == z[:-1]))
+        fm.observe("seen", fm.Binomial(3, 0.5 * (z == present)), seen)
+
+    seen = np.arange(120) % 3
+    found = fm.sample(sites(seen), rng=1)["z"] == present
+    assert found[..., seen > 0].all()
+    odds = np.exp(0.4) / 8  # of an empty site between two that are taken
+    assert_moments(found[..., 3::3] * 1.0, odds / (1 + odds), np.sqrt(odds) / (1 + odds))

@@ -180,6 +180,9 @@ def _candidates(run: Run, inits: Inits, count: int, attempt: int) -> Floats:
     points = np.array(target.guess(count, run.rng))
     boxed = points[half:] if attempt % 2 else points[:half]
     boxed[:, : target.size] = run.rng.uniform(-radius, radius, (len(boxed), target.size))
+    if target.discrete and attempt % 3:  # the data may allow none of many whole numbers to be low, or high
+        ends = np.sort(target.guess(_ATTEMPTS, run.rng)[:, target.size :], axis=0)
+        boxed[:, target.size :] = ends[-1 if attempt % 3 == 1 else 0]
     if len(inits) == 1:
         points = _moved_to(run, inits[0], points)
         _disperse(run, points[1:], attempt)
