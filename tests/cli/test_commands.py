@@ -175,6 +175,7 @@ def test_a_wrong_file(command, message):
     ("file", "text", "status", "message"),
     [
         ("model.py", MODEL + "fm.sample(line(xs, ys))", 2, 'if __name__ == "__main__"'),
+        ("model.py", MODEL + "raise SystemExit", 2, "exits before its model can be fitted"),
         ("model.py", MODEL.replace("line(x, y):", "line():\n    x = y = 1"), 0, "data.csv: it is not used"),
         ("data.csv", "1,2.5\n2,3.5\n", 2, "a first row of names"),
     ],

@@ -26,9 +26,11 @@ def load_model(path: Path, name: str | None) -> ModelFunction:
             "as in fermiac fit model.py data.csv"
         )
     sys.path.append(str(path.resolve().parent))
-    found = {
-        n: x for n, x in runpy.run_path(str(path), run_name=_MODULE).items() if isinstance(x, ModelFunction)
-    }
+    try:
+        names = runpy.run_path(str(path), run_name=_MODULE)
+    except SystemExit as error:  # its status would pass for the verdict on a fit
+        raise ModelError(f"{path} exits before its model can be fitted. {_WHOLE_FILE}") from error
+    found = {n: x for n, x in names.items() if isinstance(x, ModelFunction)}
     if not found:
         raise ModelError(f"{path} has no model: put @fm.model above the function")
     own = {x for x in found.values() if x.__module__ == _MODULE} or set(found.values())
