@@ -4,9 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from support.graphs import check
+from support.graphs import check, run_fenced
 
-from fermiac.graph import holds_node, scan, solve_triangular
+from fermiac.compiler import build
+from fermiac.graph import evaluate, holds_node, scan, solve_triangular, variable
+from fermiac.graph.recurrence import linear_recurrence
 from fermiac.math import logsumexp, softplus, take
 
 LENGTHS = [0, 1, 4, 5, 7, 8, 9, 17, 33]
@@ -248,3 +250,19 @@ def test_a_sum_over_change_points():
         return logsumexp(np.sum(np.arange(17) * np.log(rate) - rate, 1))
 
     check(program, [0.3, 1.2], lanes=(2, 8))
+
+
+@pytest.mark.parametrize("lanes", [2, 4, 8])
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("n", "even"), [(5, True), (7, False), (8, False), (9, True), (17, False)])
+def test_a_prefix_scan_is_finite_wherever_the_plain_loop_is(n, even, reverse, lanes):
+    inputs = variable(() if even else (n,)), variable((n,)), variable()
+    history, rng = linear_recurrence(*inputs, reverse), np.random.default_rng(n)
+    program = build([[x] for x in inputs], [[history]], lanes=lanes)
+    for odd, share in itertools.product([0, -1e45, 1e200, 1e-200, np.inf, np.nan], [0.2, 1]):
+        slopes = odd if even else np.where(rng.random(n) < share, odd, rng.normal(size=n))
+        offsets = rng.choice([0, 0, 0, 0, 0, 0, 1, -2, odd], n)
+        values = slopes, offsets, rng.choice([0, 1e-300])
+        (found,) = run_fenced(program, values, [history.shape])
+        (expected,) = evaluate([history], dict(zip(inputs, values, strict=True)))
+        np.testing.assert_allclose(*(np.where(np.isfinite(x), x, np.nan) for x in (found, expected)), 1e-9)

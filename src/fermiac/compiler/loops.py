@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 
 from fermiac.compiler.values import INT, Value, select
@@ -40,25 +41,33 @@ class Loop:
         return replace(self, counter=((self.length - 1) & -self.lanes) - self.counter)
 
     def recur(self, slope: Value, offset: Value, start: Value, reverse: bool) -> Value:
-        """x after each lane's `x = slope * x + offset`, by a prefix scan of log(lanes) rounds."""
-        code, lanes = start.code, range(self.lanes)
+        """x after each lane's `x = slope * x + offset`, by a prefix scan of log(lanes) rounds.
+
+        Products of slopes may overflow where x does not. So lanes that are not finite are redone in order.
+        """
+        code, lanes, way = start.code, range(self.lanes), 1 if reverse else -1
         if reverse:  # Lanes past the end come first. They hold 0, and the start enters after them.
             entering = select(self.mask, slope * start + offset, 0.0)
-            offset, start = (
-                select(replace(self, length=self.length - 1).mask, offset, entering),
-                code.constant(0),
-            )
+            inner = replace(self, length=self.length - 1).mask
+            offset, start = select(inner, offset, entering), code.constant(0)
             slope = select(self.mask, slope, 0.0) if slope.lanes > 1 else slope
-        slope, offset = code.unify(slope, offset, lanes=self.lanes)
-        for gap in (1 << i for i in range(self.lanes.bit_length() - 1)):
-            earlier = [i + gap if reverse else i - gap for i in lanes]
-            slope, offset = slope * slope.shuffle(earlier, 1), slope * offset.shuffle(earlier) + offset
-        carry = self.carry(code.spread(start, self.lanes))
-        last = [0 if reverse else lanes[-1]] * self.lanes
-        self.advance(
-            carry, slope.shuffle(last) * carry + offset.shuffle(last)
-        )  # no shuffle waits for a carry
-        return slope * carry + offset
+        a, b = code.unify(slope, offset, lanes=self.lanes)
+        for gap in (way << i for i in range(self.lanes.bit_length() - 1)):
+            earlier = [i + gap for i in lanes]
+            a, b = a * a.shuffle(earlier, 1), a * b.shuffle(earlier) + b
+        carry, last = self.carry(code.spread(start, self.lanes)), [0 if reverse else lanes[-1]] * self.lanes
+        x, following = a * carry + b, a.shuffle(last) * carry + b.shuffle(last)  # no shuffle waits for x
+        finite = abs(x) < math.inf
+
+        def in_order(fast: Value) -> Value:
+            slopes, slow = select(inner.here(), slope, 0.0) if reverse else slope, fast
+            for _ in lanes:
+                slow = slopes * slow.shuffle([i + way for i in lanes], carry) + offset
+            return select(finite, fast, slow)
+
+        x = code.branch(~finite.all(), in_order, x, [x])
+        self.advance(carry, code.branch(~finite.all(), lambda x: x.shuffle(last), following, [x]))
+        return x
 
     def position(self, lane: int) -> Value:
         """The element that a lane is on. Lanes past the length repeat the last one."""

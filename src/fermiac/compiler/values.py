@@ -74,13 +74,13 @@ class Value:
         half = self.lanes // 2
         return combine(self.shuffle(range(half)), self.shuffle(range(half, self.lanes))).across(combine)
 
-    def shuffle(self, lanes: Sequence[int], fill: float = -0.0) -> Value:
+    def shuffle(self, lanes: Sequence[int], fill: Value | float = -0.0) -> Value:
         """These lanes, with `fill` for those that are out of range."""
         # For +0, LLVM picks `vexpandpd`, which on AMD waits for whatever its register last held.
-        other = self.code.spread(self.code.constant(fill, self.element), self.lanes)
+        _, other = self.code.unify(self, fill)
         mask = ", ".join(f"i32 {i % (2 * self.lanes)}" for i in lanes)
         text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
-        return self.code.pure(text, self.element, len(lanes), self)
+        return self.code.pure(text, self.element, len(lanes), self, other)
 
     def all(self) -> Value:
         text = self.code.declare(f"llvm.vector.reduce.and.{self.suffix}", BOOL, [self])
