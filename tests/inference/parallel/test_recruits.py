@@ -1,11 +1,13 @@
 """Processes that join a batch of small fits."""
 
+import itertools
 import os
 import subprocess
 import sys
 import threading
 from concurrent import futures
 
+import numpy as np
 import pytest
 from support.resumable import assert_same
 
@@ -76,6 +78,13 @@ def test_processes_start_only_where_they_pay(monkeypatch, seconds, busy, jobs, w
     recruiter = Recruiter(recruits.Fitter({}, None, None, None), 4, dict.fromkeys(range(jobs)))
     recruiter._done = 49
     assert recruiter._wanted() == wanted
+
+
+def test_none_start_beside_more_busy_threads_than_the_batch_has_cores(monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr(recruits, "_clocks", lambda: np.multiply(next(ticks), (0.002, 0.006)))
+    monkeypatch.setattr(recruits, "_WORTH", 0)
+    assert len(fm.sample_many(coins(None), rng=1, cores=1)) == 60
 
 
 @pytest.mark.skipif(os.name != "posix", reason="only there does a worker see its parent die")

@@ -33,7 +33,7 @@ class Recruiter:
         if self._decided:
             return None
         if self._trial is None:
-            if count := self._wanted():
+            if (count := self._wanted()) > 0:
                 self._pool = processes.pool(count)
                 workers = Workers(self._pool)
                 self._trial = workers, workers.submit(self._fitter, self._jobs[label]), done
