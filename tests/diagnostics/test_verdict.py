@@ -122,6 +122,13 @@ def test_divergences_gather(rng):
     assert "no one region of theta and tau" in verdict(latents, diverging=rng.random(SHAPE) < 0.01)[0]
 
 
+def test_a_chain_that_is_stuck_does_not_implicate_what_merely_stood_still(rng):
+    v, unrelated = rng.normal(size=(2, *SHAPE))
+    diverging = (CHAIN == 0) & (np.arange(1000) // 20 == 7)
+    v[diverging], unrelated[diverging] = -4, 1.5
+    assert "where v is low. " in the("diverged", verdict({"v": v, "u": unrelated}, diverging=diverging))
+
+
 def test_a_single_divergence_counts(rng):
     assert the(
         "diverged", verdict({"x": rng.normal(size=SHAPE)}, diverging=np.arange(4000).reshape(SHAPE) == 7)

@@ -1,6 +1,7 @@
 """What lies behind a problem. Each function looks at a bounded part of the draws."""
 
 import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from fermiac.diagnostics.columns import Columns, Floats, Indices
 from fermiac.diagnostics.statistics import summarize
 
-_SAMPLE = 200  # draws on each side of a comparison
+_DIVERGENT, _OTHERS = 200, 1000  # draws that are compared
+_SPELL = 30  # draws, within which two divergences count as one
 _TIED = 50  # the inflation of a step's variance, 1 / (1 - R^2), that counts as a trade-off
 
 
@@ -18,23 +20,26 @@ def _evenly(items: NDArray[Any], most: int) -> NDArray[Any]:
 
 
 def gathering(columns: Columns, latents: tuple[str, ...], diverging: NDArray[np.bool]) -> Floats:
-    """For each latent column, the chance that a divergent draw lies above another draw, less a half.
+    """For each latent column, the mean normal score of the divergent draws among the others.
 
-    It is 0 where the shift is small or within the noise of the Mann-Whitney statistic.
+    It is 0 where that is small, or where chance would give one column as much in 2% of runs.
     """
-    bad, good = (_evenly(np.argwhere(mask), _SAMPLE).T for mask in (diverging, ~diverging))
-    shifts = np.zeros(len(columns.of(latents)))
+    bad, good = _evenly(np.argwhere(diverging), _DIVERGENT).T, _evenly(np.argwhere(~diverging), _OTHERS).T
+    shifts, quantile = np.zeros(len(columns.of(latents))), NormalDist().inv_cdf
     if not good.size or not shifts.size:
         return shifts
     inside, outside = (
         np.hstack([columns.values[name][*where].reshape(where.shape[1], -1) for name in latents])
         for where in (bad, good)
     )
+    scores = np.array([quantile(p) for p in np.linspace(0, 1, 2 * len(outside) + 3)[1:-1]])
     for i, (divergent, others) in enumerate(zip(inside.T, np.sort(outside.T), strict=True)):
         below = np.searchsorted(others, divergent, "left") + np.searchsorted(others, divergent, "right")
-        shifts[i] = below.mean() / (2 * others.size) - 0.5
-    noise = math.sqrt((1 / len(inside) + 1 / len(outside)) / 12)
-    return np.where(np.abs(shifts) > max(0.15, noise * math.sqrt(2 * math.log(20 * shifts.size))), shifts, 0)
+        shifts[i] = scores[below].mean()
+    # A chain that is stuck diverges again and again at one place, which is no further evidence.
+    together = (bad[0, :, None] == bad[0]) & (np.abs(bad[1, :, None] - bad[1]) <= _SPELL)
+    noise = math.sqrt(together.mean() + 1 / len(outside))
+    return np.where(np.abs(shifts) > max(0.5, noise * quantile(1 - 0.01 / shifts.size)), shifts, 0)
 
 
 def alone(draws: Floats) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
