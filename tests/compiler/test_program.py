@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import fermiac as fm
 from fermiac.compiler import build, compile_function, program
 from fermiac.errors import TraceError
 from fermiac.graph import evaluate, gradient, node, scan, variable
@@ -119,10 +120,25 @@ def test_a_long_python_loop(chain, steps):
 
 
 def test_a_graph_too_large_is_refused(monkeypatch):
-    monkeypatch.setattr(program, "MAX_NODES", 100)
+    monkeypatch.setattr(node, "MAX_NODES", 100)
     x = variable((200,))
-    with pytest.raises(TraceError, match=r"at most 100.*fm\.scan"):
+    with pytest.raises(TraceError, match=r"more than the 100 .*fm\.scan"):
         build([[x]], [[scalar_chain(x)]])
+
+
+def test_a_model_too_large_is_stopped_while_it_is_traced(monkeypatch):
+    monkeypatch.setattr(node, "MAX_NODES", 100)
+    steps = iter(range(1000))
+
+    @fm.model
+    def long():
+        x = fm.latent("x", fm.Normal())
+        for _ in steps:
+            x = np.sin(x)
+
+    with pytest.raises(fm.ModelError, match=r"fm\.scan"):
+        fm.sample(long())
+    assert next(steps) <= 102
 
 
 def test_division_by_a_whole_latent_is_exact():

@@ -22,13 +22,12 @@ from fermiac.compiler.values import INT, REAL, Value
 from fermiac.errors import TraceError
 from fermiac.graph import Node, Shape, as_node, detach, gradient, substitute, toposort, variable
 from fermiac.graph.gateway import Callback
-from fermiac.graph.node import DATA, VARIABLE
+from fermiac.graph.node import DATA, VARIABLE, check_size
 from fermiac.graph.recurrence import Body
 from fermiac.native import machine
 
 Groups = Sequence[Sequence[Node]]
 
-MAX_NODES = 300_000
 # Instructions in all, and without a branch, beyond which LLVM's better code generator takes seconds.
 _QUICK_FROM, _QUICK_FROM_STRAIGHT = 50_000, 5_000
 
@@ -116,11 +115,7 @@ def _structure(
 ) -> tuple[Any, ...]:
     """A graph as nested tuples. Its data leaves go into `leaves`, those with the same array together."""
     order = toposort([*inputs, *outputs])
-    if len(order) > MAX_NODES:
-        raise TraceError(
-            f"the model takes {len(order):,} operations, and at most {MAX_NODES:,} can be compiled: "
-            "replace Python loops over latents with array operations or fm.scan"
-        )
+    check_size(len(order))
     number: dict[Node, int] = {}
     rows: list[Any] = []
     for node in order:

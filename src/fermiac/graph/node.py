@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import opcode
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
@@ -207,6 +209,17 @@ class Node:
 
 
 _interned: dict[tuple[Any, ...], weakref.ref[Node]] = {}
+#: Counts the nodes that a user's function makes, so that an endless loop is stopped while it is traced.
+TALLY: ContextVar[Iterator[int]] = ContextVar("tally", default=itertools.repeat(0))  # noqa: B039
+MAX_NODES = 300_000
+
+
+def check_size(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise TraceError(
+            f"the model takes more than the {MAX_NODES:,} operations that can be compiled: "
+            "replace Python loops over latents with array operations or fm.scan"
+        )
 
 
 def make(op: Op, args: Sequence[Node], param: Any, shape: Shape, kind: Kind = "real") -> Node:
@@ -224,6 +237,7 @@ def make(op: Op, args: Sequence[Node], param: Any, shape: Shape, kind: Kind = "r
     else:
         if _foldable(node):
             return _fold(node)
+    check_size(next(TALLY.get()))
     # Several times quicker than a WeakValueDictionary. Losing a race only loses some sharing.
     _interned[key] = weakref.ref(node, partial(_interned.pop, key))
     return node

@@ -1,6 +1,7 @@
 """One run of a model function: what it declared, in order."""
 
 import functools
+import itertools
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ import numpy as np
 from fermiac.distributions.attributes import traced_parameters
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph import Array, Node, Shape, variables
+from fermiac.graph.node import TALLY
 
 
 class Role(Enum):
@@ -100,7 +102,7 @@ def tell(
 ) -> Story:
     """Run a model function. An error gains the line that caused it."""
     story = Story(dict(coords), dict(fixed), read=read)
-    token = _current.set(story)
+    token, tally = _current.set(story), TALLY.set(itertools.count())
     try:
         with np.errstate(all="ignore"):
             function()
@@ -117,6 +119,7 @@ def tell(
         raise cause.with_traceback(error.__traceback__) from None
     finally:
         _current.reset(token)
+        TALLY.reset(tally)
     return story
 
 
