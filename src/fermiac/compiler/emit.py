@@ -1,23 +1,21 @@
 """Writes a scheduled graph as fused vector loops."""
 
 import itertools
-import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fermiac.compiler import callbacks, lapack
-from fermiac.compiler.elementwise import LOWERINGS, maximum
+from fermiac.compiler.elementwise import LOWERINGS
 from fermiac.compiler.ir import Code
 from fermiac.compiler.loops import Loop
+from fermiac.compiler.lowering import INLINE, TERMS, broadcast, reducer
 from fermiac.compiler.schedule import SINK, Pass, Write, loops, schedule
 from fermiac.compiler.storage import (
     Alias,
-    Combine,
     Index,
     Listed,
     Memory,
@@ -33,19 +31,8 @@ from fermiac.compiler.storage import (
 )
 from fermiac.compiler.values import REAL, Value, select
 from fermiac.graph import Node, Shape
-from fermiac.graph.linalg import SHORT
 from fermiac.graph.node import LITERAL
 from fermiac.graph.recurrence import LINEAR, Body
-from fermiac.graph.structure import Window
-
-
-class Reducer(NamedTuple):
-    combine: Combine
-    neutral: float
-
-
-def _reducer(node: Node) -> Reducer:
-    return Reducer(maximum, -math.inf) if node.op.name == "max" else Reducer(operator.add, 0.0)
 
 
 def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Target]]) -> None:
@@ -71,7 +58,7 @@ class Block:
     """The state of one straight run of stages: the whole function, or the body of a recurrence."""
 
     def __init__(self, code: Code, leaves: Mapping[Node, Storage], sinks: Mapping[Node, Target]) -> None:
-        self.code = code
+        self.code: Code = code
         self.storage: dict[Node, Storage] = dict(leaves)
         self.targets: dict[Node, Target] = dict(sinks)
         self.histories: dict[Node, list[Memory]] = {}
@@ -88,8 +75,8 @@ class Block:
         if node.op is LITERAL:
             return self.code.constant(node.param)
         if not node.op.elementwise:
-            return _INLINE[node.op.name](self, node, index)
-        args = [self.value(arg, _broadcast(index, arg.shape)) for arg in node.args]
+            return INLINE[node.op.name](self, node, index)
+        args = [self.value(arg, broadcast(index, arg.shape)) for arg in node.args]
         hoistable = node.op.name == "divide" and args[1].depth < args[0].depth
         if hoistable and all(arg.kind != "int" for arg in node.args):
             return args[0] * (1 / args[1])  # the division leaves the loop; whole numbers still divide exactly
@@ -106,11 +93,11 @@ class Block:
                 with code.loop(code.integer(lengths[-1], "length"), code.lanes) as loop:
                     loop = loop.backwards() if backwards else loop
                     totals = self._vector_round(self._sweep(writes, [*outer, Ramp(loop)]), loop)
-                totals = {key: total.across(_reducer(key[0]).combine) for key, total in totals.items()}
+                totals = {key: total.across(reducer(key[0]).combine) for key, total in totals.items()}
             else:
                 totals = self._sweep(writes, [])
             for (node, index), total in totals.items():
-                self.targets[node].update(index, total, _reducer(node).combine)
+                self.targets[node].update(index, total, reducer(node).combine)
         for node in (write.node for write in writes if write.node.op is LINEAR):
             first = code.integer(lengths[0], "length") if backwards else 0
             self.targets[node].store((first,), self.value(node.args[2], ()))
@@ -123,7 +110,7 @@ class Block:
             return Memory.scratch(self.code, node.shape)
         if node.op.name != "scatter" and not loops(node.shape) and len(write.looped) == 1:
             return Registers(node.shape, self.code.depth)
-        return Memory.scratch(self.code, node.shape, _reducer(node).neutral)
+        return Memory.scratch(self.code, node.shape, reducer(node).neutral)
 
     def _sweep(self, writes: Sequence[Write], counters: Sequence[Any]) -> dict[tuple[Node, Index], Value]:
         """One round of a kernel. Plain stores are done, and what accumulates is returned."""
@@ -142,11 +129,11 @@ class Block:
                 if write.part is None:
                     self.targets[node].store(index, self.value(node, index))
                     continue
-                spot, whole = _TERMS[node.op.name](self, write, index)
+                spot, whole = TERMS[node.op.name](self, write, index)
                 for at, chosen in cases(spot, node.shape):
                     term = whole if chosen is None else select(chosen, whole, 0.0)
                     known = terms.get((node, at))
-                    terms[node, at] = term if known is None else _reducer(node).combine(known, term)
+                    terms[node, at] = term if known is None else reducer(node).combine(known, term)
         return terms
 
     def _vector_round(self, terms: dict[tuple[Node, Index], Value], loop: Loop) -> dict[Any, Value]:
@@ -154,7 +141,7 @@ class Block:
         totals = {}
         scattered: defaultdict[Listed, list[Update]] = defaultdict(list)
         for (node, index), term in terms.items():
-            combine, neutral = _reducer(node)
+            combine, neutral = reducer(node)
             if not varies(index):
                 running = loop.carry(self.code.spread(self.code.constant(neutral), loop.lanes))
                 if loop.lanes == 8:  # one masked instruction in AVX-512
@@ -211,97 +198,3 @@ class Block:
                 for i, current in held[c].items():
                     loop.advance(current, following[c].values[i])
         self.histories[node] = histories
-
-
-def _broadcast(index: Index, shape: Shape) -> Index:
-    return tuple(0 if n == 1 else i for i, n in zip(index[len(index) - len(shape) :], shape, strict=True))
-
-
-def _in_window(code: Code, index: Index, window: Window) -> Index:
-    return tuple(shift(i, code.integer(a, "start"), step) for i, (a, step) in zip(index, window, strict=True))
-
-
-def _view(block: Block, node: Node, index: Index) -> Any:
-    source = dict(zip(node.param, index, strict=True))
-    return block.value(node.args[0], tuple(source.get(axis, 0) for axis in range(node.args[0].ndim)))
-
-
-def _short_reduction(block: Block, node: Node, index: Index) -> Any:
-    x, kept = node.args[0], iter(index)
-    spans = [range(n) if axis in node.param else [next(kept)] for axis, n in enumerate(x.shape)]
-    return reduce(_reducer(node).combine, [block.value(x, i) for i in itertools.product(*spans)])
-
-
-def _short_place(block: Block, node: Node, index: Index) -> Any:
-    def covering() -> Iterator[Value]:
-        for part, window in zip(node.args, node.param, strict=True):
-            spans = [range(a, a + step * n, step) for (a, step), n in zip(window, part.shape, strict=True)]
-            pairs = list(zip(index, spans, strict=True))
-            if all(type(i) is not int or i in span for i, span in pairs):
-                yield block.value(part, tuple(span.index(i) if type(i) is int else i for i, span in pairs))
-
-    return reduce(operator.add, list(covering()) or [block.code.constant(0)])
-
-
-def _product(block: Block, node: Node, index: Index) -> Any:
-    *batch, row, column, k = index
-    a, b = node.args
-    left = block.value(a, _broadcast((*batch, row, k), a.shape))
-    return left * block.value(b, _broadcast((*batch, k, column), b.shape))
-
-
-def _short_matmul(block: Block, node: Node, index: Index) -> Any:
-    terms = [_product(block, node, (*index, k)) for k in range(node.args[0].shape[-1])]
-    chains = min(-(-len(terms) // SHORT), 4)  # side by side, since each addition waits for the last
-    return reduce(operator.add, [reduce(operator.add, terms[i::chains]) for i in range(chains)])
-
-
-def _indirect(block: Block, node: Node, index: Index) -> Index:
-    """The position that a gather reads, or a scatter writes."""
-    rank = node.args[1].ndim
-    return (*(block.value(x, index[:rank]) for x in node.args[1:]), *index[rank:])
-
-
-def _gather(block: Block, node: Node, index: Index) -> Any:
-    x = node.args[0]
-    (first, _), *others = cases(_indirect(block, node, index), x.shape)
-    found = block.value(x, first)
-    for at, chosen in others:
-        assert chosen is not None
-        found = select(chosen, block.value(x, at), found)
-    return found
-
-
-def _reduction_term(block: Block, write: Write, index: Index) -> tuple[Index, Value]:
-    kept = tuple(i for axis, i in enumerate(index) if axis not in write.node.param)
-    return kept, block.value(write.inputs[0], index)
-
-
-# How to get the element of a node at an index.
-_INLINE: dict[str, Callable[[Block, Node, Index], Any]] = {
-    "sink": lambda block, node, index: block.value(node.args[0], index),
-    "shortcut": lambda block, node, index: block.value(node.args[0], index),
-    "view": _view,
-    "slice": lambda block, node, index: block.value(node.args[0], _in_window(block.code, index, node.param)),
-    "gather": _gather,
-    "item": lambda block, node, index: block.histories[node.args[0]][node.param].load(index),
-    "sum": _short_reduction,
-    "max": _short_reduction,
-    "place": _short_place,
-    "matmul": _short_matmul,
-}
-
-# Where, and what, one element of a write's domain contributes to a node that accumulates.
-_TERMS: dict[str, Callable[[Block, Write, Index], tuple[Index, Value]]] = {
-    "sum": _reduction_term,
-    "max": _reduction_term,
-    "matmul": lambda block, write, index: (index[:-1], _product(block, write.node, index)),
-    "scatter": lambda block, write, index: (
-        _indirect(block, write.node, index),
-        block.value(write.inputs[0], index),
-    ),
-    "place": lambda block, write, index: (
-        _in_window(block.code, index, write.node.param[write.part]),
-        block.value(write.inputs[0], index),
-    ),
-}
