@@ -65,7 +65,7 @@ def group_of(arrays: Arrays, leading: tuple[str, ...], own: Mapping[str, Any], l
         for axis in range(array.ndim - len(leading)):
             dim = named.get(axis)
             dims.append(f"{name}_dim_{axis}" if dim is None or dim in dims else dim)  # none may repeat
-            while dims[-1] in arrays:
+            while dims[-1] in arrays or (dims[-1] != dim and dims[-1] in labels):
                 dims[-1] += "_"
             if dim is not None:
                 coords[dims[-1]] = labels[dim]

@@ -33,21 +33,25 @@ def write(
     """Replace the file at `path`. `needed` are those of the groups' arrays that `read` returns."""
     import h5py
 
-    options = {"track_order": True, "alignment_threshold": LARGE, "alignment_interval": PAGE}
+    def fill() -> None:
+        options = {"track_order": True, "alignment_threshold": LARGE, "alignment_interval": PAGE}
+        with h5py.File(patient, "w", **options) as file:
+            file.attrs.update(texts, fermiac_format=[FORMAT])
+            for name, group in groups.items():
+                _add_group(file, name, group, ATTRIBUTES, raw)
+            content = np.frombuffer(pack((sums.result(), record)), np.uint8)
+            own = Group({"record": (["byte"], content)}, {})
+            _add_group(file, "fermiac", own, {"crc32": [_checksum(content)]}, raw)
+
+    # On a thread, Ctrl-C cannot strike in HDF5's calls back into Python. It closes `raw`, which ends `fill`.
     with (
         replacing(writable_path(path)) as partial,
         _Patient(partial.fileno(), "r+", closefd=False) as patient,
+        ThreadPoolExecutor(2) as helpers,
         io.FileIO(partial.fileno(), "r+", closefd=False) as raw,
-        h5py.File(patient, "w", **options) as file,
-        ThreadPoolExecutor(1) as helper,
     ):
-        sums = helper.submit(lambda: {k: {n: _checksum(x) for n, x in v.items()} for k, v in needed.items()})
-        file.attrs.update(texts, fermiac_format=[FORMAT])
-        for name, group in groups.items():
-            _add_group(file, name, group, ATTRIBUTES, raw)
-        content = np.frombuffer(pack((sums.result(), record)), np.uint8)
-        own = Group({"record": (["byte"], content)}, {})
-        _add_group(file, "fermiac", own, {"crc32": [_checksum(content)]}, raw)
+        sums = helpers.submit(lambda: {k: {n: _checksum(x) for n, x in v.items()} for k, v in needed.items()})
+        helpers.submit(fill).result()
 
 
 class _Patient(io.FileIO):
@@ -73,7 +77,7 @@ class _Patient(io.FileIO):
 
     def __exit__(self, *error: Any) -> None:
         self.close()
-        if self.failure:
+        if self.failure and error[0] is not KeyboardInterrupt:
             raise self.failure
 
 
@@ -98,7 +102,7 @@ def _add_scale(home: Any, name: str, length: int, labels: Any) -> Any:
         scale = home.create_dataset(name, (length,), "f4")
     elif labels.dtype.kind in "iuf":
         scale = home.create_dataset(name, data=labels)
-    elif labels.dtype.kind == "M" and (abs(labels.astype("M8[Y]").astype(float)) < _YEARS).all():
+    elif labels.dtype.kind == "M" and _fit_nanoseconds(labels):
         scale = home.create_dataset(name, data=labels.astype("M8[ns]").view(np.int64))
         scale.attrs.update(_DATES)
     else:
@@ -108,6 +112,10 @@ def _add_scale(home: Any, name: str, length: int, labels: Any) -> Any:
         scale = home.create_dataset(name, data=texts, dtype=h5py.string_dtype())
     scale.make_scale(_BARE.format(length) if labels is None else name)
     return scale
+
+
+def _fit_nanoseconds(dates: Any) -> bool:
+    return np.can_cast(dates.dtype, "M8[ns]") and all(abs(dates.astype("M8[Y]").astype(float)) < _YEARS)
 
 
 def _add_array(home: Any, name: str, array: Any, raw: io.FileIO) -> Any:

@@ -4,6 +4,8 @@ import errno
 import os
 import pickle
 import resource
+import signal
+import threading
 import uuid
 import zoneinfo
 from pathlib import Path
@@ -18,6 +20,7 @@ from support.workflow import coin, grouped, grouped_data, grouped_fit, line, lin
 
 import fermiac as fm
 from fermiac.inference.runs import limits
+from fermiac.results import netcdf
 from fermiac.results.packing import pack, unpack
 
 EXTENSIBLE = pytest.mark.parametrize("name", [name for name in CALLS if name != "SMC"])
@@ -137,6 +140,7 @@ LABELS = {
     "bytes": [b"a", b"\xff"],
     "mixed": [1, "1"],
     "pairs": [("a", 1), ("b", 2.5)],
+    "picoseconds": np.array([1, 2], "M8[ps]"),
     "days": np.array(["1066-10-14", "2020-01-01"], "M8[D]"),
     "moments": pd.date_range("2020", periods=2),
     "spans": np.array([1, 2], "m8[M]"),
@@ -256,6 +260,36 @@ def test_a_disk_that_fills_at_any_point_of_a_save_is_reported(share, path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == content and os.listdir(path.parent) == [path.name]
+
+
+def test_ctrl_c_during_a_write_never_reaches_hdf5(path, monkeypatch):
+    (fit := line_fit()).save(path)
+    content, write, failures = path.read_bytes(), netcdf._Patient.write, []
+
+    def struck(file, block):
+        monkeypatch.undo()
+        try:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return write(file, block)
+        except BaseException as error:
+            failures.append(error)
+            raise
+
+    monkeypatch.setattr(netcdf._Patient, "write", struck)
+    with pytest.raises(KeyboardInterrupt):
+        fit.save(path)
+    assert not failures and path.read_bytes() == content and [*path.parent.iterdir()] == [path]
+
+
+def test_a_dimension_may_have_the_name_that_another_axis_would_get(path):
+    @fm.model
+    def model():
+        fm.groups("x_dim_0", ["a", "b"])
+        fm.latent("x", fm.Normal(), shape=3), fm.latent("z", fm.Normal(), dims="x_dim_0")
+
+    fm.sample(model(), rng=1).save(path)
+    with xr.open_datatree(path) as tree:
+        assert list(tree.posterior["x_dim_0"]) == ["a", "b"] and tree.posterior["x"].shape == (4, 1000, 3)
 
 
 def test_saving_follows_a_link_and_keeps_the_permissions(path):
