@@ -14,9 +14,9 @@ COUNTS = np.random.default_rng(0).poisson(np.where(YEARS < 30, 3.0, 1.0))
 
 @fm.model
 def switching(counts):
-    switch = fm.latent("switch", fm.Uniform(0, 79))
+    switch = fm.latent("switch", fm.Uniform(0, len(counts) - 1))
     early, late = fm.latent("early", fm.Exponential(1)), fm.latent("late", fm.Exponential(1))
-    fm.observe("counts", fm.Poisson(np.where(switch > YEARS, early, late)), counts)
+    fm.observe("counts", fm.Poisson(np.where(switch > np.arange(len(counts)), early, late)), counts)
 
 
 @pytest.mark.parametrize("d", [fm.Exponential(1e-4), fm.HalfNormal(1), fm.Uniform(0, 1)], ids=repr)
@@ -37,6 +37,21 @@ def test_a_continuous_switch_point(seed):
     mean, square = weights @ (shapes[0] / rates[0]), weights @ (shapes[0] * (shapes[0] + 1) / rates[0] ** 2)
     assert_moments(fit["early"], mean, np.sqrt(square - mean**2))
     assert "hard edge in switch," in str(fit)
+
+
+@pytest.mark.parametrize(
+    ("rates", "lengths", "middle"), [([10, 20, 2], [100, 190, 25], 289.5), ([0, 20, 23], [10, 500, 490], 9.5)]
+)
+def test_a_switch_point_is_not_trapped_near_the_middle_of_its_prior(rates, lengths, middle):
+    for seed in range(8):  # the other change is a mode too, with no mass to speak of
+        fit = fm.sample(switching(np.repeat(rates, lengths)), rng=seed)
+        assert_moments(fit["switch"], middle, np.sqrt(1 / 12))
+
+
+def test_two_switch_points_of_equal_mass_are_reported():
+    with pytest.warns(fm.FitWarning, match="switch"):
+        fit = fm.sample(switching(np.repeat([1, 8, 1], [8, 74, 8])), 200, warmup=200, rng=0)
+    assert set(fit["switch"].mean(axis=1) > 45) == {False, True}
 
 
 def test_an_edge_that_the_data_set():

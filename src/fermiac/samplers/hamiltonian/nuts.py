@@ -218,6 +218,8 @@ class _Warmup:
         run.allow_ridges()
         run.chains.widths[:, found] = self.fitted.spread[found]
         run.chains.steps.fill(0.5)
+        if self.may_leave_modes:
+            starts.scout(run, self.edges)
         return True
 
     def _worth_recentring(self, trace: Trace) -> bool:

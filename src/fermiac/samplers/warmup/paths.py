@@ -6,6 +6,7 @@ a funnel has none, and in many dimensions it lies far from the mass.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,16 +39,18 @@ class Paths(NamedTuple):
     weights: Floats
 
 
-def new_paths(points: Floats, size: int, rng: np.random.Generator) -> Paths:
-    """Paths that will begin at `points`."""
+def new_paths(points: Floats, size: int, rng: np.random.Generator, held: Sequence[int] = ()) -> Paths:
+    """Paths that will begin at `points`, and do not move the `held` coordinates."""
     count, width = points.shape
+    work = np.zeros((count, 5, width))
+    work[:, _VARIANCE, :size], work[:, _VARIANCE, list(held)] = 1.0, 1e-100
     return Paths(
         points.copy(),
         rng.standard_normal((count, size)),
         points.copy(),
         np.ones((count, size)),
         np.full((count, 2), -np.inf),
-        np.zeros((count, 5, width)),
+        work,
         np.zeros((count, _MEMORY, size)),
         np.zeros((count, _MEMORY, size)),
         np.zeros((count, 2, _MEMORY)),
@@ -147,7 +150,6 @@ def _try_draw(density: Density, paths: Paths, path: int) -> None:
 @jit
 def _climb(density: Density, paths: Paths, path: int) -> None:
     point, work = paths.ends[path], paths.work[path]
-    work[_VARIANCE, : paths.noise.shape[1]] = 1.0
     lp = evaluate(density, path, point, work[_GRADIENT])
     pairs, settled, gain = 0, 0, math.inf
     for iteration in range(1, _ITERATIONS + 1):

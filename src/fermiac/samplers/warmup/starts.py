@@ -26,6 +26,9 @@ _PATHS = {4: (32, 256), 16: (16, 256), 64: (16, 48), math.inf: (0, 0)}
 _HITS = 12  # paths to the best mode that end the search
 _STOPS = np.array([0.25, 0.5, 0.75]).reshape(-1, 1, 1)  # on the line between two ends
 _VALLEY = 2.0  # in log density
+_SCOUTS, _LEGS = 64, 2  # paths from all over the prior of an edge, and their turns at moving it
+_STRIDES = np.geomspace(0.3, 1e-3, 24)  # of one turn, in widths of that prior
+_MOST_EDGES = 8  # in more, a search finds little
 _LEFT = "Warm-up moved chains out of a mode of negligible mass."
 
 
@@ -43,7 +46,7 @@ def crowds(run: Run, inits: Inits, members: int) -> Floats:
 def place_by_climbing(run: Run, inits: Inits) -> Floats:
     """Put each chain near the typical set by a path of its own, and return the scales seen there."""
     if inits or run.target.discrete:  # a user's start is never dropped; nor one judged at fixed whole numbers
-        run.peaks, starts, scales, _ = _climbed(run, inits, run.count)
+        run.peaks, starts, scales, _ = _climbed(run, _finite_points(run, inits, run.count, True))
     else:
         run.peaks, starts, scales = _best_of_many(run)
     run.chains.points[:] = starts
@@ -77,11 +80,41 @@ def leave_negligible_modes(run: Run, trace: Trace, metric: Metric) -> bool:
     return bool(trapped.any())
 
 
-def _climbed(run: Run, inits: Inits, count: int) -> tuple[Floats, ...]:
-    """The ends, starts, scales and scores of new paths."""
-    paths = new_paths(_finite_points(run, inits, count, True), run.target.size, run.rng)
-    density = run.density(True)
-    for begin in range(0, count, run.rows):
+def scout(run: Run, edges: list[int]) -> None:
+    """Seek modes from prior draws of the `edges` coordinates, and spread the chains over the best.
+
+    No gradient leads across a jump, so the first climbs took such a coordinate to the peak of its prior.
+    Here they hold it, and random steps of all sizes move it between them.
+    """
+    if len(edges) > _MOST_EDGES or run.target.size > MANY:
+        return
+    points = np.resize(run.chains.points, (run.count + _SCOUTS, run.target.size))
+    guesses = run.target.guess(_SCOUTS, run.rng)[:, edges]
+    points[run.count :, edges], reach = guesses, np.ptp(np.quantile(guesses, [0.1, 0.9], axis=0), axis=0)
+    points = points[_are_finite(run, points, True)]
+    ends, starts, _, scores = _climbed(run, points, edges)
+    for _ in range(_LEGS):
+        heights = scores[:, HEIGHT]
+        for stride in _STRIDES:
+            trials = ends.copy()
+            trials[:, edges] += stride * reach * run.rng.standard_normal((len(ends), len(edges)))
+            reached = run.evaluate(trials[None], True)[0][0]
+            ends, heights = np.where((reached > heights)[:, None], trials, ends), np.fmax(reached, heights)
+        ends, starts, _, scores = _climbed(run, ends, edges)
+    order = np.argsort(-(heights := scores[:, HEIGHT]), kind="stable")
+    kept, elsewhere = (
+        order[heights[order] > heights.max() - _TRAPPED],
+        _beyond_valley(run, ends, heights, order[0]),
+    )
+    if elsewhere[kept].any() or elsewhere[: run.count].any():
+        chosen = _farthest_first(ends[np.ix_(kept, edges)] / reach, [0], run.count)
+        run.chains.points[:] = starts[np.resize(kept[chosen], run.count)]
+
+
+def _climbed(run: Run, points: Floats, held: Sequence[int] = ()) -> tuple[Floats, ...]:
+    """The ends, starts, scales and scores of paths from these points."""
+    paths, density = new_paths(points, run.target.size, run.rng, held), run.density(True)
+    for begin in range(0, len(points), run.rows):
         some = Paths(*(x[begin : begin + run.rows] for x in paths))
         run.share(functools.partial(climb.bind, density, some), len(some.ends), 20 * len(some.ends), some)
     return paths.ends, paths.starts, paths.scales, paths.scores
@@ -94,7 +127,7 @@ def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:
     """
     margin = _NEGLIGIBLE + run.target.size / 4  # the error of an estimated mass grows with the dimension
     first, most = next(counts for size, counts in _PATHS.items() if run.target.size <= size)
-    found = _climbed(run, (), max(first, run.rows))
+    found = _climbed(run, _finite_points(run, (), max(first, run.rows), True))
     climbed = len(found[0])
     while True:
         found = _at_shared_peak(found) if run.target.size > MANY else found
@@ -108,7 +141,8 @@ def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:
         if more <= 0:
             break
         climbed += more
-        found = tuple(map(np.concatenate, zip(found, _climbed(run, (), more), strict=True)))
+        further = _climbed(run, _finite_points(run, (), more, True))
+        found = tuple(map(np.concatenate, zip(found, further, strict=True)))
     two_best_modes = [0, *np.flatnonzero(elsewhere[kept])[:1]]
     chosen = np.resize(kept[_farthest_first(ends[kept] / scales[0], two_best_modes, run.count)], run.count)
     return ends[chosen], starts[chosen], scales[chosen]
