@@ -87,6 +87,14 @@ def test_a_posterior_that_only_overflow_ends_is_still_flagged(family):
         assert "hard edge in" not in str(fm.sample(improper(), rng=1))
 
 
+def test_a_switch_point_without_bounds_is_improper_wherever_the_chains_stay():
+    def density(switch):
+        return fm.Poisson(np.where(switch > YEARS, 3.0, 1.0)).logpdf(COUNTS).sum()
+
+    with pytest.warns(fm.FitWarning, match="improper.*however far switch goes"):
+        fm.sample(density, init={"switch": 30.0}, rng=1)
+
+
 def test_a_kink_is_no_edge():
     fit = fm.sample(lambda x: -np.abs(x * [1, 1e3]).sum(), init=np.ones(2), sampler=fm.NUTS(0.999), rng=1)
     assert fit.stats["step_size"].max() < 0.1

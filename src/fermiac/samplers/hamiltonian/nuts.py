@@ -16,7 +16,7 @@ from fermiac.samplers.options import between, whole
 from fermiac.samplers.run import Run, Sampler, Transition
 from fermiac.samplers.state import Trace
 from fermiac.samplers.warmup import counts, reuse, starts
-from fermiac.samplers.warmup.edges import across_edges
+from fermiac.samplers.warmup.edges import across_edges, endless
 from fermiac.samplers.warmup.identification import unidentified
 from fermiac.samplers.warmup.metric import (
     GAUSSIAN,
@@ -83,6 +83,7 @@ class NUTS(Sampler):
         if len(warmup.fitted.metric.stretch) and not run.alarms:
             run.alarms += unidentified(run, window)
         if warmup.edges:
+            run.alarms += endless(run, warmup.edges)
             names = variables_at(run, warmup.edges)
             run.notes.append(
                 f"The density has a jump or a hard edge in {names}, which took Metropolis steps."

@@ -10,12 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from fermiac.samplers.run import Run
+from fermiac.samplers.warmup.windows import variables_at
 from fermiac.target import Floats, Ints
 
 _LINES, _WORDS = 64, 2**18  # searched in one window, and the most coordinates in all of them
 _PIECES, _ROUNDS = 8, 8  # each round keeps one piece of a line
 _JUMP = 0.05  # in log density
 _NUDGE = 1e-5  # in standard deviations: short for a smooth density, and long beside the last piece
+_FAR = np.outer([1e30, 2e30], [-1, 1])
 _MOST = 1000  # coordinates, whose steps then cost as much as the longest trajectory
 
 
@@ -34,6 +36,22 @@ def across_edges(run: Run, draws: Floats, free: Ints) -> list[int]:
             return []
         found += new
     return found
+
+
+def endless(run: Run, edges: list[int]) -> Iterator[str]:
+    """An alarm if the density levels off along such a coordinate. No chain need find that far plateau."""
+
+    def levels_off(i: int) -> bool:
+        points = np.repeat(run.chains.points[:1], _FAR.size, axis=0)
+        points[:, i] = _FAR.ravel()
+        near, far = run.evaluate(points[None], True)[0].reshape(_FAR.shape)
+        return bool((np.isfinite(near) & (near == far)).any())
+
+    if run.target.compiled and (found := [*filter(levels_off, edges[:_LINES])]):
+        yield (
+            f"The posterior is improper: the density levels off however far {variables_at(run, found)} goes. "
+            "Give it a proper prior, or bounds."
+        )
 
 
 def _errors(run: Run, lines: Floats) -> tuple[Floats, Floats, Floats]:
