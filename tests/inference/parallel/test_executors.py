@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from concurrent import futures
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -232,3 +233,24 @@ def test_an_error_that_numpy_wrapped_comes_back_from_a_cluster(cluster):
     with pytest.raises(fm.ModelError) as caught:
         filled().logp(a=0.0)
     assert caught.value.__context__.__cause__ is not caught.value
+
+
+@pytest.mark.parametrize("batch", [True, False])
+def test_ctrl_c_never_strikes_while_futures_are_locked(batch, monkeypatch):
+    wait, survived = futures.wait, []
+
+    def struck(*arguments):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        survived.append(True)
+        return wait(*arguments)
+
+    monkeypatch.setattr(futures, "wait", struck)
+    with ThreadPoolExecutor(1) as executor:
+        if batch:
+            with pytest.warns(fm.FitWarning, match="unfinished"):
+                fm.sample_many([coin(57)] * 50, executor=executor, rng=1)
+        else:
+            with pytest.raises(KeyboardInterrupt):
+                fm.sample(coin(57), executor=executor, rng=1)
+    assert survived and signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from fermiac.inference.parallel.executors import Workers
+from fermiac.inference.parallel.executors import POLL, Workers, uninterrupted
 from fermiac.inference.parallel.parcels import portable
 
 #: Seconds of a chunk, short enough to lose: on this machine, and beside a scheduler's milliseconds.
@@ -44,14 +44,10 @@ class Chunks:
     def run(self, jobs: Mapping[Any, Any]) -> None:
         waiting = collections.deque(jobs.items())
         while waiting or self._running:
-            rooms = [_AHEAD * team.workers.count() for team in self.teams] if waiting else []
-            for team, room in zip(self.teams, rooms, strict=False):
-                for _ in range(room - sum(own is team for own, _ in self._running.values())):
-                    # The last chunks shrink, to end together.
-                    size = min(int(self._rate * team.seconds), self._most, len(waiting) // sum(rooms))
-                    if waiting:
-                        self._submit(team, dict(waiting.popleft() for _ in range(max(size, 1))))
-            for future in futures.wait(self._running, 1.0, futures.FIRST_COMPLETED).done:
+            with uninterrupted():
+                self._hand_out(waiting)
+                done = futures.wait(self._running, POLL, futures.FIRST_COMPLETED).done
+            for future in done:
                 self._collect(future)
 
     def cancel(self) -> list["futures.Future[Any]"]:
@@ -63,6 +59,15 @@ class Chunks:
         for future in futures.wait(self.cancel(), _GRACE).done:
             if future.exception() is None:
                 self._collect(future)
+
+    def _hand_out(self, waiting: collections.deque[tuple[Hashable, Any]]) -> None:
+        rooms = [_AHEAD * team.workers.count() for team in self.teams] if waiting else []
+        for team, room in zip(self.teams, rooms, strict=False):
+            for _ in range(room - sum(own is team for own, _ in self._running.values())):
+                # The last chunks shrink, to end together.
+                size = min(int(self._rate * team.seconds), self._most, len(waiting) // sum(rooms))
+                if waiting:
+                    self._submit(team, dict(waiting.popleft() for _ in range(max(size, 1))))
 
     def _submit(self, team: Team, chunk: dict[Hashable, Any]) -> None:
         sent = not team.workers.share_memory

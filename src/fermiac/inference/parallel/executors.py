@@ -1,14 +1,19 @@
 """Work on someone else's scheduler: a `concurrent.futures.Executor` or a Dask client."""
 
+import contextlib
 import functools
 import pickle
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any
 
 from fermiac.errors import ModelError
 from fermiac.inference.parallel.parcels import packed, portable, reply
 from fermiac.native.cores import available_cores
+
+POLL = 0.1  # seconds of a wait that Ctrl-C does not cut short
 
 
 class Workers:
@@ -48,6 +53,25 @@ class Workers:
         if isinstance(result, Exception):
             raise result
         return result
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off a first Ctrl-C to the end of a brief block.
+
+    In the midst of `futures.wait` it would leave a future locked, and its worker would never end.
+    """
+    pressed, handler = [], signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: pressed.append(signal.signal(signal.SIGINT, handler)))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
 
 
 def fermiac_task(call: bytes) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.inference.parallel.executors import Workers
+from fermiac.inference.parallel.executors import POLL, Workers, uninterrupted
 from fermiac.inference.parallel.parcels import packed
 from fermiac.modeling import Posterior
 from fermiac.samplers import Run, Transition
@@ -57,7 +57,9 @@ class RemoteRun(Run):
         running, moves = {submit(chain, None): chain for chain in range(self.count)}, {}
         try:
             while running:
-                for future in futures.wait(running, 1.0, futures.FIRST_COMPLETED).done:
+                with uninterrupted():
+                    done = futures.wait(running, POLL, futures.FIRST_COMPLETED).done
+                for future in done:
                     chain = running.pop(future)
                     moves[chain] = self._workers.result(future)
                     if moves[chain] is None:
