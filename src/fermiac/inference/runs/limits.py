@@ -18,37 +18,32 @@ def check_size(posterior: Posterior, chains: int, length: int) -> None:
     """Refuse draws that would take more than half of the memory, as points, variables and statistics."""
     sizes = {name: node.size for name, node in posterior.joint.outputs.items()}
     words = posterior.size + posterior.discrete + sum(sizes.values()) + 2 * STAT_COUNT
-    needed, limit = 8 * chains * length * words, memory() / 2
-    if needed > limit:
-        largest = max(sizes, key=sizes.__getitem__)
-        share = f", most of it for {largest}" if 2 * sizes[largest] > words else ""
-        raise ModelError(
-            f"{chains} chains of {length:,} draws and warm-up steps need {needed / 1e9:,.1f} GB{share}, "
-            f"and the limit is {limit / 1e9:,.1f} GB, half of this machine's memory: "
-            f"ask for fewer draws, with a larger thin={', or track less' if share else ''}"
-        )
+    largest = max(sizes, key=sizes.__getitem__, default="")
+    share = f", most of it for {largest}" if 2 * sizes.get(largest, 0) > words else ""
+    what = f"{chains} chains of {length:,} draws and warm-up steps"
+    fewer = f"draws, with a larger thin={', or track less' if share else ''}"
+    _check(8 * chains * length * words, what, fewer, share)
 
 
 def check_population(posterior: Posterior, chains: int, sampler: Sampler | None) -> None:
     """The same for the particles or walkers that were asked for. A pass over them leaves a trace too."""
+    words = 2 * (posterior.size + posterior.discrete) + STAT_COUNT
     for name in "particles", "walkers":
         count = getattr(sampler, name, None) or 0
-        needed = 8 * chains * count * (2 * (posterior.size + posterior.discrete) + STAT_COUNT)
-        if needed > (limit := memory() / 2):
-            raise ModelError(
-                f"{chains} chains of {count:,} {name} need {needed / 1e9:,.1f} GB or more, and the limit is "
-                f"{limit / 1e9:,.1f} GB, half of this machine's memory: ask for fewer {name}"
-            )
+        _check(8 * chains * count * words, f"{chains} chains of {count:,} {name}", name)
 
 
 def check_batch(count: int, chains: int, draws: int) -> None:
     """Each fit checks its own size. This refuses a batch for which even one variable each is too much."""
-    needed, limit = count * chains * draws * _DRAW_BYTES, memory() / 2
-    if needed > limit:
+    needed = count * chains * draws * _DRAW_BYTES
+    _check(needed, f"the draws of {count:,} data sets", "draws, or fit the batch in parts")
+
+
+def _check(needed: int, what: str, fewer: str, share: str = " or more") -> None:
+    if needed > (limit := memory() / 2):
         raise ModelError(
-            f"the draws of {count:,} data sets need about {needed / 1e9:,.1f} GB or more, and the limit is "
-            f"{limit / 1e9:,.1f} GB, half of this machine's memory: "
-            "ask for fewer draws, or fit the batch in parts"
+            f"{what} need {needed / 1e9:,.1f} GB{share}, and the limit is {limit / 1e9:,.1f} GB, "
+            f"half of this machine's memory: ask for fewer {fewer}"
         )
 
 
