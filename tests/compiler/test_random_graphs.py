@@ -126,7 +126,18 @@ def recurrence(rng, x, y, z):
     return outs if rng.random() < 0.6 else last + total
 
 
+def smoothing(rng, x, y, z):
+    """A linear scan of one number, which is a prefix scan."""
+    if not x.size:
+        return x
+    row = x[*[0] * (x.ndim - 1)] if x.ndim else x * np.ones(9)
+    slopes = np.broadcast_to(np.sin(fitted(y, row.shape, rng)), row.shape)
+    last, outs = loop(lambda c, r: (r[0] * c + r[1], c), np.mean(x), np.stack([slopes, row], 1))
+    return outs if rng.random() < 0.7 else last
+
+
 MOVES = [unary, binary, binary, reduction, rearrange, window, join, pick, product, factorise, recurrence]
+MOVES += [smoothing]
 
 
 def random_program(seed):
