@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support.compiled import compile_function
 
 import fermiac as fm
-from fermiac.compiler import build, compile_function, program
+from fermiac.compiler import build, program
 from fermiac.errors import TraceError
 from fermiac.graph import evaluate, gradient, node, scan, variable
 from fermiac.math import softplus

@@ -2,8 +2,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 from support.accuracy import EDGES, EPS, assert_ulps, exact, run, spread
+from support.compiled import compile_function
 
-from fermiac.compiler import compile_function
 from fermiac.compiler.elementwise import LOWERINGS
 from fermiac.compiler.ir import Code
 from fermiac.compiler.values import REAL, Value

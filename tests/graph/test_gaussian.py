@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from support.compiled import compile_function
 from support.graphs import assert_same, check
 
 import fermiac as fm
-from fermiac.compiler.program import compile_function
 from fermiac.graph import evaluate, gradient, substitute, toposort, variable
 from fermiac.graph.gaussian import log_volume, precision, squared_distance
 

@@ -13,8 +13,9 @@ import scipy.sparse
 import scipy.special
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
+from support.compiled import compile_function
 
-from fermiac.compiler import build, compile_function
+from fermiac.compiler import build
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph import Node, evaluate, scan, variable
 from fermiac.graph.node import literal

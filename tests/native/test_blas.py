@@ -12,7 +12,7 @@ SCRIPT = """
 import sys
 import numpy as np
 import threadpoolctl
-from fermiac.compiler.program import compile_function
+from fermiac.compiler import build
 from fermiac.graph import variable
 from fermiac.native import blas
 
@@ -20,8 +20,9 @@ with blas.one_thread():
     assert not blas.scipy_is_loaded()
     blas.scipy_linalg("_fblas")
     assert {x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"} <= {1}
-x = variable((6, 6))
-assert (compile_function([x], [np.linalg.cholesky(x)])(4 * np.eye(6))[0] == 2 * np.eye(6)).all()
+x, factor = variable((6, 6)), np.empty((6, 6))
+build([[x]], [[np.linalg.cholesky(x)]])(4 * np.eye(6), factor)
+assert (factor == 2 * np.eye(6)).all()
 assert "scipy.linalg" not in sys.modules
 with threadpoolctl.threadpool_limits(2), blas.one_thread():
     assert {x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"} <= {1}

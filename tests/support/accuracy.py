@@ -2,8 +2,8 @@
 
 import mpmath
 import numpy as np
+from support.compiled import compile_function
 
-from fermiac.compiler import compile_function
 from fermiac.graph import evaluate, gradient, variable
 
 EPS = np.finfo(float).eps

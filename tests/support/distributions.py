@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import numpy as np
 from scipy import special, stats
+from support.compiled import compile_function
 
 import fermiac.distributions as fd
-from fermiac.compiler import compile_function
 from fermiac.graph import as_node, gradient, variable
 
 

@@ -1,5 +1,5 @@
 """From a graph to fused vector loops in machine code."""
 
-from fermiac.compiler.program import Program, build, compile_function
+from fermiac.compiler.program import Program, build
 
-__all__ = ["Program", "build", "compile_function"]
+__all__ = ["Program", "build"]

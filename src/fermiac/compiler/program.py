@@ -8,7 +8,7 @@ import ctypes
 import functools
 import math
 import operator
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from fermiac.compiler.ir import Code
 from fermiac.compiler.storage import Memory, dense_strides, long_axes, padded_layout
 from fermiac.compiler.values import INT, REAL, Value
 from fermiac.errors import TraceError
-from fermiac.graph import Node, Shape, as_node, detach, gradient, substitute, toposort, variable
+from fermiac.graph import Node, Shape, detach, gradient, substitute, toposort, variable
 from fermiac.graph.gateway import Callback
 from fermiac.graph.node import DATA, VARIABLE, check_size
 from fermiac.graph.recurrence import Body
@@ -228,20 +228,3 @@ def _laid_out(x: Node, memory: Memory) -> Memory:
 @functools.lru_cache(128)
 def machine_code(text: str, level: int) -> machine.Library:
     return machine.load(machine.assemble(text, level=level))
-
-
-def compile_function(
-    inputs: Sequence[Node], outputs: Sequence[Any], lanes: int = 0
-) -> Callable[..., list[Any]]:
-    """The compiled twin of `evaluate`: a function from the inputs' values to those of the outputs."""
-    nodes = [as_node(output) for output in outputs]
-    program = build([[x] for x in inputs], [[x] for x in nodes], lanes=lanes)
-
-    def run(*values: Any) -> list[Any]:
-        pairs = zip(inputs, values, strict=True)
-        given = [np.array(np.broadcast_to(value, x.shape), np.float64, order="C") for x, value in pairs]
-        results = [np.empty(node.shape) for node in nodes]
-        program(*given, *results)
-        return [result.astype(node.dtype) for node, result in zip(nodes, results, strict=True)]
-
-    return run

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from support.compiled import compile_function
 
 import fermiac as fm
-from fermiac.compiler.program import compile_function
 from fermiac.graph import gradient
 from fermiac.modeling.density.terms import log_joint
 

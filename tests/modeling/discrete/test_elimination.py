@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 from scipy import special, stats
+from support.compiled import compile_function
 
 import fermiac as fm
-from fermiac.compiler.program import compile_function
 from fermiac.graph import evaluate, gradient, toposort
 from fermiac.modeling import posterior_of
 from fermiac.modeling.density.terms import log_joint, scored

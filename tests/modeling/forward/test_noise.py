@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from scipy import stats
+from support.compiled import compile_function
 
-from fermiac.compiler import compile_function
 from fermiac.graph import variable
 from fermiac.modeling.forward import variates
 from fermiac.modeling.forward.noise import Noise

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.compiled import compile_function
 from threadpoolctl import threadpool_limits
 
 import fermiac as fm
 from fermiac.compiler import build
-from fermiac.compiler.program import compile_function
 from fermiac.graph import evaluate, gradient, toposort, variable
 from fermiac.graph.node import DATA
 from fermiac.modeling import Posterior
