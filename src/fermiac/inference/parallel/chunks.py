@@ -13,6 +13,7 @@ from fermiac.inference.parallel.parcels import portable
 #: Seconds of a chunk, short enough to lose: on this machine, and beside a scheduler's milliseconds.
 BRIEF, LONG = 0.04, 0.4
 _AHEAD = 2  # chunks for each worker, so that none waits for its next one
+_MOSTLY_PYTHON = 250  # jobs a second, from which the first team's threads only get in each other's way
 _GROWTH = 8
 _GRACE = 0.6  # seconds in which workers may still hand in what they have
 
@@ -38,7 +39,7 @@ class Chunks:
     def __init__(self, team: Team, deliver: Callable[[Any, Any], None]) -> None:
         self.teams, self._deliver = [team], deliver
         self._running: dict[futures.Future[Any], tuple[Team, dict[Hashable, Any]]] = {}
-        self._rate = 0.0  # jobs a second, of one worker
+        self._rate = 0.0  # jobs a second, of one worker of the last team
         self._most = 1
 
     def run(self, jobs: Mapping[Any, Any]) -> None:
@@ -62,6 +63,8 @@ class Chunks:
 
     def _hand_out(self, waiting: collections.deque[tuple[Hashable, Any]]) -> None:
         rooms = [_AHEAD * team.workers.count() for team in self.teams] if waiting else []
+        if len(rooms) > 1 and self._rate > _MOSTLY_PYTHON:
+            rooms[0] = 1
         for team, room in zip(self.teams, rooms, strict=False):
             for _ in range(room - sum(own is team for own, _ in self._running.values())):
                 # The last chunks shrink, to end together.
@@ -82,7 +85,9 @@ class Chunks:
             outcomes, final = [error] * len(chunk), team is first and len(chunk) == 1
             self.teams[1:] = [other for other in self.teams[1:] if other is not team]
         else:
-            self._rate, final = len(chunk) / max(seconds, 1e-6), team is first
+            final = team is first
+            if team is self.teams[-1]:
+                self._rate = len(chunk) / max(seconds, 1e-6)
             self._most = max(self._most, _GROWTH * len(chunk))
         for (key, job), outcome in zip(chunk.items(), outcomes, strict=False):
             if isinstance(outcome, Exception) and not final:
