@@ -12,8 +12,8 @@ import fermiac as fm
 from benchmarks.batches import FLIPS, regression, rows, tosses
 from benchmarks.models.fermiac import coin
 
-#: Pairs of calls are repeated until they have taken this long, and at least this often.
-ENOUGH_SECONDS, FEWEST_PAIRS = 2.5, 2
+#: Pairs of calls are repeated for this long, and at least this often: fresh memory makes large ones uneven.
+ENOUGH_SECONDS, FEWEST_PAIRS = 5, 6
 
 
 @fm.model
