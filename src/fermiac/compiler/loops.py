@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from fermiac.compiler.values import INT, Value, select
 
+_STEEPEST = 1e30  # whose eighth power is still a number
+
 
 @dataclass(eq=False)
 class Loop:
@@ -43,7 +45,7 @@ class Loop:
     def recur(self, slope: Value, offset: Value, start: Value, reverse: bool) -> Value:
         """x after each lane's `x = slope * x + offset`, by a prefix scan of log(lanes) rounds.
 
-        Products of slopes may overflow where x does not. So lanes that are not finite are redone in order.
+        Products of slopes may overflow where x does not. So lanes where they might are redone in order.
         """
         code, lanes, way = start.code, range(self.lanes), 1 if reverse else -1
         if reverse:  # Lanes past the end come first. They hold 0, and the start enters after them.
@@ -57,16 +59,19 @@ class Loop:
             a, b = a * a.shuffle(earlier, 1), a * b.shuffle(earlier) + b
         carry, last = self.carry(code.spread(start, self.lanes)), [0 if reverse else lanes[-1]] * self.lanes
         x, following = a * carry + b, a.shuffle(last) * carry + b.shuffle(last)  # no shuffle waits for x
-        finite = abs(x) < math.inf
+        if slope.lanes > 1:
+            doubtful = ~(sound := abs(x) < math.inf).all()
+        else:  # one slope is judged once, before the loop
+            doubtful = ~(sound := (abs(slope) < _STEEPEST) & (abs(slope) > 1 / _STEEPEST))
 
         def in_order(fast: Value) -> Value:
             slopes, slow = select(inner.here(), slope, 0.0) if reverse else slope, fast
             for _ in lanes:
                 slow = slopes * slow.shuffle([i + way for i in lanes], carry) + offset
-            return select(finite, fast, slow)
+            return select(sound, fast, slow)
 
-        x = code.branch(~finite.all(), in_order, x, [x])
-        self.advance(carry, code.branch(~finite.all(), lambda x: x.shuffle(last), following, [x]))
+        x = code.branch(doubtful, in_order, x, [x])
+        self.advance(carry, code.branch(doubtful, lambda x: x.shuffle(last), following, [x]))
         return x
 
     def position(self, lane: int) -> Value:

@@ -116,6 +116,15 @@ def _undo(name: str, x: Node) -> Node | None:
     return x.args[0] if x.op.name == name else None
 
 
+def _add(a: Node, b: Node) -> Node | None:
+    """The derivative of a square is `g * x + g * x`, where it is cheaper to double a small g."""
+    if a is b and a.op.name == "multiply" and a.kind == "real":
+        g, x = a.args
+        if g.op is LITERAL or g.size < x.size:
+            return apply("multiply", literal(2 * g.param) if g.op is LITERAL else apply("add", g, g), x)
+    return a if b is _ZERO else b if a is _ZERO else None
+
+
 def _multiply(a: Node, b: Node) -> Node | None:
     if a is _ONE or b is _ONE:
         return b if a is _ONE else a
@@ -158,7 +167,7 @@ def _log1p(x: Node) -> Node | None:
 
 # Each identity holds for infinities and NaN too. Those with logarithms also keep the far tails accurate.
 _SIMPLIFY: dict[str, Callable[..., Node | None]] = {
-    "add": lambda a, b: a if b is _ZERO else b if a is _ZERO else None,
+    "add": _add,
     "subtract": lambda a, b: a if b is _ZERO else apply("negative", b) if a is _ZERO else None,
     "multiply": _multiply,
     "divide": lambda a, b: a if b is _ONE else None,
