@@ -30,11 +30,13 @@ class Spread(Coordinates):
         self.log_knee, self.rate = variable(site.shape), variable(site.shape)
         self.settings = {self.log_knee: 0.0, self.rate: 1.0}
         raised = self.rate * softplus(self.free)
-        log_share = np.log(-np.expm1(-raised))
-        self.log_spread = self.log_knee + raised + log_share
+        log_excess = np.log(excess := np.expm1(raised))
+        self.log_spread = self.log_knee + log_excess
         value, log_jacobian = self.transform.forward(self.log_spread)
-        self.value = as_node(value)
-        self.log_jacobian = add_up([log_jacobian, np.log(self.rate) - softplus(-self.free) - log_share])
+        # All else waits for the value, so it takes the short way where the transform is a plain exp.
+        self.value = as_node(np.exp(self.log_knee) * excess if value.op.name == "exp" else value)
+        log_slope = np.log(self.rate) - softplus(-self.free) + (raised - log_excess)
+        self.log_jacobian = add_up([log_jacobian, log_slope])
         self.log_prior = add_up([scored(site, self.value), self.log_jacobian, barrier(site.d.conditions())])
 
     def inverse(self, x: Array) -> Array:
