@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from support import targets
 from support.moments import assert_moments
 from support.resumable import assert_same
 
 import fermiac as fm
+from fermiac.samplers import Run
+from fermiac.samplers.warmup.edges import across_edges
 
 YEARS = np.arange(80)
 COUNTS = np.random.default_rng(0).poisson(np.where(YEARS < 30, 3.0, 1.0))
@@ -108,3 +111,38 @@ def test_a_fit_with_edges_is_saved_extended_and_resumed(tmp_path):
     assert_same(fm.load(path, model=model).extend(500), whole)
     for _ in range(2):
         assert_same(fm.sample(model, 1000, rng=1, checkpoint=tmp_path / "log"), whole)
+
+
+def looped(x):
+    def step(carry, row):
+        return (np.tanh(carry[0] * row), np.tanh(carry[1] + carry[0].sum())), carry[1]
+
+    return fm.scan(step, (x * np.ones(2), x), np.ones(3))[1][0]
+
+
+def solved(x):
+    matrix = np.eye(3) * (1 + x**2)
+    return np.linalg.solve(matrix, x * np.ones(3))[0] * np.exp(np.linalg.slogdet(matrix)[1] / 3)
+
+
+def called(x):
+    return fm.external(lambda x: x, x, grad=lambda x: (1.0,))
+
+
+@pytest.mark.parametrize("same", [looped, solved, called])
+def test_an_edge_beside_steps_with_several_results(same):
+    @fm.model
+    def bounded():
+        x = fm.latent("x", fm.Flat())
+        fm.factor("half", np.where(x > 0, -(same(x) ** 2) / 2, -np.inf))
+
+    assert_moments(fm.sample(bounded(), rng=1)["x"], stats.halfnorm.mean(), stats.halfnorm.std())
+
+
+def test_rounding_noise_is_no_edge():
+    def noisy(x, gradient, parameters):
+        gradient[0] = -x[0]
+        return -(x[0] ** 2) / 2 + np.sin(1e15 * x[0])
+
+    run = Run(targets.Toy(noisy, 1), 4, rng := np.random.default_rng(0), 1)
+    assert not across_edges(run, rng.normal(size=(4, 16, 1)), np.arange(1))

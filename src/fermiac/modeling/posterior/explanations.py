@@ -40,7 +40,7 @@ def explanation(
 def has_extremes(outputs: Sequence[Node], given: Mapping[Node, Any]) -> bool:
     """Whether a step from the `given` values to the outputs nearly underflows, or rounds to whole numbers."""
     steps = [node for node in dependents(toposort(outputs), given) if node.kind == "real"]
-    sizes = map(np.abs, evaluate(steps, given))
+    sizes = (np.abs(x) for x in evaluate(steps, given) if not isinstance(x, tuple | list))  # items follow
     return any(np.any(((size > 0) & (size < _TINY)) | ((size > _HUGE) & (size < np.inf))) for size in sizes)
 
 

@@ -77,7 +77,8 @@ def _on_edges(run: Run, starts: Floats, spans: Floats) -> Floats:
             break
     upper = lines[rows, worst + (heights[rows, worst + 1] > heights[rows, worst])]
     # Where the density fades to 0, as log(x) does, its gradient turns a trajectory back in time.
-    sheer: Floats = upper[rises[rows, worst] < _JUMP]
+    # And rounding noise, unlike an edge, is in the other pieces too.
+    sheer: Floats = upper[(rises[rows, worst] < _JUMP) & (np.sort(errors[rows])[:, -2] < _JUMP / 100)]
     return sheer
 
 
