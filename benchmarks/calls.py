@@ -236,10 +236,10 @@ def seconds(call, limit):
 
 
 def least_seconds(call, cold, limit=0):
-    """A `cold` call may import or compile, so it is always repeated and never stopped."""
+    """The first call at a size may compile, so there are two at least. A `cold` one is never stopped."""
     limit = 0 if cold else limit
-    times = [seconds(call, limit) for _ in range(1 + cold)]
-    while len(times) < REPEATS and sum(times[cold:]) < ENOUGH_SECONDS:
+    times = [seconds(call, limit) for _ in range(2)]
+    while len(times) < REPEATS and sum(times[1:]) < ENOUGH_SECONDS:
         times.append(seconds(call, limit))
     return min(times)
 
