@@ -13,6 +13,7 @@ from fermiac.graph import Node, asarray, evaluate, gradient
 from fermiac.modeling.density.joint import Joint, joint_of
 from fermiac.modeling.density.terms import log_joint
 from fermiac.modeling.discrete.elimination import marginal_of
+from fermiac.modeling.language import randomness
 from fermiac.modeling.language.arguments import lend, snapshot
 from fermiac.modeling.language.diagram import mermaid
 from fermiac.modeling.language.story import Reader, Role, Story, tell
@@ -42,6 +43,11 @@ class ModelFunction:
             ) from None
         bound.apply_defaults()
         return Model(self, {name: snapshot(value) for name, value in bound.arguments.items()})
+
+    @functools.cached_property
+    def may_draw(self) -> bool:
+        """Whether it could draw random numbers, so that a second run is worth its time."""
+        return randomness.may_draw(self.function)
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in vars(Model) and name[0] != "_":
@@ -82,7 +88,11 @@ class Model:
     @functools.cached_property
     def story(self) -> Story:
         """The statements of the model, in order."""
-        return self.run()
+        story = self.run()
+        if self.function.may_draw:
+            again = Model(self.function, self.arguments, story.coords, story.fixed, self.prior)
+            randomness.check_alike(story, again.run())
+        return story
 
     def run(self, read: Reader | None = None) -> Story:
         """Run the function anew, perhaps with another reading of its observations."""
