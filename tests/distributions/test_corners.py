@@ -252,3 +252,11 @@ def test_quantiles_in_the_far_tail(d):
 @pytest.mark.parametrize("family", [fd.Normal, fd.Laplace, fd.Logistic, fd.Gumbel])
 def test_a_standardised_value_that_overflows_has_no_density(family):
     assert family(0, 1e-200).logpdf([-1e200, 1e200]).tolist() == [-np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_slant_whose_square_overflows_gives_a_half_normal(side):
+    d, x = fd.SkewNormal(0, 1, side * 1e200), np.array([-1, 0, 0.5, 3])
+    below = stats.halfnorm.cdf(x) if side > 0 else stats.halfnorm.sf(x)
+    assert_allclose(d.cdf(side * x), below, rtol=1e-12, atol=1e-199)
+    assert_allclose([d.mean, d.sd], [side * stats.halfnorm.mean(), stats.halfnorm.std()])

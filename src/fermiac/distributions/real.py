@@ -242,7 +242,7 @@ class SkewNormal(LocationScale):
         return self.mu + self.sigma * z / np.hypot(1, self.alpha)
 
     def _moments(self) -> tuple[Array, Array]:
-        shift = math.sqrt(2 / math.pi) * self.alpha / np.sqrt(1 + self.alpha**2)
+        shift = math.sqrt(2 / math.pi) * self.alpha / np.hypot(1, self.alpha)
         return self.mu + self.sigma * shift, self.sigma * np.sqrt(1 - shift**2)
 
 

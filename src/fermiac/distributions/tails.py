@@ -82,8 +82,8 @@ def skew_normal_below(z: Array, alpha: Array) -> Array:
     """
     h, slant = magnitude(z), magnitude(alpha)
     points, weights = gauss_legendre()
-    reach = 2 * _DROP / (1 + slant * slant)
-    width = reach / (np.sqrt(h * h + reach) + h)
+    reach = math.sqrt(2 * _DROP) / np.hypot(1, slant)
+    width = reach * (reach / (np.hypot(h, reach) + h))
     t = expand(h) + expand(width) * points
     log_terms = special.log_ndtr(-expand(slant) * t) - 0.5 * t * t + np.log(weights)
     short = logsumexp(log_terms, axis=-1) + np.log(width) + (LOG_2 - LOG_SQRT_2PI)
