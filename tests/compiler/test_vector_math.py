@@ -52,12 +52,20 @@ def test_power(reach, ulps, lanes):
 
 
 @each_width
-@pytest.mark.parametrize("function", [np.power, np.arctan2])
+@pytest.mark.parametrize("function", [np.power, np.arctan2, np.floor_divide])
 def test_pairs_of_edges(function, lanes):
     x, y = (grid.ravel() for grid in np.meshgrid(EDGES, EDGES))
     with np.errstate(all="ignore"):
         expected = function(x, y)
     assert_ulps(run(function, [x, y], lanes), expected, 3)
+
+
+@each_width
+def test_floor_of_a_quotient_that_rounds_up(lanes):
+    x, y = (grid.ravel() for grid in np.meshgrid(np.arange(-30.0, 31), [0.1, -0.1, 0.2, 0.25, 1 / 3, -3]))
+    assert (np.floor(x / y) != x // y).any()
+    np.testing.assert_array_equal(run(np.floor_divide, [x, y], lanes), x // y)
+    np.testing.assert_allclose(run(np.remainder, [x, y], lanes), x % y, rtol=0, atol=1e-14)
 
 
 @each_width

@@ -108,3 +108,15 @@ def test_nan_in_the_branch_taken_is_not_hidden():
 def test_ties_zeros_and_tails(function, at, expected):
     for slope in slopes(function, at):
         assert_allclose(slope, expected, 1e-12)
+
+
+@pytest.mark.parametrize("join", [np.multiply, np.divide, lambda a, b: b / a])
+def test_log_of_a_scaled_exponential(join):
+    x, a, at = variable((4,)), variable(), np.array([-3.0, 0.5, 2.0, 30.0])
+    for factor, value in [(a, 2.5), (a, -1.0), *((c, c) for c in (np.arange(4.0), np.arange(4.0) - 1))]:
+        with np.errstate(all="ignore"):
+            expected = np.log(join(value, np.exp(at)))
+        (found,) = evaluate([np.log(join(factor, np.exp(x)))], {x: at, a: np.ravel(value)[0]})
+        assert_allclose(found, expected, 1e-14)
+    for slope in slopes(lambda x: np.log(join(2.0, np.exp(x))), [-800.0, 800.0]):
+        assert_allclose(slope, np.log(join(1, np.e)))

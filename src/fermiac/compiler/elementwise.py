@@ -60,6 +60,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "sqrt": _intrinsic("sqrt"),
     "floor": _intrinsic("floor"),
     "rint": _intrinsic("rint"),
+    "floor_divide": vector_math.floor_divide,
     "exp": vector_math.exp,
     "expm1": vector_math.expm1,
     "log": vector_math.log,

@@ -198,6 +198,14 @@ def power(x: Value, y: Value) -> Value:
     return rarely(~(zero | (abs(product) < 700)), libm("pow"), select(zero, 0.0, usual), x, y)
 
 
+def floor_divide(a: Value, b: Value) -> Value:
+    """As in NumPy, where 1 // 0.1 is 9: the sign of the exact rest shows a quotient that was rounded up."""
+    q = a.code.intrinsic("floor", a / b)
+    rest = select(q.equals(0), a, _fma(-q, b, a))
+    q = select(select(b < 0, rest > 0, rest < 0), q - 1, q)
+    return select(abs(a).equals(math.inf) & ~b.equals(0), math.nan, q)
+
+
 def _sine(x: Value, quarters: int) -> Value:
     """sin(x + quarters pi / 2), for a moderate x."""
     rounded = x * (2 / math.pi) + _ROUNDER

@@ -15,7 +15,7 @@ from fermiac.graph import Array, Shape, detach, evaluate, scan, toposort, variab
 from fermiac.graph.node import is_constant
 from fermiac.math import logsumexp
 
-_PIECEWISE = "maximum", "minimum", "max", "absolute", "floor", "rint"
+_PIECEWISE = "maximum", "minimum", "max", "absolute", "floor", "floor_divide", "rint"
 
 
 class HiddenMarkov(Switching):

@@ -5,7 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph.node import DATA, LITERAL, Array, Kind, Node, Op, Shape, as_node, is_whole, literal, make
+from fermiac.graph.node import (
+    DATA,
+    LITERAL,
+    Array,
+    Kind,
+    Node,
+    Op,
+    Shape,
+    as_node,
+    is_constant,
+    is_whole,
+    literal,
+    make,
+)
 from fermiac.graph.views import VIEW, aligned, broadcast_shapes, broadcast_to, narrow, view
 
 Function = Callable[..., Array]
@@ -15,7 +28,7 @@ ELEMENTWISE: dict[str, Op] = {}
 _ZERO, _ONE, _MINUS_ONE = map(literal, (0, 1, -1))
 _LOGICAL = {"and", "or", "not"}
 _KEEP_WHOLE = {"add", "subtract", "multiply", "negative", "absolute", "maximum", "minimum"}
-_KINDS: dict[str, Kind] = {"floor": "int", "rint": "int", "index": "index"}
+_KINDS: dict[str, Kind] = {"floor": "int", "floor_divide": "int", "rint": "int", "index": "index"}
 _KINDS |= dict.fromkeys([*_LOGICAL, "less", "less_equal", "equal"], "bool")
 
 
@@ -156,7 +169,16 @@ def _log(x: Node) -> Node | None:
         return apply("negative", softplus(-x.args[0]))
     if x.op.name == "subtract" and x.args[0] is _ONE:
         return _log1p(apply("negative", x.args[1]))
+    if x.op.name in ("multiply", "divide") and any(map(_is_scaled_exp, x.args, x.args[::-1])):
+        return apply("add" if x.op.name == "multiply" else "subtract", *(apply("log", a) for a in x.args))
     return _undo("exp", x)
+
+
+def _is_scaled_exp(x: Node, factor: Node) -> bool:
+    """As in a rate times an exposure, where the log of the factor is cheap or known."""
+    if x.op.name != "exp":
+        return False
+    return bool(np.all(factor.param >= 0)) if is_constant(factor) else factor.size < x.size
 
 
 def _log1p(x: Node) -> Node | None:
@@ -225,6 +247,7 @@ primitive("logaddexp", np.logaddexp, lambda g, out, a, b: g * expit(_gap(a, b)),
           lambda g, out, a, b: g * expit(-_gap(a, b)))
 primitive("floor", np.floor)
 primitive("rint", np.rint)
+primitive("floor_divide", np.floor_divide)
 primitive("less", np.less)
 primitive("less_equal", np.less_equal)
 primitive("equal", np.equal)

@@ -106,7 +106,6 @@ FUNCTIONS.update(
     ceil=lambda x: -np.floor(-x),
     trunc=lambda x: np.sign(x) * np.floor(np.abs(x)),
     round=lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a),
-    floor_divide=lambda a, b: np.floor(apply("divide", a, b)),
     remainder=_remainder,
     clip=_clip,
     astype=_astype,
