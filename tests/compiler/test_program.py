@@ -71,8 +71,12 @@ def test_the_same_shapes_reuse_the_plan_but_not_the_data(texts):
     assert len(texts) == 1
 
 
-@pytest.mark.parametrize(("rows", "loops"), [(777, 2), (200_000, 1)])  # a short scatter has its own
-def test_value_and_gradient_of_a_regression_share_one_loop_over_the_rows(monkeypatch, rows, loops):
+@pytest.mark.parametrize(
+    ("rows", "lanes", "loops"), [(777, 8, 2), (777, 4, 4), (200_000, 8, 1), (200_000, 4, 1)]
+)
+def test_value_and_gradient_of_a_regression_share_one_loop_over_the_rows(monkeypatch, rows, lanes, loops):
+    """A short scatter has its own. So, in AVX2, have a short softplus and its argument."""
+    monkeypatch.setattr(program.machine, "LANES", lanes)
     lengths, loop = [], program.Code.loop
 
     def counted(code, length, lanes=1):

@@ -39,7 +39,7 @@ def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Nod
     """Write code that computes each result from the leaves and stores it in its target."""
     sinks = {Node(SINK, (node,), None, node.shape, node.kind): target for node, target in results}
     block = Block(code, leaves, sinks)
-    for stage in schedule(list(sinks), leaves):
+    for stage in schedule(list(sinks), leaves, code.lanes):
         for node in stage.small:
             values = {index: block.compute(node, index) for index in np.ndindex(node.shape)}
             block.storage[node] = Registers(node.shape, code.depth, values)
@@ -143,12 +143,7 @@ class Block:
         for (node, index), term in terms.items():
             combine, neutral = reducer(node)
             if not varies(index):
-                running = loop.carry(self.code.spread(self.code.constant(neutral), loop.lanes))
-                if loop.lanes == 8:  # one masked instruction in AVX-512
-                    following = select(loop.mask, combine(running, term), running)
-                else:
-                    following = combine(running, select(loop.mask, term, neutral))
-                totals[node, index] = loop.advance(running, following)
+                totals[node, index] = loop.accumulate(term, combine, neutral, len(terms))
             elif isinstance(index[0], Listed) and not varies(index[1:]):
                 scattered[index[0]].append((self.targets[node], index[1:], select(loop.mask, term, neutral)))
             else:

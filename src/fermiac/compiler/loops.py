@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from fermiac.compiler.values import INT, Value, select
 
+Combine = Callable[[Value, Value], Value]
+
 _STEEPEST = 1e30  # whose eighth power is still a number
+_FEW = 12  # running totals that stay in registers
 
 
 @dataclass(eq=False)
@@ -31,12 +35,25 @@ class Loop:
         self.carried[current] = self.carried[current][0], following
         return Value(current.code, following.ref, current.element, current.lanes, current.depth - 1)
 
+    def accumulate(self, term: Value, combine: Combine, neutral: float, count: int) -> Value:
+        """The terms within the length, combined lane by lane. A forward loop has `count` of these."""
+        running = self.carry(term.code.spread(term.code.constant(neutral), self.lanes))
+        following = combine(running, term)
+        total = self.advance(running, select(self.mask, following, running))
+        if self.lanes < 8 and count <= _FEW:  # A mask is free only in AVX-512, and needed only at the end.
+            self.advance(running, following)
+        return total
+
     @property
     def mask(self) -> Value:
         """The lanes that are within the length."""
         code = self.counter.code
         ramp = Value(code, f"<{', '.join(f'i64 {i}' for i in range(self.lanes))}>", INT, self.lanes)
         return ramp < self.length - self.counter
+
+    def here(self) -> Loop:
+        """The same loop, but its mask is not hoisted out of the current scope."""
+        return replace(self, counter=self.counter.here())
 
     def backwards(self) -> Loop:
         """The same loop, counted from its last vector to its first."""

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fermiac.compiler.elementwise import maximum
 from fermiac.compiler.ir import Code
+from fermiac.compiler.loops import Combine
 from fermiac.compiler.schedule import Write
-from fermiac.compiler.storage import Combine, Index, cases, shift
+from fermiac.compiler.storage import Index, cases, shift
 from fermiac.compiler.values import Value, select
 from fermiac.graph import Node, Shape
 from fermiac.graph.linalg import SHORT

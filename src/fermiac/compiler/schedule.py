@@ -15,6 +15,7 @@ from fermiac.compiler.storage import long_axes
 from fermiac.graph import Node, Shape, toposort
 from fermiac.graph.linalg import SHORT
 from fermiac.graph.node import LITERAL, Op
+from fermiac.graph.special import FORMULAS
 from fermiac.graph.structure import WHOLE
 
 #: Writes its argument to a place that the caller gives.
@@ -23,9 +24,13 @@ SINK = Op("sink")
 _FREE = {"view", "slice", "index"}  # these only change where elements are read
 _ROUTINES = {"recur", "external", "cholesky", "precision", "solve_triangular", "solve", "slogdet", "sort"}
 _CHEAP = {"add", "subtract", "multiply", "negative"}
+_SLOW = {"exp", "expm1", "log", "log1p", "expit", "softplus", "logaddexp", "power", "sqrt", "tanh", "sin"}
+_SLOW |= {"cos", *FORMULAS}
 _UNROLL = 32  # multiply-adds of a matrix product per round of its loop
 _BLAS_FROM = 16  # the shortest axis of a product at which dgemm beats a plain loop
 _CACHED = 1 << 17  # elements that are still in the cache when a second loop reads them
+_NEARBY = 1 << 14  # and that are so near the processor that a second loop costs next to nothing
+_MANY = 2000  # nodes, beyond which more loops would take too long to compile
 _CHAIN = 60  # operations in a row that may be inlined, which bounds the emitter's recursion
 
 
@@ -123,10 +128,10 @@ def _out_of_step(node: Node) -> list[Node]:
     return [*found, node.args[0]] if node.op.name == "gather" else found
 
 
-def schedule(sinks: Sequence[Node], leaves: Collection[Node]) -> list[Stage]:
+def schedule(sinks: Sequence[Node], leaves: Collection[Node], lanes: int) -> list[Stage]:
     """The stages that compute the sinks from the leaves."""
     order = [node for node in toposort(sinks, leaves) if node not in leaves and node.op is not LITERAL]
-    stored = _must_be_stored(order)
+    stored = _must_be_stored(order, apart=lanes == 4 and len(order) <= _MANY)
     stored |= _chain_breaks(order, stored)
     ready: defaultdict[Node, int] = defaultdict(int)  # the first stage that can read each node
     for node in order:
@@ -134,8 +139,11 @@ def schedule(sinks: Sequence[Node], leaves: Collection[Node]) -> list[Stage]:
     return _stages(order, stored, ready)
 
 
-def _must_be_stored(order: Sequence[Node]) -> set[Node]:
-    """The nodes that need a loop of their own, and the long ones that are read out of step."""
+def _must_be_stored(order: Sequence[Node], apart: bool) -> set[Node]:
+    """The nodes that need a loop of their own, and the long ones that are read out of step.
+
+    With `apart`, slow functions get a loop to themselves. In AVX2, rounds with more work do not overlap.
+    """
     stored: set[Node] = set()
     wanted: set[Node] = set()
     for node in reversed(order):
@@ -145,6 +153,9 @@ def _must_be_stored(order: Sequence[Node]) -> set[Node]:
             stored.add(node)
         if node.op.name != "item":
             wanted.update(_out_of_step(node))
+        if apart and node.op.name in _SLOW and loops(node.shape) and node.size <= _NEARBY:
+            stored.add(node)  # f(x) and g(-x) must meet in one loop, to share their steps
+            wanted.update(x.args[0] if x.op.name == "negative" else x for x in node.args)
     return stored
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fermiac.compiler.ir import Code
-from fermiac.compiler.loops import Loop
+from fermiac.compiler.loops import Combine, Loop
 from fermiac.compiler.values import BOOL, INT, REAL, Value, select, type_name
 from fermiac.graph import Shape
 from fermiac.graph.linalg import SHORT
@@ -42,7 +42,6 @@ class Listed:
 #: Along one axis: one position for all lanes, evenly spaced ones, or one for each lane.
 Position = int | Value | Ramp | Listed | tuple[Value, ...]
 Index = tuple[Position, ...]
-Combine = Callable[[Value, Value], Value]
 
 
 def long_axes(shape: Shape) -> list[int]:
@@ -150,15 +149,27 @@ class Memory:
         if not varies(index):
             code.effect(f"store {value}, {self._address(index)}")
         elif run := self._run(index):
-            value = code.spread(value, code.lanes)
-            if self.padded:
-                code.effect(f"store {value}, {run[0]}, align 8")
-            else:
-                args = [value, run[0], code.constant(8, "i32"), run[1].mask]
-                code.effect(code.declare(f"llvm.masked.store.{value.suffix}.p0", "void", args))
+            self._write(code.spread(value, code.lanes), *run)
         else:  # lanes past the end repeat the last address, so its own lane goes last
             for lane, address in reversed(list(enumerate(self._lanes(index)))):
                 code.effect(f"store {value.lane(lane)}, {address}")
+
+    def _write(self, vector: Value, address: Value, loop: Loop) -> None:
+        code = vector.code
+
+        def whole() -> None:
+            code.effect(f"store {vector}, {address}, align 8")
+
+        def masked() -> None:
+            args = [vector, address, code.constant(8, "i32"), loop.here().mask]
+            code.effect(code.declare(f"llvm.masked.store.{vector.suffix}.p0", "void", args))
+
+        if self.padded:
+            whole()
+        elif code.lanes == 8:
+            masked()
+        else:  # without AVX-512 a masked store is slow, and so is a load that follows it
+            code.either(loop.counter <= loop.length - loop.lanes, whole, masked)
 
     def update(self, index: Index, value: Value, combine: Combine) -> None:
         """Combine a value into its place. Lanes past the end must hold the neutral element."""
