@@ -40,8 +40,11 @@ class Uniform(Family):
     def log_density(self, x: Array) -> Array:
         return spread(-np.log(self.upper - self.lower), np.shape(x))
 
+    def _cdf(self, x: Array) -> Array:
+        return (x - self.lower) / (self.upper - self.lower)
+
     def _logcdf(self, x: Array) -> Array:
-        return np.log((x - self.lower) / (self.upper - self.lower))
+        return np.log(self._cdf(x))
 
     def _logsf(self, x: Array) -> Array:
         return np.log((self.upper - x) / (self.upper - self.lower))

@@ -161,6 +161,10 @@ class Laplace(LocationScale):
     def log_constant(self) -> Array:
         return LOG_2
 
+    def _cdf(self, x: Array) -> Array:
+        tail = 0.5 * np.exp(-np.abs(z := self._z(x)))
+        return np.abs((z > 0) - tail)
+
     def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: -h - LOG_2)
 
@@ -177,11 +181,18 @@ class Logistic(LocationScale):
     def kernel(self, z: Array) -> Array:
         return -np.abs(z) - 2 * softplus(-np.abs(z))
 
+    def _cdf(self, x: Array) -> Array:
+        return 1 / (1 + np.exp(-self._z(x)))
+
     def log_below(self, z: Array) -> Array:
         return -softplus(-z)
 
     def _quantile(self, q: Array) -> Array:
         return logit(q)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        u = rng.random(shape)
+        return self.mu + self.sigma * np.log(u / (1 - u))
 
     def _moments(self) -> tuple[Array, Array]:
         return self.mu, self.sigma * math.pi / math.sqrt(3)
