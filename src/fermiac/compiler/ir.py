@@ -255,5 +255,6 @@ class Code:
         status = "i64 0" if self._status is None else self.effect(f"load i64, {self._status}", INT)
         parameters = ", ".join(f"ptr noalias {x.ref}" for x in self._parameters)
         width = f'"min-legal-vector-width"="{64 * self.lanes}"'
-        head = f'define i64 @entry({parameters}) nounwind {width} "probe-stack"="inline-asm" {{'
+        stack = 'alignstack(64) "probe-stack"="inline-asm"'  # or spilt vectors would straddle cache lines
+        head = f"define i64 @entry({parameters}) nounwind {width} {stack} {{"
         return "\n".join([*self._declarations, head, *self._scopes[0].lines, f"ret {status}\n}}"])
