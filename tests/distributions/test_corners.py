@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 from support.distributions import compiled, differences
 
+import fermiac as fm
 import fermiac.distributions as fd
 
 INF = np.inf
@@ -260,3 +261,14 @@ def test_a_slant_whose_square_overflows_gives_a_half_normal(side):
     below = stats.halfnorm.cdf(x) if side > 0 else stats.halfnorm.sf(x)
     assert_allclose(d.cdf(side * x), below, rtol=1e-12, atol=1e-199)
     assert_allclose([d.mean, d.sd], [side * stats.halfnorm.mean(), stats.halfnorm.std()])
+
+
+@pytest.mark.parametrize("eta", [-1.0, 0.0, 2.0])
+def test_ordered_logistic_is_smooth_where_eta_meets_a_cut(eta):
+    @fm.model
+    def ratings():
+        d = fd.OrderedLogistic(fm.latent("eta", fd.Flat()), [-1, 0, 2])
+        fm.observe("y", d, [0, 1, 2, 3])
+
+    slope = np.sum(1 - 2 * special.expit(eta - np.array([-1, 0, 2])))
+    assert ratings().grad(eta=eta)["eta"] == pytest.approx(slope, rel=1e-12)

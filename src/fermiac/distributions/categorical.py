@@ -106,7 +106,9 @@ class OrderedLogistic(Family):
         # expit(b) - expit(a) = expit(b) expit(-a) (1 - exp(a - b)), in which nothing cancels.
         edges = self._edges()
         below, above = edges[..., :-1], edges[..., 1:]
-        tails = softplus(self.eta - pick(above, x)) + softplus(pick(below, x) - self.eta)
+        over, under = self.eta - pick(above, x), pick(below, x) - self.eta
+        u, v = np.exp(-np.abs(over)), np.exp(-np.abs(under))  # two softpluses, which share one log
+        tails = np.maximum(over, 0) + np.maximum(under, 0) + np.log1p(u + v + u * v)
         return pick(log1mexp(below - above), x) - tails
 
     def _logcdf(self, x: Array) -> Array:
