@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import fermiac as fm
+from fermiac.modeling.language import randomness
 
 Y = np.array([0.3, -1.2, 0.8])
 RNG = np.random.default_rng(0)
@@ -69,3 +70,18 @@ def test_a_function_that_cannot_draw_runs_once():
     runs = []
     fm.sample(fm.model(lambda: runs.append(mu()))(), rng=1)
     assert len(runs) == 1
+
+
+def test_what_statements_share_is_compared_once(monkeypatch):
+    compared, close = [], randomness._close
+    monkeypatch.setattr(randomness, "_close", lambda *pair: compared.append(pair) or close(*pair))
+
+    @fm.model
+    def chain():
+        state = mu()
+        for i in range(50):
+            state = np.power(state, 2) + (i + 0.5)
+            fm.observe(f"y{i}", fm.Normal(state, 1), 0.0)
+
+    assert len(chain().story.sites) == 51
+    assert 50 <= len(compared) == len(set(compared)) < 250

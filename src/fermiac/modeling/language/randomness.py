@@ -10,7 +10,7 @@ import numpy as np
 from fermiac.distributions import Markov
 from fermiac.distributions.attributes import parameters
 from fermiac.errors import ModelError
-from fermiac.graph import Node, as_node, toposort
+from fermiac.graph import Node, as_node
 from fermiac.graph.node import is_constant
 from fermiac.graph.recurrence import RECUR
 from fermiac.modeling.language.story import Site, Story
@@ -44,9 +44,9 @@ def _names(code: CodeType) -> Iterator[str]:
 
 def check_alike(first: Story, second: Story) -> None:
     """Refuse a model whose numbers differ between two runs on the same arguments."""
+    seen = set[tuple[Node, Node]]()
     for name, site in first.sites.items():
-        a, b = _numbers(site), _numbers(second.sites[name]) if name in second.sites else []
-        if len(a) != len(b) or not all(map(_close, a, b)):
+        if name not in second.sites or not _alike(_given(site), _given(second.sites[name]), seen):
             raise ModelError(
                 f"{name} gets other numbers each time the model function runs, so one random draw would "
                 "count as known. Put noise in a distribution, with fm.latent or fm.observe. For fixed random "
@@ -54,25 +54,38 @@ def check_alike(first: Story, second: Story) -> None:
             )
 
 
-def _numbers(site: Site) -> list[Any]:
-    given = [site.node] if site.d is None else _parameters(site.d)
-    return [*_constants(given), *(x for x in (site.value, site.upper) if x is not None)]
+def _given(site: Site) -> list[Node]:
+    if site.d is None:
+        return [site.node]
+    step = parameters(site.d.template) if isinstance(site.d, Markov) else []
+    arrays = [*(p for p, _ in (*parameters(site.d), *step)), site.value, site.upper]
+    return [as_node(x) for x in arrays if x is not None]
 
 
-def _parameters(d: Any) -> list[Node]:
-    step = parameters(d.template) if isinstance(d, Markov) else []
-    return [as_node(p) for p, _ in (*parameters(d), *step)]
+def _alike(first: list[Node], second: list[Node], seen: set[tuple[Node, Node]]) -> bool:
+    """Walks two graphs in step. What earlier statements share with this one has been `seen`."""
+    groups = [(first, second)]
+    for left, right in groups:  # which grows
+        if len(left) != len(right):
+            return False
+        for a, b in {*zip(left, right, strict=True)} - seen:
+            if (is_constant(a) or is_constant(b)) and not _close(a, b):
+                return False
+            seen.add((a, b))
+            groups.append((_sources(a), _sources(b)))
+    return True
 
 
-def _constants(nodes: list[Node]) -> Iterator[Any]:
-    for node in toposort(nodes):
-        if is_constant(node):
-            yield node.param
-        elif node.op is RECUR:
-            yield from _constants(node.param.results)
+def _sources(node: Node) -> list[Node]:
+    return [*node.args, *(node.param.results if node.op is RECUR else ())]
 
 
-def _close(a: Any, b: Any) -> bool:
-    """A product of data may round differently at another address."""
+def _close(first: Node, second: Node) -> bool:
+    """Whether both are constants of one value. A product of data may round differently at another address."""
+    if not (is_constant(first) and is_constant(second)) or first.shape != second.shape:
+        return False
+    a, b = first.param, second.param
+    if a is b:  # an argument, which both runs share
+        return True
     scale = np.max(np.abs(a, dtype=float), initial=0, where=np.isfinite(a))
-    return np.shape(a) == np.shape(b) and np.allclose(a, b, 0, 1e-11 * scale, equal_nan=True)
+    return np.allclose(a, b, 0, 1e-11 * scale, equal_nan=True)
