@@ -24,7 +24,7 @@ from fermiac.modeling import (
 )
 from fermiac.samplers import NUTS, SMC, Ensemble, Metropolis, TailoredMetropolis
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "NUTS",

@@ -199,7 +199,7 @@ def test_the_file_has_arvizs_schema(draws, path):
 
 
 def test_a_file_of_format_1_opens():
-    fit = fm.load(Path(__file__).with_name("format1.nc"), model=grouped([1, "b"], [1.0, 2.0]))
+    fit = fm.load(Path(__file__).with_name("released") / "labels.nc", model=grouped([1, "b"], [1.0, 2.0]))
     assert fit.seed == 2**127 + 5 and list(fit.coords["group"]) == [1, "b"]
     assert fit["alpha"].shape == (2, 5, 2) and fit.warmup["tau"].shape == (2, 10)
     assert fit.stats["diverging"].dtype == bool and not fit.ok
