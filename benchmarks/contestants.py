@@ -49,7 +49,7 @@ class Fermiac(Contestant):
 
     @cached_property
     def compiled(self):
-        from fermiac.modeling import posterior_of
+        from fermiac.models import posterior_of
 
         target = posterior_of(self.model(**self.data), None)
         return target, target.entry(True)

@@ -58,7 +58,7 @@ def gradient(contestant, limit=0):
         repeat = contestant.gradient()
         if contestant.library != "fermiac":
             return seconds_per_call(repeat)
-        from fermiac.native.blas import one_thread
+        from fermiac.runtime.blas import one_thread
 
         with one_thread():  # as in a fit
             return seconds_per_call(repeat)

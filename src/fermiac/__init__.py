@@ -6,9 +6,10 @@ from fermiac import distributions, errors, math
 from fermiac.distributions import *  # noqa: F403
 from fermiac.errors import FitWarning, ModelError
 from fermiac.graph import scan
-from fermiac.graph.callbacks import external
+from fermiac.graph.ops.external import external
 from fermiac.inference import Fit, Fits, calibrate, compare, load, sample, sample_many
-from fermiac.modeling import (
+from fermiac.mcmc import NUTS, SMC, Ensemble, Metropolis, TailoredMetropolis
+from fermiac.models import (
     Model,
     Prior,
     factor,
@@ -22,7 +23,6 @@ from fermiac.modeling import (
     simulate,
     track,
 )
-from fermiac.samplers import NUTS, SMC, Ensemble, Metropolis, TailoredMetropolis
 
 __version__ = "0.2.0.dev0"
 

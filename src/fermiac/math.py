@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fermiac.errors import ModelError, absent
-from fermiac.graph import Array, asarray, elementwise, holds_node, indexing, reductions
+from fermiac.graph import Array, asarray, holds_node
+from fermiac.graph.numpy_api import indexing, reductions
+from fermiac.graph.ops import elementwise
 
 __all__ = ["logsumexp", "softmax", "softplus", "take"]
 

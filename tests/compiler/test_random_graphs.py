@@ -8,7 +8,7 @@ from support.graphs import check, run_fenced
 
 from fermiac.compiler import build
 from fermiac.graph import evaluate, holds_node, scan, solve_triangular, variable
-from fermiac.graph.recurrence import linear_recurrence
+from fermiac.graph.ops.recurrence import linear_recurrence
 from fermiac.math import logsumexp, softplus, take
 
 LENGTHS = [0, 1, 4, 5, 7, 8, 9, 17, 33]

@@ -7,8 +7,9 @@ from support.compiled import compile_function
 from fermiac.compiler.elementwise import LOWERINGS
 from fermiac.compiler.ir import Code
 from fermiac.compiler.values import REAL, Value
-from fermiac.graph import special, variable
-from fermiac.graph.elementwise import ELEMENTWISE
+from fermiac.graph import variable
+from fermiac.graph.ops import special
+from fermiac.graph.ops.elementwise import ELEMENTWISE
 
 each_width = pytest.mark.parametrize("lanes", [1, 2, 4, 8])
 

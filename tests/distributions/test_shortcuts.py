@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fermiac as fm
 from fermiac.distributions import quadrature, quantiles
-from fermiac.graph.shortcuts import with_scipy
+from fermiac.graph.special_functions.scipy_backend import with_scipy
 
 TAIL = np.geomspace(1e-40, 0.4, 30)
 
@@ -191,7 +191,7 @@ def test_results_do_not_share_memory_with_parameters_or_arguments():
 def test_models_do_not_import_scipy():
     script = """if True:
         import sys, numpy as np, fermiac as fm
-        from fermiac.modeling.posterior.plain import log_density, model_of
+        from fermiac.models.posterior.log_density_function import log_density, model_of
         y = np.arange(300.0)
 
         @fm.model

@@ -13,8 +13,8 @@ import pytest
 from support.moments import assert_moments
 
 import fermiac as fm
-from fermiac.graph import gateway, workers
-from fermiac.graph.differences import check_jacobians
+from fermiac.graph import host_callback, workers
+from fermiac.graph.finite_differences import check_jacobians
 
 brief = pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
 
@@ -113,7 +113,7 @@ def test_a_signal_on_the_way_into_a_call_is_raised_and_not_printed():
 
 
 def test_a_call_that_never_enters_its_try_stops_the_run(monkeypatch):
-    monkeypatch.setattr(gateway.Callback, "_serve", lambda *arguments: None)
+    monkeypatch.setattr(host_callback.Callback, "_serve", lambda *arguments: None)
     with pytest.raises(KeyboardInterrupt):
         fm.sample(shifted(scale))
 
@@ -133,8 +133,8 @@ def test_ctrl_c_returns_the_draws_so_far():
 @pytest.fixture
 def hurried(monkeypatch):
     """Every function counts as slow, and a run waits for its workers."""
-    monkeypatch.setattr(gateway, "_SLOW", 0.0)
-    monkeypatch.setattr(gateway, "_PATIENCE", 0.0)
+    monkeypatch.setattr(host_callback, "_SLOW", 0.0)
+    monkeypatch.setattr(host_callback, "_PATIENCE", 0.0)
 
     class Awaited(workers.Remote):
         def __init__(self, *arguments):
@@ -142,7 +142,7 @@ def hurried(monkeypatch):
             while not (self.ready or self.obstacle):
                 threading.Event().wait(0.01)
 
-    monkeypatch.setattr(gateway, "Remote", Awaited)
+    monkeypatch.setattr(host_callback, "Remote", Awaited)
 
 
 def run(f, cores):

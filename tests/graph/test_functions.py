@@ -11,8 +11,9 @@ from support.graphs import check
 import fermiac.math
 from fermiac.compiler import lapack
 from fermiac.errors import ModelError
-from fermiac.graph import special, toposort, variable
+from fermiac.graph import toposort, variable
 from fermiac.graph.node import FUNCTIONS
+from fermiac.graph.ops import special
 
 rng = np.random.default_rng(1)
 U, V = rng.uniform(-0.9, 0.9, (2, 9))

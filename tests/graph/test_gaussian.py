@@ -7,7 +7,7 @@ from support.graphs import assert_same, check
 
 import fermiac as fm
 from fermiac.graph import evaluate, gradient, substitute, toposort, variable
-from fermiac.graph.gaussian import log_volume, precision, squared_distance
+from fermiac.graph.ops.gaussian import log_volume, precision, squared_distance
 
 rng = np.random.default_rng(3)
 

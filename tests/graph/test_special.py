@@ -9,7 +9,7 @@ import pytest
 import scipy.special
 from support.accuracy import EDGES, ENGINES, assert_ulps, exact, run, spread
 
-from fermiac.graph import special
+from fermiac.graph.ops import special
 
 each_engine = pytest.mark.parametrize("engine", ENGINES)
 inf, nan = np.inf, np.nan

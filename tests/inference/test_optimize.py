@@ -4,7 +4,7 @@ from scipy import optimize
 from support.workflow import coin, grouped, grouped_data, line, line_data, line_posterior, normal
 
 import fermiac as fm
-from fermiac.modeling.posterior.points import Density
+from fermiac.models.posterior.points import Density
 
 
 @pytest.mark.parametrize("heads", [57, 0, 100])

@@ -9,7 +9,7 @@ import pytest
 from support.browser import evaluate
 
 import fermiac as fm
-from fermiac.modeling.language.diagram import outline
+from fermiac.models.tracing.diagram import outline
 from fermiac.results.report.diagram import lay_out
 
 LABELS = ["<img src=x onerror=f()>", "$\\frac$ {{ 7*7 }}", "東京\x1b[2J"]
@@ -130,7 +130,7 @@ def test_statements_from_a_loop_share_a_box():
             x = fm.latent(f"x{t}", fm.Normal(x, 1))
         fm.observe("y", fm.Normal(x, 1), 0.5)
 
-    picture = lay_out(outline(walk().story))
+    picture = lay_out(outline(walk().trace))
     assert [(box.name, box.plate) for box in picture.boxes] == [("x#", "200"), ("y", "")]
     assert len(picture.arrows) == 1
 

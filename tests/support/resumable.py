@@ -7,8 +7,8 @@ import numpy as np
 from support.workflow import coin, grouped, grouped_data, line, line_data
 
 import fermiac as fm
-from fermiac.inference.saving.log import Log
-from fermiac.samplers import run
+from fermiac.io.log import Log
+from fermiac.mcmc import run
 
 
 def with_a_gap():

@@ -7,7 +7,7 @@ import math
 import numba
 import numpy as np
 
-from fermiac.samplers import Run
+from fermiac.mcmc import Run
 from fermiac.target import DENSITY, Entry, Target
 
 _POINTER = numba.types.CPointer(numba.float64)

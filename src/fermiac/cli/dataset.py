@@ -13,7 +13,7 @@ from fermiac.cli import cells, sheets
 from fermiac.cli.sheets import Column
 from fermiac.cli.source import grouped_arguments
 from fermiac.errors import ModelError
-from fermiac.modeling.models import Model, ModelFunction
+from fermiac.models.definition import Model, ModelFunction
 
 
 class Choices(NamedTuple):

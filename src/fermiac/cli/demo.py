@@ -7,7 +7,7 @@ randomized experiments", Journal of Educational Statistics 6(4).
 from typing import Any
 
 from fermiac.distributions import HalfCauchy, Normal
-from fermiac.modeling import groups, latent, model, observe
+from fermiac.models import groups, latent, model, observe
 
 DATA = {
     "school": list("ABCDEFGH"),

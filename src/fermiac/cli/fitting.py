@@ -11,7 +11,7 @@ from fermiac.cli.source import explain
 from fermiac.cli.terminal import say
 from fermiac.errors import ModelError
 from fermiac.inference import Fit, Fits, sample, sample_many
-from fermiac.modeling.models import Model, ModelFunction
+from fermiac.models.definition import Model, ModelFunction
 
 _MOST_FAILURES = 5  # that are explained
 _PATIENCE = 10  # seconds for a scheduler to answer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fermiac import samplers
+from fermiac import mcmc
 from fermiac.errors import ModelError
 from fermiac.inference.fit import Fit, behind
 from fermiac.inference.fits import Fits
@@ -31,7 +31,7 @@ def sampler_of(text: str | None) -> Any:
         call: Any = ast.parse(text if "(" in text else f"{text}()", mode="eval").body
         name = _SAMPLERS[_SAMPLERS.index(ast.unparse(call.func).removeprefix("fm."))]
         keywords = {word.arg: ast.literal_eval(word.value) for word in call.keywords}
-        return getattr(samplers, name)(*map(ast.literal_eval, call.args), **keywords)
+        return getattr(mcmc, name)(*map(ast.literal_eval, call.args), **keywords)
     except ModelError:
         raise
     except (AttributeError, SyntaxError, TypeError, ValueError):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fermiac.errors import ModelError
-from fermiac.results.files import path_of, writable_path
+from fermiac.io.files import path_of, writable_path
 
 
 def check_paths(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:

@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 
 from fermiac.errors import ModelError
-from fermiac.modeling.models import ModelFunction
+from fermiac.models.definition import ModelFunction
 
 # No module has this name, so a cluster is sent the function itself and needs no copy of the file.
 _MODULE = "fermiac_model_file"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from fermiac.compiler.values import REAL, Value, select
-from fermiac.graph.special import Output
+from fermiac.graph.ops.special import Output
 
 
 def rarely(condition: Value, function: Callable[..., Value], otherwise: Value, *args: Value) -> Value:

@@ -7,7 +7,8 @@ from typing import Any
 
 from fermiac.compiler import calls, vector_math
 from fermiac.compiler.values import INT, Value, select
-from fermiac.graph import formulas, special
+from fermiac.graph.ops import special
+from fermiac.graph.special_functions import formulas
 
 
 def maximum(a: Value, b: Value) -> Value:

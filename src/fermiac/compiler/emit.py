@@ -32,7 +32,7 @@ from fermiac.compiler.storage import (
 from fermiac.compiler.values import REAL, Value, select
 from fermiac.graph import Node, Shape
 from fermiac.graph.node import LITERAL
-from fermiac.graph.recurrence import LINEAR, Body
+from fermiac.graph.ops.recurrence import LINEAR, Body
 
 
 def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Target]]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from fermiac.compiler.loops import Loop
 from fermiac.compiler.values import BOOL, INT, POINTER, REAL, Value, type_name
-from fermiac.graph.linalg import SHORT
+from fermiac.graph.ops.linalg import SHORT
 
 _NEUTRAL = {"add": 0, "mul": 1}
 _UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'

@@ -14,8 +14,8 @@ from fermiac.compiler.storage import Memory, Storage, dense_strides
 from fermiac.compiler.values import INT, POINTER, REAL, Value, select
 from fermiac.graph import Node, Shape
 from fermiac.graph.node import Op, make
-from fermiac.graph.views import VIEW
-from fermiac.native.blas import scipy_linalg
+from fermiac.graph.ops.views import VIEW
+from fermiac.runtime.blas import scipy_linalg
 
 Copy = Callable[[Node, Memory], None]
 

@@ -16,8 +16,8 @@ from fermiac.compiler.schedule import Write
 from fermiac.compiler.storage import Index, cases, shift
 from fermiac.compiler.values import Value, select
 from fermiac.graph import Node, Shape
-from fermiac.graph.linalg import SHORT
-from fermiac.graph.structure import Window
+from fermiac.graph.ops.linalg import SHORT
+from fermiac.graph.ops.structure import Window
 
 if TYPE_CHECKING:
     from fermiac.compiler.emit import Block

@@ -21,10 +21,10 @@ from fermiac.compiler.storage import Memory, dense_strides, long_axes, padded_la
 from fermiac.compiler.values import INT, REAL, Value
 from fermiac.errors import TraceError
 from fermiac.graph import Node, Shape, detach, gradient, substitute, toposort, variable
-from fermiac.graph.gateway import Callback
+from fermiac.graph.host_callback import Callback
 from fermiac.graph.node import DATA, VARIABLE, check_size
-from fermiac.graph.recurrence import Body
-from fermiac.native import machine
+from fermiac.graph.ops.recurrence import Body
+from fermiac.runtime import machine
 
 Groups = Sequence[Sequence[Node]]
 

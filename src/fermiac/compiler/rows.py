@@ -11,7 +11,7 @@ from fermiac.compiler.ir import Code
 from fermiac.compiler.program import build, machine_code
 from fermiac.compiler.values import INT, POINTER
 from fermiac.graph import Node
-from fermiac.native import machine
+from fermiac.runtime import machine
 
 _DRIVER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 

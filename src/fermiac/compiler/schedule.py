@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from fermiac.compiler.storage import long_axes
 from fermiac.graph import Node, Shape, toposort
-from fermiac.graph.linalg import SHORT
 from fermiac.graph.node import LITERAL, Op
-from fermiac.graph.special import FORMULAS
-from fermiac.graph.structure import WHOLE
+from fermiac.graph.ops.linalg import SHORT
+from fermiac.graph.ops.special import FORMULAS
+from fermiac.graph.ops.structure import WHOLE
 
 #: Writes its argument to a place that the caller gives.
 SINK = Op("sink")

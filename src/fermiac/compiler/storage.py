@@ -12,7 +12,7 @@ from fermiac.compiler.ir import Code
 from fermiac.compiler.loops import Combine, Loop
 from fermiac.compiler.values import BOOL, INT, REAL, Value, select, type_name
 from fermiac.graph import Shape
-from fermiac.graph.linalg import SHORT
+from fermiac.graph.ops.linalg import SHORT
 
 
 @dataclass(frozen=True)

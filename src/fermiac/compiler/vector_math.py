@@ -12,7 +12,7 @@ from typing import Any
 
 from fermiac.compiler.calls import rarely
 from fermiac.compiler.values import INT, REAL, Value, select
-from fermiac.native import machine
+from fermiac.runtime import machine
 
 Function = Callable[..., Value]
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.diagnostics.columns import Floats
-from fermiac.native import jit
+from fermiac.runtime import jit
 
 #: Lags that are summed directly. Beyond about this many, a Fourier transform of all lags is cheaper.
 _DIRECT_LAGS = 128

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.diagnostics.columns import Floats
-from fermiac.native import jit, kernel
+from fermiac.runtime import jit, kernel
 
 Ints = NDArray[np.int64]
 _MAGNITUDE = 2**63 - 1

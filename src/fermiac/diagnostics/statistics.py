@@ -12,7 +12,7 @@ from fermiac.diagnostics import mixing, ranks
 from fermiac.diagnostics.columns import Floats
 from fermiac.diagnostics.mixing import Fourier
 from fermiac.diagnostics.ranks import Ints
-from fermiac.native import jit, kernel
+from fermiac.runtime import jit, kernel
 
 #: The fewest draws per chain that give an R-hat and an effective sample size.
 FEWEST_DRAWS = 4

@@ -1,19 +1,18 @@
 """Probability distributions: densities, draws, supports and their transforms."""
 
 from fermiac.distributions.base import Distribution
-from fermiac.distributions.binomial import Bernoulli, BetaBinomial, Binomial
-from fermiac.distributions.bounded import Beta, Uniform, VonMises
-from fermiac.distributions.categorical import Categorical, OrderedLogistic
-from fermiac.distributions.correlation import LKJCholesky, LKJCorr
-from fermiac.distributions.counts import DiscreteUniform, Geometric, NegativeBinomial, Poisson
-from fermiac.distributions.half import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
-from fermiac.distributions.hidden_markov import HiddenMarkov
-from fermiac.distributions.limits import Censored, Truncated
-from fermiac.distributions.markov import Markov
-from fermiac.distributions.mixtures import Hurdle, Mixture, ZeroInflated
-from fermiac.distributions.multivariate import Dirichlet, Multinomial, MvNormal, MvStudentT
-from fermiac.distributions.ordered import Ordered
-from fermiac.distributions.positive import (
+from fermiac.distributions.families.binomial import Bernoulli, BetaBinomial, Binomial
+from fermiac.distributions.families.bounded import Beta, Uniform, VonMises
+from fermiac.distributions.families.categorical import Categorical, OrderedLogistic
+from fermiac.distributions.families.correlation import LKJCholesky, LKJCorr
+from fermiac.distributions.families.counts import DiscreteUniform, Geometric, NegativeBinomial, Poisson
+from fermiac.distributions.families.half import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
+from fermiac.distributions.families.hidden_markov import HiddenMarkov
+from fermiac.distributions.families.markov import Markov
+from fermiac.distributions.families.mixtures import Hurdle, Mixture, ZeroInflated
+from fermiac.distributions.families.multivariate import Dirichlet, Multinomial, MvNormal, MvStudentT
+from fermiac.distributions.families.ordered import Ordered
+from fermiac.distributions.families.positive import (
     ChiSquared,
     Exponential,
     Gamma,
@@ -22,7 +21,17 @@ from fermiac.distributions.positive import (
     Pareto,
     Weibull,
 )
-from fermiac.distributions.real import Cauchy, Flat, Gumbel, Laplace, Logistic, Normal, SkewNormal, StudentT
+from fermiac.distributions.families.real import (
+    Cauchy,
+    Flat,
+    Gumbel,
+    Laplace,
+    Logistic,
+    Normal,
+    SkewNormal,
+    StudentT,
+)
+from fermiac.distributions.families.truncation import Censored, Truncated
 
 __all__ = [
     "Bernoulli",

@@ -13,7 +13,7 @@ import numpy as np
 from fermiac.distributions.numerics import spread, traced
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape, asarray
-from fermiac.graph.views import broadcasts
+from fermiac.graph.ops.views import broadcasts
 
 _NUMBERS = {bool, np.float64, np.ndarray}
 _LAYOUT = "_core_ndims"

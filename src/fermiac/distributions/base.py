@@ -14,8 +14,9 @@ from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
 from fermiac.graph import Array, Node, Shape, as_node, asarray, depends, variable, variables
-from fermiac.graph.shortcuts import with_scipy
-from fermiac.graph.special import log1mexp
+from fermiac.graph.listener import LISTENER
+from fermiac.graph.ops.special import log1mexp
+from fermiac.graph.special_functions.scipy_backend import with_scipy
 
 ParameterMap: TypeAlias = Callable[[Array, int], Array]
 
@@ -62,7 +63,9 @@ def _confined(logpdf: Callable[..., Array]) -> Callable[..., Array]:
         with np.errstate(all="ignore"):
             log_p, (lower, upper) = logpdf(self, x, *args, **options), attributes.bounds(self.support)
             inside = True if self.event_ndim else within(x, lower, upper, self.discrete)
-            return log_p if always(inside) else result(np.where(inside | np.isnan(x), log_p, -np.inf))
+            log_p = log_p if always(inside) else result(np.where(inside | np.isnan(x), log_p, -np.inf))
+        LISTENER.get().on_density(self, x, log_p)
+        return log_p
 
     confined.bare = logpdf  # type: ignore[attr-defined]
     return confined

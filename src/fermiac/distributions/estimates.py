@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.graph import Array
-from fermiac.graph.special import logit
+from fermiac.graph.ops.special import logit
 
 Estimates: TypeAlias = dict[str, Callable[[Array, Any], Array]]
 """For each parameter in turn, an estimate from the sample, its `least` and `most`, and earlier parameters."""

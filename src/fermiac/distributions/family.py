@@ -22,9 +22,10 @@ from fermiac.distributions.numerics import (
 )
 from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import Array, Shape, asarray
+from fermiac.graph.listener import LISTENER
 from fermiac.graph.node import is_frozen
-from fermiac.graph.shortcuts import scipy_wanted, with_scipy
-from fermiac.graph.special import log1mexp
+from fermiac.graph.ops.special import log1mexp
+from fermiac.graph.special_functions.scipy_backend import scipy_wanted, with_scipy
 
 Function = Callable[[Array], Array]
 
@@ -108,6 +109,8 @@ class Family(Distribution):
         if traced(holds):
             self._conditions.append(holds)
         elif not always(holds):
+            if LISTENER.get().defers_checks:
+                return self._conditions.append(holds)
             index = tuple(np.argwhere(~holds)[0].tolist())
             found = (p[index] if len(values) == 1 else spread(p, holds.shape)[index] for p in values)
             shown = " and ".join(map(_brief, found))
@@ -178,7 +181,9 @@ class Family(Distribution):
         plain = not traced(x) and self.is_plain()
         if plain and self.discrete and x.size > _MANY and not self.shape:
             function = partial(tabulated, function)
-        return with_scipy(plain, function, x)
+        values = with_scipy(plain, function, x)
+        LISTENER.get().on_density(self, x, values)
+        return values
 
     def _logpdf(self, x: Array) -> Array:
         valid = all_of(self.contains(x), *map(self._per_element, self.conditions()))

@@ -13,7 +13,7 @@ from fermiac.distributions.numerics import diagonal, spans
 from fermiac.distributions.scores import SOLVERS
 from fermiac.errors import ModelError, ParameterError, warn
 from fermiac.graph import Array, asarray, gradient, variable
-from fermiac.graph.shortcuts import with_scipy
+from fermiac.graph.special_functions.scipy_backend import with_scipy
 from fermiac.graph.traverse import run, toposort
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape
-from fermiac.graph.shortcuts import scipy_special as scipy_special
-from fermiac.graph.special import log1mexp
+from fermiac.graph.ops.special import log1mexp
+from fermiac.graph.special_functions.scipy_backend import scipy_special as scipy_special
 from fermiac.math import take
 
 LOG_2 = math.log(2)

@@ -12,7 +12,7 @@ import numpy as np
 from fermiac.distributions.estimates import average, median, rms
 from fermiac.distributions.numerics import scipy_special
 from fermiac.graph import Array
-from fermiac.graph.formulas import STIRLING_FROM, STIRLING_SLOPE, horner
+from fermiac.graph.special_functions.formulas import STIRLING_FROM, STIRLING_SLOPE, horner
 
 Pair = tuple[float, float]
 

@@ -17,8 +17,9 @@ from fermiac.distributions.numerics import (
     scipy_special,
     where_valid,
 )
-from fermiac.graph import Array, special
-from fermiac.graph.formulas import LOG_SQRT_2PI
+from fermiac.graph import Array
+from fermiac.graph.ops import special
+from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.math import logsumexp
 
 _DROP = 40.0

@@ -13,9 +13,9 @@ import numpy as np
 
 from fermiac.distributions.numerics import LOG_2, always, greater, spread
 from fermiac.graph import Array, Shape
-from fermiac.graph.elementwise import expit, softplus
-from fermiac.graph.formulas import LOG_SQRT_2PI
-from fermiac.graph.special import logit
+from fermiac.graph.ops.elementwise import expit, softplus
+from fermiac.graph.ops.special import logit
+from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.math import logsumexp
 
 Map = Callable[[Array], tuple[Array, Array]]

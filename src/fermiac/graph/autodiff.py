@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
-from fermiac.graph.elementwise import apply, where, zeros
 from fermiac.graph.node import LITERAL, VARIABLE, Node, Shape, as_node, literal
-from fermiac.graph.structure import PLACE, SLICE, place, reduce_sum
+from fermiac.graph.ops.elementwise import apply, where, zeros
+from fermiac.graph.ops.structure import PLACE, SLICE, place, reduce_sum
+from fermiac.graph.ops.views import VIEW, broadcast_shapes, broadcast_to, narrow, view
 from fermiac.graph.traverse import toposort
-from fermiac.graph.views import VIEW, broadcast_shapes, broadcast_to, narrow, view
 
 _LINEAR = {"add", "subtract", "negative", "absolute", "where", "maximum", "minimum"}
 _FACTORISATIONS = {"cholesky", "solve_triangular", "solve", "slogdet"}

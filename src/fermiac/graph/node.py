@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
-import opcode
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from types import FrameType
 from typing import Any, Literal
 
 import numpy as np
 
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph.refusals import refusal, refuse_array
+from fermiac.graph.listener import LISTENER
+from fermiac.graph.tracer_errors import refusal, refuse_array
 
 Shape = tuple[int, ...]
 Array = Any  # a NumPy value or a Node: most code serves both
@@ -64,11 +62,6 @@ def _binary(name: str) -> tuple[Callable[[Node, Any], Any], Callable[[Node, Any]
     return lambda self, other: FUNCTIONS[name](self, other), lambda self, other: FUNCTIONS[name](other, self)
 
 
-def _in_operator(frame: FrameType) -> bool:
-    """`a += b` rebinds a. `np.add(a, b, out=a)` reaches a node in the same way, but would do nothing."""
-    return opcode.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
-
-
 class _OnClassOnly:
     """A method that reads as None on instances. NumPy finds it, and masked arrays leave operators to us."""
 
@@ -83,7 +76,7 @@ class Node:
     """An array that depends on latents, and so has no value yet. Use it as you would a NumPy array."""
 
     __slots__ = ("__weakref__", "args", "kind", "op", "param", "shape")
-    __array_priority__ = 10_000
+    __array_priority__ = __pandas_priority__ = 10_000
     __hash__ = object.__hash__
 
     def __init__(self, op: Op, args: tuple[Node, ...], param: Any, shape: Shape, kind: Kind) -> None:
@@ -109,17 +102,6 @@ class Node:
     @property
     def mT(self) -> Any:
         return self.swapaxes(-1, -2)
-
-    @property
-    def __pandas_priority__(self) -> int:
-        """Makes pandas leave an operator to the node. Its in-place operators cannot, and would crash.
-
-        They call nothing else on the node, so only the caller's name shows one, in time for a clear error.
-        """
-        caller = sys._getframe(1).f_back
-        if caller is not None and caller.f_code.co_name == "_inplace_method":
-            raise TraceError("a pandas column cannot hold latents: write `mu = mu + a` for `mu += a`")
-        return self.__array_priority__
 
     __add__, __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("subtract")
@@ -176,8 +158,8 @@ class Node:
 
     @_OnClassOnly
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if options.get("out", (None,))[0] is inputs[0] and _in_operator(sys._getframe(1)):
-            del options["out"]
+        if options.get("out", (None,))[0] is inputs[0]:  # `a += node` binds a to the result
+            LISTENER.get().on_rebinding(options.pop("out")[0])
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return FUNCTIONS["dispatch"](name, inputs, options)
 
@@ -325,6 +307,10 @@ def asarray(value: Any) -> Array:
         return value
     if holds_node(value):
         return FUNCTIONS["stack"](value)
+    return LISTENER.get().on_conversion(value, _as_floats(value))
+
+
+def _as_floats(value: Any) -> Array:
     try:
         if hasattr(value, "to_numpy") and hasattr(value, "isna"):
             value = value.to_numpy()

@@ -1,7 +1,7 @@
 """Substitution that goes on as a model grows."""
 
-from fermiac.graph.elementwise import apply
 from fermiac.graph.node import Node, make
+from fermiac.graph.ops.elementwise import apply
 from fermiac.graph.traverse import toposort
 
 

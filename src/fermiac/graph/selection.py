@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph.elementwise import apply
-from fermiac.graph.linalg import matmul
 from fermiac.graph.node import Array, Node, Shape, as_node
-from fermiac.graph.structure import PLACE, SLICE, WHOLE, gather, take_window, window_slices
-from fermiac.graph.views import VIEW, view
+from fermiac.graph.ops.elementwise import apply
+from fermiac.graph.ops.linalg import matmul
+from fermiac.graph.ops.structure import PLACE, SLICE, WHOLE, gather, take_window, window_slices
+from fermiac.graph.ops.views import VIEW, view
 
 _DEEPEST = 60  # operations to go back through, which bounds the recursion
 

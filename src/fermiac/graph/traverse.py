@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.graph.node import DTYPES, VARIABLE, Node, is_constant, make
-from fermiac.graph.views import expand
+from fermiac.graph.ops.views import expand
 
 _LARGE = 10_000  # elements
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.native import processes
+from fermiac.runtime import processes
 
 _loaded: dict[bytes, Callable[..., Any]] = {}  # in a worker
 _MOST_LOADED = 8

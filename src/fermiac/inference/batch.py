@@ -8,9 +8,9 @@ from fermiac.inference.fits import Fits
 from fermiac.inference.runs import limits
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import checked_options
-from fermiac.modeling import Model
-from fermiac.modeling.models import ModelFunction, as_model
-from fermiac.samplers import Sampler
+from fermiac.mcmc import Sampler
+from fermiac.models import Model
+from fermiac.models.definition import ModelFunction, as_model
 
 _HINTS = {
     "failed": "fits.failed has the errors.",

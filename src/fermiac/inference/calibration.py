@@ -11,14 +11,14 @@ from fermiac.errors import FitWarning
 from fermiac.inference.fit import behind
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.sampling import sample
-from fermiac.modeling import Model
-from fermiac.modeling.forward import pointwise
-from fermiac.modeling.forward.replicas import check_generative, replica
-from fermiac.modeling.models import as_model
+from fermiac.mcmc import Sampler
+from fermiac.mcmc.options import whole
+from fermiac.models import Model
+from fermiac.models.definition import as_model
+from fermiac.models.predictive import pointwise_likelihood
+from fermiac.models.predictive.replicas import check_generative, replica
 from fermiac.results import Calibration, Draws
 from fermiac.results.calibration import RANKED
-from fermiac.samplers import Sampler
-from fermiac.samplers.options import whole
 from fermiac.target import Values
 
 _DRAWS = 5 * RANKED  # of each of two chains
@@ -65,8 +65,8 @@ def _ranks(model: Model, truth: Values, draws: Draws, rng: np.random.Generator) 
         name: np.concatenate([truth[name], x]) for name, x in draws.pooled(RANKED).items() if name in truth
     }
     ranked = {name: values[name] for name in draws.latents}
-    for name, site in pointwise.observed_sites(model).items():
-        ranked[f"log p({name})"] = pointwise.log_likelihood(model, values, site).sum(1)
+    for name, site in pointwise_likelihood.observed_sites(model).items():
+        ranked[f"log p({name})"] = pointwise_likelihood.log_likelihood(model, values, site).sum(1)
     return {
         name: (x[1:] < x[0]).sum(0) + rng.integers((x[1:] == x[0]).sum(0) + 1) for name, x in ranked.items()
     }

@@ -7,8 +7,8 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.inference.fit import Fit, behind
-from fermiac.modeling.forward.pointwise import observed_site, present
-from fermiac.modeling.language.story import Site
+from fermiac.models.predictive.pointwise_likelihood import observed_site, present
+from fermiac.models.tracing.trace import Site
 from fermiac.results.scores import ranking
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import warned
 from fermiac.inference.saving import storage
 from fermiac.inference.workflow import estimates, extending, updating, views
-from fermiac.modeling import Prior
+from fermiac.models import Prior
 from fermiac.results import Evidence, Loo
 
 if TYPE_CHECKING:

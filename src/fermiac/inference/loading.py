@@ -5,7 +5,7 @@ from typing import Any
 from fermiac.inference.fit import Fit
 from fermiac.inference.fits import Fits
 from fermiac.inference.saving import storage
-from fermiac.results import netcdf
+from fermiac.io import netcdf
 
 
 def load(path: Any, *, model: Any = None) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from fermiac.errors import ModelError, guided
 from fermiac.inference.fit import Fit
 from fermiac.inference.runs.running import NewRun, checked_options, outcome_of, warned
-from fermiac.samplers import Run, Sampler
+from fermiac.mcmc import Run, Sampler
 
 
 @guided

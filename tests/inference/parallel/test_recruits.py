@@ -89,7 +89,7 @@ def test_none_start_beside_more_busy_threads_than_the_batch_has_cores(monkeypatc
 
 @pytest.mark.skipif(os.name != "posix", reason="only there does a worker see its parent die")
 def test_workers_do_not_outlive_a_killed_parent():
-    script = "import os; from fermiac.native.processes import pool\n"
+    script = "import os; from fermiac.runtime.processes import pool\n"
     script += "pool(1).submit(int).result(); os.kill(os.getpid(), 9)"
     # The output closes only once the worker, which shares it, has ended. Left alone, it would idle for 60 s.
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=45)
@@ -98,7 +98,7 @@ def test_workers_do_not_outlive_a_killed_parent():
 
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 def test_ctrl_c_does_not_strike_a_worker_that_is_starting():
-    script = "import os, signal, time; from fermiac.native.processes import pool\n"
+    script = "import os, signal, time; from fermiac.runtime.processes import pool\n"
     script += "signal.signal(signal.SIGINT, lambda *_: None); future = pool(1).submit(int)\n"
     script += "while not future.done(): os.killpg(0, signal.SIGINT); time.sleep(0.01)\n"
     script += "future.result()"

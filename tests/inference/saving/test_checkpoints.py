@@ -13,8 +13,8 @@ from support.workflow import coin, line, line_data
 import fermiac as fm
 from fermiac.inference.runs import recording, running
 from fermiac.inference.runs.progress import Progress
-from fermiac.inference.saving import frames, log
-from fermiac.samplers import run
+from fermiac.io import frames, log
+from fermiac.mcmc import run
 
 EACH = pytest.mark.parametrize("name", CALLS)
 

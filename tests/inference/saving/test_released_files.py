@@ -26,7 +26,7 @@ SAVED = {
 def assert_extends(fit, model):
     """The old draws stay, and the new ones follow the posterior."""
     longer, fresh = fit.extend(2000), fm.sample(model, 2000, rng=2)
-    for name in fit:
+    for name in set(fit) - {"day", "y"}:  # what is drawn given each draw is drawn anew in the last block
         assert np.array_equal(longer[name][:, :250], fit[name])
     found, expected = longer.summary(), fresh.summary()
     error = np.hypot(found["sd"] / np.sqrt(found["ess_bulk"]), expected["sd"] / np.sqrt(expected["ess_bulk"]))

@@ -20,8 +20,8 @@ from support.workflow import coin, grouped, grouped_data, grouped_fit, line, lin
 
 import fermiac as fm
 from fermiac.inference.runs import limits
-from fermiac.results import netcdf
-from fermiac.results.packing import pack, unpack
+from fermiac.io import netcdf
+from fermiac.io.packing import pack, unpack
 
 EXTENSIBLE = pytest.mark.parametrize("name", [name for name in CALLS if name != "SMC"])
 OSLO = zoneinfo.ZoneInfo("Europe/Oslo")

@@ -9,7 +9,7 @@ from support.workflow import SD, coin, grouped_fit, line_data, line_fit, line_po
 import fermiac as fm
 from fermiac.inference.fit import behind
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.modeling.forward import blocks
+from fermiac.models.predictive import blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
 X, Y = line_data()

@@ -8,8 +8,8 @@ from support.moments import assert_moments
 from support.workflow import SD, coin, grouped_fit, line, line_data, line_fit, line_posterior, whitened
 
 import fermiac as fm
-from fermiac.modeling.forward.joining import join
-from fermiac.samplers import Run
+from fermiac.mcmc import Run
+from fermiac.models.rebinding.joining import join
 
 
 def test_ten_updates_agree_with_one_fit():

@@ -8,7 +8,7 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 from fermiac.inference.parallel.executors import POLL, Workers, uninterrupted
-from fermiac.inference.parallel.parcels import portable
+from fermiac.inference.parallel.serialisation import portable
 
 #: Seconds of a chunk, short enough to lose: on this machine, and beside a scheduler's milliseconds.
 BRIEF, LONG = 0.04, 0.4

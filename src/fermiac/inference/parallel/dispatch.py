@@ -13,8 +13,9 @@ from fermiac.inference.parallel.jobs import Done, Fitter, Gate, Job
 from fermiac.inference.parallel.recruits import Recruiter
 from fermiac.inference.runs import seeds
 from fermiac.inference.runs.progress import Progress
-from fermiac.inference.saving import checkpoints, entries, log
-from fermiac.modeling import posterior_of
+from fermiac.inference.saving import checkpoints, entries
+from fermiac.io import log
+from fermiac.models import posterior_of
 
 Labelled = Mapping[Hashable, Any]
 

@@ -10,8 +10,8 @@ from concurrent import futures
 from typing import Any
 
 from fermiac.errors import ModelError
-from fermiac.inference.parallel.parcels import packed, portable, reply
-from fermiac.native.cores import available_cores
+from fermiac.inference.parallel.serialisation import packed, portable, reply
+from fermiac.runtime.cores import available_cores
 
 POLL = 0.1  # seconds of a wait that Ctrl-C does not cut short
 

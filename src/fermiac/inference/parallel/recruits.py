@@ -11,7 +11,7 @@ import numpy as np
 from fermiac.inference.parallel.chunks import BRIEF, Team
 from fermiac.inference.parallel.executors import Workers
 from fermiac.inference.parallel.jobs import Done, Fitter, Job
-from fermiac.native import processes
+from fermiac.runtime import processes
 
 _SMALL = 0.01  # seconds of a fit
 _WATCHED, _WORTH = 0.05, 0.6  # seconds: to count idle cores, and left to repay a start

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.inference.parallel.executors import POLL, Workers, uninterrupted
-from fermiac.inference.parallel.parcels import packed
-from fermiac.modeling import Posterior
-from fermiac.samplers import Run, Transition
-from fermiac.samplers.state import Round, Stint, Trace
-from fermiac.samplers.threads import serial_blas
+from fermiac.inference.parallel.serialisation import packed
+from fermiac.mcmc import Run, Transition
+from fermiac.mcmc.state import Round, Stint, Trace
+from fermiac.mcmc.threads import serial_blas
+from fermiac.models import Posterior
 
 _CHAIN_SECONDS = 1.0  # of a round, which is long beside its trip
 _KEPT = threading.local()  # on a worker: the last run's name and its compiled posterior

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 
 from fermiac.errors import ModelError
-from fermiac.modeling import Posterior
-from fermiac.samplers import Sampler
-from fermiac.samplers.state import STAT_COUNT
+from fermiac.mcmc import Sampler
+from fermiac.mcmc.state import STAT_COUNT
+from fermiac.models import Posterior
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _DRAW_BYTES = 58  # for one variable and the statistics of NUTS

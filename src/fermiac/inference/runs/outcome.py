@@ -6,8 +6,8 @@ from typing import Any
 
 from fermiac import results
 from fermiac.errors import ModelError
-from fermiac.modeling import Model
-from fermiac.modeling.language import diagram
+from fermiac.models import Model
+from fermiac.models.tracing import diagram
 from fermiac.results import Diagnosis, Draws
 from fermiac.results.report import Outline
 
@@ -35,7 +35,7 @@ class Origin:
 
     @property
     def outline(self) -> Outline:
-        return self.saved_outline if self.model is None else diagram.outline(self.model.story)
+        return self.saved_outline if self.model is None else diagram.outline(self.model.trace)
 
     def model_for(self, purpose: str) -> Model:
         if self.plain:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fermiac.modeling import Posterior
+from fermiac.mcmc import Run, Transition
+from fermiac.mcmc.state import Trace
+from fermiac.models import Posterior
 from fermiac.results import Draws
-from fermiac.samplers import Run, Transition
-from fermiac.samplers.state import Trace
 from fermiac.target import Floats, Values
 
 _BLOCK = 500  # draws

@@ -14,15 +14,15 @@ from fermiac.inference.runs.limits import check_population, check_size
 from fermiac.inference.runs.outcome import Origin, Outcome
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, ending_of, marked, worked_out
-from fermiac.modeling import Model, Posterior, posterior_of
-from fermiac.native.cores import available_cores
+from fermiac.mcmc import NUTS, Run, Sampler, default_for
+from fermiac.mcmc.options import whole
+from fermiac.mcmc.threads import serial_blas
+from fermiac.models import Model, Posterior, posterior_of
 from fermiac.results import Draws, diagnose
-from fermiac.samplers import NUTS, Run, Sampler, default_for
-from fermiac.samplers.options import whole
-from fermiac.samplers.threads import serial_blas
+from fermiac.runtime.cores import available_cores
 
 if TYPE_CHECKING:
-    from fermiac.inference.saving.log import Log
+    from fermiac.io.log import Log
 
 NewRun = Callable[[Posterior, int, np.random.Generator, int], Run]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fermiac import distributions, samplers
+from fermiac import distributions, mcmc
 from fermiac.errors import ModelError
 
 
@@ -13,7 +13,7 @@ def described(value: Any) -> Any:
         return {key: described(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(described, value))
-    if isinstance(value, samplers.Sampler) or hasattr(value, "logpdf"):
+    if isinstance(value, mcmc.Sampler) or hasattr(value, "logpdf"):
         name = type(value).__name__
         name = name if _built_in(name) is type(value) else f"your {name}"
         return {"/": name, **described(getattr(value, "__dict__", {}))}  # no variable's name has a slash
@@ -52,5 +52,5 @@ def usable(sampler: Any) -> Any:
 
 
 def _built_in(name: str) -> Any:
-    found = [getattr(home, name) for home in (samplers, distributions) if name in home.__all__]
+    found = [getattr(home, name) for home in (mcmc, distributions) if name in home.__all__]
     return found[0] if found and isinstance(found[0], type) else None

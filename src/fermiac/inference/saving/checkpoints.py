@@ -10,11 +10,11 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.inference.runs import seeds, settings
-from fermiac.inference.saving import fingerprints, log
-from fermiac.inference.saving.log import Log
-from fermiac.modeling import Posterior
-from fermiac.samplers import NUTS, Run
-from fermiac.samplers.warmup import starts
+from fermiac.inference.saving import fingerprints
+from fermiac.io import log
+from fermiac.io.log import Log
+from fermiac.mcmc import NUTS, Run, initialisation
+from fermiac.models import Posterior
 from fermiac.target import Floats
 
 #: The options that change no draw.
@@ -78,7 +78,7 @@ def _probed(posterior: Posterior, sampler: Any) -> Floats:
             return found
     run = Run(posterior, _PROBES, rng, 1)
     try:
-        starts.place(run, posterior.inits[:1], _needs_gradient(posterior, sampler))
+        initialisation.place(run, posterior.inits[:1], _needs_gradient(posterior, sampler))
     except ModelError:  # the sampler will say so, or find its own way
         run.chains.points[:] = posterior.guess(_PROBES, rng)
     return heights(posterior, sampler, run.chains.points, posterior.settings)

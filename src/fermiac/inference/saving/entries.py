@@ -15,9 +15,9 @@ from fermiac.inference.runs import running
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.recording import Lazy
 from fermiac.inference.saving import checkpoints, fingerprints
-from fermiac.modeling import Posterior
-from fermiac.native import cache
+from fermiac.models import Posterior
 from fermiac.results import Diagnosis, Draws
+from fermiac.runtime import cache
 
 _REST = ("stats", "warmup", "warmup_stats", "ending")
 
@@ -34,7 +34,7 @@ def entry_of(outcome: Outcome, posterior: Posterior, quick: bool) -> list[Any]:
     check: Any
     if state and not posterior.joint.afterwards:  # then the sampler has left all that a check needs
         last = state["chains"]["points"], state["settings"], draws.stats["lp"][:, -1]
-        check = [fingerprints.digest(posterior.model.story), *last]
+        check = [fingerprints.digest(posterior.model.trace), *last]
     else:
         check, quick = fingerprints.fingerprint(posterior.model, fingerprints.probes_of(draws)), False
     rest = machine() if quick else _rest(outcome)
@@ -97,7 +97,7 @@ def _difference(posterior: Posterior, sampler: Any, values: Any, check: list[Any
         len(settings),
     ):
         return "another model, with other variables"
-    if digest != fingerprints.digest(posterior.model.story):
+    if digest != fingerprints.digest(posterior.model.trace):
         return "other data"
     with np.errstate(all="ignore"):
         found = checkpoints.heights(posterior, sampler, points, settings)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.modeling import Model
-from fermiac.modeling.language.story import Role, Story
+from fermiac.io.packing import pack
+from fermiac.models import Model
+from fermiac.models.tracing.trace import ModelTrace, Role
 from fermiac.results import Draws
-from fermiac.results.packing import pack
 from fermiac.target import Values
 
 _ROUNDING = 1e-11  # between processors, in a log density
@@ -22,29 +22,29 @@ def fingerprint(model: Model, probes: Sequence[Values]) -> dict[str, Any]:
 
     The density speaks for all that cannot be inspected: priors, predictors and functions called as they are.
     """
-    story = model.story
+    trace = model.trace
     names = dict.fromkeys(site.variable_name for site in (model.joint.unknowns if probes else ()))
     probes = [{name: probe[name] for name in names if name in probe} for probe in probes]
     return {
-        "variables": {name: (site.role.value, site.shape) for name, site in story.sites.items()},
-        "labels": _labels(story),
-        "data": _data(story),
+        "variables": {name: (site.role.value, site.shape) for name, site in trace.sites.items()},
+        "labels": _labels(trace),
+        "data": _data(trace),
         "probes": probes,
         "heights": [_height(model, probe) for probe in probes],
     }
 
 
-def digest(story: Story) -> int:
+def digest(trace: ModelTrace) -> int:
     """A number for the labels and the observed data alone."""
-    return zlib.crc32(ascii((_labels(story), _data(story))).encode())
+    return zlib.crc32(ascii((_labels(trace), _data(trace))).encode())
 
 
-def _labels(story: Story) -> dict[str, bytes]:
-    return {name: pack(list(labels.tolist())) for name, labels in story.coords.items()}
+def _labels(trace: ModelTrace) -> dict[str, bytes]:
+    return {name: pack(list(labels.tolist())) for name, labels in trace.coords.items()}
 
 
-def _data(story: Story) -> dict[str, str]:
-    return {site.name: _digest(site.value, site.upper) for site in story.with_role(Role.OBSERVED)}
+def _data(trace: ModelTrace) -> dict[str, str]:
+    return {site.name: _digest(site.value, site.upper) for site in trace.with_role(Role.OBSERVED)}
 
 
 @np.errstate(all="ignore")

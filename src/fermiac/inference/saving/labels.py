@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable
 
 from fermiac.inference.runs.seeds import keys_of
-from fermiac.results.packing import pack, unpack
+from fermiac.io.packing import pack, unpack
 
 
 def stand_ins(labels: Iterable[Hashable]) -> list[Hashable]:

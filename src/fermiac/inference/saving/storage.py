@@ -12,9 +12,10 @@ from fermiac.inference.runs.outcome import Origin, Outcome
 from fermiac.inference.saving import fingerprints
 from fermiac.inference.saving.labels import originals, stand_ins
 from fermiac.inference.workflow.views import arviz_groups
-from fermiac.modeling import Model, posterior_of
-from fermiac.modeling.models import as_model
-from fermiac.results import Draws, netcdf
+from fermiac.io import netcdf
+from fermiac.models import Model, posterior_of
+from fermiac.models.definition import as_model
+from fermiac.results import Draws
 from fermiac.results.batches import Batch
 from fermiac.results.datatree import group_of
 
@@ -43,7 +44,7 @@ def as_plain(outcome: Outcome) -> dict[str, Any]:
     if model is None:
         return record | {"model": origin.saved_model}
     known = fingerprints.fingerprint(model, fingerprints.probes_of(outcome.draws))
-    return record | {"model": {**known, "fixed": model.story.fixed}}
+    return record | {"model": {**known, "fixed": model.trace.fixed}}
 
 
 def from_plain(record: Mapping[str, Any], target: Any = None) -> Outcome:
@@ -80,7 +81,7 @@ def _reunited(origin: Origin, draws: Draws, target: Any) -> Outcome:
 def _own_labels(saved: Any, model: Model, dim: str) -> Any:
     if saved.dtype != object:
         return saved
-    return np.fromiter(originals(saved, model.story.coords.get(dim, ())), object)
+    return np.fromiter(originals(saved, model.trace.coords.get(dim, ())), object)
 
 
 def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:

@@ -6,12 +6,12 @@ import numpy as np
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
-from fermiac.modeling import Model, Posterior, Prior
-from fermiac.modeling.forward import pointwise
-from fermiac.modeling.posterior.learning import check_spread, learn
-from fermiac.modeling.posterior.points import Density, refuse_discrete, tuned_points
-from fermiac.modeling.priors.flows import Flow, Whitening
-from fermiac.modeling.priors.learnt import check_normalised
+from fermiac.models import Model, Posterior, Prior
+from fermiac.models.posterior.learning import check_spread, learn
+from fermiac.models.posterior.points import Density, refuse_discrete, tuned_points
+from fermiac.models.predictive import pointwise_likelihood
+from fermiac.models.priors.flows import Flow, Whitening
+from fermiac.models.priors.learnt import check_normalised
 from fermiac.results import Diagnosis, Draws, Evidence, Loo, scores
 
 _LARGE_PRIOR_ERROR = 0.1
@@ -30,14 +30,14 @@ def as_prior(model: Model, draws: Draws) -> Prior:
 
 
 def loo(model: Model, draws: Draws, diagnosis: Diagnosis, name: str | None) -> Loo:
-    site = pointwise.observed_site(model, name)
-    seen = pointwise.present(site)
+    site = pointwise_likelihood.observed_site(model, name)
+    seen = pointwise_likelihood.present(site)
     if site.d.event_ndim and seen.sum() < 2:
         raise ModelError(
             f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
             "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
         )
-    blocks = pointwise.log_likelihood_blocks(model, draws.pooled(), site)
+    blocks = pointwise_likelihood.log_likelihood_blocks(model, draws.pooled(), site)
     result = scores.loo(blocks, (*draws.shape, *(seen.shape if seen.all() else ())), diagnosis)
     if (unreliable := ~(result.pareto_k <= result.good_k)).any():
         warn(
@@ -52,7 +52,7 @@ def evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     """A normal proposal is fitted to the first half of each chain, and bridged to the second."""
     if "log_evidence" in draws.stats:  # SMC has its own
         return Evidence(*(float(draws.stats[name].flat[0]) for name in ("log_evidence", "log_evidence_se")))
-    check_normalised(model.story)
+    check_normalised(model.trace)
     refuse_discrete(model.marginal.unknowns, "evidence", "fit.loo")
     rng, density = generator_of(rng), Density(Posterior(model))
     first, second = np.array_split(draws.by_chain(tuned_points(density, draws.pooled(), rng)), 2, axis=1)

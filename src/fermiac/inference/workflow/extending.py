@@ -9,11 +9,11 @@ from fermiac.inference.runs import recording, seeds, settings
 from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import judged, running
-from fermiac.modeling import Posterior
-from fermiac.native.cores import available_cores
+from fermiac.mcmc import Run, Sampler
+from fermiac.mcmc.options import whole
+from fermiac.models import Posterior
 from fermiac.results import Draws
-from fermiac.samplers import Run, Sampler
-from fermiac.samplers.options import whole
+from fermiac.runtime.cores import available_cores
 
 
 def extend(outcome: Outcome, draws: int) -> Outcome:

@@ -8,10 +8,10 @@ import numpy as np
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import outcome_of
 from fermiac.inference.runs.settings import usable
-from fermiac.modeling import Model
-from fermiac.modeling.forward.joining import updated
-from fermiac.modeling.language.story import Site
-from fermiac.samplers import Run
+from fermiac.mcmc import Run
+from fermiac.models import Model
+from fermiac.models.rebinding.joining import updated
+from fermiac.models.tracing.trace import Site
 
 
 def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
@@ -19,7 +19,7 @@ def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
     model, options = updated(old.origin.model_for("update"), data), dict(old.origin.options)
     usable(options["sampler"])
     starts = [_still_fitting(start, model) for start in options.pop("init", ())]
-    sites = model.story.sites
+    sites = model.trace.sites
     earlier = {
         name: x
         for name, x in old.draws.values.items()
@@ -45,5 +45,5 @@ def _reusable(shape: tuple[int, ...], site: Site) -> bool:
 
 def _still_fitting(start: Mapping[str, Any], model: Model) -> dict[str, Any]:
     """A start without the latents that have gained groups or rows."""
-    sites = model.story.sites
+    sites = model.trace.sites
     return {name: x for name, x in start.items() if name in sites and np.shape(x) == sites[name].shape}

@@ -9,7 +9,7 @@ import numpy as np
 from fermiac import results
 from fermiac.distributions.numerics import generator_of
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.modeling.forward import pointwise, prediction, simulation
+from fermiac.models.predictive import pointwise_likelihood, posterior_predictive, simulation
 from fermiac.results import Replicates
 from fermiac.results.report import write_fit
 from fermiac.target import Values
@@ -24,7 +24,9 @@ _PLOT_ELEMENTS = 4_000_000  # simulated for one figure
 
 def predict(outcome: Outcome, data: Mapping[str, Any], rng: Any) -> Values:
     origin, draws = outcome.origin, outcome.draws
-    values = prediction.predict(origin.model_for("predict"), draws.pooled(), data, generator_of(rng))
+    values = posterior_predictive.predict(
+        origin.model_for("predict"), draws.pooled(), data, generator_of(rng)
+    )
     return {name: draws.by_chain(value) for name, value in values.items()}
 
 
@@ -35,12 +37,12 @@ def to_arviz(outcome: Outcome, log_likelihood: bool, warmup: bool) -> "xr.DataTr
 def arviz_groups(outcome: Outcome, log_likelihood: bool, warmup: bool) -> dict[str, results.Group]:
     origin, draws = outcome.origin, outcome.draws
     observed, scored = {}, {}
-    for name, site in pointwise.observed_sites(origin.model).items() if origin.model else ():
+    for name, site in pointwise_likelihood.observed_sites(origin.model).items() if origin.model else ():
         whole = site.d.discrete and site.upper is None and not np.isnan(site.value).any()
         observed[name] = site.value.astype(np.int64) if whole else site.value
         if log_likelihood:
-            points = pointwise.log_likelihood(origin.model_for("to_arviz"), draws.pooled(), site)
-            scored[name] = draws.by_chain(points), pointwise.present(site)
+            points = pointwise_likelihood.log_likelihood(origin.model_for("to_arviz"), draws.pooled(), site)
+            scored[name] = draws.by_chain(points), pointwise_likelihood.present(site)
     return results.groups_of(draws, observed, scored, warmup)
 
 
@@ -73,9 +75,9 @@ def plot(outcome: Outcome, kind: str, variables: str | Sequence[str] | None, war
             prior = simulation.prior_draws(model, min(max(budget, 500), 40_000), rng)
             simulated = {name: value[None] for name, value in prior.items()}
         else:
-            budget = _PLOT_ELEMENTS // max(1, sum(site.node.size for site in model.story.sites.values()))
-            values = prediction.predict(model, draws.pooled(min(max(budget, 20), 2000)), {}, rng)
-            sites = pointwise.observed_sites(model)
+            budget = _PLOT_ELEMENTS // max(1, sum(site.node.size for site in model.trace.sites.values()))
+            values = posterior_predictive.predict(model, draws.pooled(min(max(budget, 20), 2000)), {}, rng)
+            sites = pointwise_likelihood.observed_sites(model)
             simulated = {
                 name: Replicates(site.value, site.upper, values[name]) for name, site in sites.items()
             }

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fermiac.diagnostics import printable
+from fermiac.io.files import replacing, writable_path
 from fermiac.results import batches, tables
 from fermiac.results.diagnosis import Diagnosis, columns_of
 from fermiac.results.draws import Draws
-from fermiac.results.files import replacing, writable_path
 from fermiac.results.report.diagram import Outline, lay_out
 from fermiac.results.report.pictures import Section, section
 

@@ -1,0 +1,205 @@
+"""Distributions of vectors."""
+
+from typing import Self
+
+import numpy as np
+
+from fermiac.distributions import domains, tails
+from fermiac.distributions.base import derived
+from fermiac.distributions.families.categorical import Chances
+from fermiac.distributions.family import Family, kept
+from fermiac.distributions.numerics import (
+    TINY,
+    all_of,
+    always,
+    cholesky,
+    diagonal,
+    expand,
+    log_gamma_draws,
+    traced,
+    weighted,
+)
+from fermiac.distributions.transforms import Simplex
+from fermiac.errors import ModelError
+from fermiac.graph import Array, Shape
+from fermiac.graph.ops.gaussian import log_volume, squared_distance
+from fermiac.graph.ops.linalg import CHOLESKY
+from fermiac.graph.ops.special import gammaln
+from fermiac.graph.ops.structure import SLICE
+from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
+from fermiac.math import softmax
+
+
+def _is_factor(x: Array) -> Array:
+    """A block on the diagonal of what `np.linalg.cholesky` gave needs no pass over its other entries."""
+    block = x.op is SLICE and x.param[-2] == x.param[-1] and x.param[-1][1] > 0
+    if (x.args[0] if block else x).op is not CHOLESKY:
+        return domains.CHOLESKY.holds(x)
+    return np.all(diagonal(x) > 0, axis=-1)
+
+
+class Elliptical(Family):
+    """The distribution of `mu + chol @ z`, where the density of `z` depends only on its length."""
+
+    domains = {
+        "nu": domains.POSITIVE,
+        "mu": domains.REAL_VECTOR,
+        "cov": domains.COVARIANCE,
+        "chol": domains.CHOLESKY._replace(traced_holds=_is_factor),
+    }
+    event_ndim = 1
+    mu: Array
+    chol: Array
+
+    def _checked(self, name: str, value: Array) -> Array:
+        return super()._checked(name, [value] if name == "mu" and np.shape(value) == () else value)
+
+    def _prepare(self) -> None:
+        if "cov" in self.parameters:
+            self.chol = cholesky(self.cov)
+            self._require((diagonal(self.chol) > 0).all(-1), "cov must be positive definite", self.cov)
+        dim = self.chol.shape[-1]
+        if self.mu.shape[-1] not in (1, dim):
+            raise ModelError(
+                f"{type(self).__name__}: mu has length {self.mu.shape[-1]}, but the matrix is {dim} by {dim}"
+            )
+        self.shape = (*self.shape, dim)
+
+    @derived
+    def cov(self) -> Array:
+        """The covariance matrix; for a t, the scale matrix."""
+        return self.chol @ np.swapaxes(self.chol, -1, -2)
+
+    def standard(self) -> Self:
+        dim = self.shape[-1]
+        kept = {name: p for name, p in self.parameters.items() if name == "nu"}
+        standard = object.__new__(type(self))
+        standard._bind(**kept, mu=np.zeros(dim), chol=np.eye(dim))
+        return standard
+
+    def _logpdf(self, x: Array) -> Array:
+        """A density that comes out finite needs no check of the support."""
+        if not traced(x, self.mu, self.chol) and always(np.isfinite(log_p := self.log_density(x))):
+            return log_p
+        return super()._logpdf(x)
+
+    def _noise(self, shape: Shape, rng: np.random.Generator) -> Array:
+        z = rng.standard_normal(shape)
+        return z @ self.chol.T if self.chol.ndim == 2 else (self.chol @ expand(z))[..., 0]
+
+    def _scales(self) -> Array:
+        return np.sqrt(np.sum(self.chol**2, axis=-1))
+
+
+class MvNormal(Elliptical):
+    """A Gaussian vector with mean `mu` and covariance `cov`, or `chol @ chol.T`."""
+
+    def __init__(self, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
+        self._bind_one_of({"cov": cov, "chol": chol}, mu=mu)
+
+    def log_density(self, x: Array) -> Array:
+        return -0.5 * squared_distance(self.chol, x - self.mu) - self._log_constant()
+
+    @kept
+    def _log_constant(self) -> Array:
+        return log_volume(self.chol) + self.shape[-1] * LOG_SQRT_2PI
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return self.mu + self._noise(shape, rng)
+
+    def _moments(self) -> tuple[Array, Array]:
+        return self.mu, self._scales()
+
+
+class MvStudentT(Elliptical):
+    """A t vector with `nu` degrees of freedom, location `mu` and scale matrix `cov`, or `chol @ chol.T`."""
+
+    nu: Array
+
+    def __init__(self, nu: Array, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
+        self._bind_one_of({"cov": cov, "chol": chol}, nu=nu, mu=mu)
+
+    def log_density(self, x: Array) -> Array:
+        squared = squared_distance(self.chol, x - self.mu)
+        return -0.5 * (self.nu + self.shape[-1]) * np.log1p(squared / self.nu) - self._log_constant()
+
+    @kept
+    def _log_constant(self) -> Array:
+        return log_volume(self.chol) + tails.student_log_constant(self.nu, self.shape[-1])
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        precision = np.maximum(rng.chisquare(self.nu, shape[:-1]) / self.nu, TINY)
+        return self.mu + self._noise(shape, rng) / expand(np.sqrt(precision))
+
+    def _moments(self) -> tuple[Array, Array]:
+        nu = expand(self.nu)
+        return np.where(nu > 1, self.mu, np.nan), self._scales() * tails.student_sd(nu)
+
+
+class Dirichlet(Family):
+    """Probabilities that sum to 1, with means in proportion to `alpha`."""
+
+    domains = {"alpha": domains.POSITIVE_VECTOR}
+    support = (0.0, 1.0)
+    event_ndim = 1
+    transform = Simplex()
+    alpha: Array
+
+    def __init__(self, alpha: Array) -> None:
+        self._bind(alpha=alpha)
+
+    def _prepare(self) -> None:
+        self.shape = self.alpha.shape
+
+    def contains(self, x: Array) -> Array:
+        return domains.SIMPLEX.holds(x)
+
+    def log_density(self, x: Array) -> Array:
+        constant = gammaln(np.sum(self.alpha, axis=-1)) - np.sum(gammaln(self.alpha), axis=-1)
+        return np.sum(weighted(self.alpha - 1, np.log(x)), axis=-1) + constant
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return np.maximum(softmax(log_gamma_draws(self.alpha, shape, rng), axis=-1), TINY)
+
+    def _moments(self) -> tuple[Array, Array]:
+        total = np.sum(self.alpha, axis=-1, keepdims=True)
+        mean = self.alpha / total
+        return mean, np.sqrt(mean * (1 - mean) / (total + 1))
+
+
+def _row_sums(x: Array) -> Array:
+    """NumPy's `sum` is ten times slower than a product for many short rows."""
+    return x.sum(-1) if x.size < 200 or traced(x) else x.dot(np.ones(x.shape[-1]))
+
+
+class Multinomial(Chances):
+    """How many of `n` trials fall in each class, with probabilities `p` or `softmax(logit)`."""
+
+    event_ndim = 1
+    n: Array
+
+    def __init__(self, n: Array, p: Array = None, *, logit: Array = None) -> None:
+        self._bind_one_of({"p": p, "logit": logit}, n=n)
+
+    def _prepare(self) -> None:
+        self.shape = (*self.shape, self._classes)
+        self.support = (0.0, expand(self.n))
+
+    def contains(self, x: Array) -> Array:
+        counts = (x >= 0) & (np.floor(x) == x)
+        return all_of(always(counts) or counts.all(-1), _row_sums(x) == self.n)
+
+    def log_density(self, x: Array) -> Array:
+        orders = _row_sums(gammaln(x + 1))
+        return _row_sums(weighted(x, self._log_weights()[0])) + (self._log_constant() - orders)
+
+    @kept
+    def _log_constant(self) -> Array:
+        return gammaln(self.n + 1) - self.n * self._log_weights()[1]
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        return rng.multinomial(self.n.astype(np.int64), self.p / self.p.sum(-1, keepdims=True), shape[:-1])
+
+    def _moments(self) -> tuple[Array, Array]:
+        mean = expand(self.n) * self.p
+        return mean, np.sqrt(mean * (1 - self.p))

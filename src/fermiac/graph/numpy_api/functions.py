@@ -1,0 +1,160 @@
+"""The NumPy and SciPy calls that work on nodes."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import TraceError
+from fermiac.graph.node import FUNCTIONS, LITERAL, Node, as_node
+from fermiac.graph.numpy_api import interpolation, products, reductions, shaping, sorting
+from fermiac.graph.numpy_api.dispatch import dispatch
+from fermiac.graph.ops import linalg, special
+from fermiac.graph.ops.elementwise import ELEMENTWISE, apply, as_bool, as_number, where
+
+
+def _where(condition: Any, *branches: Any) -> Node:
+    if len(branches) != 2:
+        raise TraceError("np.where(mask) has no fixed length on latents: use np.where(mask, a, b)")
+    return apply("where", condition, *branches)
+
+
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = apply("where", condition, choice, default)
+    return default
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    x, y = as_number(as_node(base)), as_node(exponent)
+    known: Any = (
+        exponent if isinstance(exponent, int | float | np.number) else y.param if y.op is LITERAL else None
+    )
+    if known == 0.5:
+        return np.sqrt(x)
+    if known is not None and known and abs(known) <= 8 and known % 1 == 0:
+        product = reduce(operator.mul, [x] * int(abs(known)))
+        return product if known > 0 else 1 / product
+    return apply("power", x, y)
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    lower, upper = min if a_min is None else a_min, max if a_max is None else a_max
+    raised = a if lower is None else apply("maximum", a, lower)
+    return raised if upper is None else apply("minimum", raised, upper)
+
+
+def _astype(x: Node, dtype: Any) -> Any:
+    code = np.dtype(dtype).kind
+    if code in "iu" and x.kind == "real":
+        return np.trunc(x)
+    return as_bool(x) if code == "b" else as_number(x)
+
+
+def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:
+    x, y = as_node(a), as_node(b)
+    return function(x[..., *[None] * y.ndim], y)
+
+
+def _logical(name: str, a: Any, b: Any) -> Node:
+    if any(isinstance(x, Node) and x.kind != "bool" for x in (a, b)):
+        raise TraceError(
+            "`&`, `|` and `^` join comparisons: put each in brackets, as in (a > 0) & (b > 0). "
+            "A power is written a**2"
+        )
+    return apply(name, a, b)
+
+
+def _add(a: Any, b: Any) -> Node:
+    """As in NumPy, the sum of two booleans is their `or`."""
+    both = all(getattr(x, "dtype", None) == np.bool_ or x is True or x is False for x in (a, b))
+    return apply("or" if both else "add", a, b)
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    return as_node(a) - as_node(b) * np.floor_divide(a, b)
+
+
+def _arcsinh(x: Any) -> Any:
+    size = where(x < 0, -x, x)
+    result = where(
+        size > 1e8, np.log(2 * size), np.log1p(size + size * size / (1 + np.sqrt(1 + size * size)))
+    )
+    return where(x < 0, -result, result)
+
+
+def _sinh(x: Any) -> Any:
+    return 0.5 * (np.expm1(x) - np.expm1(-x))
+
+
+FUNCTIONS.update({name: partial(apply, name) for name in ELEMENTWISE if hasattr(np, name)})
+FUNCTIONS.update(special.UFUNCS | reductions.CALLS | shaping.CALLS | products.CALLS)
+FUNCTIONS.update(interpolation.CALLS | sorting.CALLS)
+FUNCTIONS.update(
+    dispatch=dispatch,
+    # arithmetic
+    add=_add,
+    positive=as_node,
+    square=lambda x: x * x,
+    reciprocal=lambda x: 1 / x,
+    power=_power,
+    cbrt=lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
+    hypot=lambda a, b: np.sqrt(as_node(a) ** 2 + as_node(b) ** 2),
+    sign=lambda x: where(x > 0, 1, where(x < 0, -1, np.floor(x))),
+    ceil=lambda x: -np.floor(-x),
+    trunc=lambda x: np.sign(x) * np.floor(np.abs(x)),
+    round=lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a),
+    remainder=_remainder,
+    clip=_clip,
+    astype=_astype,
+    exp2=lambda x: np.exp(x * math.log(2)),
+    log2=lambda x: np.log(x) / math.log(2),
+    log10=lambda x: np.log(x) / math.log(10),
+    tan=lambda x: np.sin(x) / np.cos(x),
+    arctan=lambda x: apply("arctan2", x, 1),
+    arcsin=lambda x: np.arctan2(x, np.sqrt((1 - x) * (1 + x))),
+    arccos=lambda x: np.arctan2(np.sqrt((1 - x) * (1 + x)), x),
+    sinh=_sinh,
+    cosh=lambda x: 0.5 * (np.exp(x) + np.exp(-x)),
+    arcsinh=_arcsinh,
+    arccosh=lambda x: np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1)),
+    arctanh=lambda x: 0.5 * (np.log1p(x) - np.log1p(-x)),
+    deg2rad=lambda x: x * (math.pi / 180),
+    rad2deg=lambda x: x * (180 / math.pi),
+    # logic
+    where=_where,
+    select=_select,
+    greater=lambda a, b: apply("less", b, a),
+    greater_equal=lambda a, b: apply("less_equal", b, a),
+    not_equal=lambda a, b: apply("not", apply("equal", a, b)),
+    logical_and=partial(apply, "and"),
+    logical_or=partial(apply, "or"),
+    logical_not=partial(apply, "not"),
+    bitwise_and=partial(_logical, "and"),
+    bitwise_or=partial(_logical, "or"),
+    logical_xor=lambda a, b: as_bool(as_node(a)) != as_bool(as_node(b)),
+    bitwise_xor=lambda a, b: _logical("or", a, b) & ~_logical("and", a, b),
+    invert=lambda x: apply("not", _logical("and", x, True)),
+    heaviside=lambda x, at_0: where(x == 0, at_0, np.maximum(np.sign(x), 0)),
+    isnan=lambda x: x != x,
+    isinf=lambda x: np.abs(x) == math.inf,
+    isfinite=lambda x: np.abs(x) < math.inf,
+    # matrices
+    matmul=linalg.matmul,
+    outer=lambda a, b: _outer(np.multiply, as_node(a).ravel(), as_node(b).ravel()),
+    tril=linalg.tril,
+    triu=linalg.triu,
+    cholesky=lambda a, *, upper=False: linalg.cholesky(a.mT).mT if upper else linalg.cholesky(a),
+    solve=linalg.solve,
+    inv=linalg.inv,
+    slogdet=linalg.slogdet,
+    det=lambda a: linalg.slogdet(a)[0] * np.exp(linalg.slogdet(a)[1]),
+)
+_ALIASES = {"around": "round", "radians": "deg2rad", "degrees": "rad2deg", "amax": "max", "amin": "min"}
+_ALIASES |= {"fabs": "absolute", "float_power": "power", "empty_like": "zeros_like"}
+FUNCTIONS.update({alias: FUNCTIONS[name] for alias, name in _ALIASES.items()})
+_PAIRWISE = np.add, np.subtract, np.multiply, np.divide, np.power, np.minimum, np.maximum
+FUNCTIONS.update({f"{f.__name__}.outer": partial(_outer, f) for f in _PAIRWISE})

@@ -1,0 +1,1 @@
+"""The primitives: how each is evaluated, differentiated and batched."""

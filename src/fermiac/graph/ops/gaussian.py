@@ -1,0 +1,100 @@
+"""The two terms of a Gaussian log density that involve its Cholesky factor.
+
+Both depend on the factor only through its covariance, and have far cheaper derivatives in that: one inverse,
+of 2/3 n^3 operations, against 4 n^3 by way of the factor. So where the covariance is in the graph, a
+`shortcut` node passes the value on as it is, and sends the cotangent straight there.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fermiac.graph.node import Array, Node, Op, as_node, make
+from fermiac.graph.ops.elementwise import where
+from fermiac.graph.ops.linalg import CHOLESKY, batch_with, halved, matmul, solve_triangular, tril
+from fermiac.graph.ops.views import batched
+from fermiac.runtime.blas import scipy_linalg
+
+
+def log_volume(lower: Array) -> Array:
+    """Half the log determinant of `lower @ lower.mT`."""
+    return _shortcut(_VOLUME, np.log(lower.diagonal(0, -2, -1)).sum(-1), lower)
+
+
+def squared_distance(lower: Array, x: Array) -> Array:
+    """`x @ inv(lower @ lower.mT) @ x` for each vector x."""
+    if type(lower) is type(x) is np.ndarray and lower.ndim == 2 and x.size:
+        z = (
+            _whitened(lower, x)
+            if x.ndim == 2
+            else _whitened(lower, x.reshape(-1, len(lower))).reshape(x.shape)
+        )
+    else:
+        z = solve_triangular(lower, x[..., None])[..., 0]
+    return _shortcut(_DISTANCE, np.vecdot(z, z), lower, x)
+
+
+def _whitened(lower: Any, rows: Any) -> Any:
+    """For many rows, a product with the inverse is several times quicker than solving."""
+    if rows.size > 1000 and len(rows) > 4 * len(lower):
+        return rows @ _whitened(lower, np.eye(len(lower)))
+    return scipy_linalg("_fblas").dtrsm(1.0, lower.T, rows, 1)
+
+
+def _shortcut(op: Op, value: Array, lower: Array, *others: Array) -> Array:
+    if not isinstance(lower, Node) or lower.op is not CHOLESKY:
+        return value
+    return make(op, [value, lower, lower.args[0], *map(as_node, others)], None, value.shape)
+
+
+def _shortcut_op(*rules: Callable[..., Any]) -> Op:
+    """There is a rule for the covariance and for each argument after it."""
+
+    def derivative(node: Node, g: Node, position: int) -> Any:
+        _, lower, cov, *others = node.args
+        if lower.op is not CHOLESKY or lower.args[0] is not cov:  # a rewrite has parted them
+            return None if position else g
+        return rules[position - 2](g, lower, *others) if position > 1 else None
+
+    def batch(node: Node, size: int, value: Node, *rest: Node) -> Node:
+        return batched(value, node, size)
+
+    return Op("shortcut", lambda node, value, *rest: value, derivative, batch, masks=True)
+
+
+def _volume_by_cov(g: Node, lower: Node) -> Any:
+    weight = g[..., None, None]
+    return where(weight == 0, 0, weight * precision(lower) * halved(lower.shape[-1]))
+
+
+def _solved(g: Node, lower: Node, x: Node) -> Any:
+    """`inv(cov) @ x`, with 0 for a vector whose distance went unused, since that may be NaN."""
+    z = solve_triangular(lower, x[..., None])
+    return where(g[..., None] == 0, 0, solve_triangular(lower, z, True)[..., 0])
+
+
+def _distance_by_cov(g: Node, lower: Node, x: Node) -> Any:
+    n, w = lower.shape[-1], _solved(g, lower, x)
+    rows = (-1, n) if lower.ndim == 2 else (*g.shape, 1, n)
+    return matmul((-2 * g[..., None] * w).reshape(rows).mT, w.reshape(rows)) * halved(n)
+
+
+def precision(lower: Node) -> Node:
+    """The lower triangle of `inv(lower @ lower.mT)`, for a factor with zeros above its diagonal."""
+    return make(_PRECISION, [lower], None, lower.shape)
+
+
+def _evaluate_precision(node: Node, lower: Any) -> Any:
+    inverse = solve_triangular(lower, np.eye(node.shape[-1]))
+    return np.tril(inverse.mT @ inverse)
+
+
+def _precision_derivative(node: Node, g: Node, position: int) -> Any:
+    whole, used = node + tril(node, -1).mT, tril(g)
+    return -tril(whole @ (used + used.mT) @ whole @ node.args[0])
+
+
+_VOLUME = _shortcut_op(_volume_by_cov)
+_DISTANCE = _shortcut_op(_distance_by_cov, lambda g, lower, x: 2 * g[..., None] * _solved(g, lower, x))
+_PRECISION = Op("precision", _evaluate_precision, _precision_derivative, batch_with(precision))

@@ -1,0 +1,247 @@
+"""Matrix primitives. The last two axes are the matrix, and any before them broadcast."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.graph.node import Array, Node, Op, as_node, asarray, data, holds_node, is_constant, make
+from fermiac.graph.numpy_api.indexing import stack
+from fermiac.graph.ops.elementwise import as_number, where
+from fermiac.graph.ops.views import aligned, broadcast_shapes, broadcast_to, view
+from fermiac.runtime.blas import scipy_linalg
+
+#: An axis up to this long is written out as straight code, which also vectorises over a batch of matrices.
+SHORT = 4
+_TINY = 3  # the same for elimination, whose pivoting takes more code
+
+
+def matmul(left: Any, right: Any) -> Any:
+    a, b = as_number(as_node(left)), as_number(as_node(right))
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ModelError(
+            f"shapes {a.shape} and {b.shape} do not match in `@`: the columns of the first must be as many "
+            "as the rows of the second; use `*` for a scalar"
+        )
+    if b.ndim == 1:
+        return matmul(a, b[:, None])[..., 0]
+    if a.ndim == 1:
+        return matmul(a[None], b)[..., 0, :]
+    # A batch of vectors against one matrix is a single product.
+    if a.ndim > 2 == b.ndim and a.shape[-2] == 1:
+        return matmul(a[..., 0, :], b)[..., None, :]
+    if b.ndim > 2 == a.ndim and b.shape[-1] == 1:
+        return matmul(b[..., 0], a.T)[..., None]
+    if a.shape[-1] == 1:
+        return a * b
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return make(MATMUL, [a, b], None, shape)
+
+
+def batch_with(build: Callable[..., Any]) -> Callable[..., Node]:
+    def batch(node: Node, size: int, *args: Node) -> Any:
+        rank = max(arg.ndim for arg in node.args)
+        args = tuple(aligned(new, old, rank) for new, old in zip(args, node.args, strict=True))
+        return build(*args) if node.param is None else build(*args, node.param)
+
+    return batch
+
+
+def square(value: Any, caller: str) -> Node:
+    a = as_number(as_node(value))
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ModelError(f"{caller} needs a square matrix, but got shape {a.shape}")
+    return a
+
+
+def _system(a: Node, b: Node, caller: str) -> list[Node]:
+    if b.ndim < 2 or b.shape[-2] != a.shape[-1]:
+        raise ModelError(f"shapes {a.shape} and {b.shape} do not match in {caller}")
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return [broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)]
+
+
+def _or_nan(function: Callable[..., Any], part: Callable[[Any], Any] = np.asarray) -> Callable[..., Any]:
+    """An evaluation rule that gives NaN for just those matrices of a batch that NumPy refuses."""
+
+    def evaluate(node: Node, *args: Any) -> Any:
+        try:
+            return function(*args)
+        except np.linalg.LinAlgError:
+            if args[0].ndim == 2:
+                return part(np.full(args[-1].shape, np.nan))
+            return np.stack([evaluate(node, *case) for case in zip(*args, strict=True)])
+
+    return evaluate
+
+
+def _on_or_below(x: Any, k: int) -> Any:
+    return np.tril(np.ones(x.shape[-2:], bool), k)
+
+
+def tril(x: Any, k: int = 0) -> Any:
+    return where(_on_or_below(x, k), x, 0)
+
+
+def triu(x: Any, k: int = 0) -> Any:
+    return where(_on_or_below(x, k - 1), 0, x)
+
+
+def cholesky(value: Any) -> Any:
+    """The lower factor, from the lower triangle. It holds NaN if the matrix is not positive definite."""
+    a = square(value, "np.linalg.cholesky")
+    n = a.shape[-1]
+    if n > SHORT:
+        return make(CHOLESKY, [a], None, a.shape)
+    rows: list[list[Any]] = []
+    for i in range(n):
+        rows.append([])
+        for j in range(i + 1):
+            rest = a[..., i, j] - sum(rows[i][k] * rows[j][k] for k in range(j))
+            rows[i].append(np.sqrt(rest) if i == j else rest / rows[j][j])
+    zero = broadcast_to(as_node(0), a.shape[:-2])
+    return stack([stack(row + [zero] * (n - len(row)), -1) for row in rows], -2)
+
+
+def halved(n: int) -> Node:
+    """Ones below the diagonal and halves on it."""
+    mask = np.tri(n)
+    np.fill_diagonal(mask, 0.5)
+    return data(mask)
+
+
+def _cholesky_derivative(node: Node, g: Node, position: int) -> Any:
+    """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
+    mask = halved(node.shape[-1])
+    inner = matmul(node.mT, tril(g)) * mask
+    whole = solve_triangular(node, solve_triangular(node, inner, True).mT, True)
+    return (whole + whole.mT) * mask
+
+
+def solve_triangular(lower: Array, b: Array, transpose: bool = False) -> Array:
+    """Solve `lower @ x = b`, or `lower.mT @ x = b`, for a matrix b. Only the lower triangle is read."""
+    if not holds_node([lower, b]):
+        return _substitute(asarray(lower), asarray(b), transpose)
+    a, rhs = square(lower, "solve_triangular"), as_node(b)
+    n, system = a.shape[-1], _system(a, rhs, "solve_triangular")
+    if n <= SHORT:
+        return _substitute(a, rhs, transpose)
+    if rhs.ndim > 2 == a.ndim and rhs.shape[-1] == 1:
+        return solve_triangular(a, rhs[..., 0].mT, transpose).mT[..., None]
+    return make(SOLVE_TRIANGULAR, system, transpose, system[1].shape)
+
+
+def _substitute(lower: Array, b: Array, transpose: bool) -> Array:
+    """Many small systems are solved together, a row at a time."""
+    n = lower.shape[-1]
+    if n > SHORT and (n**2 * b.shape[-1] > 400 or n**2 > math.prod(lower.shape[:-2])):
+        return _substitute_by_blas(lower, b, transpose)
+    matrix, rows = lower.mT if transpose else lower, dict[int, Any]()
+    with np.errstate(all="ignore"):
+        for i in range(n)[:: -1 if transpose else 1]:
+            rest = b[..., i, :] - sum(matrix[..., i, j, None] * row for j, row in rows.items())
+            rows[i] = rest / matrix[..., i, i, None]
+    return np.stack([rows[i] for i in range(n)], -2)
+
+
+def _substitute_by_blas(lower: Any, b: Any, transpose: bool) -> Any:
+    def solve(a: Any, b: Any) -> Any:
+        return scipy_linalg("_fblas").dtrsm(1.0, a.T, b.T, side=1, trans_a=transpose).T
+
+    with np.errstate(all="ignore"):
+        return np.vectorize(solve, [float], signature="(n,n),(n,k)->(n,k)")(lower, b)
+
+
+def _triangular_derivative(node: Node, g: Node, position: int) -> Any:
+    back = solve_triangular(node.args[0], g, not node.param)
+    if position:
+        return back
+    return -tril(matmul(node, back.mT) if node.param else matmul(back, node.mT))
+
+
+def solve(left: Any, right: Any) -> Any:
+    a, b = square(left, "np.linalg.solve"), as_number(as_node(right))
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    system = _system(a, b, "np.linalg.solve")
+    if is_constant(a) and not is_constant(b) and np.isfinite((inverse := inv(a)).param).all():
+        return matmul(inverse, b)  # data are factorised once
+    if b.ndim > 2 == a.ndim and b.shape[-1] == 1:
+        return solve(a, b[..., 0].mT).mT[..., None]
+    if 0 < a.shape[-1] <= _TINY:
+        upper, rows, _ = _eliminate(a, [b[..., i, :] for i in range(a.shape[-1])])
+        return _substitute(upper.mT, stack(np.broadcast_arrays(*rows), -2), True)
+    return make(SOLVE, system, None, system[1].shape)
+
+
+def _eliminate(a: Node, right: list[Any]) -> tuple[Node, list[Any], Any]:
+    """Gaussian elimination with pivoting, as straight code: the upper factor, `right` and the swaps' sign."""
+    left, sign = [a[..., i, :] for i in range(a.shape[-1])], 1
+    sides = [left, right] if right else [left]
+    for k in range(len(left)):
+        below = range(k + 1, len(left))
+        for i in below:
+            swap = abs(left[i][..., k, None]) > abs(left[k][..., k, None])
+            sign = where(swap[..., 0], -sign, sign)
+            for rows in sides:
+                rows[k], rows[i] = where(swap, rows[i], rows[k]), where(swap, rows[k], rows[i])
+        pivot = left[k][..., k, None]
+        for i in below:
+            ratio = where(pivot == 0, 0, left[i][..., k, None] / pivot)
+            for rows in sides:
+                rows[i] = rows[i] - ratio * rows[k]
+    return stack(left, -2), right, sign
+
+
+def _solve_derivative(node: Node, g: Node, position: int) -> Any:
+    back = solve(node.args[0].mT, g)
+    return back if position else -matmul(back, node.mT)
+
+
+def inv(value: Any) -> Any:
+    a = square(value, "np.linalg.inv")
+    return solve(a, np.eye(a.shape[-1]))
+
+
+def _signed_logdet(a: Node) -> Node:
+    return make(SLOGDET, [a], None, (*a.shape[:-2], 2))
+
+
+def slogdet(value: Any) -> Any:
+    a, pair = square(value, "np.linalg.slogdet"), type(np.linalg.slogdet([[1.0]]))
+    if 0 < a.shape[-1] <= _TINY:
+        upper, _, sign = _eliminate(a, [])
+        pivots = upper.diagonal(0, -2, -1)
+        return pair(sign * np.sign(pivots).prod(-1), np.log(abs(pivots)).sum(-1))
+    both = _signed_logdet(a)
+    return pair(both[..., 0], both[..., 1])
+
+
+def _slogdet_derivative(node: Node, g: Node, position: int) -> Any:
+    return view(g[..., 1], [*range(g.ndim - 1), None, None]) * inv(node.args[0]).mT
+
+
+MATMUL = Op(
+    "matmul",
+    lambda node, a, b: a @ b,
+    lambda node, g, i: matmul(node.args[0].mT, g) if i else matmul(g, node.args[1].mT),
+    batch_with(matmul),
+)
+CHOLESKY = Op(
+    "cholesky", _or_nan(np.linalg.cholesky, np.tril), _cholesky_derivative, batch_with(cholesky), masks=True
+)
+SOLVE_TRIANGULAR = Op(
+    "solve_triangular",
+    lambda node, a, b: _substitute(a, b, node.param),
+    _triangular_derivative,
+    batch_with(solve_triangular),
+)
+SOLVE = Op("solve", _or_nan(np.linalg.solve), _solve_derivative, batch_with(solve))
+SLOGDET = Op(
+    "slogdet",
+    lambda node, a: np.stack(np.linalg.slogdet(a), -1),
+    _slogdet_derivative,
+    batch_with(_signed_logdet),
+)

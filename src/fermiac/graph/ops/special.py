@@ -1,0 +1,212 @@
+"""Special functions of arrays or nodes, accurate in far tails and differentiable once in every argument."""
+
+import ctypes
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fermiac.graph.node import Array, Node
+from fermiac.graph.ops.elementwise import Function, expit, primitive, softplus, where
+from fermiac.graph.special_functions import formulas, iterative
+from fermiac.graph.special_functions.scipy_backend import scipy_special, shortened
+from fermiac.runtime import Jitted
+
+
+class Output(NamedTuple):
+    """One of the `size` results of a scalar routine."""
+
+    routine: Jitted[..., None]
+    position: int
+    size: int
+
+
+#: What the compiler needs to know of each primitive here: its formula, its routine, or that SciPy has it.
+FORMULAS: dict[str, Function] = {}
+OUTPUTS: dict[str, Output] = {}
+FROM_SCIPY: list[str] = []
+
+_CHUNK = 8192  # elements, so that the temporaries of a formula stay in the cache
+
+
+def _choose(condition: Any, a: Any, b: Any) -> Any:
+    if condition.ndim or type(a) is np.ndarray or type(b) is np.ndarray:
+        return np.where(condition, a, b)
+    return np.float64(a if condition else b)  # ten times quicker
+
+
+def _rarely(condition: Any, function: Function, otherwise: Any, *args: Any) -> Any:
+    return _choose(condition, function(*args), otherwise) if np.count_nonzero(condition) else otherwise
+
+
+_NUMPY = formulas.Basics(_choose, _rarely, np.equal, np.rint, np.exp, np.expm1, np.log, np.sin)
+
+
+def _evaluate(formula: Function, *operands: Any) -> Any:
+    args = [np.asarray(x, np.float64)[()] for x in operands]
+    if np.broadcast(*args).size <= _CHUNK:
+        return formula(_NUMPY, *args)
+    with np.nditer([*args, None], ["external_loop", "buffered"], buffersize=_CHUNK) as chunks:
+        for *parts, result in chunks:
+            result[...] = formula(_NUMPY, *parts)
+        return chunks.operands[-1]
+
+
+def _formula(formula: Function, *rules: Function) -> Function:
+    FORMULAS[formula.__name__] = formula
+    return primitive(formula.__name__, shortened(formula.__name__, partial(_evaluate, formula)), *rules)
+
+
+def _run(output: Output, *args: Any) -> Any:
+    out = (ctypes.c_double * output.size)()
+    call = ctypes.CFUNCTYPE(None, *[ctypes.c_double] * len(args), ctypes.c_void_p)(output.routine.address())
+    each = np.frompyfunc(lambda *row: call(*row, out) or out[output.position], len(args), 1)
+    return np.asarray(each(*args), np.float64)[()]
+
+
+def _routine(routine: Jitted[..., None], slopes: int) -> Function:
+    """The primitive of a routine that gives a value and the slopes in its first arguments."""
+
+    def define(position: int, *rules: Function) -> Function:
+        name = routine.function.__name__ + (f"_slope_{position}" if position else "")
+        OUTPUTS[name] = Output(routine, position, 1 + slopes)
+        return primitive(name, shortened(name, partial(_run, OUTPUTS[name])), *rules)
+
+    def rule(slope: Function) -> Function:
+        return lambda g, out, *args: g * slope(*args)
+
+    return define(0, *[rule(define(1 + i)) for i in range(slopes)])
+
+
+def _scipy(name: str, *rules: Function) -> Function:
+    FROM_SCIPY.append(name)
+    return primitive(name, lambda *args: getattr(scipy_special(), name)(*args), *rules)
+
+
+def _bell(x: Array) -> Array:
+    return np.exp(-0.5 * (x * x)) / math.sqrt(2 * math.pi)
+
+
+_trigamma, _stirling_slope = _formula(formulas.trigamma), _formula(formulas.stirling_slope)
+_rising_slope, _log_ndtr_slope = _formula(formulas.rising_slope), _formula(formulas.log_ndtr_slope)
+_betaln_slope = _formula(formulas.betaln_slope)
+_log_gamma_mass = _routine(iterative.log_gamma_mass, 2)
+_log_beta_mass = _routine(iterative.log_beta_mass, 3)
+_log_scaled_bessel = _routine(iterative.log_scaled_bessel, 1)
+
+digamma = _formula(formulas.digamma, lambda g, out, x: g * _trigamma(x))
+gammaln = _formula(formulas.gammaln, lambda g, out, x: g * digamma(x))
+#: gammaln(x) - ((x - 1/2) log(x) - x + log(2 pi) / 2).
+stirling_error = _formula(formulas.stirling_error, lambda g, out, x: g * _stirling_slope(x))
+#: gammaln(x + n) - gammaln(x), for x >= 0 and x + n >= 0.
+log_rising = _formula(
+    formulas.log_rising, lambda g, out, x, n: g * _rising_slope(x, n), lambda g, out, x, n: g * digamma(x + n)
+)
+#: For a, b >= 0.
+betaln = _formula(
+    formulas.betaln,
+    lambda g, out, a, b: g * _betaln_slope(a, b, a),
+    lambda g, out, a, b: g * _betaln_slope(a, b, b),
+)
+#: log(1 - exp(x)), for x <= 0.
+log1mexp = _formula(formulas.log1mexp, lambda g, out, x: -(g * np.exp(x) / np.abs(np.expm1(x))))
+erf = _formula(formulas.erf, lambda g, out, x: g * (2 / math.sqrt(math.pi)) * np.exp(-(x * x)))
+erfc = _formula(formulas.erfc, lambda g, out, x: g * (-2 / math.sqrt(math.pi)) * np.exp(-(x * x)))
+ndtr = _formula(formulas.ndtr, lambda g, out, x: g * _bell(x))
+log_ndtr = _formula(formulas.log_ndtr, lambda g, out, x: g * _log_ndtr_slope(x))
+ndtri = _scipy("ndtri", lambda g, out, p: g / _bell(out))
+owens_t = _scipy(
+    "owens_t",
+    lambda g, out, h, a: g * -0.5 * _bell(h) * erf(a * h * math.sqrt(0.5)),
+    lambda g, out, h, a: g * _bell(h) * _bell(a * h) / (1 + a * a),
+)
+
+_quiet = np.errstate(all="ignore")
+
+
+@_quiet
+def logit(p: Array) -> Array:
+    return np.log(p) - np.log1p(np.negative(p))
+
+
+def _times_log(x: Array, y: Array, log: Array) -> Array:
+    """The log is hidden only where it must be, so that it is still the slope at x = 0."""
+    return x * where(np.equal(x, 0) & ~np.isfinite(log) & np.equal(y, y), 0, log)
+
+
+@_quiet
+def xlogy(x: Array, y: Array) -> Array:
+    return _times_log(x, y, np.log(y))
+
+
+@_quiet
+def xlog1py(x: Array, y: Array) -> Array:
+    return _times_log(x, y, np.log1p(y))
+
+
+def log_gammainc(a: Array, x: Array) -> Array:
+    """The log of the regularised lower incomplete gamma function."""
+    return _log_gamma_mass(a, x, -1)
+
+
+def log_gammaincc(a: Array, x: Array) -> Array:
+    """The log of the regularised upper incomplete gamma function."""
+    return _log_gamma_mass(a, x, 1)
+
+
+def log_betainc(a: Array, b: Array, x: Array) -> Array:
+    """The log of the regularised incomplete beta function."""
+    return _log_beta_mass(a, b, x, -1)
+
+
+def log_betaincc(a: Array, b: Array, x: Array) -> Array:
+    """log(1 - betainc(a, b, x)), which unlike log_betainc(b, a, 1 - x) keeps the digits of a small x."""
+    return _log_beta_mass(a, b, x, 1)
+
+
+def log_i0e(x: Array) -> Array:
+    """log(I0(x)) - |x|. The slope at 0 is that from the right."""
+    return _log_scaled_bessel(where(x < 0, -x, x) if type(x) is Node else np.abs(x))
+
+
+def _exp_of(function: Function) -> Function:
+    return lambda *args: np.exp(function(*args))
+
+
+def _gamma(x: Array) -> Array:
+    negative = (x < 0) & (np.floor(x) % 2 == 1)
+    return where(negative, -1, 1) * np.exp(gammaln(x))
+
+
+#: SciPy's ufuncs, by the names that they report.
+UFUNCS: dict[str, Function] = {
+    "expit": expit,
+    "log_expit": lambda x: -softplus(-x),
+    "logit": logit,
+    "xlogy": xlogy,
+    "xlog1py": xlog1py,
+    "entr": lambda x: where(x < 0, -math.inf, -xlogy(x, x)),
+    "exp10": lambda x: np.exp(x * math.log(10)),
+    "exprel": lambda x: where(np.abs(x) < 1e-5, 1 + x * (0.5 + x / 6), np.expm1(x) / x),
+    "erf": erf,
+    "erfc": erfc,
+    "erfcinv": lambda y: ndtri(0.5 * y) * -math.sqrt(0.5),
+    "ndtr": ndtr,
+    "log_ndtr": log_ndtr,
+    "ndtri": ndtri,
+    "owens_t": owens_t,
+    "gammaln": gammaln,
+    "loggamma": lambda x: where(x < 0, math.nan, gammaln(x)),
+    "gamma": _gamma,
+    "psi": digamma,
+    "poch": _exp_of(log_rising),
+    "betaln": betaln,
+    "beta": _exp_of(betaln),
+    "gammainc": _exp_of(log_gammainc),
+    "gammaincc": _exp_of(log_gammaincc),
+    "betainc": _exp_of(log_betainc),
+    "betaincc": _exp_of(log_betaincc),
+    "i0": lambda x: np.exp(log_i0e(x) + where(x < 0, -x, x)),
+    "i0e": _exp_of(log_i0e),
+}

@@ -1,0 +1,170 @@
+"""Primitives that move elements about. They come in adjoint pairs: slice and place, gather and scatter."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from fermiac.graph.node import Kind, Node, Op, Shape, data, is_whole, make
+from fermiac.graph.ops.elementwise import apply, as_number, where
+from fermiac.graph.ops.views import VIEW, aligned, batched, broadcast_shapes, broadcast_to, move_axes, view
+
+Window = tuple[tuple[int, int], ...]  # start and step along each axis
+WHOLE = (0, 1)
+
+
+def _number_kind(*parts: Node) -> Kind:
+    return "int" if all(map(is_whole, parts)) else "real"
+
+
+def reduce_sum(x: Node, axes: tuple[int, ...]) -> Node:
+    x = as_number(x)
+    repeats = [axis for axis in axes if x.op is VIEW and x.param[axis] is None and x.shape[axis] > 1]
+    if repeats:
+        once = view(x.args[0], x.param, tuple(1 if i in repeats else n for i, n in enumerate(x.shape)))
+        return apply("multiply", reduce_sum(once, axes), np.int64(math.prod(x.shape[a] for a in repeats)))
+    return _reduce(SUM, x, axes)
+
+
+def reduce_max(x: Node, axes: tuple[int, ...]) -> Node:
+    return _reduce(MAX, as_number(x), axes)
+
+
+def _reduce(op: Op, x: Node, axes: tuple[int, ...]) -> Node:
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if all(x.shape[axis] == 1 for axis in axes):
+        return view(x, kept)
+    return make(op, [x], tuple(sorted(axes)), tuple(x.shape[axis] for axis in kept), _number_kind(x))
+
+
+def _spread(node: Node, reduced: Node) -> Node:
+    """A value of a reduction's shape, repeated along the axes that it reduced."""
+    x, kept = node.args[0], iter(range(node.ndim))
+    return view(reduced, [None if axis in node.param else next(kept) for axis in range(x.ndim)], x.shape)
+
+
+def _max_derivative(node: Node, g: Node, position: int) -> Any:
+    largest = node.args[0] == _spread(node, node)
+    return where(largest, _spread(node, g / reduce_sum(largest, node.param)), 0)
+
+
+def _evaluate_reduce(ufunc: Any, node: Node, x: Any) -> Any:
+    if len(node.param) == 1 and node.size > 1000 and 0 < x.shape[node.param[0]] <= 8:
+        return reduce(ufunc, np.moveaxis(x, node.param[0], 0))  # NumPy is slow along a short inner axis
+    return ufunc.reduce(x, node.param)
+
+
+def _batch_reduce(node: Node, size: int, x: Node) -> Node:
+    return (reduce_sum if node.op is SUM else reduce_max)(x, tuple(axis + 1 for axis in node.param))
+
+
+SUM = Op("sum", partial(_evaluate_reduce, np.add), lambda node, g, _: _spread(node, g), _batch_reduce)
+MAX = Op("max", partial(_evaluate_reduce, np.maximum), _max_derivative, _batch_reduce, masks=True)
+
+
+def take_window(x: Node, window: Window, shape: Shape) -> Node:
+    if shape == x.shape and all(part == WHOLE for part in window):
+        return x
+    if x.op is VIEW and not x.args[0].shape:
+        return broadcast_to(x.args[0], shape)
+    if x.op is SLICE:
+        window = tuple((a + b * c, b * d) for (a, b), (c, d) in zip(x.param, window, strict=True))
+        x = x.args[0]
+    return make(SLICE, [x], window, shape, x.kind)
+
+
+def place(parts: Sequence[Node], windows: Sequence[Window], shape: Shape) -> Node:
+    """Zeros of `shape`, with each part added into its window."""
+    filled = [(as_number(part), window) for part, window in zip(parts, windows, strict=True) if part.size]
+    if not filled:
+        return data(np.zeros(shape))
+    parts, windows = zip(*filled, strict=True)
+    return make(PLACE, parts, tuple(windows), shape, _number_kind(*parts))
+
+
+def window_slices(window: Window, shape: Shape) -> tuple[slice, ...]:
+    stops = [start + step * n for (start, step), n in zip(window, shape, strict=True)]
+    return tuple(slice(a, b if b >= 0 else None, step) for (a, step), b in zip(window, stops, strict=True))
+
+
+def _evaluate_place(node: Node, *parts: Any) -> Any:
+    total = np.zeros(node.shape)
+    for part, window in zip(parts, node.param, strict=True):
+        total[window_slices(window, part.shape)] += part
+    return total
+
+
+def _batch_place(node: Node, size: int, *parts: Node) -> Node:
+    full = [batched(new, old, size) for new, old in zip(parts, node.args, strict=True)]
+    return place(full, [(WHOLE, *window) for window in node.param], (size, *node.shape))
+
+
+SLICE = Op(
+    "slice",
+    lambda node, x: x[window_slices(node.param, node.shape)],
+    lambda node, g, _: place([g], [node.param], node.args[0].shape),
+    lambda node, size, x: take_window(x, (WHOLE, *node.param), (size, *node.shape)),
+    masks=True,
+)
+PLACE = Op(
+    "place",
+    _evaluate_place,
+    lambda node, g, i: take_window(g, node.param[i], node.args[i].shape),
+    _batch_place,
+)
+
+
+def gather(x: Node, indices: Sequence[Node]) -> Node:
+    """`x[*indices]`, for indices that are known to be in range."""
+    shape = broadcast_shapes(*[index.shape for index in indices])
+    args = [x, *[broadcast_to(index, shape) for index in indices]]
+    return make(GATHER, args, None, shape + x.shape[len(indices) :], x.kind)
+
+
+def scatter(x: Node, indices: Sequence[Node], shape: Shape) -> Node:
+    """Zeros of `shape`, with x added at `indices`."""
+    rows = x.shape[: x.ndim - len(shape) + len(indices)]
+    return make(SCATTER, [x, *[broadcast_to(index, rows) for index in indices]], None, shape)
+
+
+def _evaluate_gather(node: Node, x: Any, *indices: Any) -> Any:
+    if len(indices) > 1:
+        return x[indices]
+    if x.ndim > 1 and x.strides[-1] > x.strides[0]:  # a batch whose axis was moved last keeps its layout
+        return np.moveaxis(np.take(np.moveaxis(x, -1, 0), indices[0], 1), 0, -1)
+    return np.take(x, indices[0], 0)
+
+
+def _evaluate_scatter(node: Node, x: Any, *indices: Any) -> Any:
+    total = np.zeros(node.shape)
+    np.add.at(total, indices, x)
+    return total
+
+
+def _batch_indices(node: Node, size: int, indices: Sequence[Node]) -> list[Node]:
+    ndim = node.args[1].ndim
+    case = data(np.arange(size).reshape(-1, *[1] * ndim), "index")
+    return [case, *[aligned(new, old, ndim) for new, old in zip(indices, node.args[1:], strict=True)]]
+
+
+def _batch_gather(node: Node, size: int, x: Node, *indices: Node) -> Node:
+    if all(new is old for new, old in zip(indices, node.args[1:], strict=True)):
+        return move_axes(gather(move_axes(x, [0], x.ndim), indices), [node.ndim], 0)
+    case, *rest = _batch_indices(node, size, indices)
+    return gather(x, rest if x is node.args[0] else [case, *rest])
+
+
+def _batch_scatter(node: Node, size: int, x: Node, *indices: Node) -> Node:
+    return scatter(batched(x, node.args[0], size), _batch_indices(node, size, indices), (size, *node.shape))
+
+
+GATHER = Op(
+    "gather",
+    _evaluate_gather,
+    lambda node, g, _: scatter(g, node.args[1:], node.args[0].shape),
+    _batch_gather,
+    masks=True,
+)
+SCATTER = Op("scatter", _evaluate_scatter, lambda node, g, _: gather(g, node.args[1:]), _batch_scatter)

@@ -1,0 +1,1 @@
+"""Special functions on numbers, for the interpreter and for compiled code."""

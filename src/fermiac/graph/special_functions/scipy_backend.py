@@ -1,0 +1,110 @@
+"""SciPy's special functions in place of those of `special.py`, wherever they keep their digits.
+
+One ufunc is many times quicker than a formula of fifty, but importing SciPy takes longer than a small fit. So
+it serves only calls on plain numbers from outside a model. The outermost call decides, and what happens to be
+imported never does: that would change the last digits, and so the draws.
+"""
+
+import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fermiac.graph.node import Array
+from fermiac.graph.ops.elementwise import Function
+
+_WANTED: ContextVar[bool | None] = ContextVar("scipy_wanted", default=None)
+
+
+@cache
+def scipy_special() -> Any:
+    """`scipy.special`, imported at first use."""
+    import scipy.special
+
+    return scipy.special
+
+
+@np.errstate(all="ignore")
+def with_scipy(wanted: bool, function: Function, *args: Any) -> Array:
+    """Call a function without NumPy's warnings, and with or without SciPy unless a caller has decided."""
+    if _WANTED.get() is not None:
+        return function(*args)
+    token = _WANTED.set(wanted)
+    try:
+        return function(*args)
+    finally:
+        _WANTED.reset(token)
+
+
+def scipy_wanted() -> bool:
+    """Whether the call under way may use SciPy."""
+    return bool(_WANTED.get())
+
+
+def mended(values: Array, doubtful: Array, function: Function, *args: Array) -> Array:
+    """Fresh `values`, with the doubtful ones overwritten by an elementwise function of the arguments."""
+    if not isinstance(doubtful, np.ndarray):
+        return function(*args) if doubtful else values
+    if np.count_nonzero(doubtful):
+        *args, doubtful = (  # type: ignore[assignment]
+            x if np.shape(x) in ((), values.shape) else np.broadcast_to(x, values.shape)
+            for x in (*args, doubtful)
+        )
+        values[doubtful] = function(*(x[doubtful] if np.ndim(x) else x for x in args))
+    return values
+
+
+def _log_share(share: Function, rest: Function, usual: Array, *args: Array) -> tuple[Array, Array]:
+    """The log of a regularised incomplete function, whose last argument is x, for `usual` shapes."""
+    p = share(*args)
+    log_p = mended(np.log(p), p > 0.999, lambda *args: np.log1p(-rest(*args)), *args)
+    return log_p, ~((p > 1e-100) & usual & (args[-1] > 1e-300)) & (args[-1] > 0)
+
+
+def _gamma_mass(s: Any, a: Array, x: Array, side: int) -> tuple[Array, Array]:
+    below, above = s.gammainc, s.gammaincc
+    return _log_share(*((below, above) if side < 0 else (above, below)), a < 1e4, a, x)
+
+
+def _beta_mass(s: Any, a: Array, b: Array, x: Array, side: int) -> tuple[Array, Array]:
+    def above(a: Array, b: Array, x: Array) -> Array:  # betaincc is ten times slower than betainc
+        return mended(s.betainc(b, a, 1 - x), np.less(x, 1e-3) & (x > 0), near_zero, a, b, x)
+
+    def near_zero(a: Array, b: Array, x: Array) -> Array:  # betaincc rounds 1 - x if both shapes are 1/2
+        return mended(1 - (below := s.betainc(a, b, x)), below > 0.5, s.betaincc, a, b, x)
+
+    return _log_share(*((s.betainc, above) if side < 0 else (above, s.betainc)), a + b < 1e4, a, b, x)
+
+
+def _log_rising(s: Any, x: Array, n: Array) -> tuple[Array, Array]:
+    value = s.gammaln(x + n) - s.gammaln(x)
+    return value, ~(np.isfinite(value) & (x < 1000 + 4 * n))
+
+
+#: For a primitive, a function of `scipy.special` and the arguments that gives values, and which to doubt.
+_SHORTCUTS: dict[str, Callable[..., tuple[Array, Array]]] = {
+    "gammaln": lambda s, x: (s.gammaln(x), False),
+    "erf": lambda s, x: (s.erf(x), False),
+    "erfc": lambda s, x: (s.erfc(x), False),
+    "log_ndtr": lambda s, x: (s.log_ndtr(x), False),
+    "log_ndtr_slope": lambda s, x: (math.sqrt(2 / math.pi) / s.erfcx(-math.sqrt(0.5) * x), False),
+    "log_rising": _log_rising,
+    "betaln": lambda s, a, b: (s.betaln(a, b), np.logical_not(a + b < 1000)),
+    "log_scaled_bessel": lambda s, x: (np.log(s.i0e(x)), x < 1e-3),
+    "log_gamma_mass": _gamma_mass,
+    "log_beta_mass": _beta_mass,
+}
+
+
+def shortened(name: str, general: Function) -> Function:
+    """The NumPy evaluation of a primitive, by its shortcut if it has one and that is wanted."""
+
+    def evaluate(*args: Array) -> Array:
+        if not _WANTED.get():
+            return general(*args)
+        return mended(*_SHORTCUTS[name](scipy_special(), *args), general, *args)
+
+    return evaluate if name in _SHORTCUTS else general

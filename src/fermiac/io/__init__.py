@@ -1,0 +1,1 @@
+"""Files: netCDF, the checkpoint log, and plain data as bytes."""

@@ -1,0 +1,21 @@
+"""Markov chains over a `Target`: where they start, how they move, and how warm-up tunes them."""
+
+from fermiac.mcmc.choice import default_for
+from fermiac.mcmc.hmc.nuts import NUTS
+from fermiac.mcmc.metropolis.metropolis import Metropolis
+from fermiac.mcmc.population.ensemble import Ensemble
+from fermiac.mcmc.population.smc import SMC
+from fermiac.mcmc.population.tailored import TailoredMetropolis
+from fermiac.mcmc.run import Run, Sampler, Transition
+
+__all__ = [
+    "NUTS",
+    "SMC",
+    "Ensemble",
+    "Metropolis",
+    "Run",
+    "Sampler",
+    "TailoredMetropolis",
+    "Transition",
+    "default_for",
+]

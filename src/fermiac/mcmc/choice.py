@@ -1,0 +1,16 @@
+"""The sampler that runs when none is named."""
+
+from fermiac.mcmc.hmc.nuts import NUTS
+from fermiac.mcmc.metropolis.metropolis import Metropolis
+from fermiac.mcmc.population.tailored import TailoredMetropolis
+from fermiac.mcmc.run import Sampler
+from fermiac.target import Target
+
+_LARGEST_TAILORED = 200  # beyond which a full covariance costs more calls than it saves
+
+
+def default_for(target: Target) -> Sampler:
+    """NUTS where there is a gradient. Without one, whatever needs the fewest calls of the density."""
+    if target.has_gradient and target.size:
+        return NUTS()
+    return TailoredMetropolis() if 0 < target.size <= _LARGEST_TAILORED else Metropolis()

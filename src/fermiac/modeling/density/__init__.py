@@ -1,1 +1,0 @@
-"""The joint density of a story as a graph, with missing and censored data resolved."""

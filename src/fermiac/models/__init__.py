@@ -1,0 +1,27 @@
+"""Models: running a model function, its density and simulation, and the target that a sampler sees."""
+
+from fermiac.models.definition import Model, model
+from fermiac.models.posterior.log_density_function import log_density
+from fermiac.models.posterior.map_estimate import optimize
+from fermiac.models.posterior.sources import posterior_of
+from fermiac.models.posterior.target import Posterior
+from fermiac.models.predictive.simulation import simulate
+from fermiac.models.priors.learnt import Prior
+from fermiac.models.tracing.statements import factor, fixed, groups, latent, observe, track
+
+__all__ = [
+    "Model",
+    "Posterior",
+    "Prior",
+    "factor",
+    "fixed",
+    "groups",
+    "latent",
+    "log_density",
+    "model",
+    "observe",
+    "optimize",
+    "posterior_of",
+    "simulate",
+    "track",
+]

@@ -1,0 +1,230 @@
+"""A model: a function that tells how the data came to be, with its arguments."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fermiac.errors import ModelError, absent, guided
+from fermiac.graph import Node, asarray, evaluate, gradient
+from fermiac.models.joint.joint import Joint, joint_of
+from fermiac.models.joint.terms import log_joint
+from fermiac.models.marginalisation.elimination import marginal_of
+from fermiac.models.priors.learnt import Prior
+from fermiac.models.tracing import randomness
+from fermiac.models.tracing.arguments import lend, snapshot
+from fermiac.models.tracing.diagram import mermaid
+from fermiac.models.tracing.trace import ModelTrace, Reader, Role, trace_model
+
+
+class ModelFunction:
+    """What `@fm.model` makes of a function. Call it with data to get a `Model`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise ModelError(f"fm.model decorates a function, not {function!r:.60}")
+        functools.update_wrapper(self, function)
+        self.function, self.signature = function, inspect.signature(function)
+        self.name: str = getattr(function, "__name__", "model")
+        #: The name of its `**keywords`, if it has any.
+        self.keywords = "".join(n for n, p in self.signature.parameters.items() if p.kind is p.VAR_KEYWORD)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "Model":
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            table = any(hasattr(value, "keys") for value in (*args, *kwargs.values()))
+            advice = '. Pass each column on its own, as in data["x"]' * table
+            raise ModelError(
+                f"{self.name}{self.signature} cannot take these arguments: {error}{advice}"
+            ) from None
+        bound.apply_defaults()
+        return Model(self, {name: snapshot(value) for name, value in bound.arguments.items()})
+
+    @functools.cached_property
+    def may_draw(self) -> bool:
+        """Whether it could draw random numbers, so that a second run is worth its time."""
+        return randomness.may_draw(self.function)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in vars(Model) and name[0] != "_":
+            raise AttributeError(f"{self.name} has no data yet: write {self.name}{self.signature}.{name}")
+        raise AttributeError(f"a model function has no attribute {name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """pickle finds a function by its name, which the decorator has taken, so it is renamed."""
+        if getattr(sys.modules.get(self.__module__), self.name, None) is self:
+            self.function.__qualname__ = f"{self.name}.function"
+        return ModelFunction, (self.function,)
+
+    def __repr__(self) -> str:
+        return f"<model function {self.name}{self.signature}>"
+
+
+@guided
+def model(function: Callable[..., Any]) -> ModelFunction:
+    """Decorate a function that declares latents and observations. Calling it then gives a `Model`."""
+    return ModelFunction(function)
+
+
+class Model:
+    """A model function and a copy of its arguments. It is run, and so checked, on first use."""
+
+    @guided
+    def __init__(
+        self,
+        function: ModelFunction,
+        arguments: Mapping[str, Any],
+        coords: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+        prior: Prior | None = None,
+    ) -> None:
+        self.function, self.arguments, self.prior = function, arguments, prior
+        self._inherited = coords or {}, fixed or {}
+
+    @functools.cached_property
+    def trace(self) -> ModelTrace:
+        """The statements of the model, in order."""
+        trace = self.run()
+        if self.function.may_draw:
+            again = Model(self.function, self.arguments, trace.coords, trace.fixed, self.prior)
+            randomness.check_alike(trace, again.run())
+        return trace
+
+    def run(self, read: Reader | None = None) -> ModelTrace:
+        """Run the function anew, perhaps with another reading of its observations."""
+        try:
+            return self._run(read, writable=False)
+        except ValueError as error:
+            if "read-only" not in str(error):
+                raise
+        return self._run(read, writable=True)  # only a function that changes its arguments pays for copies
+
+    def _run(self, read: Reader | None, writable: bool) -> ModelTrace:
+        lent = {name: lend(value, writable) for name, value in self.arguments.items()}
+        bound = inspect.BoundArguments(self.function.signature, lent)
+        trace = trace_model(
+            lambda: self.function.function(*bound.args, **bound.kwargs), *self._inherited, read
+        )
+        return self.prior.applied(trace) if self.prior else trace
+
+    def with_prior(self, prior: Prior) -> "Model":
+        """This model with `fit.as_prior()` in place of the priors of the latents that it covers.
+
+        That fit's labels and `fm.fixed` values carry over. New groups keep the model's own prior.
+        """
+        if not isinstance(prior, Prior):
+            raise ModelError(f"with_prior takes the result of fit.as_prior(), not {prior!r:.60}")
+        return Model(self.function, self.arguments, prior.coords, prior.fixed, prior)
+
+    @property
+    def named_arguments(self) -> dict[str, Any]:
+        """The arguments, with those that the function takes as `**keywords` under their own names."""
+        rest = self.function.keywords
+        return {**{n: x for n, x in self.arguments.items() if n != rest}, **self.arguments.get(rest, {})}
+
+    def check_names(self, names: Iterable[str]) -> None:
+        """Refuse any name that is not among the `named_arguments`."""
+        for name in names:
+            if name not in (known := self.named_arguments):
+                raise ModelError(
+                    f"{self.function.name} has no argument {name!r}: choose from {', '.join(known)}"
+                )
+
+    def changed(self, changes: Mapping[str, Any], coords: Mapping[str, Any] | None = None) -> "Model":
+        """The model with some arguments replaced. Its labels, or else `coords`, and its fixed values stay."""
+        arguments, rest = dict(self.arguments), self.function.keywords
+        for name, value in changes.items():
+            if name in self.arguments:
+                arguments[name] = snapshot(value)
+            else:
+                arguments[rest] = arguments[rest] | {name: snapshot(value)}
+        return Model(self.function, arguments, coords or self.trace.coords, self.trace.fixed, self.prior)
+
+    @functools.cached_property
+    def joint(self) -> Joint:
+        """The unknowns and the terms of the density, with missing data resolved."""
+        return joint_of(self.trace)
+
+    @functools.cached_property
+    def marginal(self) -> Joint:
+        """The same with discrete latents summed out where they can be, as samplers see it."""
+        return marginal_of(self.joint)
+
+    @functools.cached_property
+    def _density(self) -> Node:
+        return log_joint(self.joint)
+
+    @functools.cached_property
+    def _gradient(self) -> dict[str, Node]:
+        sites = [site for site in self.trace.with_role(Role.LATENT) if not site.d.discrete]
+        slopes = gradient(self._density, [site.node for site in sites])
+        return {site.name: slope for site, slope in zip(sites, slopes, strict=True)}
+
+    @guided
+    def logp(self, /, **values: Any) -> float:
+        """The log prior plus the log likelihood at these values, with all constants and no Jacobian.
+
+        If later code uses the missing entries of an observed variable, give that variable too, filled in.
+        """
+        return float(evaluate([self._density], self._given(values))[0])
+
+    @guided
+    def grad(self, /, **values: Any) -> dict[str, Any]:
+        """The derivatives of `logp` with respect to each continuous latent."""
+        slopes = evaluate(list(self._gradient.values()), self._given(values))
+        return {name: np.array(slope)[()] for name, slope in zip(self._gradient, slopes, strict=True)}
+
+    def diagram(self) -> str:
+        """Mermaid text that shows the variables, their plates and what depends on what."""
+        return mermaid(self.trace)
+
+    def _given(self, values: Mapping[str, Any]) -> dict[Node, Any]:
+        needed = dict.fromkeys(site.variable_name for site in self.joint.unknowns)
+        arrays = checked_values(self.trace, values, list(needed))
+        if absent := [name for name in needed if name not in values]:
+            raise ModelError(f"no value was given for {', '.join(absent)}: pass each as name=value")
+        return {
+            site.node: arrays[site.variable_name][self.joint.entries.get(site.name, ...)]
+            for site in self.joint.unknowns
+        }
+
+    @property
+    def sample(self) -> NoReturn:  # `__getattr__` would hide the user's own errors behind `trace`
+        """Not a method: write `fm.sample(model)`."""
+        raise absent("a model", "sample")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.function, self.arguments, *self._inherited, self.prior)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.function.name}({', '.join(self.arguments)})>"
+
+
+def checked_values(trace: ModelTrace, values: Mapping[str, Any], allowed: list[str]) -> dict[str, Any]:
+    """Values that a user gave by name, as arrays of their variables' shapes."""
+    arrays = {}
+    for name, value in values.items():
+        if name not in allowed:
+            raise ModelError(f"{name!r} is not an unknown of this model, which has {', '.join(allowed)}")
+        array, shape = asarray(value), trace.sites[name].shape
+        if array.ndim and array.shape != shape:
+            raise ModelError(f"{name} has shape {shape}, but was given a value of shape {array.shape}")
+        if np.isnan(array).any():
+            raise ModelError(f"{name} was given NaN: give it a number")
+        arrays[name] = np.broadcast_to(array, shape)
+    return arrays
+
+
+def as_model(value: Any, caller: str) -> Model:
+    if isinstance(value, ModelFunction):
+        raise ModelError(f"{value.name} has no data yet: pass {value.name}{value.signature} to {caller}")
+    if not isinstance(value, Model):
+        got = (
+            "a fit, for which there is fit.predict()" if hasattr(value, "warmup_stats") else f"{value!r:.60}"
+        )
+        raise ModelError(f"{caller} needs a model, from a function decorated with @fm.model, not {got}")
+    return value

@@ -1,0 +1,173 @@
+"""Splits an observed variable that has gaps into what was seen and what is unknown."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fermiac import distributions as families
+from fermiac.distributions.attributes import parts
+from fermiac.distributions.families.multivariate import Elliptical
+from fermiac.distributions.numerics import last_axes
+from fermiac.errors import ModelError
+from fermiac.graph import Array, solve_triangular
+from fermiac.graph.selection import narrowed
+from fermiac.models.joint.pieces import Pieces, at_rows
+from fermiac.models.joint.stand_ins import Completed, GappyHiddenMarkov, Near, Unweighted
+from fermiac.models.tracing.observations import place
+from fermiac.models.tracing.trace import Site
+
+_OWN_FACTORS = 8  # patterns of gaps that get a Cholesky factor each; rows with rarer ones are batched
+
+#: The way out for values whose entries are tied to each other.
+_TIED = {
+    families.Dirichlet: "add the missing shares into one, and their alphas likewise",
+    families.Multinomial: "add the missing counts into one class, and their probabilities likewise",
+    families.Ordered: "declare the missing entries with fm.latent, between their neighbours",
+    families.LKJCorr: "declare the matrix with fm.latent",
+    families.LKJCholesky: "declare the matrix with fm.latent",
+}
+
+
+def split(site: Site, used: bool) -> Pieces:
+    """`used` says whether a later statement, other than `track`, reads the missing entries."""
+    pieces, d, missing = Pieces(site), site.d, np.isnan(site.value)
+    event = last_axes(d.event_ndim)
+    whole, absent = ~missing.any(event), missing.all(event)
+    if absent.all():
+        pieces.add_gap(d, ...)
+    elif (whole | absent).all():
+        _independent(pieces, whole, absent)
+    elif isinstance(d, Elliptical):
+        _independent(pieces, whole, absent)
+        _elliptical(pieces, ~whole & ~absent)
+    elif isinstance(d, families.Markov) and not used:
+        _markov(pieces)
+    elif isinstance(d, families.HiddenMarkov) and not used and _whole_steps(missing, d.event_ndim):
+        _hidden_markov(pieces)
+    else:
+        _independent(pieces, whole, absent)
+        _inside(pieces, missing & ~np.expand_dims(absent, event))
+        pieces.add_rows(pieces.filled(), ~whole & ~absent)
+    return pieces
+
+
+def _independent(pieces: Pieces, whole: Any, absent: Any) -> None:
+    site = pieces.site
+    if whole.any():
+        upper = None if site.upper is None else site.upper[whole]
+        pieces.add_term(at_rows(site.d, whole.shape, whole), site.value[whole], upper, whole)
+    if absent.any():
+        pieces.add_gap(at_rows(site.d, absent.shape, absent), absent)
+
+
+def _elliptical(pieces: Pieces, partial: Any) -> None:
+    """The seen entries have a distribution of the same family, and so have the others, given them."""
+    site = pieces.site
+    for rows, order, seen in _patterns(np.isnan(site.value), partial):
+        d = at_rows(site.d, rows.shape, rows) if rows.ndim else site.d
+        rowwise = tuple(index[:, None] for index in rows.nonzero()) if rows.ndim else ()
+        y, kept = site.value[(*rowwise, order[..., :seen])], order[..., :seen]
+        nu = [d.nu] if isinstance(d, families.MvStudentT) else []
+        pieces.add_term(type(d)(*nu, _entries(d.mu, kept), chol=_factor(d, kept)), y, rows=rows)
+
+        # With the seen entries first, the whole factor holds the regression on them and what it leaves.
+        chol = _factor(d, order)
+        z = solve_triangular(chol[..., :seen, :seen], (y - _entries(d.mu, kept))[..., None])
+        mu = _entries(d.mu, order[..., seen:]) + (chol[..., seen:, :seen] @ z)[..., 0]
+        rest = chol[..., seen:, seen:]
+        if nu:
+            rest = rest * np.sqrt((d.nu + np.sum(z**2, (-2, -1))) / (d.nu + seen))[..., None, None]
+        pieces.add_gap(type(d)(*(x + seen for x in nu), mu, chol=rest), (*rowwise, order[..., seen:]))
+
+
+def _patterns(missing: Any, partial: Any) -> Iterator[tuple[Any, Any, int]]:
+    """Sets of rows, with an order of the entries that puts the seen ones first, and how many those are."""
+    patterns, counts = np.unique(missing[partial], axis=0, return_counts=True)
+    for pattern in patterns[np.argsort(-counts, kind="stable")[:_OWN_FACTORS]]:
+        rows = (missing == pattern).all(-1)
+        partial = partial & ~rows
+        yield rows, np.argsort(pattern, kind="stable"), int((~pattern).sum())
+    seen = (~missing).sum(-1)
+    for count in np.unique(seen[partial]):
+        rows = partial & (seen == count)
+        yield rows, np.argsort(missing[rows], kind="stable"), int(count)
+
+
+def _entries(mu: Array, order: Any) -> Array:
+    if order.ndim == 1:
+        return narrowed(mu, order, -1)
+    if mu.shape[-1] == 1:
+        return mu
+    return np.take_along_axis(np.broadcast_to(mu, (len(order), mu.shape[-1])), order, -1)
+
+
+def _factor(d: Any, order: Any) -> Array:
+    """The Cholesky factor for these entries, which are the same in all rows or differ by row."""
+    length = order.shape[-1]
+    if "chol" in d.parameters and (order == np.arange(length)).all():
+        return d.chol[..., :length, :length]
+    if order.ndim == 1:
+        return np.linalg.cholesky(narrowed(narrowed(d.cov, order, -2), order, -1))
+    rows = [np.arange(len(d.cov))[:, None, None]] if d.cov.ndim > 2 else []
+    return np.linalg.cholesky(d.cov[(*rows, order[:, :, None], order[:, None, :])])
+
+
+def _markov(pieces: Pieces) -> None:
+    """Each series counts up to its last observation. What follows is simulated forwards."""
+    site, missing = pieces.site, np.isnan(pieces.site.value)
+    time, element = len(site.batch_shape), last_axes(site.d.event_ndim - 1)
+    ahead = np.flip(np.logical_and.accumulate(np.flip(missing.all(element), -1), -1), -1)
+    future = np.broadcast_to(np.expand_dims(ahead, element), site.shape)
+    if (missing & ~future).any():
+        _inside(pieces, missing & ~future)
+    series, lengths = pieces.filled(), np.sum(~ahead, -1)
+    for length in np.unique(lengths[lengths > 0]):
+        pieces.add_rows(series[(*[slice(None)] * time, slice(int(length)))], lengths == length)
+    if future.any():
+        pieces.add_gap(Completed(site.d, series, future), ...)
+
+
+def _whole_steps(missing: Any, event_ndim: int) -> bool:
+    element = last_axes(event_ndim - 1)
+    return bool((missing.any(element) == missing.all(element)).all())
+
+
+def _hidden_markov(pieces: Pieces) -> None:
+    site, missing = pieces.site, np.isnan(pieces.site.value)
+    skipped, series = missing.all(last_axes(site.d.event_ndim - 1)), pieces.filled()
+    pieces.add_rows(series, rows := ~skipped.all(-1))
+    term = pieces.terms.pop()
+    pieces.terms.append(replace(term, d=GappyHiddenMarkov(term.d, skipped if rows.all() else skipped[rows])))
+    pieces.add_gap(Completed(GappyHiddenMarkov(site.d, skipped), series, missing), ...)
+
+
+def _inside(pieces: Pieces, gaps: Any) -> None:
+    """Make these entries latents, whose density is part of that of the whole value."""
+    site = pieces.site
+    for d in _families(site.d):
+        atoms = d.has_atoms and not d.discrete
+        if atoms or type(d) in _TIED:
+            raise ModelError(
+                f"{site.name} is missing{place(gaps)}, but {type(d).__name__} cannot leave out part of a "
+                f"value: make the whole value missing, or {_TIED.get(type(d), 'fill the gap in')}"
+            )
+    lower, upper = (
+        end if np.ndim(end) == 0 else np.broadcast_to(end, site.shape)[gaps] for end in site.d.support
+    )
+    start = _neighbours(site.value, len(site.batch_shape))[gaps]
+    pieces.add_gap(Unweighted(Near(start, lower, upper, site.d.discrete)), gaps)
+
+
+def _families(d: Any) -> list[Any]:
+    inner = [d.first, d.template] if isinstance(d, families.Markov) else parts(d)
+    return [*(found for part in inner for found in _families(part)), d]
+
+
+def _neighbours(value: Any, axis: int) -> Any:
+    """Each entry's last observed value along an axis, or else the first that is observed."""
+    seen = ~np.isnan(value)
+    steps = np.indices(value.shape, sparse=True)[axis]
+    latest = np.maximum.accumulate(np.where(seen, steps, seen.argmax(axis, keepdims=True)), axis)
+    return np.take_along_axis(value, latest, axis)

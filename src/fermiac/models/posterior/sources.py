@@ -1,0 +1,41 @@
+"""From whatever `fm.sample` was given to a posterior."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.graph import asarray
+from fermiac.models.definition import Model, ModelFunction, as_model, checked_values
+from fermiac.models.posterior.log_density_function import LogDensity, log_density, model_of
+from fermiac.models.posterior.target import Posterior
+from fermiac.models.tracing.trace import Role
+
+
+def posterior_of(target: Any, init: Any, caller: str = "fm.sample") -> Posterior:
+    """The posterior of a model or a log-density function, with `init` checked and made a list of dicts."""
+    listed = isinstance(init, list | tuple) and bool(init) and all(isinstance(x, Mapping) for x in init)
+    inits = [] if init is None else list(init) if listed else [init]
+    notes, original = [], None
+    if isinstance(target, Model | ModelFunction):
+        model = as_model(target, caller)
+        if inits and not isinstance(inits[0], Mapping):
+            raise ModelError(f'init must be a dict by name, such as {{"mu": 0.0}}, not {init!r:.60}')
+    elif not callable(target):
+        raise ModelError(f"{caller} needs a model or a log-density function, not {target!r:.60}")
+    elif not inits:
+        raise ModelError(
+            'a plain function needs a start: pass init={"mu": 0.0} for named arguments, or an array for one '
+            "array. A function that calls fm.latent needs @fm.model"
+        )
+    else:
+        by_name = isinstance(inits[0], Mapping)
+        inits = inits if by_name else [{"x": init}]
+        start = {name: np.array(asarray(value)) for name, value in inits[0].items()}
+        model, note, original = model_of(
+            target if isinstance(target, LogDensity) else log_density(target), start, by_name
+        )
+        notes.append(note)
+    names = [site.name for site in model.trace.with_role(Role.LATENT)]
+    return Posterior(model, [checked_values(model.trace, values, names) for values in inits], notes, original)

@@ -1,0 +1,58 @@
+"""A model whose data are simulated from its own prior."""
+
+from typing import Any
+
+import numpy as np
+
+from fermiac.errors import ModelError
+from fermiac.graph import Shape, variable
+from fermiac.models.batch import Batch
+from fermiac.models.definition import Model
+from fermiac.models.predictive.simulation import draw_rest, learnt_draws
+from fermiac.models.priors.learnt import own_factors
+from fermiac.models.tracing import observations
+from fermiac.models.tracing.trace import ModelTrace, Role, Site
+from fermiac.target import Values
+
+
+def check_generative(model: Model) -> None:
+    """Refuse a model whose density says more than its draws do."""
+    for site in own_factors(model.trace, Role.FACTOR, Role.PRIOR_FACTOR):
+        raise ModelError(
+            f"the factor {site.name} cannot be simulated, so the model cannot be calibrated: "
+            "write it with fm.observe or as a prior"
+        )
+    for site in model.trace.with_role(Role.LATENT):
+        if not site.d.proper and not (model.prior and site.name in model.prior.shapes):
+            raise ModelError(
+                f"{site.name} has an improper prior, which has no draws to calibrate on: choose a proper one"
+            )
+
+
+@np.errstate(all="ignore")
+def replica(model: Model, rng: np.random.Generator) -> tuple[Model, Values]:
+    """The model on simulated data, and the true values of its variables along a leading axis of length 1.
+
+    Each `observe` gets a draw in place of its data, so later code sees that. Gaps stay gaps, unless there are
+    no data at all, and censored outcomes become exact.
+    """
+    batch, truth = Batch(1, {}), dict[str, Any]()
+    learnt = learnt_draws(model, 1, rng)
+
+    def catch_up(trace: ModelTrace) -> None:
+        for site in trace.with_role(Role.LATENT, Role.OBSERVED):
+            if site.node not in batch.known:
+                if site.role is Role.LATENT:
+                    truth[site.name] = draw_rest(batch, site, learnt.get(site.name), rng)
+                batch.known[site.node] = truth[site.name]
+
+    def read(trace: ModelTrace, name: str, d: Any, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
+        catch_up(trace)
+        gaps = np.isnan(model.trace.sites[name].value)
+        truth[name] = batch.draw(Site(name, Role.OBSERVED, variable(gaps.shape), d), rng)
+        return observations.read(trace, name, d, np.where(gaps & ~gaps.all(), np.nan, truth[name][0]), None)
+
+    twin = model.changed({})
+    twin.trace = twin.run(read)
+    catch_up(twin.trace)
+    return twin, truth

@@ -1,0 +1,173 @@
+"""Centred coordinates for a series whose state is several numbers: an AR(2), a local linear trend, a VAR.
+
+The state is the carry and the latest element, and moves linearly. A backward information filter collects what
+later data say about it, so that the coordinates are the independent innovations of a Kalman smoother.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from fermiac.distributions import Markov
+from fermiac.distributions.attributes import traced_parameters
+from fermiac.distributions.transforms import Identity
+from fermiac.graph import (
+    Array,
+    Node,
+    as_node,
+    depends,
+    gradient,
+    scan,
+    solve_triangular,
+    substitute,
+    toposort,
+)
+from fermiac.graph.ops.elementwise import zeros
+from fermiac.graph.ops.views import broadcast_to
+from fermiac.graph.traverse import dependents
+from fermiac.models.joint.terms import add_up, barrier
+from fermiac.models.reparameterisation.location_scale import Centred
+from fermiac.models.tracing.trace import Site
+
+_LARGEST_STATE = 8  # a step of the filter costs its cube
+
+
+class CentredStates(Centred):
+    """Inside, time comes first and vectors are columns. Its z is a pair: first values and innovations."""
+
+    starting_precision = 1.0  # with none, an unstable transition would make the series explode
+    shift = 0
+
+    def __init__(self, site: Site, noise: Array, rest: Any, motion: list[Array], lead: int) -> None:
+        self.transition, self.drift, self.carry = motion
+        self.first, self.rest, self.lead = site.d.first, rest.standard(), lead
+        self.batch, self.element = site.batch_shape, site.d.shape[1:]
+        self.width = math.prod(self.element)
+        super().__init__(site, noise, 0, _root(rest, self.width))
+
+    @classmethod
+    def of(cls, site: Site, noise: Array, lead: int = 1) -> Self | None:
+        """The first `lead` elements follow `first`. All but the last of them stand in for the carry."""
+        d = site.d
+        if (
+            not isinstance(d, Markov)
+            or d.batch_shape
+            or d.event_ndim > 2
+            or site.shape[-d.event_ndim] <= lead
+        ):
+            return None
+        if not isinstance(d.transform, Identity) or d.template.standard() is None:
+            return None
+        if (space := d.state_space()) is None or space.state.size > _LARGEST_STATE:
+            return None
+        state, rest = space.state, space.d
+        mean = broadcast_to(as_node(rest.mu), d.shape[1:]).ravel()
+        following = as_node(np.concatenate([space.carry, mean]))
+        transition: Array = np.stack([gradient(x, [state])[0] for x in following])
+        fixed = transition, _root(rest, 1), *traced_parameters(rest.standard())
+        moving = dependents(toposort([following]), [state]) - {state}
+        if any(depends(x, state) for x in fixed) or not all(x.op.derivative for x in moving):
+            return None
+        (offset,) = substitute([following], {state: zeros(state.shape)})
+        found = cls(site, noise, rest, [transition, offset[:, None], space.start[lead - 1 :, None]], lead)
+        found.log_prior += barrier(c for c in rest.conditions() if not depends(c, state))
+        return found
+
+    def _condition(self, precision: Array, centre: Array) -> Array:
+        def pass_back(message: tuple[Node, Node], row: tuple[Node, Node]) -> tuple[Any, Any]:
+            (total, pull), gains = _conditioned(message, row, self.scale)
+            back = self.transition.T
+            return (back @ total @ self.transition, back @ (pull - total @ self.drift)), gains
+
+        size, (first, rest) = len(self.drift), zip(*map(self._split, (precision, centre)), strict=True)
+        nothing = zeros((*self.batch, size, size)), zeros((*self.batch, size, 1))
+        message, self.gains = scan(pass_back, nothing, rest, reverse=True)
+        located = self.first.standard() is not None
+        self.first_scale = _root(self.first, self.width) if located else np.eye(self.lead * self.width)
+        self.expected = self._state(
+            np.broadcast_to(as_node(self.first.mu), self.width)[:, None] if located else first[1]
+        )
+        self.first_gains = _conditioned(message, first, self.first_scale)[1]
+        return -add_up(_log_diagonal(gains[0]) for gains in (self.first_gains, self.gains))
+
+    def _forward(self, shifted: Array) -> tuple[Array, Array]:
+        def step(state: Node, row: tuple[Node, ...]) -> tuple[Node, Any]:
+            state, z = _drawn(self.transition @ state + self.drift, self.scale, *row)
+            return state, (z, state[..., -self.width :, :])
+
+        first, rest = self._split(shifted)
+        state = _drawn(self.expected, self.first_scale, first, *self.first_gains)[0]
+        z, later = scan(step, state, (rest, *self.gains))[1]
+        first = state[..., len(self.carry) :, :]
+        return (first, z), self._joined(first, later)
+
+    def _backward(self, x: Array) -> tuple[Array, Array]:
+        def step(state: Node, element: Node) -> tuple[Array, Array]:
+            expected = self.transition @ state + self.drift
+            return np.concatenate([expected[..., : -self.width, :], element], -2), expected
+
+        first, rest = self._split(x)
+        z, v = _undrawn(scan(step, self._state(first), rest)[1], self.scale, rest, *self.gains)
+        return (first, z), self._joined(
+            _undrawn(self.expected, self.first_scale, first, *self.first_gains)[1], v
+        )
+
+    def _log_standard(self, z: Array) -> Node:
+        first, rest = (x.reshape(-1, *self.element) for x in z)
+        scales = math.prod(self.batch) * _log_diagonal(self.first_scale)
+        return add_up([self.first.log_density(first), scales, self.rest.log_density(rest)])
+
+    def _log_scale(self) -> Array:
+        first, rest = (_log_diagonal(x)[:, None] for x in (self.first_scale, self.scale))
+        times = self.shape[len(self.batch)] - self.lead
+        shapes = (*self.batch, *first.shape), (times, *self.batch, *rest.shape)
+        return self._joined(*map(np.broadcast_to, (first, rest), shapes))
+
+    def _state(self, first: Array) -> Array:
+        return np.concatenate(
+            [np.broadcast_to(self.carry, (*first.shape[:-2], *self.carry.shape)), first], -2
+        )
+
+    def _split(self, x: Array) -> tuple[Array, Array]:
+        x = x.reshape(*self.batch, -1, self.width, 1)
+        return x[..., : self.lead, :, :].reshape(*self.batch, -1, 1), np.moveaxis(
+            x[..., self.lead :, :, :], -3, 0
+        )
+
+    def _joined(self, first: Array, rest: Array) -> Array:
+        parts = first.reshape(*self.batch, self.lead, self.width, 1), np.moveaxis(rest, 0, -3)
+        return np.concatenate(parts, -3).reshape(self.shape)
+
+
+def _conditioned(message: Sequence[Array], data: Sequence[Array], scale: Array) -> tuple[Any, Any]:
+    """A Gaussian message about a state, with data on its last numbers added and their noise integrated out.
+
+    The gains give z of that noise: `root.T @ z = v + shift - feedback @ expected state`.
+    """
+    (total, pull), (precision, centre), width = message, data, len(scale)
+    last = np.eye(total.shape[-1])[:, -width:]
+    total, pull = total + last @ (precision * last.T), pull + last @ (precision * centre)
+    weighted = scale.T @ total[..., -width:, :]
+    root = np.linalg.cholesky(np.eye(width) + weighted[..., -width:] @ scale)
+    feedback, shift = (solve_triangular(root, x) for x in (weighted, scale.T @ pull[..., -width:, :]))
+    return (total - feedback.mT @ feedback, pull - feedback.mT @ shift), (root, feedback, shift)
+
+
+def _drawn(expected: Array, scale: Array, v: Array, root: Array, feedback: Array, shift: Array) -> Any:
+    z = solve_triangular(root, v + shift - feedback @ expected, True)
+    return expected + np.eye(expected.shape[-2])[:, -len(scale) :] @ scale @ z, z
+
+
+def _undrawn(expected: Array, scale: Array, x: Array, root: Array, feedback: Array, shift: Array) -> Any:
+    z = solve_triangular(scale, x - expected[..., -len(scale) :, :])
+    return z, root.mT @ z - shift + feedback @ expected
+
+
+def _root(d: Any, width: int) -> Array:
+    return as_node(d.chol if d.event_ndim else np.eye(width) * d.sigma)
+
+
+def _log_diagonal(matrix: Array) -> Array:
+    return np.log(np.diagonal(as_node(matrix), 0, -2, -1))

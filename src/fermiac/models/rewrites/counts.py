@@ -1,0 +1,68 @@
+"""Counts whose rows differ only in their outcomes become one total."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fermiac.distributions import Bernoulli, Binomial, Poisson
+from fermiac.distributions.numerics import LOG_2, weighted
+from fermiac.graph import Array, Node
+from fermiac.graph.ops.special import gammaln
+from fermiac.models.joint.terms import add_up, barrier
+from fermiac.models.rewrites.cells import KEPT, Cells, equal_rows
+from fermiac.models.rewrites.nesting import folded
+from fermiac.models.rewrites.rows import blindly, rows_of
+from fermiac.models.tracing.trace import Site
+
+_HUGE = 1e9  # a total beyond which these formulas lose digits that the distributions' own would keep
+
+
+def _pooled(site: Site) -> tuple[Cells, dict[str, Node]] | None:
+    """The cells in which the one traced parameter is constant, and that parameter for each."""
+    traced = {name: p for name, p in site.d.parameters.items() if isinstance(p, Node)}
+    if len(traced) != 1 or "n" in traced or site.value.sum() > _HUGE:
+        return None
+    ((name, p),), count = traced.items(), len(site.value)
+    rows = rows_of([(p, 0)] if p.size > 1 else [])
+    if not rows or not (cells := equal_rows(rows.columns, count, KEPT * count)):
+        return None
+    return cells, {name: folded(rows.take(cells.examples).get(p, p))}
+
+
+def _binomial(site: Site) -> Node | None:
+    if not (found := _pooled(site)):
+        return None
+    cells, chance = found
+    trial = Bernoulli(**chance)
+    n, k = cells.totals(np.broadcast_to(site.d.n, site.shape)), cells.totals(site.value)
+    if "logit" in chance:  # one softplus, that of the commoner outcome, so that the two terms cannot cancel
+        common = 1.0 * (2 * k > n)
+        parts = [(n, blindly(trial.log_density, common)), (k - common * n, chance["logit"])]
+    else:
+        parts = [(k, trial.log_density(np.float64(1))), (n - k, trial.log_density(np.float64(0)))]
+    constant = 0 if type(site.d) is Bernoulli else np.sum(_log_orders(site.d.n, site.value))
+    return add_up([_weighted(*parts[0]) + _weighted(*parts[1]), constant, barrier(trial.conditions())])
+
+
+def _log_orders(n: Array, k: Array) -> Array:
+    return Binomial(n, 0.5).log_density(k) + LOG_2 * n
+
+
+def _poisson(site: Site) -> Node | None:
+    if not (found := _pooled(site)):
+        return None
+    cells, rate = found
+    d = Poisson(**rate)
+    kernel = _weighted(cells.totals(site.value), d.log_rate) - cells.totals() * d.rate
+    return add_up([kernel, -np.sum(gammaln(site.value + 1)), barrier(d.conditions())])
+
+
+def _weighted(weights: Array, log_x: Node) -> Node:
+    return blindly(lambda w: weighted(w, log_x), weights)
+
+
+FAMILIES: dict[type, Callable[[Site], Node | None]] = {
+    Bernoulli: _binomial,
+    Binomial: _binomial,
+    Poisson: _poisson,
+}

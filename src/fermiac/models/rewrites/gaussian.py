@@ -1,0 +1,95 @@
+"""Finds the sums of squares in a normal likelihood, and collapses them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fermiac.distributions import LogNormal, Normal
+from fermiac.graph import Array, Node, as_node, substitute, toposort
+from fermiac.graph.node import DATA, data, literal
+from fermiac.graph.ops.elementwise import apply, is_affine
+from fermiac.graph.ops.structure import SUM
+from fermiac.graph.ops.views import narrow
+from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
+from fermiac.models.joint.terms import add_up, barrier
+from fermiac.models.rewrites.cells import FEW_ROWS
+from fermiac.models.rewrites.linear import linear_form
+from fermiac.models.rewrites.squares import sum_of_squares
+from fermiac.models.tracing.trace import Site
+
+_DEEPEST = 8  # operations between a sum and its square
+
+
+def _normal(site: Site, y: Array) -> Node | None:
+    spread, scale = _split_scale(as_node(site.d.sigma))
+    if not (found := sum_of_squares(y, linear_form(as_node(site.d.mu)), spread, scale)):
+        return None
+    squares, grouping = found
+    log_scales: Array
+    if grouping and scale.ndim:
+        scale = grouping.taken[scale]
+        log_scales = add_up([grouping.cells.totals() * grouping.masked(np.log(scale), 0)])
+        scale = grouping.masked(scale, 1)
+    else:
+        log_scales = np.float64(len(y)) * np.log(scale)
+    constant = len(y) * LOG_SQRT_2PI + np.log(spread).sum()
+    return as_node(barrier([scale > 0]) - 0.5 * squares - log_scales - constant)
+
+
+def _log_normal(site: Site) -> Node | None:
+    term = _normal(site, log_y := np.log(site.value))
+    return None if term is None else term - log_y.sum()
+
+
+def _split_scale(sigma: Node) -> tuple[Array, Node]:
+    """Positive data along the rows, or 1, and a factor that is a scalar or runs along the rows too."""
+    (column, scale), *others = linear_form(sigma).items()
+    if others or column.matrix is not None or not np.all((spread := column.values()) > 0):
+        return 1.0, sigma
+    return spread, scale
+
+
+def collapsed_sums(term: Node) -> Node:
+    """The term without the sums of squares that no Normal declares: in factors and plain functions, say."""
+    replacements = {}
+    for node in toposort([term]):
+        if node.op is not SUM or (x := node.args[0]).ndim != 1 or x.size < FEW_ROWS:
+            continue
+        if _is_quadratic(x) and (mean := _mean(x)) is not None:
+            replacements[node] = np.float64(x.size) * mean
+    return substitute([term], replacements)[0] if replacements else term
+
+
+def _is_scalar(x: Node) -> bool:
+    return not narrow(x).ndim
+
+
+def _is_square(x: Node) -> bool:
+    return x.op.name == "multiply" and x.args[0] is x.args[1]
+
+
+def _is_quadratic(x: Node, depth: int = _DEEPEST) -> bool:
+    """Whether a vector is made of squares, data and scalars, by operations that commute with a mean."""
+    if _is_scalar(x) or x.op is DATA or _is_square(x):
+        return True
+    vectors = [not _is_scalar(arg) for arg in x.args]
+    commutes = not vectors[0] if x.op.name == "where" else is_affine(x, vectors)
+    return depth > 0 and commutes and x.kind == "real" and all(_is_quadratic(a, depth - 1) for a in x.args)
+
+
+def _mean(x: Node) -> Node | None:
+    if _is_scalar(x):
+        return narrow(x)
+    if x.op is DATA:
+        return data(x.param.mean())
+    if _is_square(x):
+        found = sum_of_squares(np.zeros(x.size), linear_form(x.args[0]), 1.0, literal(1))
+        return found and found[0] / np.float64(x.size)
+    args = [_mean(arg) for arg in x.args]
+    return None if any(arg is None for arg in args) else apply(x.op.name, *args)
+
+
+FAMILIES: dict[type, Callable[[Site], Node | None]] = {
+    Normal: lambda site: _normal(site, site.value),
+    LogNormal: _log_normal,
+}

@@ -1,0 +1,101 @@
+"""Graphs that treat each row of their data alone, and the same graphs on other rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fermiac.graph import Array, Node, substitute, toposort, variable
+from fermiac.graph.node import DATA, data, make
+from fermiac.graph.ops.structure import GATHER
+from fermiac.graph.ops.views import narrow
+from fermiac.graph.rewriter import Rewriter
+from fermiac.graph.selection import Axes, argument_axes
+from fermiac.models.rewrites.cells import FEW_ROWS
+
+
+@dataclass
+class Rows:
+    """The nodes that run along the rows. Row i of each depends on the rows only through row i of the data."""
+
+    axis: dict[Node, int] = field(default_factory=dict)
+    arguments: dict[Node, Axes] = field(default_factory=dict)
+
+    @property
+    def leaves(self) -> list[Node]:
+        return [node for node in self.axis if node.op is DATA]
+
+    @property
+    def columns(self) -> list[Array]:
+        """The data, each array with its rows first."""
+        return [leaf.param.swapaxes(0, self.axis[leaf]) for leaf in self.leaves]
+
+    def take(self, index: Array, groups: Sequence[Node] = ()) -> dict[Node, Node]:
+        """Each node on the rows at `index`. The index leaves in `groups` count 0, 1, 2, ... instead."""
+        new = {leaf: data(leaf.param.take(index, self.axis[leaf]), leaf.kind) for leaf in self.leaves}
+        new |= {leaf: data(np.arange(len(index)), "index") for leaf in groups}
+        counting = set(groups)
+        shared = {arg for node in self.axis for arg in node.args if arg not in self.axis}
+        for node in toposort(self.axis, shared):
+            if node in new or node not in self.axis:
+                continue
+            pairs = zip(node.args, self.arguments[node], strict=True)
+            args = [arg if axis is None else new[arg] for arg, axis in pairs]
+            shape = tuple(len(index) if i == self.axis[node] else n for i, n in enumerate(node.shape))
+            if node.op is GATHER and self.axis[node] == 0 and (key := _plain_key(node, counting, len(index))):
+                new[node] = node.args[0][key]
+            else:
+                new[node] = make(node.op, args, node.param, shape, node.kind)
+        return new
+
+    def tables(self) -> dict[Node, int]:
+        """For each vector of codes that indexes something, the length of the shortest axis that it does."""
+        lengths: dict[Node, int] = {}
+        for node in self.axis:
+            pairs = zip(node.args[1:], node.args[0].shape, strict=False) if node.op is GATHER else ()
+            for index, length in pairs:
+                if index.op is DATA and index.ndim == 1 and index in self.axis:
+                    lengths[index] = min(length, lengths.get(index, length))
+        return lengths
+
+
+def _plain_key(gather: Node, counting: set[Node], length: int) -> tuple[slice | int, ...] | None:
+    """The basic index that does the work of a gather, if one of its indices counts and the rest are fixed."""
+    indices = [narrow(index) for index in gather.args[1:]]
+    moving = [index for index in indices if index.op is not DATA or index.ndim]
+    if len(moving) != 1 or moving[0] not in counting or gather.args[1].ndim != 1:
+        return None
+    return tuple(slice(length) if index.ndim else int(index.param) for index in indices)
+
+
+def rows_of(roots: Sequence[tuple[Node, int]]) -> Rows | None:
+    """The rows along one axis of each root; None if a latent runs along them, or if rows mix."""
+    rows, stack = Rows(), list(roots)
+    while stack:
+        node, axis = stack.pop()
+        if node in rows.axis:
+            if rows.axis[node] != axis:
+                return None
+            continue
+        if (axes := argument_axes(node, axis)) is None:
+            return None
+        rows.axis[node], rows.arguments[node] = axis, axes
+        stack += [(arg, i) for arg, i in zip(node.args, axes, strict=True) if i is not None]
+    return rows
+
+
+def early_selection(outputs: Sequence[Node]) -> Rewriter:
+    """Turns `f(x)[some]` into `f(x[some])`, so that leaving out missing or censored rows hides nothing."""
+    rewrite = Rewriter()
+    for node in toposort(outputs):
+        if node.op is GATHER and len(node.args) == 2 and node.args[1].op is DATA and node.args[1].ndim == 1:
+            table, index = node.args
+            if len(table) >= max(FEW_ROWS, len(index)) and (rows := rows_of([(table := rewrite(table), 0)])):
+                rewrite[node] = rows.take(index.param)[table]
+    return rewrite
+
+
+def blindly(build: Callable[..., Array], *arrays: Array) -> Node:
+    """`build(*arrays)`, with a structure that owes nothing to their values, such as none being zero."""
+    slots: Mapping[Node, Node] = {variable(np.shape(array)): data(array) for array in arrays}
+    return substitute([build(*slots)], slots)[0]

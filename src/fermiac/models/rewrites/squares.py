@@ -1,0 +1,95 @@
+"""Sufficient statistics for a sum of squared residuals, in the form of a few pseudo-rows.
+
+The residuals are a table of data times a vector of coefficients, and only their length matters. So within a
+cell, where the coefficients and the scale are the same for all rows, the rows may be rotated.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fermiac.graph import Array, Node
+from fermiac.graph.node import data, is_constant
+from fermiac.models.joint.terms import add_up
+from fermiac.models.rewrites.cells import KEPT, Cells, by_code, constant_in, equal_rows
+from fermiac.models.rewrites.linear import Form, by_row
+from fermiac.models.rewrites.orthogonal import project_out, triangular_factor
+from fermiac.models.rewrites.rows import Rows, blindly, rows_of
+
+
+class Grouping(NamedTuple):
+    cells: Cells
+    #: The nodes that run along the rows, with one element per cell.
+    taken: dict[Node, Node]
+    #: Whether the cells are all the groups of one index, empty ones too.
+    complete: bool = False
+
+    def masked(self, x: Array, neutral: int) -> Array:
+        """No row reads the element of an empty group, so it may be anything, even NaN."""
+        if not self.complete:
+            return x
+        return blindly(lambda rows: np.where(rows > 0, x, neutral), self.cells.totals())
+
+
+def sum_of_squares(y: Array, mean: Form, spread: Array, scale: Node) -> tuple[Node, Grouping | None] | None:
+    """The sum of `((y - mean) / (spread * scale)) ** 2` and its cells, or None if too many rows remain."""
+    offsets = {column: c for column, c in mean.items() if is_constant(c) and column.matrix is None}
+    varying = {column: c for column, c in mean.items() if by_row(column, c) and column not in offsets}
+    shared = {column: c for column, c in mean.items() if column not in offsets and column not in varying}
+    width = len(varying) + sum(column.width for column in shared) + 1
+    per_cell = width if scale.ndim else len(varying)  # cells that differ in scale cannot pool anything
+    room = KEPT * len(y) - (width - per_cell)
+    rows = rows_of([(x, 0) for x in (*varying.values(), scale) if x.ndim])
+    grouping = _grouping(rows, len(y), room / per_cell) if rows and per_cell else None
+    if room < 0 or (per_cell and not grouping):
+        return None
+
+    table = _table(varying | shared, y - sum(x.values() * c.param for x, c in offsets.items()), spread)
+    own = project_out(table, per_cell, grouping.cells) if grouping else np.zeros(0)
+    pooled = triangular_factor(table[per_cell:]) if per_cell < width else np.zeros(0)
+    if not (np.isfinite(own).all() and np.isfinite(pooled).all()):
+        return None
+
+    residuals = [_residuals(pooled[:-1], shared), data(pooled[-1, -1])] if per_cell < width else []
+    if grouping:
+        varying = {column: grouping.masked(grouping.taken[c], 0) for column, c in varying.items()}
+        scale = grouping.masked(grouping.taken[scale], 1) if scale.ndim else scale
+        residuals.append(_residuals(own, varying | shared))
+    return add_up((r / scale) ** 2 for r in residuals if r.size), grouping
+
+
+def _grouping(rows: Rows, count: int, most: float) -> Grouping | None:
+    """Cells in which the data of `rows` are constant, if there are at most `most`."""
+    if tables := rows.tables():
+        finest = max(tables, key=tables.__getitem__)
+        codes, length = finest.param, tables[finest]
+        # With a cell for every group, in order, the gathers and their scatters vanish.
+        if length <= most and 4 * np.count_nonzero(np.bincount(codes)) >= length:
+            cells = by_code(codes, length)
+            others = [x for leaf, x in zip(rows.leaves, rows.columns, strict=True) if leaf is not finest]
+            if constant_in(cells, others):
+                same = [x for x, n in tables.items() if n == length and np.array_equal(x.param, codes)]
+                return Grouping(cells, rows.take(cells.examples, same), complete=True)
+    found = equal_rows(rows.columns, count, most)
+    return found and Grouping(found, rows.take(found.examples))
+
+
+def _table(form: Form, y: Array, spread: Array) -> Array:
+    table, start = np.empty((sum(column.width for column in form) + 1, len(y))), 0
+    for column in form:
+        table[start : start + column.width] = column.values()
+        start += column.width
+    table[-1] = y
+    return np.divide(table, spread, out=table) if np.ndim(spread) else table
+
+
+def _residuals(pseudo_rows: Array, form: Form) -> Node:
+    """The last axis of the pseudo-rows holds the form's columns, and then the outcome."""
+    residuals, start = data(pseudo_rows[..., -1]), 0
+    for column, c in form.items():
+        if column.matrix is None:
+            residuals -= data(pseudo_rows[..., start]) * c
+        else:
+            residuals -= data(pseudo_rows[..., start : start + column.width]) @ c
+        start += column.width
+    return residuals

@@ -1,0 +1,110 @@
+"""Checks on observed data, before any sampling."""
+
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions import Distribution
+from fermiac.distributions.attributes import known_bounds
+from fermiac.distributions.numerics import last_axes
+from fermiac.errors import ModelError
+from fermiac.graph import Node, Shape, asarray
+from fermiac.graph.node import is_frozen
+from fermiac.graph.ops.views import broadcasts
+
+
+def read(trace: Any, name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
+    """The `Reader` of a model that is to be fitted. It gives frozen arrays, with NaN for what is missing."""
+    if value is None:
+        if -1 in d.shape:
+            raise ModelError(f"{name} is a series of no set length: pass np.full(n, np.nan) in place of None")
+        return np.full(d.shape, np.nan), None, d.shape
+    value = frozen(name, value)
+    _check_shape(name, d, value.shape)
+    if upper is not None:
+        return value, _check_upper(name, d, value, frozen(f"upper of {name}", upper)), value.shape
+    _check_support(name, d, value, np.isnan(value))
+    return value, None, value.shape
+
+
+def place(wrong: Any) -> str:
+    """Where the first true element is, as a phrase."""
+    index = ", ".join(str(i) for i in np.argwhere(wrong)[0]) if wrong.ndim else ""
+    count = int(wrong.sum())
+    return (f" at index {index}" if index else "") + (f" (and {count - 1:,} more)" if count > 1 else "")
+
+
+def frozen(name: str, value: Any) -> Any:
+    """Data as an array that nobody can change."""
+    try:
+        array = asarray(value)
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from None
+    if isinstance(array, Node):
+        raise ModelError(
+            f"{name} depends on a latent, but fm.observe takes data: move the latent into the distribution, "
+            "or use fm.factor(name, d.logpdf(value)) and add the Jacobian yourself"
+        )
+    if not is_frozen(array):
+        array = array.copy()
+        array.flags.writeable = False
+    return array
+
+
+def fits(d: Distribution, shape: Shape) -> bool:
+    """Whether the distribution broadcasts to data of this shape."""
+    split, own = len(shape) - d.event_ndim, len(d.shape) - d.event_ndim
+    event = split >= 0 and all(n in (m, -1) for n, m in zip(d.shape[own:], shape[split:], strict=True))
+    return event and broadcasts(d.shape[:own], shape[:split])
+
+
+def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
+    if not fits(d, shape):
+        advice = (
+            "give one observation per element. Index a group's latent by its codes, as in a[group], "
+            "and use X @ beta for a matrix"
+        )
+        if [n for n in shape if n != 1] == [n for n in d.shape if n != 1]:
+            advice = "drop the axis of length 1 with .ravel()"
+        elif -1 in d.shape:
+            advice = (
+                "-1 is the axis of time, and those before it are for separate series. "
+                "Transitions that change with time need fm.scan"
+            )
+        raise ModelError(f"{name} has shape {shape} but {type(d).__name__} has shape {d.shape}: {advice}")
+
+
+def _check_support(name: str, d: Distribution, value: Any, skip: Any) -> None:
+    """Refuse what no value of the latents could produce."""
+    lower, upper = known_bounds(d.support)
+    kind = type(d).__name__
+    if (wrong := ~skip & d.discrete & (np.floor(value) != value)).any():
+        raise ModelError(
+            f"{name} holds {value[wrong][0]:g}{place(wrong)}, but {kind} counts in whole numbers: "
+            "pass counts, or choose a continuous distribution"
+        )
+    if (wrong := ~skip & ((value < lower) | (value > upper) | np.isinf(value))).any():
+        ends = [np.broadcast_to(end, value.shape)[wrong][0] for end in (lower, upper)]
+        raise ModelError(
+            f"{name} holds {value[wrong][0]:g}{place(wrong)}, outside the support of {kind}, "
+            f"from {ends[0]:g} to {ends[1]:g}: check the data, or choose a distribution that allows it"
+        )
+    if not d.event_ndim or isinstance(inside := d.contains(value), Node):
+        return
+    if (wrong := ~(inside | skip.any(last_axes(d.event_ndim)))).any():
+        raise ModelError(f"{name} is outside the support of {kind}{place(wrong)}: check the data")
+
+
+def _check_upper(name: str, d: Distribution, value: Any, upper: Any) -> Any:
+    if d.event_ndim:
+        raise ModelError(f"{name} cannot take upper=, since {type(d).__name__} has no cdf")
+    if not broadcasts(upper.shape, value.shape):
+        raise ModelError(f"{name} has shape {value.shape} but its upper has shape {upper.shape}")
+    upper = np.broadcast_to(upper, value.shape)
+    if (wrong := ~np.isnan(value) & ~(upper >= value)).any():
+        raise ModelError(
+            f"upper of {name} is {upper[wrong][0]:g} where the value is {value[wrong][0]:g}{place(wrong)}: "
+            "it must equal the value for an exact outcome, and be larger, or inf, for a censored one"
+        )
+    _check_support(name, d, value, upper != value)
+    return upper

@@ -1,5 +1,0 @@
-"""Machine code for this processor: assembled from LLVM IR, or compiled ahead of time by Numba."""
-
-from fermiac.native.kernels import Jitted, call, jit, kernel
-
-__all__ = ["Jitted", "call", "jit", "kernel"]

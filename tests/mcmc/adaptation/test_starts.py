@@ -1,0 +1,47 @@
+"""Chains find the modes that matter, and leave those that do not."""
+
+import numpy as np
+import pytest
+from support import targets
+
+import fermiac as fm
+from fermiac.mcmc import NUTS
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_tall_narrow_line_beats_a_low_one_that_is_easier_to_find(seed):
+    nm = np.linspace(400, 700, 600)
+
+    def line(height, centre, width):
+        return height * np.exp(-0.5 * ((nm - centre) / width) ** 2)
+
+    y = np.random.default_rng(1).normal(line(6, 660, 1.5) + line(2, 520, 4))
+
+    @fm.model
+    def spectrum():
+        centre, width = fm.latent("centre", fm.Uniform(400, 700)), fm.latent("width", fm.LogNormal(1, 1))
+        fm.observe("y", fm.Normal(line(fm.latent("height", fm.HalfNormal(10)), centre, width), 1), y)
+
+    assert np.abs(fm.sample(spectrum(), rng=seed)["centre"] - 660).max() < 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("sd", [0.1, 1, 2])
+def test_a_mode_is_weighed_by_its_mass_not_its_height(sd, seed):
+    def sides(log_weight):
+        run, _, trace = targets.run_chains(targets.two_modes(log_weight, sd), NUTS(), seed, draws=10)
+        return set(np.sign(trace.points.flat)), bool(run.notes)
+
+    assert sides(-9.0) == ({-1}, True)
+    assert sides(-5.0) == ({-1, 1}, False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_that_crawl_along_a_funnel_are_left_apart(seed):
+    @fm.model
+    def funnel():
+        x, v = fm.latent("x", fm.Flat(), shape=200), fm.latent("v", fm.Normal(0, 3))
+        fm.factor("walk", fm.Normal(0, np.exp(v)).logpdf(np.append(x[0], np.diff(x))).sum(), prior=True)
+
+    with pytest.warns(fm.FitWarning, match="R-hat is high for v"):
+        assert "negligible" not in str(fm.sample(funnel(), 100, sampler=NUTS(max_depth=5), rng=seed))

@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from fermiac.runtime import cache
+
+HELPER = "from fermiac.runtime import jit\n@jit\ndef step(x):\n    return x + {}\n"
+MAIN = """import sys
+from helper import step
+from fermiac.runtime import kernel
+@kernel
+def run(x):
+    return step(x)
+print(run(1), "numba" in sys.modules)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("FERMIAC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_processes_share_code_until_an_imported_file_changes(folder, tmp_path):
+    def run(count):
+        command = [sys.executable, "-B", tmp_path / "main.py"]
+        processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(count)]
+        return [process.communicate()[0].split() for process in processes]
+
+    (tmp_path / "main.py").write_text(MAIN)
+    (tmp_path / "helper.py").write_text(HELPER.format(1))
+    assert [result for result, _ in run(2)] == ["2", "2"]
+    assert run(1) == [["2", "False"]]
+    (tmp_path / "helper.py").write_text(HELPER.format(5))
+    assert run(1) == [["6", "True"]]
+    assert len(os.listdir(folder)) == 2
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"!"])
+def test_a_damaged_file_is_rebuilt(folder, damage):
+    cache.cached("k", b"key", lambda: b"first")
+    assert cache.cached("k", b"key", lambda: b"second") == b"first"
+    (path,) = folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.cached("k", b"key", lambda: b"third") == b"third"
+    assert cache.cached("k", b"key", lambda: b"fourth") == b"third"
+
+
+def test_an_unwritable_cache_is_skipped(folder):
+    folder.write_text("a file where the folder should be")
+    assert cache.cached("k", b"key", lambda: b"code") == b"code"
