@@ -1,9 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import fermiac
 from fermiac.runtime import cache
 
 HELPER = "from fermiac.runtime import jit\n@jit\ndef step(x):\n    return x + {}\n"
@@ -36,6 +39,19 @@ def test_processes_share_code_until_an_imported_file_changes(folder, tmp_path):
     (tmp_path / "helper.py").write_text(HELPER.format(5))
     assert run(1) == [["6", "True"]]
     assert len(os.listdir(folder)) == 2
+
+
+def test_a_kernel_is_keyed_by_the_modules_that_it_imports_from_other_packages(tmp_path):
+    def key_after_editing(name):
+        with (package / name).open("a") as file:
+            file.write("\n")
+        code = "from fermiac.approx import pathfinder as p; from fermiac.runtime import cache"
+        command = [sys.executable, "-B", "-c", f"{code}; print(cache.source_digest(p.__file__))"]
+        return subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+
+    package = Path(shutil.copytree(Path(fermiac.__file__).parent, tmp_path / "fermiac"))
+    unused, also_unused, used = map(key_after_editing, ["__main__.py", "mcmc/run.py", "density.py"])
+    assert unused == also_unused != used
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"!"])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.mcmc.state import Density, add_scaled, copy, dot, evaluate
+from fermiac.density import Density, add_scaled, copy, dot, evaluate
 from fermiac.runtime import jit, kernel
 from fermiac.target import Floats
 

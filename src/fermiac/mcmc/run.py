@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
+from fermiac.density import CALLS, PADDING, Density, evaluate_rows
 from fermiac.errors import ModelError
 from fermiac.mcmc import state, threads
-from fermiac.mcmc.state import PADDING, Chains, Density, Round, Stint, Trace, evaluate_rows
+from fermiac.mcmc.state import Chains, Round, Stint, Trace
 from fermiac.mcmc.stream import new_streams
 from fermiac.target import Floats, Target, Values
 
@@ -186,7 +187,7 @@ class Run:
         seconds = threads.share(task, count, self.cores, expected, lambda: self._stop.fill(1))
         if self._stop[0]:
             self.target.raise_failure()
-        made = int(sum(self._values[:, state.CALLS].tolist())) - self.calls
+        made = int(sum(self._values[:, CALLS].tolist())) - self.calls
         self.calls += made
         self._seconds_per_call = seconds / max(made, 1)
         return made

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from fermiac.mcmc.state import Chains, Density, copy, dot, evaluate
+from fermiac.density import Density, copy, dot, evaluate
+from fermiac.mcmc.state import Chains
 from fermiac.mcmc.stream import normal, uniform
 from fermiac.runtime import jit
 from fermiac.target import Floats

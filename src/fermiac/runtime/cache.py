@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,22 +16,47 @@ import platformdirs
 from fermiac.runtime import machine
 
 _NATIVE = Path(__file__).parent
+_IMPORT = re.compile(r"\nfrom fermiac([\w.]*) import (\([^)]*|.*)")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def source_digest(file: str) -> bytes | None:
-    """A hash of the sources that code in `file` may use: its subpackage and this one. None without a file."""
+    """A hash of the sources that code in `file` may use, or None if there is no such file.
+
+    They are this subpackage and the modules of Fermiac that the file imports, directly or not. Outside
+    Fermiac they include the file's whole folder.
+    """
     path = Path(file)
-    if not path.is_file():
-        return None
-    subpackage = next((folder for folder in path.parents if folder.parent == _NATIVE.parent), None)
-    own = _folder_digest(subpackage, "**/*.py") if subpackage else _folder_digest(path.parent, "*.py")
-    return own + _folder_digest(_NATIVE, "**/*.py")
+    return _digest(path) if path.is_file() else None
 
 
 @functools.cache
-def _folder_digest(folder: Path, pattern: str) -> bytes:
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(folder.glob(pattern)))).digest()
+def _digest(path: Path) -> bytes:
+    pending = {path} if path.is_relative_to(_NATIVE.parent) else set(path.parent.glob("*.py"))
+    sources = set(_runtime_sources())
+    while pending:
+        sources |= pending
+        pending = {module for source in pending for module in _read(source)[1]} - sources
+    return hashlib.sha256(b"".join(_read(source)[0] for source in sorted(sources, key=str))).digest()
+
+
+@functools.cache
+def _runtime_sources() -> list[Path]:
+    return list(_NATIVE.glob("*.py"))
+
+
+@functools.cache
+def _read(path: Path) -> tuple[bytes, set[Path]]:
+    """A file's hash, and the files of Fermiac from which it takes global names."""
+    source, imported = path.read_bytes(), set()
+    for package, names in _IMPORT.findall(source.decode(errors="replace")):
+        place = _NATIVE.parent.joinpath(*package.split("."))
+        if not place.is_dir():
+            imported.add(place.with_suffix(".py"))
+            continue
+        for name in re.findall(r"\w+", names):
+            imported.add(module if (module := place / f"{name}.py").is_file() else place / "__init__.py")
+    return hashlib.sha256(source).digest(), imported
 
 
 @functools.cache

@@ -62,7 +62,9 @@ class Jitted(Generic[P, R]):
     def __repr__(self) -> str:
         code, closure = self.function.__code__, self.function.__closure__ or ()
         place = f"{self.function.__module__}.{code.co_qualname}:{code.co_firstlineno}"
-        return f"<jitted {place} {[cell.cell_contents for cell in closure]}>"
+        # The hash puts a function into the key of any other that holds it in a closure.
+        source = (self._source or b"").hex()
+        return f"<jitted {place} {source} {[cell.cell_contents for cell in closure]}>"
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.bind(*args, **kwargs)()
@@ -95,7 +97,7 @@ class Jitted(Generic[P, R]):
         if self._source is None:
             return build()
         name = self.function.__name__.strip("<>")
-        return cache.cached(name, self._source + f"{self!r}{signature}".encode(), build)
+        return cache.cached(name, f"{self!r}{signature}".encode(), build)
 
     @functools.cached_property
     def _numba_type_(self) -> Any:

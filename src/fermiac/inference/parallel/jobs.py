@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from fermiac.density import Density
 from fermiac.graph.ops.external import callbacks
 from fermiac.inference.parallel.chunks import Stopped
 from fermiac.inference.runs import running
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.saving import entries
 from fermiac.mcmc import Run
-from fermiac.mcmc.state import Density
 from fermiac.models import Posterior, posterior_of
 
 _QUICK = 0.01  # seconds, below which to log all of a fit would add over 5% to it

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.mcmc.state import add_scaled, dot
+from fermiac.density import add_scaled, dot
 from fermiac.runtime import jit
 from fermiac.target import Floats, Ints
 

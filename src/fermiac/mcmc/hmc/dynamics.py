@@ -8,8 +8,8 @@ h / 2 and h, but its energy error comes only from the part of the target that is
 import math
 from typing import NamedTuple
 
+from fermiac.density import Density, copy, dot, evaluate
 from fermiac.mcmc.adaptation.mass_matrix import Metric, stretch_into
-from fermiac.mcmc.state import Density, copy, dot, evaluate
 from fermiac.runtime import jit
 from fermiac.target import Floats, Ints
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fermiac.density import CALLS, PADDING, copy
 from fermiac.mcmc import state
 from fermiac.mcmc.adaptation.mass_matrix import Metric
 from fermiac.mcmc.hmc.dynamics import CURRENT, STATE_COUNT, Phase, System, locate, set_energy
 from fermiac.mcmc.hmc.moves import Outcome, take_arc, take_tree
-from fermiac.mcmc.state import CALLS, PADDING, Chains, Round, Stint, Trace, adapt, copy
+from fermiac.mcmc.state import Chains, Round, Stint, Trace, adapt
 from fermiac.mcmc.stream import Stream, fill_normal, normal, uniform
 from fermiac.mcmc.sweep import nudge, slide
 from fermiac.runtime import jit, kernel

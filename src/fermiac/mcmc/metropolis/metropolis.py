@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.density import PADDING
 from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation import counts
@@ -15,7 +16,6 @@ from fermiac.mcmc.adaptation.windows import has_moved, pool_steps, split, unsett
 from fermiac.mcmc.metropolis import independent, walks
 from fermiac.mcmc.options import between
 from fermiac.mcmc.run import Run, Sampler, Transition
-from fermiac.mcmc.state import PADDING
 from fermiac.mcmc.sweep import SCALAR_ACCEPTANCE
 from fermiac.target import Floats
 

@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+from fermiac.density import copy, evaluate
 from fermiac.mcmc import state
 from fermiac.mcmc.adaptation.mass_matrix import Metric, stretch_into
-from fermiac.mcmc.state import Stint, Trace, adapt, copy, evaluate
+from fermiac.mcmc.state import Stint, Trace, adapt
 from fermiac.mcmc.stream import fill_normal, uniform
 from fermiac.mcmc.sweep import sweep
 from fermiac.runtime import jit, kernel

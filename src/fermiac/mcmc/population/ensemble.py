@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.density import PADDING, Density, copy, evaluate
 from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation.counts import fit_ridges
@@ -14,7 +15,7 @@ from fermiac.mcmc.adaptation.windows import pool_steps, split
 from fermiac.mcmc.options import whole
 from fermiac.mcmc.population.populations import STATS, Population, copy_of, give_draw, population_at
 from fermiac.mcmc.run import Run, Sampler, Transition
-from fermiac.mcmc.state import PADDING, Chains, Density, Stint, adapt, copy, evaluate
+from fermiac.mcmc.state import Chains, Stint, adapt
 from fermiac.mcmc.stream import Stream, normal, uniform
 from fermiac.mcmc.sweep import sweep
 from fermiac.runtime import jit, kernel

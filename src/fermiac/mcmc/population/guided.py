@@ -5,24 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fermiac.density import LIKELIHOOD, PADDING, Density, add_scaled, copy, dot, evaluate
 from fermiac.mcmc import state
 from fermiac.mcmc.population.bends import Bends, bend, straighten
 from fermiac.mcmc.population.mixtures import Mixture
 from fermiac.mcmc.population.populations import STATS, Population, give_draw
 from fermiac.mcmc.run import Run, Transition
-from fermiac.mcmc.state import (
-    PADDING,
-    Chains,
-    Density,
-    Round,
-    Stint,
-    Trace,
-    adapt,
-    add_scaled,
-    copy,
-    dot,
-    evaluate,
-)
+from fermiac.mcmc.state import Chains, Round, Stint, Trace, adapt
 from fermiac.mcmc.stream import Stream, fill_normal, normal, uniform
 from fermiac.mcmc.sweep import sweep
 from fermiac.runtime import jit, kernel
@@ -224,7 +213,7 @@ def _move(mover: _Mover, population: Population, kind: int, step: float) -> tupl
         return chance, False, merit
     copy(mover.trial, point)
     population.lp[chain, member] = lp
-    population.likelihood[chain, member] = mover.density.values[chain, state.LIKELIHOOD]
+    population.likelihood[chain, member] = mover.density.values[chain, LIKELIHOOD]
     return chance, True, merit
 
 
@@ -235,7 +224,7 @@ def _move_whole_numbers(mover: _Mover, population: Population, chains: Chains, g
     lp, rate = sweep(density, chains, chain, point, mover.gradient, before, len(mover.white), gain)
     if lp != before:
         population.lp[chain, member] = evaluate(density, chain, point, mover.gradient)
-        population.likelihood[chain, member] = density.values[chain, state.LIKELIHOOD]
+        population.likelihood[chain, member] = density.values[chain, LIKELIHOOD]
     return rate
 
 

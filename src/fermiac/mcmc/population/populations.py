@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fermiac.density import copy
 from fermiac.mcmc import state
 from fermiac.mcmc.metropolis import walks
 from fermiac.mcmc.run import Run
-from fermiac.mcmc.state import Chains, Trace, copy
+from fermiac.mcmc.state import Chains, Trace
 from fermiac.runtime import jit
 from fermiac.target import Floats
 
