@@ -226,3 +226,16 @@ def test_loo_by_blocks_of_rows_is_that_of_all_rows(make, shape, gaps, blocks, mo
     monkeypatch.setattr(scores, "left_out", lambda x, e: widths.append(x.shape[1]) or left_out(x, e))
     np.testing.assert_allclose(fit.loo().pointwise, whole.pointwise, rtol=1e-9)
     assert 1 < len(widths) <= blocks and sum(widths) == 200 - gaps
+
+
+@pytest.mark.parametrize(
+    "estimate",
+    [fm.Fit.loo, fm.Fit.evidence, fm.Fit.as_prior, lambda fit: fm.compare({"a": fit, "b": fit})],
+)
+def test_an_estimate_repeats_the_problems_of_its_fit_once(estimate):
+    with pytest.warns(fm.FitWarning):
+        fit = fm.sample(line(X, Y), 60, rng=1)
+    with pytest.warns(fm.FitWarning) as caught:
+        estimate(fit)
+    (warning,) = (w for w in caught if "is not ok" in str(w.message))
+    assert fit.problems[0] in str(warning.message)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.inference.fit import Fit, behind
+from fermiac.inference.workflow import estimates
 from fermiac.models.predictive.pointwise_likelihood import observed_site, present
 from fermiac.models.tracing.trace import Site
 from fermiac.results.scores import ranking
@@ -38,7 +39,9 @@ def compare(fits: Mapping[Any, Fit], name: str | None = None) -> "pd.DataFrame":
                 f"{first!r} and {label!r} leave out different parts of {site.name}: "
                 "use vectors in both, or in neither"
             )
-    return ranking({label: fit.loo(name) for label, fit in fits.items()})
+    table = ranking({label: estimates.psis_loo(behind(fit), name) for label, fit in fits.items()})
+    estimates.warn_of_problems("The ranking", {repr(label): behind(fit) for label, fit in fits.items()})
+    return table
 
 
 def _outcomes(site: Site) -> Any:

@@ -134,17 +134,15 @@ class Fit:
 
         Its `error` is the most by which a probability is off. Above 0.1 it comes with a `FitWarning`.
         """
-        return estimates.as_prior(self._outcome.origin.model_for("as_prior"), self._draws)
+        return estimates.as_prior(self._outcome)
 
     def loo(self, name: str | None = None) -> Loo:
         """Leave-one-out cross-validation of an observed variable; `name` it if there are several."""
-        return estimates.loo(
-            self._outcome.origin.model_for("loo"), self._draws, self._outcome.diagnosis, name
-        )
+        return estimates.loo(self._outcome, name)
 
     def evidence(self, *, rng: Any = 0) -> Evidence:
         """The log marginal likelihood and its error, from SMC or bridge sampling. Priors must be proper."""
-        return estimates.evidence(self._outcome.origin.model_for("evidence"), self._draws, rng)
+        return estimates.evidence(self._outcome, rng)
 
     def to_arviz(self, *, log_likelihood: bool = True, warmup: bool = False) -> "xr.DataTree":
         """The draws, the sampler's statistics, the data and the log likelihood, in ArviZ's schema."""

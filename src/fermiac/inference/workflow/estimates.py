@@ -1,26 +1,42 @@
 """What is estimated from a fit's draws and its model: a prior, cross-validation and the evidence."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
+from fermiac.inference.runs.outcome import Outcome
 from fermiac.models import Model, Posterior, Prior
 from fermiac.models.posterior.learning import check_spread, learn
 from fermiac.models.posterior.points import Density, refuse_discrete, tuned_points
 from fermiac.models.predictive import pointwise_likelihood
 from fermiac.models.priors.flows import Flow, Whitening
 from fermiac.models.priors.learnt import check_normalised
-from fermiac.results import Diagnosis, Draws, Evidence, Loo, scores
+from fermiac.results import Draws, Evidence, Loo, scores
 
-_LARGE_PRIOR_ERROR = 0.1
+_LARGE_PRIOR_ERROR = 0.1  # in a probability: enough to change what a later fit concludes
 _LARGE_EVIDENCE_ERROR = 0.2  # beyond which the error is itself an underestimate
-_MOST_DRAWS = 50_000
+_MOST_DRAWS = 50_000  # more would slow the fit of a prior, whose error is then that of its form
 
 
-def as_prior(model: Model, draws: Draws) -> Prior:
-    prior = learn(model, draws.pooled(_MOST_DRAWS))
+def warn_of_problems(estimate: str, outcomes: Mapping[str, Outcome]) -> None:
+    """Give one warning that lists the problems of the fits, by name, from which an estimate was made."""
+    lines = [
+        line
+        for name, outcome in outcomes.items()
+        if not outcome.ok
+        for line in (f"{estimate} should not be trusted, as {name} is not ok:", *outcome.diagnosis.problems)
+    ]
+    if lines:
+        warn("\n".join(lines))
+
+
+def as_prior(outcome: Outcome) -> Prior:
+    """A joint density fitted to the draws."""
+    prior = learn(outcome.origin.model_for("as_prior"), outcome.draws.pooled(_MOST_DRAWS))
+    warn_of_problems("This prior", {"the fit": outcome})
     if prior.error > _LARGE_PRIOR_ERROR:
         warn(
             f"This prior is a poor copy of the posterior: probabilities are off by up to {prior.error:.2f}. "
@@ -29,7 +45,16 @@ def as_prior(model: Model, draws: Draws) -> Prior:
     return prior
 
 
-def loo(model: Model, draws: Draws, diagnosis: Diagnosis, name: str | None) -> Loo:
+def loo(outcome: Outcome, name: str | None) -> Loo:
+    """Leave-one-out cross-validation, with a warning if the fit is not ok."""
+    result = psis_loo(outcome, name)
+    warn_of_problems("The leave-one-out estimate", {"the fit": outcome})
+    return result
+
+
+def psis_loo(outcome: Outcome, name: str | None) -> Loo:
+    """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
+    model, draws, diagnosis = outcome.origin.model_for("loo"), outcome.draws, outcome.diagnosis
     site = pointwise_likelihood.observed_site(model, name)
     seen = pointwise_likelihood.present(site)
     if site.d.event_ndim and seen.sum() < 2:
@@ -48,7 +73,14 @@ def loo(model: Model, draws: Draws, diagnosis: Diagnosis, name: str | None) -> L
     return result
 
 
-def evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
+def evidence(outcome: Outcome, rng: Any) -> Evidence:
+    """The marginal likelihood, with a warning if the fit is not ok."""
+    result = _evidence(outcome.origin.model_for("evidence"), outcome.draws, rng)
+    warn_of_problems("The evidence", {"the fit": outcome})
+    return result
+
+
+def _evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     """A normal proposal is fitted to the first half of each chain, and bridged to the second."""
     if "log_evidence" in draws.stats:  # SMC has its own
         return Evidence(*(float(draws.stats[name].flat[0]) for name in ("log_evidence", "log_evidence_se")))
