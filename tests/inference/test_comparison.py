@@ -239,3 +239,147 @@ def test_an_estimate_repeats_the_problems_of_its_fit_once(estimate):
         estimate(fit)
     (warning,) = (w for w in caught if "is not ok" in str(w.message))
     assert fit.problems[0] in str(warning.message)
+
+
+TIMES = np.random.default_rng(0).exponential(3, 60)
+ENDED, SEEN = TIMES < 2, np.minimum(TIMES, 2)
+
+
+def fit_rate(likelihood, sd=3):
+    """A fit in which `likelihood` declares the data, given a rate with a log-normal prior."""
+    return fm.sample(fm.model(lambda: likelihood(fm.latent("rate", fm.LogNormal(0, sd))))(), rng=1)
+
+
+def by_upper(rate):
+    fm.observe("t", fm.Exponential(rate), SEEN, upper=np.where(ENDED, SEEN, np.inf))
+
+
+def by_censored(rate):
+    fm.observe("t", fm.Censored(fm.Exponential(rate), None, 2), SEEN)
+
+
+def with_factor(rate, total=lambda rows: rows):
+    fm.observe("t", fm.Exponential(rate), SEEN[ENDED])
+    fm.factor("censored", total(fm.Exponential(rate).logsf(SEEN[~ENDED])))
+
+
+EVENTS_FIRST = np.argsort(~ENDED, kind="stable")
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "order"),
+    [
+        (with_factor, EVENTS_FIRST),
+        (lambda rate: with_factor(rate, np.sum), EVENTS_FIRST),
+        (lambda rate: fm.factor("t", ENDED * np.log(rate) - rate * SEEN), slice(None)),
+        (lambda rate: fm.factor("t", -2 * np.sum(rate * SEEN - ENDED * np.log(rate)) / 2), slice(None)),
+        (lambda rate: fm.factor("t", np.stack([ENDED * np.log(rate), -rate * SEEN], -1).sum()), slice(None)),
+        (
+            lambda rate: (fm.factor("t", ENDED * np.log(rate)), fm.factor("survival", -rate * SEEN)),
+            slice(None),
+        ),
+        (
+            lambda rate: (
+                fm.observe("t", fm.Exponential(rate), SEEN),
+                fm.factor("f", ~ENDED * -np.log(rate)),
+            ),
+            slice(None),
+        ),
+        (lambda rate: (by_upper(rate), fm.factor("no rows", np.sum(rate * SEEN[:0]))), slice(None)),
+    ],
+)
+def test_factors_are_scored_by_row(likelihood, order):
+    fit, rate = fit_rate(likelihood), np.linspace(1e-3, 2, 3000)[:, None]
+    terms = (ENDED * np.log(rate) - rate * SEEN)[:, order]
+    assert_against_quadrature(fit, terms, stats.lognorm.logpdf(rate[:, 0], 3), rate[:, 0])
+    rate, scored = fit["rate"][..., None], fit.to_arviz()["log_likelihood"]
+    assert list(scored) == ["t"]
+    np.testing.assert_allclose(scored["t"], (ENDED * np.log(rate) - rate * SEEN)[..., order])
+
+
+@pytest.mark.parametrize("name", [None, "t"])
+def test_a_ranking_counts_the_rows_in_a_factor(name):
+    fits = {sd: fit_rate(with_factor, sd) for sd in (0.05, 3)}
+    assert list(fm.compare(fits, name).index) == [3, 0.05]
+    for other in by_upper, lambda rate: fm.observe("t", fm.Exponential(rate), SEEN[ENDED]):
+        with pytest.raises(fm.ModelError, match="different data"):
+            fm.compare({"factor": fits[3], "other": fit_rate(other)}, name)
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (lambda rate: fm.factor("f", -rate * SEEN.sum()), "f is one number"),
+        (lambda rate: fm.factor("f", np.sum(-rate * SEEN) + 30 * np.log(rate)), "f is one number"),
+        (lambda rate: fm.factor("f", -(np.diff(fm.latent("u", fm.Normal(), shape=4)) ** 2)), "prior=True"),
+        (lambda rate: (fm.factor("f", -rate * SEEN), fm.observe("y", fm.Normal(rate), X)), "any of t, y"),
+    ],
+)
+def test_a_factor_without_clear_rows_leaves_no_partial_score(extra, message):
+    fit = fit_rate(lambda rate: (by_upper(rate), extra(rate)))
+    with pytest.raises(fm.ModelError, match=message):
+        fit.loo("t")
+    with pytest.warns(fm.FitWarning, match=message):
+        assert "log_likelihood" not in fit.to_arviz().children
+
+
+def observing(make, *values, **options):
+    return lambda rate: fm.observe("t", make(rate), *values, **options)
+
+
+COUNTS, RAIN, FLOORED = np.floor(TIMES), np.where(ENDED, TIMES, 0), np.maximum(TIMES, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (by_censored, by_upper),
+        (
+            observing(lambda rate: fm.Censored(fm.Exponential(rate), 1), FLOORED),
+            observing(fm.Exponential, np.where(TIMES < 1, 0, TIMES), upper=FLOORED),
+        ),
+        (
+            observing(lambda rate: fm.Geometric(-np.expm1(-rate)), COUNTS + 1),
+            observing(fm.Exponential, COUNTS + 1e-9, upper=COUNTS + 1),
+        ),
+    ],
+)
+def test_one_likelihood_written_in_two_ways_compares_as_equal(first, second):
+    table = fm.compare({"first": fit_rate(first), "second": fit_rate(second)})
+    assert table["elpd_diff"].abs().max() < 0.2
+
+
+def hurdle(rate):
+    return fm.Hurdle(fm.Exponential(rate), 0.5)
+
+
+def test_point_masses_at_the_same_values_compare():
+    tobit = observing(lambda rate: fm.Censored(fm.Normal(0, 1 / rate), 0), RAIN)
+    assert len(fm.compare({"hurdle": fit_rate(observing(hurdle, RAIN)), "tobit": fit_rate(tobit)})) == 2
+
+
+@pytest.mark.parametrize(
+    ("make", "values"),
+    [
+        (lambda rate: fm.Censored(fm.Exponential(rate), None, 2), SEEN),
+        (fm.Poisson, COUNTS),
+        (hurdle, RAIN),
+        (lambda rate: fm.Mixture([0.5, 0.5], [hurdle(rate), hurdle(2 * rate)]), RAIN),
+        (lambda rate: fm.Truncated(fm.ZeroInflated(fm.Exponential(rate), 0.5), None, 9), RAIN),
+    ],
+)
+def test_a_probability_does_not_compare_with_a_density(make, values):
+    fits = {"mass": fit_rate(observing(make, values)), "density": fit_rate(observing(fm.Exponential, values))}
+    with pytest.raises(fm.ModelError, match="a probability and the other a density"):
+        fm.compare(fits)
+
+
+@pytest.mark.parametrize(
+    "d",
+    [
+        fm.Markov(hurdle(1), lambda carry, x: (carry, hurdle(1 + x))),
+        fm.HiddenMarkov([0.5, 0.5], np.full((2, 2), 0.5), hurdle([1, 2])),
+    ],
+)
+def test_a_series_knows_its_point_masses(d):
+    np.testing.assert_array_equal(d.has_atom_at(RAIN.reshape(3, 20)), ~ENDED.reshape(3, 20))

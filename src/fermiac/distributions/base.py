@@ -225,6 +225,10 @@ class Distribution:
         """Whether `x` is in the support, for each batch element."""
         return spread(within(x, *attributes.bounds(self.support), self.discrete), np.shape(x))
 
+    def has_atom_at(self, x: Array) -> Array:
+        """Whether `logpdf` at each element of a plain `x` is a probability, as opposed to a density."""
+        return np.full(np.shape(x), self.discrete)
+
     def is_plain(self) -> bool:
         """Whether no parameter depends on a latent."""
         return not attributes.traced_parameters(self)

@@ -61,6 +61,9 @@ class Composite(Family):
     def is_plain(self) -> bool:
         return super().is_plain() and all(part.is_plain() for part in attributes.parts(self))
 
+    def has_atom_at(self, x: Array) -> Array:
+        return self.d.has_atom_at(x)
+
     def conditions(self) -> list[Array]:
         return [*super().conditions(), *(c for part in self._parts() for c in part.conditions())]
 

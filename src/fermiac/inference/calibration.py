@@ -65,8 +65,8 @@ def _ranks(model: Model, truth: Values, draws: Draws, rng: np.random.Generator) 
         name: np.concatenate([truth[name], x]) for name, x in draws.pooled(RANKED).items() if name in truth
     }
     ranked = {name: values[name] for name in draws.latents}
-    for name, site in pointwise_likelihood.observed_sites(model).items():
-        ranked[f"log p({name})"] = pointwise_likelihood.log_likelihood(model, values, site).sum(1)
+    for part in pointwise_likelihood.all_pointwise(model):
+        ranked[f"log p({part.name})"] = part.at(values).sum(1)
     return {
         name: (x[1:] < x[0]).sum(0) + rng.integers((x[1:] == x[0]).sum(0) + 1) for name, x in ranked.items()
     }

@@ -154,6 +154,11 @@ class Markov(Composite):
         )
         return first & np.all(later, axis=last_axes(self.event_ndim))
 
+    def has_atom_at(self, x: Array) -> Array:
+        (start, _, rest), time = self._split(x), -self.event_ndim
+        first = np.expand_dims(self.first.has_atom_at(start), time)
+        return np.concatenate([first, self.template.has_atom_at(rest)], time)
+
     def log_density(self, x: Array) -> Array:
         if not x.size:
             return np.zeros(x.shape[: -self.event_ndim])

@@ -87,6 +87,11 @@ class Switching(Composite):
 
         return self._each(log_density, x)
 
+    def has_atom_at(self, x: Array) -> Array:
+        if self._event:
+            return Distribution.has_atom_at(self, x)
+        return np.any(self._each(lambda part, x: part.has_atom_at(x), x), axis=-1)
+
     def _in_any(self, x: Array) -> Array:
         return np.any(self._each(lambda part, x: part.contains(x), x), axis=-1)
 
@@ -200,6 +205,9 @@ class ZeroInflated(Composite):
 
     def contains(self, x: Array) -> Array:
         return (x == 0) | self.d.contains(x)
+
+    def has_atom_at(self, x: Array) -> Array:
+        return (x == 0) | self.d.has_atom_at(x)
 
     def log_density(self, x: Array) -> Array:
         (log_zero, log_rest), rest = self._log_chances(), self._rest()

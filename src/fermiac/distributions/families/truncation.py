@@ -159,6 +159,18 @@ class Censored(Limited):
         least, most = self.d.support
         return all_of(x <= self.lower, self.lower > least), all_of(x >= self.upper, self.upper < most)
 
+    def interval(self, x: Array) -> tuple[Array, Array]:
+        """The range of values of `d` that each plain `x` stands for, by the bounds that are known."""
+        (lower, upper), (least, most) = map(
+            attributes.known_bounds, ((self.lower, self.upper), self.d.support)
+        )
+        return np.where((x <= lower) & (lower > least), -np.inf, x), np.where(
+            (x >= upper) & (upper < most), np.inf, x
+        )
+
+    def has_atom_at(self, x: Array) -> Array:
+        return np.less(*self.interval(x)) | self.d.has_atom_at(x)
+
     def contains(self, x: Array) -> Array:
         low, high = self._at_bounds(x)
         return super().contains(x) & (self.d.contains(x) | low | high)

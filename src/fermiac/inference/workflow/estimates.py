@@ -11,7 +11,7 @@ from fermiac.inference.runs.outcome import Outcome
 from fermiac.models import Model, Posterior, Prior
 from fermiac.models.posterior.learning import check_spread, learn
 from fermiac.models.posterior.points import Density, refuse_discrete, tuned_points
-from fermiac.models.predictive import pointwise_likelihood
+from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise
 from fermiac.models.priors.flows import Flow, Whitening
 from fermiac.models.priors.learnt import check_normalised
 from fermiac.results import Draws, Evidence, Loo, scores
@@ -47,28 +47,26 @@ def as_prior(outcome: Outcome) -> Prior:
 
 def loo(outcome: Outcome, name: str | None) -> Loo:
     """Leave-one-out cross-validation, with a warning if the fit is not ok."""
-    result = psis_loo(outcome, name)
+    result = psis_loo(outcome, pointwise(outcome.origin.model_for("loo"), name))
     warn_of_problems("The leave-one-out estimate", {"the fit": outcome})
     return result
 
 
-def psis_loo(outcome: Outcome, name: str | None) -> Loo:
+def psis_loo(outcome: Outcome, likelihood: Pointwise) -> Loo:
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
-    model, draws, diagnosis = outcome.origin.model_for("loo"), outcome.draws, outcome.diagnosis
-    site = pointwise_likelihood.observed_site(model, name)
-    seen = pointwise_likelihood.present(site)
-    if site.d.event_ndim and seen.sum() < 2:
+    draws, site, seen = outcome.draws, likelihood.site, likelihood.present
+    if site and site.d.event_ndim and seen.sum() < 2:
         raise ModelError(
             f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
             "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
         )
-    blocks = pointwise_likelihood.log_likelihood_blocks(model, draws.pooled(), site)
-    result = scores.loo(blocks, (*draws.shape, *(seen.shape if seen.all() else ())), diagnosis)
+    shape = (*draws.shape, *(seen.shape if seen.all() else ()))
+    result = scores.loo(likelihood.blocks(draws.pooled()), shape, outcome.diagnosis)
     if (unreliable := ~(result.pareto_k <= result.good_k)).any():
         warn(
             f"The leave-one-out estimate is unreliable for {unreliable.sum():,} of {unreliable.size:,} "
-            f"values of {site.name}, whose pareto_k is above {result.good_k:.2g}. Each moves the posterior "
-            "much: refit without it, or use a likelihood with heavier tails."
+            f"values of {likelihood.name}, whose pareto_k is above {result.good_k:.2g}. Each moves the "
+            "posterior much: refit without it, or use a likelihood with heavier tails."
         )
     return result
 

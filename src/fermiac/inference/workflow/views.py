@@ -8,8 +8,9 @@ import numpy as np
 
 from fermiac import results
 from fermiac.distributions.numerics import generator_of
+from fermiac.errors import warn
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.models.predictive import pointwise_likelihood, posterior_predictive, simulation
+from fermiac.models.predictive import factor_rows, pointwise_likelihood, posterior_predictive, simulation
 from fermiac.results import Replicates
 from fermiac.results.report import write_fit
 from fermiac.target import Values
@@ -40,9 +41,13 @@ def arviz_groups(outcome: Outcome, log_likelihood: bool, warmup: bool) -> dict[s
     for name, site in pointwise_likelihood.observed_sites(origin.model).items() if origin.model else ():
         whole = site.d.discrete and site.upper is None and not np.isnan(site.value).any()
         observed[name] = site.value.astype(np.int64) if whole else site.value
-        if log_likelihood:
-            points = pointwise_likelihood.log_likelihood(origin.model_for("to_arviz"), draws.pooled(), site)
-            scored[name] = draws.by_chain(points), pointwise_likelihood.present(site)
+    if log_likelihood and origin.model and not origin.plain:
+        try:
+            parts = pointwise_likelihood.all_pointwise(origin.model)
+            scored = {part.name: (draws.by_chain(part.at(draws.pooled())), part.present) for part in parts}
+        except factor_rows.FactorError as error:
+            if observed:  # or else nothing that looks like data is left without a score
+                warn(f"The log likelihood is left out, as {error}")
     return results.groups_of(draws, observed, scored, warmup)
 
 
