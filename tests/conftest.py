@@ -24,3 +24,14 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def awaited_processes(monkeypatch):
+    """Work waits for the trial of its worker processes, so that even a brief run uses them."""
+    from concurrent import futures
+
+    from fermiac.runtime.parallel.processes import Processes
+
+    ready = Processes.ready
+    monkeypatch.setattr(Processes, "ready", lambda self: futures.wait(self._trials) and ready(self))

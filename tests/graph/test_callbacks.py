@@ -13,8 +13,9 @@ import pytest
 from support.moments import assert_moments
 
 import fermiac as fm
-from fermiac.graph import host_callback, workers
+from fermiac.graph import host_callback
 from fermiac.graph.finite_differences import check_jacobians
+from fermiac.runtime.parallel import policy
 
 brief = pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
 
@@ -131,18 +132,10 @@ def test_ctrl_c_returns_the_draws_so_far():
 
 
 @pytest.fixture
-def hurried(monkeypatch):
-    """Every function counts as slow, and a run waits for its workers."""
-    monkeypatch.setattr(host_callback, "_SLOW", 0.0)
-    monkeypatch.setattr(host_callback, "_PATIENCE", 0.0)
-
-    class Awaited(workers.Remote):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            while not (self.ready or self.obstacle):
-                threading.Event().wait(0.01)
-
-    monkeypatch.setattr(host_callback, "Remote", Awaited)
+def hurried(monkeypatch, awaited_processes):
+    """Every function counts as slow from its second call."""
+    monkeypatch.setattr(policy, "ROUND_TRIP_SECONDS", 0.0)
+    monkeypatch.setattr(policy.CallTimes, "favour", lambda self, workers: self._total > 0)
 
 
 def run(f, cores):
@@ -156,6 +149,16 @@ def test_workers_take_the_calls_and_change_no_draw(hurried):
     shared, made_here = run(f, 2), len(here)
     np.testing.assert_array_equal(shared["x"], run(f, 1)["x"])
     assert made_here < 20 < 200 < len(here)
+
+
+@brief
+def test_calls_come_back_when_workers_no_longer_pay(hurried, monkeypatch):
+    here, asked = [], iter(range(10**9))
+    monkeypatch.setattr(policy.CallTimes, "favour", lambda self, workers: 2 < next(asked) < 50)
+    f = lambda x: here.append(1) or float(-x @ x)  # noqa: E731
+    shared, made_here = run(f, 2), len(here)
+    np.testing.assert_array_equal(shared["x"], run(f, 1)["x"])
+    assert 0 < (len(here) - made_here) - made_here < 50
 
 
 @brief

@@ -7,8 +7,10 @@ import threadpoolctl
 from support import targets
 from support.targets import run_chains
 
-from fermiac.mcmc import NUTS, Metropolis, threads
+from fermiac.mcmc import NUTS, Metropolis
 from fermiac.mcmc import run as runs
+from fermiac.runtime import blas
+from fermiac.runtime.parallel import policy
 
 BOTH = pytest.mark.parametrize("sampler", [NUTS(), Metropolis()], ids=["NUTS", "Metropolis"])
 
@@ -17,7 +19,7 @@ BOTH = pytest.mark.parametrize("sampler", [NUTS(), Metropolis()], ids=["NUTS", "
 def test_neither_threads_nor_the_length_of_rounds_change_a_draw(sampler, monkeypatch):
     target = targets.count_and_switch(3)
     plain = run_chains(target, sampler, draws=50)[2]
-    monkeypatch.setattr(threads, "_WORTH_A_THREAD", 0.0)
+    monkeypatch.setattr(policy, "THREAD_SECONDS", 0.0)
     monkeypatch.setattr(runs, "_ROUND_SECONDS", 1e-4)
     np.testing.assert_array_equal(run_chains(target, sampler, draws=50, cores=3)[2].points, plain.points)
 
@@ -65,7 +67,7 @@ def test_blas_is_held_until_the_last_of_overlapping_runs_ends():
         }
 
     with threadpoolctl.threadpool_limits(2):
-        before, first, second = counts(), threads.serial_blas(100), threads.serial_blas(100)
+        before, first, second = counts(), blas.one_thread_for(100), blas.one_thread_for(100)
         first.__enter__()
         with second:
             first.__exit__(None, None, None)

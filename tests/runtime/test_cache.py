@@ -67,3 +67,13 @@ def test_a_damaged_file_is_rebuilt(folder, damage):
 def test_an_unwritable_cache_is_skipped(folder):
     folder.write_text("a file where the folder should be")
     assert cache.cached("k", b"key", lambda: b"code") == b"code"
+
+
+@pytest.mark.parametrize(("owner", "name"), [(sys, "abiflags"), (sys.implementation, "cache_tag")])
+def test_code_of_another_python_is_not_loaded(folder, monkeypatch, owner, name):
+    monkeypatch.setattr(cache, "toolchain", cache.toolchain.__wrapped__)
+    cache.cached("k", b"key", lambda: b"ours")
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, "t", raising=False)
+        assert cache.cached("k", b"key", lambda: b"theirs") == b"theirs"
+    assert cache.cached("k", b"key", lambda: b"again") == b"ours"

@@ -1,4 +1,4 @@
-"""The way from machine code into a user's Python function, and what is noted about its calls."""
+"""Calls from machine code back into a user's Python function: their errors, their NaNs and their place."""
 
 import contextlib
 import ctypes
@@ -8,17 +8,19 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fermiac.errors import ModelError, ParameterError
 from fermiac.graph.finite_differences import describe
 from fermiac.graph.node import Shape, data
-from fermiac.graph.workers import Remote
+from fermiac.runtime.parallel import policy
 
-_SLOW = 1.5e-3  # seconds per call, from which a worker process repays the trip there and back
-_PATIENCE = 0.5  # seconds spent in a function before workers are started for it
+if TYPE_CHECKING:
+    from fermiac.graph.host_workers import RemoteFunction
+
+_VIEWS = 1024  # of the chains' scratch memory, kept since to make one takes longer than a cheap call
 
 
 class Callback:
@@ -41,15 +43,14 @@ class Callback:
         """Start a new run. Its functions share a lock, since few solvers can be entered twice."""
         self._lock = lock
         self.failure: BaseException | None = None
-        self.remote: Remote | None = None
+        self.remote: RemoteFunction | None = None
         self.nan_at: list[Any] | None = None  # of all such points, the same one on any number of cores
-        self._calls, self._seconds = 0, 0.0
-        self._latest: tuple[list[Any], Any] = [], None  # the arguments and the result of a slow call
+        self._times = policy.CallTimes()
+        self._latest: tuple[list[Any], Any] = [], None  # a slow call's arguments and result, for a trial
 
     def __call__(self, *values: Any) -> Any:
         try:
-            remote = self.remote
-            result = remote(*values) if remote and remote.ready else None
+            result = self._in_worker(values) if self.remote else None
             result = self._here(values) if result is None else result
         except ParameterError:
             return np.full(self.shape, np.nan)
@@ -72,10 +73,18 @@ class Callback:
             began = time.perf_counter()
             result = self.function(*[x.copy() if x.ndim else x[()] for x in values])
             seconds = time.perf_counter() - began
-            self._calls, self._seconds = self._calls + 1, self._seconds + seconds
-            if seconds > _SLOW:
+            self._times.record(seconds, seconds)
+            if seconds > policy.ROUND_TRIP_SECONDS:
                 self._latest = [np.array(x)[()] for x in values], np.array(result)
         return result
+
+    def _in_worker(self, values: Sequence[Any]) -> Any:
+        """The result from a worker process, or None if the call is to be made here."""
+        began = time.perf_counter()
+        if self.remote and self.use_workers(self.remote.count) and (found := self.remote(values)):
+            self._times.record(found[1], time.perf_counter() - began)
+            return found[0]
+        return None
 
     def _note_nan(self, point: list[Any]) -> None:
         with self._lock:
@@ -84,8 +93,8 @@ class Callback:
     def _serve(self, status: int, result: int, *arguments: int) -> None:
         try:
             if self.failure is None:
-                _at(result, self.shape)[...] = self(*map(_at, arguments, self.shapes))
-                _word(status).value -= 1
+                _array_at(result, self.shape)[...] = self(*map(_array_at, arguments, self.shapes))
+                _int_at(status).value -= 1
         except BaseException as error:
             self.failure = error
 
@@ -94,25 +103,29 @@ class Callback:
         with contextlib.suppress(Exception), np.errstate(all="ignore", over="raise"):
             self(*values)
 
-    def recruit(self, count: int) -> bool:
-        """Start `count` workers once the function has proved slow, and say whether they are ready."""
-        if self.remote is None and self._seconds > max(_PATIENCE, _SLOW * self._calls):
-            self.remote = Remote(self.function, count, *self._latest)
-        return bool(self.remote and self.remote.ready)
+    def use_workers(self, count: int) -> bool:
+        """Whether calls now go to `count` worker processes, which are started when they first would pay."""
+        if not self._times.favour(count):
+            return False
+        if self.remote is None:
+            from fermiac.graph.host_workers import RemoteFunction
+
+            self.remote = RemoteFunction(self.function, count, *self._latest)
+        return self.remote.ready()
 
 
-@functools.lru_cache(1024)
-def _at(address: int, shape: Shape) -> Any:
+@functools.lru_cache(_VIEWS)
+def _array_at(address: int, shape: Shape) -> Any:
     words = (ctypes.c_double * math.prod(shape)).from_address(address)
     return np.ndarray(shape, np.float64, memoryview(words))
 
 
 _SERVE = Callback._serve.__code__
-_word = functools.lru_cache(1024)(ctypes.c_int64.from_address)
+_int_at = functools.lru_cache(_VIEWS)(ctypes.c_int64.from_address)
 
 
 def begin_run(functions: Sequence[Callback]) -> list[Callback]:
-    """The functions and their gradients, with nothing kept from an earlier run."""
+    """Reset these functions and their gradients for a new run, and return them all."""
     callbacks, lock = [x for f in functions for x in (f, f.jacobians) if x], threading.RLock()
     for callback in callbacks:
         callback.begin(lock)

@@ -10,9 +10,10 @@ import numpy as np
 
 from fermiac.density import CALLS, PADDING, Density, evaluate_rows
 from fermiac.errors import ModelError
-from fermiac.mcmc import state, threads
+from fermiac.mcmc import state
 from fermiac.mcmc.state import Chains, Round, Stint, Trace
 from fermiac.mcmc.stream import new_streams
+from fermiac.runtime import parallel
 from fermiac.target import Floats, Target, Values
 
 _ROUND_SECONDS = 0.25
@@ -130,7 +131,7 @@ class Run:
         )
         return values, gradients
 
-    def share(self, task: threads.Task, count: int, calls: float, outputs: Sequence[Any] = ()) -> None:
+    def share(self, task: parallel.ChainTask, count: int, calls: float, outputs: Sequence[Any] = ()) -> None:
         """Do a task that calls the density about `calls` times. With `outputs`, a resumed run skips it."""
         if outputs:
             self.remember(outputs, lambda: self._share(task, count, calls))
@@ -181,10 +182,10 @@ class Run:
         self._suspects[:, 0] = np.nan
         return earlier or later
 
-    def _share(self, task: threads.Task, count: int, calls: float) -> int:
+    def _share(self, task: parallel.ChainTask, count: int, calls: float) -> int:
         threaded = self.target.compiled or self.target.recruit(min(self.cores, self.count))
         expected = calls * self._seconds_per_call if threaded else 0.0
-        seconds = threads.share(task, count, self.cores, expected, lambda: self._stop.fill(1))
+        seconds = parallel.run_chains(task, count, self.cores, expected, lambda: self._stop.fill(1))
         if self._stop[0]:
             self.target.raise_failure()
         made = int(sum(self._values[:, CALLS].tolist())) - self.calls

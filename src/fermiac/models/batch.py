@@ -21,7 +21,7 @@ from fermiac.graph.ops.views import VIEW
 from fermiac.graph.traverse import dependents
 from fermiac.models.tracing.trace import Site
 from fermiac.runtime import blas
-from fermiac.runtime.cores import blocks_of, for_each
+from fermiac.runtime.parallel import blocks_of, for_each
 
 Known = Mapping[Node, Any]
 

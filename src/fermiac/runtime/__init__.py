@@ -1,4 +1,4 @@
-"""Machine code for this processor: assembled from LLVM IR, or compiled ahead of time by Numba."""
+"""Machine code for this processor, from LLVM IR or from Numba; its cache; BLAS; threads and processes."""
 
 from fermiac.runtime.kernels import Jitted, call, jit, kernel
 

@@ -11,6 +11,7 @@ from typing import Any
 
 _LOCK, _HOLDERS, _RESTORES = threading.Lock(), set[object](), contextlib.ExitStack()
 _MODULES: dict[str, Any] = {}
+_SMALL = 16  # rows of a matrix for which BLAS never uses threads
 
 
 def scipy_linalg(name: str) -> Any:
@@ -24,7 +25,7 @@ def scipy_linalg(name: str) -> Any:
 
 
 def _load(name: str) -> Any:
-    """Importing the package around the module takes ten times as long."""
+    """Load the module without `scipy.linalg` itself, whose import takes ten times as long."""
     import scipy
 
     name, folders = f"scipy.linalg.{name}", [f"{folder}/linalg" for folder in scipy.__path__]
@@ -44,7 +45,7 @@ def scipy_is_loaded() -> bool:
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """The limit is for the whole process. Holders may leave in any order, so the last one lifts it."""
+    """Hold BLAS to one thread in the whole process, until the last of any overlapping blocks ends."""
     holder = object()
     try:
         with _LOCK:
@@ -58,6 +59,11 @@ def one_thread() -> Iterator[None]:
                 _RESTORES.close()
 
 
+def one_thread_for(size: int) -> contextlib.AbstractContextManager[None]:
+    """`one_thread` for a target of this dimension. A small one that needs no SciPy is spared the cost."""
+    return one_thread() if size > _SMALL or scipy_is_loaded() else contextlib.nullcontext()
+
+
 def _limit() -> None:
     for library in _libraries(scipy_is_loaded()):
         if (threads := library.num_threads or 1) > 1:
@@ -66,7 +72,7 @@ def _limit() -> None:
 
 
 def _set_threads(library: Any, threads: int) -> None:
-    """threadpoolctl 3.8 heeds only the thread that has control of OpenBLAS, so that is taken and given up."""
+    # threadpoolctl 3.8 heeds only the thread that has control of OpenBLAS, so that is taken and given up.
     release = getattr(library, "clear_controlling_thread", lambda force: None)
     release(force=True)
     library.set_num_threads(threads)
@@ -75,7 +81,7 @@ def _set_threads(library: Any, threads: int) -> None:
 
 @functools.cache
 def _libraries(with_scipy: bool) -> Any:
-    """Finding the libraries takes milliseconds, so it is done again only once SciPy has brought its own."""
+    """The loaded BLAS libraries. The search takes milliseconds, so it is repeated only for SciPy's own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers

@@ -6,6 +6,7 @@ import hashlib
 import importlib.util
 import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import platformdirs
 
 from fermiac.runtime import machine
 
-_NATIVE = Path(__file__).parent
+_RUNTIME = Path(__file__).parent
 _IMPORT = re.compile(r"\nfrom fermiac([\w.]*) import (\([^)]*|.*)")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
@@ -23,7 +24,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 def source_digest(file: str) -> bytes | None:
     """A hash of the sources that code in `file` may use, or None if there is no such file.
 
-    They are this subpackage and the modules of Fermiac that the file imports, directly or not. Outside
+    They are this folder and the modules of Fermiac that the file imports, directly or not. Outside
     Fermiac they include the file's whole folder.
     """
     path = Path(file)
@@ -32,7 +33,7 @@ def source_digest(file: str) -> bytes | None:
 
 @functools.cache
 def _digest(path: Path) -> bytes:
-    pending = {path} if path.is_relative_to(_NATIVE.parent) else set(path.parent.glob("*.py"))
+    pending = {path} if path.is_relative_to(_RUNTIME.parent) else set(path.parent.glob("*.py"))
     sources = set(_runtime_sources())
     while pending:
         sources |= pending
@@ -42,7 +43,7 @@ def _digest(path: Path) -> bytes:
 
 @functools.cache
 def _runtime_sources() -> list[Path]:
-    return list(_NATIVE.glob("*.py"))
+    return list(_RUNTIME.glob("*.py"))
 
 
 @functools.cache
@@ -50,7 +51,7 @@ def _read(path: Path) -> tuple[bytes, set[Path]]:
     """A file's hash, and the files of Fermiac from which it takes global names."""
     source, imported = path.read_bytes(), set()
     for package, names in _IMPORT.findall(source.decode(errors="replace")):
-        place = _NATIVE.parent.joinpath(*package.split("."))
+        place = _RUNTIME.parent.joinpath(*package.split("."))
         if not place.is_dir():
             imported.add(place.with_suffix(".py"))
             continue
@@ -61,13 +62,15 @@ def _read(path: Path) -> tuple[bytes, set[Path]]:
 
 @functools.cache
 def toolchain() -> bytes:
-    """The processor and the versions of the libraries, on which machine code and its results depend."""
+    """The processor, the Python and the versions of the libraries, on which machine code depends."""
     numba = importlib.util.find_spec("numba")
     if numba is None or numba.origin is None:
         raise ModuleNotFoundError("Fermiac needs Numba: pip install numba")
     host = (machine.target_machine(2).triple, machine.PROCESSOR, sorted(machine.FEATURES))
+    # Numba compiles bytecode, and kernels read arrays behind an object header whose size varies by build.
+    python = sys.implementation.cache_tag, getattr(sys, "abiflags", ""), object.__basicsize__
     numba_version = Path(numba.origin).with_name("_version.py").read_bytes()
-    return repr((host, llvmlite.__version__, np.__version__)).encode() + numba_version
+    return repr((host, python, llvmlite.__version__, np.__version__)).encode() + numba_version
 
 
 def cached(name: str, key: bytes, build: Callable[[], bytes]) -> bytes:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from fermiac.runtime import arguments, cache, machine
+from fermiac.runtime import arguments, cache, machine, versions
 from fermiac.runtime.arguments import Kind
 
 P = ParamSpec("P")
@@ -23,7 +23,7 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
 
 
 class _Entry:
-    """A function's machine code for one kind of arguments."""
+    """A function's machine code for one signature."""
 
     def __init__(self, name: str, kind: Kind, compiled: bytes) -> None:
         result, obj = compiled.split(b"\n", 1)
@@ -44,7 +44,7 @@ class _Entry:
 
 
 class Jitted(Generic[P, R]):
-    """A function that is compiled on first use, once for each kind of arguments.
+    """A function that is compiled on first use, once for each signature.
 
     From Python it takes numbers, C-contiguous arrays and nested (named) tuples of them, by position. It
     returns None, a number or a flat tuple of numbers, and runs without the GIL.
@@ -123,6 +123,9 @@ call = _Call()
 
 
 def _aot() -> Any:
+    import numba
+
+    versions.check("numba", numba.__version__)
     from fermiac.runtime import aot
 
     return aot

@@ -1,15 +1,24 @@
 """The host processor: LLVM IR to object code, and object code to addresses."""
 
+import ctypes
 import functools
 import sys
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from fermiac.runtime import versions
+
+versions.check("llvmlite", llvmlite.__version__)
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 if sys.platform == "linux":
     llvm.load_library_permanently("libm.so.6")
+elif sys.platform == "win32":
+    # Numba binds these to the universal C runtime. Without Numba, LLVM would find msvcrt's, with other bits.
+    for _name in "exp", "log", "log10", "pow", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atan", "atan2":
+        llvm.add_symbol(_name, ctypes.cast(ctypes.CDLL("ucrtbase")[_name], ctypes.c_void_p).value)
 
 _HOST = llvm.get_host_cpu_features()
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from fermiac.mcmc.adaptation.mass_matrix import diagonal, fit_to_draws, fit_to_gradients, stretch_into
-from fermiac.mcmc.threads import serial_blas
+from fermiac.runtime.blas import one_thread_for
 
 
 @pytest.fixture(autouse=True)
 def one_thread():
-    with serial_blas(600):
+    with one_thread_for(600):
         yield
 
 

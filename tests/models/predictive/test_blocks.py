@@ -4,9 +4,9 @@ import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fermiac.graph import variable
-from fermiac.mcmc.threads import serial_blas
 from fermiac.models.predictive.blocks import by_blocks
 from fermiac.models.tracing.trace import Role, Site
+from fermiac.runtime.blas import one_thread_for
 
 
 def blas_threads():
@@ -18,7 +18,7 @@ def test_blocks_that_end_during_a_run_leave_its_limit_on_blas():
 
     def work(rows):
         if not rows.start:
-            run.enter_context(serial_blas(100))
+            run.enter_context(one_thread_for(100))
         return {"x": np.arange(rows.start, rows.stop)}
 
     with threadpool_limits(2):

@@ -2,20 +2,20 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError
-from fermiac.inference.parallel.chunks import BRIEF, LONG, Chunks, Team
 from fermiac.inference.parallel.executors import Workers
 from fermiac.inference.parallel.jobs import Done, Fitter, Gate, Job
-from fermiac.inference.parallel.recruits import Recruiter
+from fermiac.inference.parallel.offloading import Offloader
+from fermiac.inference.parallel.scheduler import LOCAL_CHUNK, REMOTE_CHUNK, Scheduler, WorkerPool
 from fermiac.inference.runs import seeds
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.saving import checkpoints, entries
 from fermiac.io import log
 from fermiac.models import posterior_of
+from fermiac.runtime.parallel.threads import thread_pool
 
 Labelled = Mapping[Hashable, Any]
 
@@ -47,27 +47,28 @@ def fit_all(
         bar.advance(len(outcomes))
 
         jobs = {label: job for label, job in jobs.items() if label not in outcomes}
-        recruit = Recruiter(fitter, options["cores"] if executor is None else 1, jobs)
 
         def deliver(label: Hashable, done: Done | Exception) -> None:
             if isinstance(done, Done):
                 fitter.adopt(done.outcome, targets[label], options)
                 if journal is not None:
                     journal.append([keys[label], done.entry])
-                if team := recruit(label, done):
-                    chunks.teams.append(team)
+                if executor is None:
+                    offloader.record(jobs[label], done.outcome.draws.values, len(targets) - len(outcomes))
             outcomes[label] = done.outcome if isinstance(done, Done) else done
             bar.advance(1)
 
-        chunks = Chunks(Team(workers, fitter, BRIEF if executor is None else LONG), deliver)
-        stack.callback(chunks.cancel)
+        pace = (LOCAL_CHUNK, options["cores"]) if executor is None else (REMOTE_CHUNK, None)
+        scheduler = Scheduler(WorkerPool(workers, fitter, *pace), deliver)
+        offloader = Offloader(scheduler, fitter, options["cores"])
+        stack.callback(scheduler.cancel)
         try:
-            chunks.run(jobs)
+            scheduler.run(jobs)
         except KeyboardInterrupt:
             if gate:
                 gate.closed.set()
-            chunks.salvage()
-            recruit.dismiss()
+            scheduler.salvage()
+            offloader.kill()
     return outcomes
 
 
@@ -76,8 +77,7 @@ def _workers(
 ) -> tuple[Workers, Gate | None, int]:
     """Who does the fits, their gate if they are threads of this process, and the cores for each fit."""
     if executor is None:
-        workers, gate = Workers(pool := ThreadPoolExecutor(cores, "fermiac-batch")), Gate(cores=cores)
-        stack.callback(pool.shutdown, wait=False)
+        workers, gate = Workers(thread_pool()), Gate(cores=cores)
     else:
         workers, gate = Workers(executor), Gate(contextlib.nullcontext())
     stack.callback(gate.closed.set)

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any
 
+import cloudpickle
+
 from fermiac.errors import ModelError
-from fermiac.inference.parallel.serialisation import packed, portable, reply
-from fermiac.runtime.cores import available_cores
+from fermiac.inference.parallel.serialisation import portable, serialise
+from fermiac.runtime.parallel import available_cores
 
 POLL = 0.1  # seconds of a wait that Ctrl-C does not cut short
 
@@ -41,7 +43,7 @@ class Workers:
         try:
             if self.share_memory:
                 return self._executor.submit(function, *arguments)
-            return self._executor.submit(fermiac_task, packed(functools.partial(function, *arguments)))
+            return self._executor.submit(fermiac_task, serialise(functools.partial(function, *arguments)))
         except Exception as error:
             failed: futures.Future[Any] = futures.Future()
             failed.set_exception(error)
@@ -77,6 +79,6 @@ def uninterrupted() -> Iterator[None]:
 def fermiac_task(call: bytes) -> bytes:
     """Runs on a worker, and gives a result or an error. Dask's dashboard shows tasks under this name."""
     try:
-        return reply(pickle.loads(call)())
+        return bytes(cloudpickle.dumps(pickle.loads(call)()))
     except Exception as error:
-        return reply(portable(error))
+        return bytes(cloudpickle.dumps(portable(error)))

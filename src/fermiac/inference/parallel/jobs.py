@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fermiac.density import Density
 from fermiac.graph.ops.external import callbacks
-from fermiac.inference.parallel.chunks import Stopped
+from fermiac.inference.parallel.scheduler import Stopped
 from fermiac.inference.runs import running
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.saving import entries

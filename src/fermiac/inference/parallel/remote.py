@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.inference.parallel.executors import POLL, Workers, uninterrupted
-from fermiac.inference.parallel.serialisation import packed
+from fermiac.inference.parallel.serialisation import serialise
 from fermiac.mcmc import Run, Transition
 from fermiac.mcmc.state import Round, Stint, Trace
-from fermiac.mcmc.threads import serial_blas
 from fermiac.models import Posterior
+from fermiac.runtime.blas import one_thread_for
 
 _CHAIN_SECONDS = 1.0  # of a round, which is long beside its trip
 _KEPT = threading.local()  # on a worker: the last run's name and its compiled posterior
@@ -35,13 +35,13 @@ class RemoteRun(Run):
     def __init__(self, workers: Workers, posterior: Posterior, *arguments: Any) -> None:
         super().__init__(posterior, *arguments)
         self._round_seconds = _CHAIN_SECONDS * min(self.count, workers.count())
-        self._workers, self._name, self._model = workers, os.urandom(16), packed(posterior.model)
+        self._workers, self._name, self._model = workers, os.urandom(16), serialise(posterior.model)
 
     def _move(self, transition: Transition, prepared: tuple[Any, Any], trace: Trace, span: Round) -> int:
         kernel, own = prepared
         where = f"{kernel.function.__module__}:{kernel.function.__name__}"
         motion = where, own, transition.gradient, transition.carried, trace.gradients.shape[2] > 0
-        moves = self._gather(packed((motion, self.settings, self.chains, span)))
+        moves = self._gather(serialise((motion, self.settings, self.chains, span)))
         for chain, moved in enumerate(moves):
             places = _parts(self, transition.carried, trace, span, chain)
             for place, part in zip(places, moved.parts, strict=True):
@@ -89,7 +89,7 @@ def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _M
     trace, kernel = run.new_trace(span.end, gradients), pkgutil.resolve_name(where)
     call = kernel.bind(*own, Stint(run.density(gradient), chains, trace, span, chain, chain + 1))
     began = time.perf_counter()
-    with serial_blas(run.target.size):
+    with one_thread_for(run.target.size):
         run.share(lambda first, last: call, 1, 0)
     seconds = time.perf_counter() - began
     return _Moved(_parts(run, carried, trace, span, chain), run.calls, seconds, run.nan_reports())

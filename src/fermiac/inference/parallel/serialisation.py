@@ -49,13 +49,13 @@ def _is_uninstalled(file: str) -> bool:
     return path.suffix == ".py" and not (installed or path.is_relative_to(sysconfig.get_path("stdlib")))
 
 
-def packed(value: Any) -> bytes:
-    """The value for a worker. Where the user's modules cannot be pickled, the worker has to import them."""
+def serialise(value: Any) -> bytes:
+    """A pickle for a worker, with the user's own modules in it. If that fails, the worker imports them."""
     with contextlib.suppress(Exception), _REGISTRY, contextlib.ExitStack() as stack:
         _WithOwnCode(file := io.BytesIO(), stack).dump(value)
         return file.getvalue()
     try:
-        return reply(value)
+        return bytes(cloudpickle.dumps(value))
     except Exception as error:
         raise ModelError(
             f"the model cannot be sent to a worker ({error}): let it refer to no open file, lock or "
@@ -63,16 +63,11 @@ def packed(value: Any) -> bytes:
         ) from error
 
 
-def reply(value: Any) -> bytes:
-    """The value for the way back."""
-    return bytes(cloudpickle.dumps(value))
-
-
 def portable(error: Exception) -> Exception:
-    """The error in a form that survives the way back, with its traceback as a note."""
+    """A copy of the error that can be unpickled, with its traceback as a note."""
     note = "On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip()
     try:
-        copy: Exception = pickle.loads(reply(error))
+        copy: Exception = pickle.loads(cloudpickle.dumps(error))
     except Exception:
         copy = RuntimeError(f"{type(error).__name__}: {error}")
     copy.add_note(note)

@@ -16,10 +16,10 @@ from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, ending_of, marked, worked_out
 from fermiac.mcmc import NUTS, Run, Sampler, default_for
 from fermiac.mcmc.options import whole
-from fermiac.mcmc.threads import serial_blas
 from fermiac.models import Model, Posterior, posterior_of
 from fermiac.results import Draws, diagnose
-from fermiac.runtime.cores import available_cores
+from fermiac.runtime.blas import one_thread_for
+from fermiac.runtime.parallel import available_cores
 
 if TYPE_CHECKING:
     from fermiac.io.log import Log
@@ -118,7 +118,7 @@ def _run(
 def running(run: Run, sampler: Sampler, progress: bool | None) -> Iterator[Progress]:
     """The conditions under which chains move."""
     run.density(run.target.has_gradient and isinstance(sampler, NUTS))  # compiling may bring in SciPy's BLAS
-    with Progress(progress) as bar, serial_blas(run.target.size), np.errstate(all="ignore"):
+    with Progress(progress) as bar, one_thread_for(run.target.size), np.errstate(all="ignore"):
         run.on_round = bar.advance
         yield bar
 

@@ -13,7 +13,7 @@ from fermiac.mcmc import Run, Sampler
 from fermiac.mcmc.options import whole
 from fermiac.models import Posterior
 from fermiac.results import Draws
-from fermiac.runtime.cores import available_cores
+from fermiac.runtime.parallel import available_cores
 
 
 def extend(outcome: Outcome, draws: int) -> Outcome:

@@ -94,7 +94,7 @@ class Posterior(Target):
         host_callback.raise_failure(self._callbacks) if self._callbacks else super().raise_failure()
 
     def recruit(self, workers: int) -> bool:
-        return workers > 1 and sum(callback.recruit(workers) for callback in self._callbacks) > 0
+        return workers > 1 and sum(callback.use_workers(workers) for callback in self._callbacks) > 0
 
     def core_reports(self) -> list[str]:
         return host_callback.core_reports(self._callbacks)

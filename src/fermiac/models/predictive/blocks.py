@@ -13,7 +13,7 @@ from fermiac.graph.ops.external import callbacks
 from fermiac.models.batch import width
 from fermiac.models.tracing.trace import Site
 from fermiac.runtime import blas
-from fermiac.runtime.cores import available_cores, blocks_of, for_each
+from fermiac.runtime.parallel import available_cores, blocks_of, for_each
 from fermiac.target import Values
 
 _BLOCK = 1 << 18  # elements in a block's largest array: enough to hide the cost of batching its graph

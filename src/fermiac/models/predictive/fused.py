@@ -18,7 +18,7 @@ from fermiac.models.predictive.blocks import built_in
 from fermiac.models.predictive.noise import Noise
 from fermiac.models.predictive.variates import as_int64
 from fermiac.models.tracing.trace import Site
-from fermiac.runtime.cores import available_cores
+from fermiac.runtime.parallel import available_cores
 
 _WORTH_IT = 20_000  # values, from which a call is mostly arithmetic
 _PER_NODE = 200  # and for each operation to compile

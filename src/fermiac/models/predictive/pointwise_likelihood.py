@@ -18,7 +18,7 @@ from fermiac.models.joint.terms import censored_parts, scored
 from fermiac.models.marginalisation.left_out import summed_pointwise
 from fermiac.models.predictive.factor_rows import FactorError, factor_rows
 from fermiac.models.tracing.trace import Role, Site
-from fermiac.runtime.cores import available_cores, blocks_of
+from fermiac.runtime.parallel import available_cores, blocks_of
 from fermiac.target import Values
 
 _BLOCK = 1 << 23  # values held at once, which take 64 MB

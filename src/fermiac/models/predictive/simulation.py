@@ -15,7 +15,7 @@ from fermiac.models.predictive.blocks import by_blocks
 from fermiac.models.predictive.fused import drawing_of
 from fermiac.models.priors.learnt import own_factors
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
-from fermiac.runtime.cores import available_cores
+from fermiac.runtime.parallel import available_cores
 from fermiac.target import Values
 
 
