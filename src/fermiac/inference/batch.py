@@ -6,8 +6,8 @@ from typing import Any
 from fermiac.errors import ModelError, guided, warn
 from fermiac.inference.fits import Fits
 from fermiac.inference.runs import limits
+from fermiac.inference.runs.options import checked_options
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.runs.running import checked_options
 from fermiac.mcmc import Sampler
 from fermiac.models import Model
 from fermiac.models.definition import ModelFunction, as_model
@@ -49,7 +49,7 @@ def sample_many(
     options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
     targets = _labelled(models)
     limits.check_batch(len(targets), options["chains"], options["draws"])
-    return _warned(targets, fit_all(targets, options, init, rng, executor, checkpoint))
+    return _collected(targets, fit_all(targets, options, init, rng, executor, checkpoint))
 
 
 def _labelled(models: Any) -> dict[Hashable, Any]:
@@ -66,7 +66,7 @@ def _labelled(models: Any) -> dict[Hashable, Any]:
     return targets
 
 
-def _warned(labels: Iterable[Hashable], outcomes: Mapping[Hashable, Any]) -> Fits:
+def _collected(labels: Iterable[Hashable], outcomes: Mapping[Hashable, Any]) -> Fits:
     ordered = {label: outcomes.get(label) for label in labels}
     fits = Fits(
         {label: x for label, x in ordered.items() if isinstance(x, Outcome)},

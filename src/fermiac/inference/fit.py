@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fermiac import results
 from fermiac.errors import absent, guided
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.runs.running import warned
+from fermiac.inference.runs.running import warn_of_problems
 from fermiac.inference.saving import storage
 from fermiac.inference.workflow import estimates, extending, updating, views
 from fermiac.models import Prior
@@ -81,7 +81,7 @@ class Fit:
     @property
     def complete(self) -> bool:
         """False if Ctrl-C left the fit with fewer draws than were asked for."""
-        return not self._outcome.origin.ending.get("missing")
+        return self._outcome.origin.complete
 
     @property
     def seed(self) -> Any:
@@ -119,11 +119,11 @@ class Fit:
         Each argument given is appended along its first axis, and scalars are stacked. Other arguments, the
         codes of groups and `fm.fixed` values stay.
         """
-        return Fit(warned(updating.update(self._outcome, arguments, rng)))
+        return Fit(warn_of_problems(updating.update(self._outcome, arguments, rng)))
 
     def extend(self, draws: int = 1000) -> "Fit":
         """A new fit with `draws` more draws per chain: the same as one longer run would have given."""
-        return Fit(warned(extending.extend(self._outcome, draws)))
+        return Fit(warn_of_problems(extending.extend(self._outcome, draws)))
 
     def save(self, path: Any, *, log_likelihood: bool = False) -> None:
         """Write a netCDF file for `fm.load` and ArviZ. An earlier file stays whole until this one is."""

@@ -5,7 +5,8 @@ from typing import Any
 
 from fermiac.errors import ModelError, guided
 from fermiac.inference.fit import Fit
-from fermiac.inference.runs.running import NewRun, checked_options, outcome_of, warned
+from fermiac.inference.runs.options import checked_options
+from fermiac.inference.runs.running import NewRun, outcome_of, warn_of_problems
 from fermiac.mcmc import Run, Sampler
 
 
@@ -46,4 +47,4 @@ def sample(
         from fermiac.inference.parallel.remote import RemoteRun
 
         new_run = functools.partial(RemoteRun, Workers(executor))
-    return Fit(warned(outcome_of(target, options, init, rng, checkpoint, new_run)))
+    return Fit(warn_of_problems(outcome_of(target, options, init, rng, checkpoint, new_run)))

@@ -54,6 +54,19 @@ def test_an_extended_fit_equals_a_longer_run(name, path):
     np.testing.assert_equal(dict(half), {key: x[:, :500] for key, x in dict(whole).items()})
 
 
+@pytest.mark.parametrize("name", ["NUTS", "whole numbers", "no gradient"])
+def test_a_fit_of_another_version_is_extended_by_tuning_afresh(name, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(fm, "__version__", "0.0.1")
+        (old := sampled(name, 250)).save(path)
+    longer = quietly(fm.load(path, model=CALLS[name]()[0]).extend, 600)
+    np.testing.assert_equal({key: x[:, :250] for key, x in dict(longer).items()}, dict(old))
+    assert longer.stats["lp"].shape[1] == 850 and "Another version" in str(longer)
+    found, expected = longer.summary(), sampled(name, 2000).summary()
+    assert (abs(found["mean"] - expected["mean"]) < 6 * np.hypot(found.mcse_mean, expected.mcse_mean)).all()
+    assert_same(quietly(quietly(longer.extend, 70).extend, 30), quietly(longer.extend, 100))
+
+
 def test_extending_clears_a_verdict_of_too_few_draws():
     with pytest.warns(fm.FitWarning):
         short = fm.sample(coin(57, 100), 20, rng=1)

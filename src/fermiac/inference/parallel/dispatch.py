@@ -11,6 +11,7 @@ from fermiac.inference.parallel.jobs import Done, Fitter, Gate, Job
 from fermiac.inference.parallel.offloading import Offloader
 from fermiac.inference.parallel.scheduler import LOCAL_CHUNK, REMOTE_CHUNK, Scheduler, WorkerPool
 from fermiac.inference.runs import seeds
+from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.saving import checkpoints, entries
 from fermiac.io import log
@@ -23,7 +24,7 @@ _FEW = 4  # data sets for each core, below which the chains of each are spread o
 
 
 def fit_all(
-    targets: Labelled, options: dict[str, Any], init: Any, rng: Any, executor: Any, checkpoint: Any
+    targets: Labelled, options: Options, init: Any, rng: Any, executor: Any, checkpoint: Any
 ) -> Labelled:
     """The fit or the error of each data set that finished."""
     keys, generator = dict(zip(targets, seeds.keys_of(targets), strict=True)), generator_of(rng)

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from fermiac.density import Density
 from fermiac.graph.ops.external import callbacks
 from fermiac.inference.parallel.scheduler import Stopped
 from fermiac.inference.runs import running
+from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.saving import entries
 from fermiac.mcmc import Run
@@ -63,7 +64,7 @@ class _GatedRun(Run):
 class Fitter:
     """Does jobs. Without a `gate` it works in another process, and sends no model back."""
 
-    options: Mapping[str, Any]
+    options: Options
     init: Any
     #: With a checkpoint, `entries.machine` of the process that holds it.
     logger: int | None
@@ -92,7 +93,7 @@ class Fitter:
             outcome.origin = replace(outcome.origin, model=None)
         return Done(outcome, entry)
 
-    def adopt(self, outcome: Outcome, target: Any, options: Mapping[str, Any]) -> None:
+    def adopt(self, outcome: Outcome, target: Any, options: Options) -> None:
         """Give a finished fit its model, and the `cores` and `progress` with which it will go on."""
         origin = outcome.origin
         if not origin.plain:

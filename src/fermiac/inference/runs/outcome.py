@@ -2,14 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from fermiac import results
 from fermiac.errors import ModelError
+from fermiac.inference.runs.options import Options
 from fermiac.models import Model
 from fermiac.models.tracing import diagram
 from fermiac.results import Diagnosis, Draws
 from fermiac.results.report import Outline
+from fermiac.target import Floats
+
+
+class Ending(TypedDict):
+    """Where a run stopped, as plain data from which it can go on."""
+
+    state: dict[str, Any] | None  # None if the sampler cannot go on
+    layout: list[Any]  # under which `state` has its meaning
+    sampler: Any  # as `settings.described` gives it
+    thin: int
+    seed: int  # of what is drawn given each point
+    last_block: Floats  # the points for which that is drawn again
+    alarms: tuple[str, ...]
+    wanted: int  # draws per chain
+    missing: int  # of those, after Ctrl-C
 
 
 @dataclass(frozen=True)
@@ -17,7 +33,7 @@ class Origin:
     """The model of a fit, if it is at hand, and the options of `sample` that `update` repeats."""
 
     model: Model | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Options = field(default_factory=lambda: cast(Options, {}))
     #: Whether the target was a log-density function.
     plain: bool = False
     #: The diagram that a file kept, for when the model is not at hand.
@@ -27,11 +43,15 @@ class Origin:
     #: The model that stands for a log-density function.
     density: Model | None = None
     seed: Any = None
-    #: Where the run stopped, as plain data from which it can go on.
-    ending: Mapping[str, Any] = field(default_factory=dict)
+    ending: Ending = field(default_factory=lambda: cast(Ending, {}))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "density": None}  # a lambda must not keep its fit from being pickled
+
+    @property
+    def complete(self) -> bool:
+        """False if Ctrl-C left the run with fewer draws than were asked for."""
+        return not self.ending.get("missing")
 
     @property
     def outline(self) -> Outline:
@@ -50,7 +70,7 @@ class Origin:
 
 @dataclass
 class Outcome:
-    """All that a `Fit` is a front for."""
+    """The contents of a `Fit`: the draws, their origin and their diagnosis."""
 
     draws: Draws
     origin: Origin = field(default_factory=Origin)

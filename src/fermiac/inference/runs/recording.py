@@ -1,6 +1,7 @@
 """From a run's points to the user's variables."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fermiac.inference.runs.outcome import Ending
 from fermiac.mcmc import Run, Transition
 from fermiac.mcmc.state import Trace
 from fermiac.models import Posterior
 from fermiac.results import Draws
+from fermiac.results.draws import Arrays
 from fermiac.target import Floats, Values
 
-_BLOCK = 500  # draws
+_BLOCK = 500  # draws whose imputed and summed-out values share a random stream
 
 
 class Lazy(Mapping[str, NDArray[Any]]):
@@ -48,7 +51,7 @@ class Lazy(Mapping[str, NDArray[Any]]):
 def draws_of(
     posterior: Posterior, run: Run, transition: Transition, trace: Trace, note: str, seed: int
 ) -> Draws:
-    """The record of a run whose kept draws are `trace`, with all arrays left for later: see `worked_out`.
+    """The record of a run whose kept draws are `trace`, with all arrays left for later: see `with_arrays`.
 
     The seed is for what is drawn afterwards.
     """
@@ -85,7 +88,7 @@ def draws_of(
     )
 
 
-def worked_out(draws: Draws) -> Draws:
+def with_arrays(draws: Draws) -> Draws:
     """The record with its kept draws as arrays, which frees their trace. Ctrl-C leaves that for later."""
     try:
         return replace(draws, values=dict(draws.values), stats=dict(draws.stats))
@@ -93,26 +96,19 @@ def worked_out(draws: Draws) -> Draws:
         return draws
 
 
-def ending_of(
-    posterior: Posterior, points: Floats, count: int, wanted: int, alarms: Sequence[str]
-) -> dict[str, Any]:
-    """What `continued` needs to know of a record of `count` draws, whose last ones are at `points`."""
-    spare = count % _BLOCK if posterior.joint.afterwards else 0
-    return {
-        "layout": layout_of(posterior),
-        "last_block": points[:, points.shape[1] - spare :].copy(),
-        "alarms": tuple(alarms),
-        "wanted": wanted,
-        "missing": wanted - count,
-    }
+def last_block(posterior: Posterior, points: Floats) -> Floats:
+    """The points of the unfinished last block, if the model draws anything given them."""
+    spare = points.shape[1] % _BLOCK if posterior.joint.afterwards else 0
+    return points[:, points.shape[1] - spare :].copy()
 
 
 def layout_of(posterior: Posterior) -> list[Any]:
-    """What each stretch of a point stands for."""
-    return [(c.site.name, c.free.shape, type(c).__name__) for c in posterior.unknowns]
+    """What a sampler's saved state depends on: the version of Fermiac, and each unknown's coordinates."""
+    coordinates = [(c.site.name, c.free.shape, type(c).__name__) for c in posterior.unknowns]
+    return [sys.modules["fermiac"].__version__, *coordinates]
 
 
-def marked(draws: Draws, ending: Mapping[str, Any]) -> Draws:
+def flag_if_incomplete(draws: Draws, ending: Ending) -> Draws:
     """The record with a first problem that says how many draws it lacks, if it lacks any."""
     if not (missing := ending["missing"]):
         return draws
@@ -125,27 +121,23 @@ def marked(draws: Draws, ending: Mapping[str, Any]) -> Draws:
     return replace(draws, alarms=(alarm, *draws.alarms))
 
 
-def continued(
-    old: Draws,
-    ending: Mapping[str, Any],
-    posterior: Posterior,
-    transition: Transition,
-    trace: Trace,
-    wanted: int,
-    cores: int,
-) -> tuple[Draws, dict[str, Any]]:
-    """The record with the draws of `trace` added, and its ending."""
-    points = np.concatenate([ending["last_block"], trace.points], axis=1)
-    first = old.stats["lp"].shape[1] - ending["last_block"].shape[1]
-    values = _kept(posterior, points, ending["state"]["settings"], ending["seed"], first, cores)
-    new = replace(
+def continuation(
+    posterior: Posterior, ending: Ending, points: Floats, had: int, settings: Floats, cores: int
+) -> tuple[Values, Floats]:
+    """The values of the last block of `had` draws and of the `points` that follow, and the new last block."""
+    first = had - ending["last_block"].shape[1]
+    points = np.concatenate([ending["last_block"], points], axis=1)
+    return _kept(posterior, points, settings, ending["seed"], first, cores), last_block(posterior, points)
+
+
+def extended(old: Draws, values: Arrays, stats: Arrays) -> Draws:
+    """The record with more draws. Values that outnumber the statistics replace the last of the old ones."""
+    first = old.shape[1] + stats["lp"].shape[1] - next(iter(values.values())).shape[1]
+    return replace(
         old,
         values=_joined([{name: x[:, :first] for name, x in old.values.items()}, values]),
-        stats=_joined([old.stats, transition.read_stats(trace.stats)]),
-        alarms=ending["alarms"],
+        stats=_joined([{name: x for name, x in old.stats.items() if name in stats}, stats]),
     )
-    ending = {**ending, **ending_of(posterior, points, first + points.shape[1], wanted, new.alarms)}
-    return marked(new, ending), ending
 
 
 def _kept(

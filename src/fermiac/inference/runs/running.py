@@ -1,4 +1,4 @@
-"""One run from start to end: check the options, move the chains, and judge the result."""
+"""One run from start to end: check the options, move the chains, and diagnose the result."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -11,15 +11,14 @@ from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
 from fermiac.inference.runs import seeds, settings
 from fermiac.inference.runs.limits import check_population, check_size
-from fermiac.inference.runs.outcome import Origin, Outcome
+from fermiac.inference.runs.options import Options
+from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.progress import Progress
-from fermiac.inference.runs.recording import draws_of, ending_of, marked, worked_out
+from fermiac.inference.runs.recording import draws_of, flag_if_incomplete, last_block, layout_of, with_arrays
 from fermiac.mcmc import NUTS, Run, Sampler, default_for
-from fermiac.mcmc.options import whole
 from fermiac.models import Model, Posterior, posterior_of
 from fermiac.results import Draws, diagnose
 from fermiac.runtime.blas import one_thread_for
-from fermiac.runtime.parallel import available_cores
 
 if TYPE_CHECKING:
     from fermiac.io.log import Log
@@ -27,26 +26,9 @@ if TYPE_CHECKING:
 NewRun = Callable[[Posterior, int, np.random.Generator, int], Run]
 
 
-def checked_options(
-    draws: Any, chains: Any, warmup: Any, thin: Any, sampler: Any, cores: Any, progress: bool | None
-) -> dict[str, Any]:
-    """The options of `sample` that can be checked without the target."""
-    if not (sampler is None or isinstance(sampler, Sampler)):
-        raise ModelError(f"sampler must be an object such as fm.NUTS() or fm.Metropolis(), not {sampler!r}")
-    return {
-        "draws": whole("draws", draws, 1),
-        "chains": whole("chains", chains, 1),
-        "warmup": None if warmup is None else whole("warmup", warmup, 0),
-        "thin": None if thin is None else whole("thin", thin, 1, 10**9),
-        "sampler": sampler,
-        "cores": available_cores() if cores is None else whole("cores", cores, 1),
-        "progress": progress,
-    }
-
-
 def outcome_of(
     target: Any,
-    options: Mapping[str, Any],
+    options: Options,
     init: Any,
     rng: Any,
     checkpoint: Any = None,
@@ -59,7 +41,7 @@ def outcome_of(
     check_population(posterior, options["chains"], options["sampler"])
     origin = origin_of(target, posterior, options, init, seeds.seed_of(rng, generator))
     if checkpoint is None:
-        draws, ending = _run(posterior, options, generator, None, new_run)
+        draws, ending = run_chains(posterior, options, generator, None, new_run)
     else:
         from fermiac.inference.saving.checkpoints import claimed_for
 
@@ -67,12 +49,12 @@ def outcome_of(
             if rng is None and not log.new:
                 origin = replace(origin, seed=log.header["seed"])
                 generator = seeds.generator_at(origin.seed)
-            draws, ending = _run(posterior, options, generator, log, new_run)
+            draws, ending = run_chains(posterior, options, generator, log, new_run)
             log.repeatable = posterior.compiled and new_run is Run and not ending["missing"]
-    return judged(draws, replace(origin, ending=ending), options["cores"])
+    return diagnosed(draws, replace(origin, ending=ending), options["cores"])
 
 
-def origin_of(target: Any, posterior: Posterior, options: Mapping[str, Any], init: Any, seed: Any) -> Origin:
+def origin_of(target: Any, posterior: Posterior, options: Options, init: Any, seed: Any) -> Origin:
     """What a fit keeps of its call."""
     plain = not isinstance(target, Model)
     by_name = not plain or isinstance(init[0] if isinstance(init, list | tuple) else init, Mapping)
@@ -81,13 +63,14 @@ def origin_of(target: Any, posterior: Posterior, options: Mapping[str, Any], ini
     return Origin(model, options, plain, density=density, seed=seed)
 
 
-def _run(
+def run_chains(
     posterior: Posterior,
-    options: Mapping[str, Any],
+    options: Options,
     generator: np.random.Generator,
-    journal: "Log | None",
-    new_run: NewRun,
-) -> tuple[Draws, dict[str, Any]]:
+    journal: "Log | None" = None,
+    new_run: NewRun = Run,
+) -> tuple[Draws, Ending]:
+    """Warm up and sample. Returns the draws, and where the chains stopped."""
     sampler = options["sampler"] or default_for(posterior)
     run, wanted = new_run(posterior, options["chains"], generator, options["cores"]), options["draws"]
     run.journal = journal
@@ -108,31 +91,40 @@ def _run(
             interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
             raise
         draws = draws_of(posterior, run, transition, trace, _describe(sampler, run, thin), seed)
-        draws = worked_out(draws) if trace.points.shape[1] == wanted else draws
-    ending = ending_of(posterior, trace.points, trace.points.shape[1], wanted, draws.alarms)
-    ending |= {"state": state, "thin": thin, "seed": seed, "sampler": settings.described(sampler)}
-    return marked(draws, ending), ending
+        draws = with_arrays(draws) if trace.points.shape[1] == wanted else draws
+    ending = Ending(
+        state=state,
+        layout=layout_of(posterior),
+        sampler=settings.described(sampler),
+        thin=thin,
+        seed=seed,
+        last_block=last_block(posterior, trace.points),
+        alarms=draws.alarms,
+        wanted=wanted,
+        missing=wanted - trace.points.shape[1],
+    )
+    return flag_if_incomplete(draws, ending), ending
 
 
 @contextlib.contextmanager
 def running(run: Run, sampler: Sampler, progress: bool | None) -> Iterator[Progress]:
-    """The conditions under which chains move."""
+    """A context for moving chains: a progress bar, serial BLAS, and no warnings from NumPy."""
     run.density(run.target.has_gradient and isinstance(sampler, NUTS))  # compiling may bring in SciPy's BLAS
     with Progress(progress) as bar, one_thread_for(run.target.size), np.errstate(all="ignore"):
         run.on_round = bar.advance
         yield bar
 
 
-def judged(draws: Draws, origin: Origin, cores: int) -> Outcome:
+def diagnosed(draws: Draws, origin: Origin, cores: int) -> Outcome:
     """The outcome with its diagnosis, unless Ctrl-C says not to wait for that."""
     try:
-        stopped = origin.ending["missing"] or not isinstance(draws.values, dict)
+        stopped = not origin.complete or not isinstance(draws.values, dict)
         return Outcome(draws, origin, None if stopped else diagnose(draws, cores))
     except KeyboardInterrupt:
         return Outcome(draws, origin)
 
 
-def warned(outcome: Outcome) -> Outcome:
+def warn_of_problems(outcome: Outcome) -> Outcome:
     """The outcome, after a warning if it has problems."""
     unchecked = outcome.draws.alarms or ["Ctrl-C stopped its checks: fit.problems runs them."]
     if problems := unchecked if outcome.checked is None else outcome.checked.problems:

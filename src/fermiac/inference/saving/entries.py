@@ -12,6 +12,7 @@ import numpy as np
 from fermiac.diagnostics import Statistics
 from fermiac.errors import ModelError
 from fermiac.inference.runs import running
+from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.recording import Lazy
 from fermiac.inference.saving import checkpoints, fingerprints
@@ -55,7 +56,7 @@ def _rest(outcome: Outcome) -> dict[str, Any]:
 
 
 def outcome_from(
-    entry: list[Any], target: Any, posterior: Posterior, options: Mapping[str, Any], init: Any, seed: int
+    entry: list[Any], target: Any, posterior: Posterior, options: Options, init: Any, seed: int
 ) -> Outcome | None:
     """The fit again, checked against its model. None if only another machine could complete it."""
     values, statistics, problems, notes, alarms, check, rest = entry

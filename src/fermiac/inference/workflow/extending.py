@@ -1,15 +1,17 @@
 """More draws from where a fit's chains stopped."""
 
-import dataclasses
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.inference.runs import recording, seeds, settings
 from fermiac.inference.runs.limits import check_size
-from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.runs.running import judged, running
-from fermiac.mcmc import Run, Sampler
+from fermiac.inference.runs.options import Options
+from fermiac.inference.runs.outcome import Ending, Outcome
+from fermiac.inference.runs.running import diagnosed, run_chains, running
+from fermiac.mcmc import Run
 from fermiac.mcmc.options import whole
 from fermiac.models import Posterior
 from fermiac.results import Draws
@@ -17,34 +19,59 @@ from fermiac.runtime.parallel import available_cores
 
 
 def extend(outcome: Outcome, draws: int) -> Outcome:
+    """The fit with `draws` more draws per chain. A sampler that another version saved is tuned afresh."""
     origin, old = outcome.origin, outcome.draws
-    draws, options, ending = whole("draws", draws, 1), origin.options, origin.ending
-    if not ending.get("state"):
+    draws, ending = whole("draws", draws, 1), origin.ending
+    if not (state := ending.get("state")):
         raise ModelError("this fit's sampler cannot go on, as SMC cannot: sample anew with more draws")
     model = origin.density if origin.plain else origin.model_for("extend")
     if model is None:
         raise ModelError("extend needs the fit's function: pass it to fm.load(path, model=...)")
-    posterior = Posterior(model)
-    if ending["layout"] != recording.layout_of(posterior):
-        raise ModelError("this version of Fermiac samples the model in other coordinates: sample anew")
-    chains, had = old.shape
+    posterior, (chains, had) = Posterior(model), old.shape
     check_size(posterior, chains, had + draws)
-    sampler: Sampler = settings.usable(options["sampler"] or settings.rebuilt(ending["sampler"]))
-    cores = min(options["cores"], available_cores())
-    run = Run(posterior, chains, seeds.generator_at(ending["state"]["rng"]), cores)
+    options: Options = origin.options | {
+        "draws": draws,
+        "sampler": settings.usable(origin.options["sampler"] or settings.rebuilt(ending["sampler"])),
+        "cores": min(origin.options["cores"], available_cores()),
+    }
+    if ending["layout"] == recording.layout_of(posterior):
+        new, after = _resumed(old, ending, state, posterior, options)
+    else:
+        new, after = _tuned_afresh(old, state, posterior, options)
+    alarms = tuple(dict.fromkeys([*ending["alarms"], *after["alarms"]]))
+    after |= {"alarms": alarms, "wanted": had + draws, "missing": had + draws - new.shape[1]}
+    origin = replace(origin, options=origin.options | {"draws": had + draws}, ending=after)
+    new = recording.flag_if_incomplete(replace(new, alarms=alarms), after)
+    return diagnosed(new, origin, options["cores"])
+
+
+def _resumed(
+    old: Draws, ending: Ending, state: Any, posterior: Posterior, options: Options
+) -> tuple[Draws, Ending]:
+    """Go on from the saved state, with the draws that a longer run would have given."""
+    (chains, had), sampler = old.shape, options["sampler"]
+    assert sampler
+    run = Run(posterior, chains, seeds.generator_at(state["rng"]), options["cores"])
     with running(run, sampler, options["progress"]) as bar:
-        transition = run.restore(sampler, ending["state"])
-        _check_height(run, old, transition.gradient)
-        bar.begin("Sampling", draws)
-        trace, state = run.keep(transition, draws, ending["thin"])
-        ending = {**ending, "alarms": tuple(dict.fromkeys([*ending["alarms"], *run.alarms]))}
-        new, ending = recording.continued(old, ending, posterior, transition, trace, had + draws, cores)
-    options = {**options, "draws": had + draws}
-    origin = dataclasses.replace(origin, options=options, ending=ending | {"state": state})
-    return judged(new, origin, cores)
+        transition = run.restore(sampler, state)
+        found = run.evaluate(run.chains.points[:, None], transition.gradient)[0][:, 0]
+        if not np.allclose(found, old.stats["lp"][:, -1]):  # a function's data may have changed
+            raise ModelError("the log density is not what it was when this fit was made: sample anew")
+        bar.begin("Sampling", options["draws"])
+        trace, state = run.keep(transition, options["draws"], ending["thin"])
+        values, block = recording.continuation(posterior, ending, trace.points, had, run.settings, run.cores)
+    new = recording.extended(old, values, transition.read_stats(trace.stats))
+    return new, ending | {"state": state, "last_block": block, "alarms": tuple(run.alarms)}
 
 
-def _check_height(run: Run, old: Draws, gradient: bool) -> None:
-    """A function that is called as it is may have changed, with the data that it reads."""
-    if not np.allclose(run.evaluate(run.chains.points[:, None], gradient)[0][:, 0], old.stats["lp"][:, -1]):
-        raise ModelError("the log density is not what it was when this fit was made: sample anew")
+@np.errstate(all="ignore")
+def _tuned_afresh(old: Draws, state: Any, posterior: Posterior, options: Options) -> tuple[Draws, Ending]:
+    """Warm up again from each chain's last draw, unless rounding has put one on a bound."""
+    chains, had = old.shape
+    last = {name: old.values[name][:, -1] for name in posterior.shapes if name in old.values}
+    origins = np.zeros((chains, posterior.size + posterior.discrete))
+    if last and np.isfinite(posterior.unconstrain(last, origins, posterior.settings)).all():
+        posterior.inits = [{name: x[chain] for name, x in last.items()} for chain in range(chains)]
+    more, ending = run_chains(posterior, options, seeds.generator_at(state["rng"]))
+    note = f"Another version of Fermiac made the first {had:,} draws. The rest: {more.notes[0]}"
+    return replace(recording.extended(old, more.values, more.stats), notes=(*old.notes, note)), ending

@@ -16,9 +16,9 @@ from fermiac.models.tracing.trace import Site
 
 def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
     """Sample the joined model with the options of the old fit, and a head start from its draws."""
-    model, options = updated(old.origin.model_for("update"), data), dict(old.origin.options)
+    model, options = updated(old.origin.model_for("update"), data), old.origin.options
     usable(options["sampler"])
-    starts = [_still_fitting(start, model) for start in options.pop("init", ())]
+    starts = [_still_fitting(start, model) for start in options.get("init", ())]
     sites = model.trace.sites
     earlier = {
         name: x

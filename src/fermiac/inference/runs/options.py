@@ -1,0 +1,38 @@
+"""The options of `sample`, checked."""
+
+from typing import Any, NotRequired, TypedDict
+
+from fermiac.errors import ModelError
+from fermiac.mcmc import Sampler
+from fermiac.mcmc.options import whole
+from fermiac.runtime.parallel import available_cores
+
+
+class Options(TypedDict):
+    """The arguments of `sample` that a fit keeps, and that `update` and `extend` repeat."""
+
+    draws: int
+    chains: int
+    warmup: int | None
+    thin: int | None
+    sampler: Sampler | None
+    cores: int
+    progress: bool | None
+    init: NotRequired[Any]  # once it has been checked against the target
+
+
+def checked_options(
+    draws: Any, chains: Any, warmup: Any, thin: Any, sampler: Any, cores: Any, progress: bool | None
+) -> Options:
+    """Check those that do not depend on the target."""
+    if not (sampler is None or isinstance(sampler, Sampler)):
+        raise ModelError(f"sampler must be an object such as fm.NUTS() or fm.Metropolis(), not {sampler!r}")
+    return {
+        "draws": whole("draws", draws, 1),
+        "chains": whole("chains", chains, 1),
+        "warmup": None if warmup is None else whole("warmup", warmup, 0),
+        "thin": None if thin is None else whole("thin", thin, 1, 10**9),
+        "sampler": sampler,
+        "cores": available_cores() if cores is None else whole("cores", cores, 1),
+        "progress": progress,
+    }
