@@ -4,7 +4,8 @@ from scipy import optimize
 from support.workflow import coin, grouped, grouped_data, line, line_data, line_posterior, normal
 
 import fermiac as fm
-from fermiac.models.posterior.points import Density
+from fermiac.approx import objective
+from fermiac.density import CALLS
 
 
 @pytest.mark.parametrize("heads", [57, 0, 100])
@@ -105,11 +106,11 @@ def test_other_discrete_latents_are_refused(d, message):
 
 
 def test_a_climb_into_a_funnel_ends_soon(monkeypatch):
-    calls, call = [], Density.__call__
-    monkeypatch.setattr(Density, "__call__", lambda self, point: calls.append(1) or call(self, point))
+    made, make = [], objective.entry_objective
+    monkeypatch.setattr(objective, "entry_objective", lambda *args: made.append(make(*args)) or made[-1])
     with pytest.warns(fm.FitWarning, match="tau"):
         fm.optimize(grouped(*grouped_data()))
-    assert len(calls) < 1500
+    assert 0 < made[0].density.values[0, CALLS] < 1500
 
 
 @pytest.mark.parametrize("unit", [1, 1e6])

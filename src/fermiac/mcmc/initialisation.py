@@ -1,13 +1,16 @@
 """Where chains start: dispersed, where the density is finite, and not in a mode of negligible mass."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fermiac.approx.pathfinder import HEIGHT, MANY, MASS, Paths, climb, new_paths
+from fermiac.approx.laplace import conditional_scales, covariance, laplace
+from fermiac.approx.lbfgs import maximise
+from fermiac.approx.mixtures import StudentMixture, mixture_of
+from fermiac.approx.objective import Objective
+from fermiac.approx.pathfinder import MANY, ROUGHLY, pathfinder
 from fermiac.errors import ModelError
 from fermiac.mcmc.adaptation.mass_matrix import REGULAR, Metric, fit_to_gradients
 from fermiac.mcmc.run import Run
@@ -23,6 +26,7 @@ _ATTEMPTS = 100
 _NEGLIGIBLE, _TRAPPED = 12.0, 6.0
 #: Paths at first and at most, by the most coordinates for which they hold. In many, a search finds little.
 _PATHS = {4: (32, 256), 16: (16, 256), 64: (16, 48), math.inf: (0, 0)}
+HEIGHT, MASS = range(2)
 _HITS = 12  # paths to the best mode that end the search
 _STOPS = np.array([0.25, 0.5, 0.75]).reshape(-1, 1, 1)  # on the line between two ends
 _VALLEY = 2.0  # in log density
@@ -30,6 +34,11 @@ _SCOUTS, _LEGS = 64, 2  # paths from all over the prior of an edge, and their tu
 _STRIDES = np.geomspace(0.3, 1e-3, 24)  # of one turn, in widths of that prior
 _MOST_EDGES = 8  # in more, a search finds little
 _LEFT = "Warm-up moved chains out of a mode of negligible mass."
+
+
+def objective_in(run: Run, gradient: bool) -> Objective:
+    """The run's density, whose calls the run counts, spreads over its cores and keeps for a resumed run."""
+    return Objective(run.density(gradient), run.target.size, gradient, run.share)
 
 
 def place(run: Run, inits: Inits, gradient: bool) -> None:
@@ -52,6 +61,28 @@ def place_by_climbing(run: Run, inits: Inits) -> Floats:
     run.chains.points[:] = starts
     scale: Floats = np.exp(np.add.reduce(np.log(scales)) / run.count)
     return scale
+
+
+def place_at_maxima(run: Run) -> StudentMixture | None:
+    """Move the chains to the maxima that matter. Returns their mixture, unless the density is too rough."""
+    objective, size = objective_in(run, False), run.target.size
+    scales = conditional_scales(objective, run.chains.points[0])
+    ends = maximise(objective, run.chains.points, scales**2, 100 + 10 * size, ROUGHLY / 10)
+    maxima, rough = list[tuple[Floats, Floats, float]](), np.zeros(run.count, bool)
+    for chain in np.argsort(-ends.heights):
+        point, height = ends.points[chain], ends.heights[chain]
+        if any(np.linalg.norm(np.linalg.solve(axes.T, point - mean)) < 2 for mean, axes, _ in maxima):
+            continue
+        axes, smooth = laplace(objective, point, np.diag(conditional_scales(objective, point)), 0.1)
+        rough[chain] = not smooth and not maxima
+        maxima += [(point, axes, height + np.linalg.slogdet(axes)[1])] if smooth else []
+    if not maxima:
+        return None
+    means, axes, masses = map(np.array, zip(*maxima, strict=True))
+    kept = masses > masses.max() - _NEGLIGIBLE
+    run.chains.points[~rough] = np.resize(means[kept], (run.count, size))[~rough]
+    weights = np.exp(masses[kept] - masses.max()) + 0.05
+    return None if rough.any() else mixture_of(weights, means[kept], covariance(axes[kept]), 15)
 
 
 def leave_negligible_modes(run: Run, trace: Trace, metric: Metric) -> bool:
@@ -113,11 +144,8 @@ def scout(run: Run, edges: list[int]) -> None:
 
 def _climbed(run: Run, points: Floats, held: Sequence[int] = ()) -> tuple[Floats, ...]:
     """The ends, starts, scales and scores of paths from these points."""
-    paths, density = new_paths(points, run.target.size, run.rng, held), run.density(True)
-    for begin in range(0, len(points), run.rows):
-        some = Paths(*(x[begin : begin + run.rows] for x in paths))
-        run.share(functools.partial(climb.bind, density, some), len(some.ends), 20 * len(some.ends), some)
-    return paths.ends, paths.starts, paths.scales, paths.scores
+    ends, starts, scales, log_weights = pathfinder(objective_in(run, True), points, run.rng, held)
+    return ends.points, starts, scales, np.column_stack([ends.heights, log_weights])
 
 
 def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:

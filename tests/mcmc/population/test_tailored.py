@@ -8,9 +8,10 @@ from support.chains import autoregressive
 from support.moments import assert_moments, least_ess
 
 import fermiac as fm
+from fermiac.approx import mixtures, shears
 from fermiac.mcmc import Run
 from fermiac.mcmc.adaptation import autocorrelation
-from fermiac.mcmc.population import bends, ensemble, guided, mixtures
+from fermiac.mcmc.population import ensemble, guided
 from fermiac.mcmc.population.populations import population_at
 
 COUNT = 40_000
@@ -21,7 +22,7 @@ POOR = mixtures.mixture_of(
     np.array([[[2.0, 0.4], [0.4, 0.3]], [[0.3, -0.1], [-0.1, 0.6]]]),
     [3, 8],
 )
-BENT = bends.Bends(
+BENT = shears.Shears(
     np.array([[0.6, 0.8], [1.0, 0.0]]), np.array([0.5, 0.0]), np.array([[0.16, -0.12], [0, 0.1]])
 )
 
@@ -33,7 +34,7 @@ def guided_by(shears, *moves):
 MOVES = {
     "independent": (1, guided_by(BENT, 1.0, False)),
     "local": (1, guided_by(BENT, 0.0, False)),
-    "hamiltonian": (1, guided_by(bends.no_bends(2), 0.0, True)),
+    "hamiltonian": (1, guided_by(shears.no_shears(2), 0.0, True)),
     "ensemble": (5, lambda run, population: ensemble._transition(run, population, 0.0)),
 }
 
@@ -62,11 +63,11 @@ def test_a_mixture_has_scipys_density():
 def test_a_rotated_parabola_is_straightened_and_a_gaussian_is_left_alone():
     rng = np.random.default_rng(0)
     z, turn = rng.normal(size=(1000, 5)), np.linalg.qr(rng.normal(size=(5, 5)))[0]
-    assert not len(bends.find_bends(z @ turn, 1000)[0].origins)
+    assert not len(shears.fit_shears(z @ turn, 1000)[0].origins)
     z[:, 1] += 5 * z[:, 0] ** 2
-    found, straight = bends.find_bends(z @ turn, 1000)
+    found, straight = shears.fit_shears(z @ turn, 1000)
     assert abs(np.linalg.slogdet(np.cov(straight.T))[1]) < 0.3  # it was 3.9
-    np.testing.assert_allclose(bends.straightened(found, z @ turn), straight, atol=1e-9)
+    np.testing.assert_allclose(shears.straightened(found, z @ turn), straight, atol=1e-9)
 
 
 def test_the_autocorrelation_time_of_an_autoregression():

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.approx.flows import Flow, Whitening
+from fermiac.approx.objective import objective_of
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.models import Model, Posterior, Prior
 from fermiac.models.posterior.learning import check_spread, learn
-from fermiac.models.posterior.points import Density, refuse_discrete, tuned_points
+from fermiac.models.posterior.points import refuse_discrete, tuned_points
 from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise
-from fermiac.models.priors.flows import Flow, Whitening
 from fermiac.models.priors.learnt import check_normalised
 from fermiac.results import Draws, Evidence, Loo, scores
 
@@ -84,13 +85,14 @@ def _evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
         return Evidence(*(float(draws.stats[name].flat[0]) for name in ("log_evidence", "log_evidence_se")))
     check_normalised(model.trace)
     refuse_discrete(model.marginal.unknowns, "evidence", "fit.loo")
-    rng, density = generator_of(rng), Density(Posterior(model))
-    first, second = np.array_split(draws.by_chain(tuned_points(density, draws.pooled(), rng)), 2, axis=1)
+    rng, objective = generator_of(rng), objective_of(posterior := Posterior(model), False)
+    points = tuned_points(posterior, draws.pooled(), objective.density.settings, rng)
+    first, second = np.array_split(draws.by_chain(points), 2, axis=1)
     first, own = (half.reshape(-1, half.shape[2]) for half in (first, second))
     check_spread(first, "evidence")
     flow = Flow.fit(first, [Whitening.fit])
     at_draws, at_proposals = (
-        density.at_each(x) - flow.log_density(x) for x in (own, flow.draw(2 * len(own), rng))
+        objective.at(x) - flow.log_density(x) for x in (own, flow.draw(2 * len(own), rng))
     )
     result = scores.bridge(at_draws.reshape(second.shape[:2]), at_proposals)
     if result.se > _LARGE_EVIDENCE_ERROR:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fermiac.approx.mixtures import StudentMixture
+from fermiac.approx.shears import Shears, straighten, unstraighten
 from fermiac.density import LIKELIHOOD, PADDING, Density, add_scaled, copy, dot, evaluate
 from fermiac.mcmc import state
-from fermiac.mcmc.population.bends import Bends, bend, straighten
-from fermiac.mcmc.population.mixtures import Mixture
 from fermiac.mcmc.population.populations import STATS, Population, give_draw
 from fermiac.mcmc.run import Run, Transition
 from fermiac.mcmc.state import Chains, Round, Stint, Trace, adapt
@@ -46,8 +46,8 @@ class _Proposal(NamedTuple):
 class _Mover(NamedTuple):
     """All that one chain's proposals need."""
 
-    mixture: Mixture
-    bends: Bends
+    mixture: StudentMixture
+    bends: Shears
     density: Density
     chain: int
     stream: Stream
@@ -57,7 +57,9 @@ class _Mover(NamedTuple):
     terms: Floats  # of the mixture's density, as shares of it
 
 
-def transition(run: Run, population: Population, mixture: Mixture, bends: Bends, moves: Moves) -> Transition:
+def transition(
+    run: Run, population: Population, mixture: StudentMixture, bends: Shears, moves: Moves
+) -> Transition:
     """The move in which each draw takes the next member of the population a few steps further.
 
     The mixture stands for the posterior once `bends` have straightened it. Hamiltonian moves take no bends.
@@ -140,7 +142,7 @@ def _reversible(mover: _Mover, step: float) -> _Proposal:
         white[i] = kept * white[i] + fresh * normal(stream)
         trial[i] = mixture.means[k, i] + dot(mixture.roots[k, i, : i + 1], white)
     term -= _log_mixture(mover, trial)
-    bend(mover.bends, trial)
+    unstraighten(mover.bends, trial)
     return _Proposal(evaluate(mover.density, mover.chain, trial, mover.gradient), term, 0.0)
 
 
@@ -155,7 +157,7 @@ def _along_axis(mover: _Mover) -> _Proposal:
     for i in range(size):
         trial[i] += length * mover.mixture.roots[k, i, axis]
     _log_mixture(mover, trial)
-    bend(mover.bends, trial)
+    unstraighten(mover.bends, trial)
     lp = evaluate(mover.density, mover.chain, trial, mover.gradient)
     return _Proposal(lp, 0.0, math.log(mover.terms[k] / share))
 
@@ -259,7 +261,7 @@ def _advance(
 
 @kernel
 def advance(
-    mixture: Mixture, bends: Bends, moves: Moves, work: Floats, population: Population, stint: Stint
+    mixture: StudentMixture, bends: Shears, moves: Moves, work: Floats, population: Population, stint: Stint
 ) -> None:
     """Run one round."""
     density, chains, trace, span, first, last = stint

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.approx.mixtures import StudentMixture, guarded, mixture_of, refit
+from fermiac.approx.shears import no_shears
 from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation.counts import fit_ridges
 from fermiac.mcmc.adaptation.windows import pool_steps
 from fermiac.mcmc.options import whole
 from fermiac.mcmc.population import guided
-from fermiac.mcmc.population.bends import no_bends
-from fermiac.mcmc.population.mixtures import Mixture, guarded, mixture_of, refit
 from fermiac.mcmc.population.populations import Population, population_at
 from fermiac.mcmc.run import Run, Sampler, Transition
 from fermiac.target import Floats
@@ -68,7 +68,7 @@ class _Tempering:
 
     def __init__(self, run: Run, points: Floats) -> None:
         self.run, self.stages, self.steps, self.independent = run, 0, 2, 0.5
-        self.mixture: Mixture | None = None
+        self.mixture: StudentMixture | None = None
         self.earlier: tuple[Floats, Floats] | None = None  # points and their log likelihoods
         self.log_evidence, self.variance, self.drift = np.zeros(run.count), 0.0, 0.0
         posterior = run.evaluate(points, False)[0]
@@ -96,7 +96,7 @@ class _Tempering:
         )
         hamiltonian = self.run.target.has_gradient and self.mixture is not None
         moves = guided.Moves(self.independent, hamiltonian, pace)
-        return guided.transition(self.run, self.population, mixture, no_bends(self.run.target.size), moves)
+        return guided.transition(self.run, self.population, mixture, no_shears(self.run.target.size), moves)
 
     def reweigh(self) -> float:
         """Go to the next temperature, resample, and fit the mixture that guides moves. Returns the rise."""

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.approx.laplace import find_peaks
+from fermiac.approx.mixtures import (
+    StudentMixture,
+    guarded,
+    mean_log_density,
+    mixture_of,
+    refit,
+    thinned,
+)
+from fermiac.approx.shears import Shears, fit_shears, no_shears, straightened
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation.autocorrelation import autocorrelation_time
 from fermiac.mcmc.adaptation.counts import fit_ridges
@@ -15,19 +23,9 @@ from fermiac.mcmc.adaptation.windows import pool_steps, split
 from fermiac.mcmc.metropolis import walks
 from fermiac.mcmc.metropolis.metropolis import sweep_for_scales
 from fermiac.mcmc.population import guided
-from fermiac.mcmc.population.bends import Bends, find_bends, no_bends, straightened
-from fermiac.mcmc.population.mixtures import (
-    Mixture,
-    guarded,
-    mean_log_density,
-    mixture_of,
-    refit,
-    thinned,
-)
 from fermiac.mcmc.population.populations import Population, copy_of, population_at
 from fermiac.mcmc.run import Run, Sampler, Transition
 
-_NEGLIGIBLE = 15.0  # in log mass
 _SWEEPS = 60
 #: A short window says little about tails, and a chain sticks wherever those of the mixture are too light.
 _DEGREES, _GUARD = (5, 3), 0.12
@@ -49,7 +47,9 @@ class TailoredMetropolis(Sampler):
     def warm_up(self, run: Run, inits: initialisation.Inits, length: int | None) -> Transition:
         initialisation.place(run, inits, gradient=False)
         size = run.target.size
-        mixture = _at_peaks(run) if size and length != 0 and not run.target.discrete else None
+        mixture = (
+            initialisation.place_at_maxima(run) if size and length != 0 and not run.target.discrete else None
+        )
         sweeps = 0 if mixture else _SWEEPS if length is None else min(_SWEEPS, length // 4)
         warmup, first = _Warmup(run, mixture or _after_sweeps(run, sweeps)), 50 + 5 * size
         if length is not None:
@@ -60,12 +60,12 @@ class TailoredMetropolis(Sampler):
         return warmup.transition(pace=0.0)
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
-        guide = Mixture(**saved["mixture"]), Bends(**saved["bends"]), guided.Moves(**saved["moves"])
+        guide = StudentMixture(**saved["mixture"]), Shears(**saved["bends"]), guided.Moves(**saved["moves"])
         return _transition(run, Population(**saved["population"]), *guide)
 
 
 def _transition(
-    run: Run, population: Population, mixture: Mixture, bends: Bends, moves: guided.Moves
+    run: Run, population: Population, mixture: StudentMixture, bends: Shears, moves: guided.Moves
 ) -> Transition:
     def save() -> dict[str, Any]:
         guide = {"mixture": mixture._asdict(), "bends": bends._asdict(), "moves": moves._asdict()}
@@ -74,25 +74,7 @@ def _transition(
     return guided.transition(run, population, mixture, bends, moves)._replace(stats=walks.STATS, save=save)
 
 
-def _at_peaks(run: Run) -> Mixture | None:
-    """Move the chains to the peaks that matter. Returns their mixture, unless the density is too rough."""
-    ends = find_peaks(run)
-    peaks = list({id(end): end for end in ends if end.smooth}.values())
-    if not peaks:
-        return None
-    best = max(peaks, key=lambda peak: peak.mass)
-    peaks = [peak for peak in peaks if peak.mass > best.mass - _NEGLIGIBLE]
-    rough = [not end.smooth and end.height > best.height + 1 for end in ends]
-    for chain in np.flatnonzero(np.logical_not(rough)):
-        run.chains.points[chain] = peaks[chain % len(peaks)].point
-    if any(rough):
-        return None
-    weights = np.exp([peak.mass - best.mass for peak in peaks]) + 0.05
-    roots = np.array([peak.root for peak in peaks])
-    return mixture_of(weights, np.array([peak.point for peak in peaks]), roots @ roots.mT, 15)
-
-
-def _after_sweeps(run: Run, sweeps: int) -> Mixture:
+def _after_sweeps(run: Run, sweeps: int) -> StudentMixture:
     """A component around each chain, after moves of one coordinate at a time have found the scales."""
     scales = np.array([np.diag(sweep_for_scales(run, sweeps, np.ones(run.target.size)) ** 2)] * run.count)
     return mixture_of(np.ones(run.count), run.chains.points[:, : run.target.size].copy(), scales, 4)
@@ -101,9 +83,9 @@ def _after_sweeps(run: Run, sweeps: int) -> Mixture:
 class _Warmup:
     """Windows, after each of which the mixture is fitted again to the draws of all chains."""
 
-    def __init__(self, run: Run, mixture: Mixture) -> None:
+    def __init__(self, run: Run, mixture: StudentMixture) -> None:
         self.run, self.mixture, self.independent, self.time = run, mixture, 0.7, 1.0
-        self.bends = no_bends(run.target.size)
+        self.bends = no_shears(run.target.size)
         self.population = population_at(run, run.chains.points[:, None])
         run.chains.steps.fill(0.7)
 
@@ -141,7 +123,7 @@ class _Warmup:
         moved = np.count_nonzero(np.diff(draws[:, 0]))
         effective = max(math.sqrt(moved * len(draws) / self.time), 2.0)  # most directions beat the worst
         before = mean_log_density(self.mixture, straightened(self.bends, thinned(draws)))
-        self.bends, draws = find_bends(thinned(draws), effective)
+        self.bends, draws = fit_shears(thinned(draws), effective)
         self.mixture = refit(draws, effective, self.mixture, _DEGREES, run.rng)
         chance = len(self.mixture.weights) * size * (size + 3) / 2 / min(effective, len(draws))
         return mean_log_density(self.mixture, draws) - before - chance

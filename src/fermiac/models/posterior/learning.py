@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.approx.flows import ConditionalScale, Flow, Layer, Marginals, Pooling, Whitening
+from fermiac.approx.objective import objective_of
 from fermiac.distributions.transforms import Identity
 from fermiac.errors import ModelError, warn
 from fermiac.graph import as_node
 from fermiac.models.batch import Batch, count_of
 from fermiac.models.definition import Model
-from fermiac.models.posterior.points import Density, points_of, refuse_discrete
+from fermiac.models.posterior.points import points_of, refuse_discrete
 from fermiac.models.posterior.target import Posterior
-from fermiac.models.priors.flows import Flow, Layer, Marginals, Pooling, Spread, Whitening
 from fermiac.models.priors.learnt import Prior, columns_of, population_of, support_of, unbounded
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.runtime import blas
@@ -38,14 +39,16 @@ def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
     batch = Batch(count, {site.node: draws[site.name] for site in sites})
     u, log_jacobian = batch(unbounded(trace, shapes))
     check_spread(u, "as_prior")
-    log_p = Density(posterior, jacobian=False).at_each(points) + log_jacobian
+    log_p = objective_of(posterior, False, posterior.entry(False, jacobian=False)).at(points) + log_jacobian
 
     recipes: list[list[Callable[[Any], Layer]]] = [[Whitening.fit]]
     if u.shape[1] <= _MOST_SHAPED:
         recipes.append([Marginals.fit, Whitening.fit])
         scales = u.shape[1] - sum(site.node.size for site in sites if isinstance(site.d.transform, Identity))
         if 0 < scales < min(u.shape[1], _MOST_SCALES):
-            recipes.append([Whitening.fit, functools.partial(Spread.fit, leading=scales), Marginals.fit])
+            recipes.append(
+                [Whitening.fit, functools.partial(ConditionalScale.fit, leading=scales), Marginals.fit]
+            )
     pooling = Flow(u.shape[1], tuple(_pooling(trace, columns_of(trace, shapes), batch, u)))
     pooled, log_jacobian = pooling.forward(u)
     flows = [Flow.fit(pooled, steps) for steps in recipes]

@@ -1,31 +1,35 @@
-"""The most likely values of a model's latents."""
+"""The maximum a posteriori (MAP) estimate of a model's latents."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from fermiac.approx.laplace import conditional_scales, laplace
+from fermiac.approx.lbfgs import Optima, maximise
+from fermiac.approx.objective import objective_of
 from fermiac.distributions.numerics import generator_of
 from fermiac.distributions.transforms import Interval
 from fermiac.errors import ModelError, guided, warn
-from fermiac.models.posterior.points import Density, refuse_discrete
+from fermiac.models.posterior.points import refuse_discrete
 from fermiac.models.posterior.sources import posterior_of
 from fermiac.models.posterior.target import Posterior
 from fermiac.runtime import blas
 from fermiac.target import Floats
 
-_STARTS, _TRIES = 4, 64
-_ROUNDS = 5
-_MOST_CURVED = 400  # coordinates for which the whole Hessian is worked out
-_MOST_STEPS = 2000  # of a climb, and the coordinates for which a Hessian is no dearer than one that stalls
-_WIDEST = 1e8
-_FARTHEST = 100  # the log of the least distance from a bound, so that an endless climb ends among numbers
+_STARTS, _TRIES = 4, 64  # the best few of so many prior draws, and as many points of a box
+_ROUNDS = 5  # of polishing under the Hessian
+_CHEAP_HESSIAN = 400  # coordinates, for which it is always worked out
+_ITERATIONS = 2000  # also the coordinates for which a Hessian is no dearer than an optimisation that stalls
+_TOLERANCE = 1e-13  # in log density
+_STEP = 1e-3  # of the Hessian's differences, in standard deviations: short, to follow a curved ridge
+_FARTHEST = 100  # the log of the least distance from a bound, so that an endless ascent ends among numbers
 _GAIN = 1e-3  # a rise in the log density that rounding cannot explain
 
 
 @guided
 def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
-    """The values of the latents at the peak of `model.logp`: the best of a few climbs, or that from `init`.
+    """The MAP estimate: the latents at the maximum of `model.logp`, from a few starts or from `init`.
 
     Discrete latents are summed out, and are not among the values.
 
@@ -39,16 +43,10 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
         raise ModelError("there is nothing to optimize: declare a continuous unknown with fm.latent")
     rng = generator_of(rng)
     with np.errstate(all="ignore"), blas.one_thread():
-        hill = _Hill(posterior)
-        ends = [hill.climb(start) for start in hill.starts(rng)]
-        point = max(ends, key=hill.height)
-        for _ in range(_ROUNDS):
-            before, basis = hill.height(point), hill.basis(point)
-            point = hill.climb(point, basis)
-            if hill.height(point) - before < 1e-10:
-                break
-        names = hill.undetermined(point, ends)
-        values = posterior.record(point[None], posterior.settings, rng)
+        search = _MapSearch(posterior, rng)
+        search.polish()
+        names = search.undetermined()
+        values = posterior.record(search.point[None], posterior.settings, rng)
     if names:
         warn(
             f"The density has no single peak: it stays level or keeps rising as "
@@ -58,96 +56,79 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
     return {name: value[0] for name, value in values.items() if name in unknown}
 
 
-class _Hill:
-    """The density in the variables' own spaces, over unbounded coordinates."""
+class _MapSearch:
+    """Maximises the density in the variables' own spaces, over unbounded coordinates."""
 
-    def __init__(self, posterior: Posterior) -> None:
-        self.posterior, self.scales, self.stalled = posterior, np.ones(posterior.size), False
-        self.height = Density(posterior, posterior.has_gradient, jacobian=False)
+    def __init__(self, posterior: Posterior, rng: np.random.Generator) -> None:
+        self.posterior, gradient, ones = posterior, posterior.has_gradient, np.ones(posterior.size)
+        self.objective = objective_of(posterior, gradient, posterior.entry(gradient, jacobian=False))
         bounded = [c.site for c in posterior.unknowns if isinstance(c.transform, Interval)]
         marks = {site.name: np.full((1, *site.shape), np.nan) for site in bounded}
-        self.bounded = np.isnan(posterior.unconstrain(marks, self.scales[None], posterior.settings)[0])
+        self.bounded = np.isnan(posterior.unconstrain(marks, ones[None], posterior.settings)[0])
+        self.limits = np.where(self.bounded, _FARTHEST, np.inf)
+        starts = self._starts(rng)
+        self.ends = self._maximise(
+            starts, ones if gradient else conditional_scales(self.objective, starts[0])
+        )
+        self.point = self.ends.points[self.ends.heights.argmax()]
+        self.axes: Floats | None = None  # of the Laplace approximation there, where it is worth its cost
 
-    def starts(self, rng: np.random.Generator) -> list[Floats]:
+    def _starts(self, rng: np.random.Generator) -> Floats:
         posterior = self.posterior
         points = np.vstack([posterior.guess(_TRIES, rng), rng.uniform(-2, 2, (_TRIES, posterior.size))])
         if posterior.inits:
             given = [{name: x[None] for name, x in init.items()} for init in posterior.inits]
             points = np.vstack([posterior.unconstrain(x, points[-1:], posterior.settings) for x in given])
-        heights = np.where(np.isfinite(points).all(1), self.height.at_each(points), -np.inf)
-        best = [points[i] for i in np.argsort(-heights)[:_STARTS] if heights[i] > -np.inf]
-        if not best:
+        heights = np.where(np.isfinite(points).all(1), self.objective.at(points), -np.inf)
+        if not (best := [i for i in np.argsort(-heights)[:_STARTS] if heights[i] > -np.inf]):
             why = posterior.explain(points[0], posterior.settings)
             raise ModelError(f"there is no start with a finite density: {why}. Pass one as init=")
-        return best
+        return points[best]
 
-    def slope(self, point: Floats) -> Floats:
-        if self.posterior.has_gradient:
-            self.height(point)
-            return self.height.gradient.copy()
-        steps = np.diag(1e-5 * self.scales)
-        rises = self.height.at_each(point + steps) - self.height.at_each(point - steps)
-        return rises / (2 * steps.diagonal())
+    def _maximise(self, points: Floats, scales: Floats, axes: Floats | None = None) -> Optima:
+        limits = np.maximum(self.limits, np.abs(points).max(0))
+        return maximise(self.objective, points, scales**2, _ITERATIONS, _TOLERANCE, limits=limits, axes=axes)
 
-    def climb(self, start: Floats, basis: Floats | None = None) -> Floats:
-        """L-BFGS, along the columns of `basis` if there is one. Those keep what is at its limit there."""
-        from scipy.optimize import Bounds, minimize
+    def polish(self) -> None:
+        """Go on from the best optimum, along the axes of its Laplace approximation."""
+        curved = len(self.point) <= (_CHEAP_HESSIAN if self.ends.converged.all() else _ITERATIONS)
+        for _ in range(_ROUNDS):
+            scales, axes, before = np.ones(len(self.point)), None, self.objective.at(self.point)
+            if curved:
+                scales = conditional_scales(self.objective, self.point)
+                self.axes = laplace(self.objective, self.point, np.diag(scales), _STEP).axes
+                axes = self.axes * (np.abs(self.point) < self.limits - 1)  # what is at its limit stays there
+            (self.point,), (height,), *_ = self._maximise(self.point[None], scales, axes)
+            if height - before < _GAIN**3:
+                break
 
-        base, best = self.height(start), list[Any]([0.0, start])
-        reach = np.where(self.bounded, _FARTHEST, np.inf)
-        bounds = Bounds(-reach - start, reach - start) if basis is None and self.bounded.any() else None
-        basis = None if basis is None else basis * (np.abs(start) < reach - 1)[:, None]
-
-        def loss(step: Floats) -> tuple[float, Floats]:
-            point = start + (step if basis is None else basis @ step)
-            gain = self.height(point) - base
-            slope = self.height.gradient.copy() if self.posterior.has_gradient else self.slope(point)
-            if not (gain > -np.inf and np.isfinite(slope).all()) or (np.abs(point) > reach + 1).any():
-                return 1 + abs(best[0]), np.zeros(len(step))  # the line search cannot back away from infinity
-            if gain > best[0]:
-                best[:] = gain, point
-            return -gain, -(slope if basis is None else slope @ basis)
-
-        options = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": _MOST_STEPS, "maxls": 50}
-        with blas.one_thread():  # SciPy's own, which has only now been loaded
-            found = minimize(loss, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        self.stalled |= found.nit >= _MOST_STEPS
-        return np.asarray(best[1])
-
-    def basis(self, point: Floats) -> Floats | None:
-        """Steps along each of which the density would fall by a half, if it were Gaussian."""
-        if len(point) > (_MOST_STEPS if self.stalled else _MOST_CURVED):
-            return None
-        for _ in range(2):  # the first pass finds the scales at which the second takes its differences
-            widths = np.maximum(1e-4 * np.minimum(self.scales, 1e3 + np.abs(point)), 1e-13 * np.abs(point))
-            rows = [self.slope(point + step) - self.slope(point - step) for step in np.diag(widths)]
-            hessian = np.nan_to_num(np.array(rows) / (2 * widths[:, None]), posinf=0, neginf=0)
-            self.scales = np.minimum(np.abs(hessian.diagonal()) ** -0.5, _WIDEST)
-        scaled = np.clip(hessian * self.scales * self.scales[:, None], -_WIDEST, _WIDEST)
-        curvatures, axes = np.linalg.eigh(scaled + scaled.T)
-        return np.asarray(self.scales[:, None] * axes / np.sqrt(np.maximum(np.abs(curvatures) / 2, 1e-9)))
-
-    def _trials(self, point: Floats, ends: list[Floats]) -> Iterator[tuple[Floats, float]]:
-        """Steps from the point, each with the least fall in the density that a peak would show."""
-        slope, basis = self.slope(point), self.basis(point)
-        for axis in np.lexsort((-np.abs(slope), ~self.bounded))[:_MOST_CURVED]:
+    def _trials(self, slope: Floats) -> Iterator[tuple[Floats, float]]:
+        """Steps from the point, each with the least fall in the density that a maximum would show."""
+        point, axes = self.point, self.axes
+        for axis in np.lexsort((-np.abs(slope), ~self.bounded))[:_CHEAP_HESSIAN]:
             yield np.sign(slope) * (np.arange(len(point)) == axis), -np.inf
-        for column in () if basis is None else (*basis.T, *-basis.T):
-            for share in 1, 0.1, min(1, 30 / np.abs(column).max()):
-                yield share * column, _GAIN * share**2
-        for end in ends if basis is None else ():  # climbs that end apart on a level ridge show its direction
+        for row in () if axes is None else (*axes, *-axes):
+            for share in 1, 0.1, min(1, 30 / np.abs(row).max()):
+                yield share * row, _GAIN * share**2
+        for end in self.ends.points if axes is None else ():  # optima on a level ridge show its direction
             if (apart := np.linalg.norm(end - point)) > 0.1:
                 yield (1000 + np.linalg.norm(point) / apart) * (end - point), _GAIN
         yield point, 0.0
 
-    def undetermined(self, point: Floats, ends: list[Floats]) -> list[str]:
-        """The latents that can move without loss. At a peak on a bound, only their coordinates can."""
-        top, slope, here = self.height(point), self.slope(point), self._values(point)
-        for step, least in self._trials(point, ends):
-            fall = top - self.height(point + step)
+    def undetermined(self) -> list[str]:
+        """The latents that can move without loss. At a maximum on a bound, only their coordinates can."""
+        (top,), (slope,) = self.objective.with_gradients(self.point[None])
+        if not self.objective.has_gradient:
+            steps = _STEP * np.eye(len(slope))
+            slope = (
+                (self.objective.at(self.point + steps) - self.objective.at(self.point - steps)) / _STEP / 2
+            )
+        here = self._values(self.point)
+        for step, least in self._trials(slope):
+            fall = top - self.objective.at(self.point + step)
             rising = fall < -_GAIN or (least == -np.inf and fall == np.inf and slope @ step > 0.5)
             if rising or fall <= least:
-                there = self._values(point + step)
+                there = self._values(self.point + step)
                 moved = {
                     name.partition("/")[0]: np.max(
                         np.abs(there[name] - x) / (np.abs(x) + (1e-300 if rising else 0.1)), initial=0

@@ -1,39 +1,17 @@
-"""A model's compiled density called from Python, and a fit's draws as its points."""
+"""A fit's draws as points of its posterior."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from fermiac.approx.objective import objective_of
 from fermiac.errors import ModelError
 from fermiac.models.batch import count_of, thinned
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.predictive.pointwise_likelihood import unknown_values
 from fermiac.models.tracing.trace import Site
-from fermiac.target import DENSITY, Floats
-
-
-class Density:
-    """The log density at a point, with `gradient` filled in if that was asked for."""
-
-    def __init__(self, posterior: Posterior, gradient: bool = False, jacobian: bool = True) -> None:
-        self.posterior, self.settings = posterior, posterior.settings.copy()
-        entry = posterior.entry(gradient, jacobian)
-        self._point, self.gradient = np.zeros(posterior.size), np.zeros(posterior.size)
-        self._value = np.zeros(2)  # the log prior and the log likelihood
-        self._buffers = np.zeros(entry.scratch), self.settings, self._point, self._value, self.gradient
-        self._function = DENSITY(entry.address)
-        self._arguments = [entry.data, *(x.ctypes.data for x in self._buffers)]
-
-    def __call__(self, point: Floats) -> float:
-        self._point[:] = point
-        if self._function(*self._arguments):
-            self.posterior.raise_failure()
-        value = float(self._value[0]) + float(self._value[1])
-        return value if np.isfinite(value) else -np.inf
-
-    def at_each(self, points: Floats) -> Floats:
-        return np.fromiter(map(self, points), float, len(points))
+from fermiac.target import Floats
 
 
 def refuse_discrete(unknowns: list[Site], purpose: str, instead: str) -> None:
@@ -60,12 +38,13 @@ def points_of(
 
 
 @np.errstate(all="ignore")
-def tuned_points(density: Density, draws: Mapping[str, Any], rng: np.random.Generator) -> Floats:
-    """The same, after the density's settings have been tuned to the draws as warm-up would tune them."""
-    posterior, few = density.posterior, {name: thinned(x, 500) for name, x in draws.items()}
-    if posterior.has_gradient and posterior.settings.size > 1:
-        sloped, points = Density(posterior, gradient=True), points_of(posterior, few, density.settings, rng)
-        gradients = np.array([(sloped(point), sloped.gradient.copy())[1] for point in points])
-        if better := posterior.recentre(points, gradients, density.settings):
-            density.settings[:] = better[0]
-    return points_of(posterior, draws, density.settings, rng)
+def tuned_points(
+    posterior: Posterior, draws: Mapping[str, Any], settings: Floats, rng: np.random.Generator
+) -> Floats:
+    """The same, after `settings` have been tuned in place to the draws, as warm-up would tune them."""
+    if posterior.has_gradient and settings.size > 1:
+        points = points_of(posterior, {name: thinned(x, 500) for name, x in draws.items()}, settings, rng)
+        gradients = objective_of(posterior, True).with_gradients(points)[1]
+        if better := posterior.recentre(points, gradients, settings):
+            settings[:] = better[0]
+    return points_of(posterior, draws, settings, rng)

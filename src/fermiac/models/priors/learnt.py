@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.approx.flows import Flow
 from fermiac.distributions import MvNormal
 from fermiac.distributions.attributes import bounds, select
 from fermiac.distributions.numerics import spans
@@ -16,7 +17,6 @@ from fermiac.graph import Array, Node, Shape, as_node, variable
 from fermiac.models.batch import Batch, corner
 from fermiac.models.joint.stand_ins import Unweighted
 from fermiac.models.joint.terms import scored
-from fermiac.models.priors.flows import Flow
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.target import Values
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from fermiac.target import Floats
 
-_MOST_COMPONENTS = 16
-_MOST_DRAWS = 2000
-_ITERATIONS = 12
+_MOST_COMPONENTS = 16  # each costs a matrix product in every proposal
+#: A proposal need only be near the posterior, so its fit takes few draws and few rounds of EM.
+_MOST_DRAWS, _ITERATIONS = 2000, 12
 #: One wide component keeps the ratio of posterior to mixture small where no draw has been (Hesterberg, 1995).
 _GUARD_DEGREES, _GUARD_WIDTH = 3, 1.7
 
 
-class Mixture(NamedTuple):
+class StudentMixture(NamedTuple):
     """A row for each component."""
 
     weights: Floats
@@ -26,7 +26,7 @@ class Mixture(NamedTuple):
     heights: Floats  # the log of the weight times the density at the mean
 
 
-def mixture_of(weights: Floats, means: Floats, scales: Floats, degrees: Any) -> Mixture:
+def mixture_of(weights: Floats, means: Floats, scales: Floats, degrees: Any) -> StudentMixture:
     """The mixture with these scale matrices and whole degrees of freedom."""
     size, degrees = means.shape[1], np.full(len(weights), degrees, float)
     roots: Any = np.linalg.cholesky(scales)
@@ -36,10 +36,10 @@ def mixture_of(weights: Floats, means: Floats, scales: Floats, degrees: Any) -> 
         for nu in degrees
     ]
     heights = np.log(weights) + constants - np.log(roots.diagonal(0, 1, 2)).sum(1)
-    return Mixture(weights, np.ascontiguousarray(means), roots, np.linalg.inv(roots), degrees, heights)
+    return StudentMixture(weights, np.ascontiguousarray(means), roots, np.linalg.inv(roots), degrees, heights)
 
 
-def guarded(mixture: Mixture, weight: float) -> Mixture:
+def guarded(mixture: StudentMixture, weight: float) -> StudentMixture:
     """The mixture with one more component, which is wider than the whole and has heavy tails."""
     weights, means, roots, _, degrees, _ = mixture
     scales, mean = roots @ roots.mT, weights @ means
@@ -52,14 +52,18 @@ def guarded(mixture: Mixture, weight: float) -> Mixture:
     )
 
 
-def thinned(points: Floats) -> Floats:
-    """As many of the draws as a fit can use."""
-    return points[:: -(-len(points) // _MOST_DRAWS)]
+def thinned(points: Floats, most: int = _MOST_DRAWS) -> Floats:
+    """Evenly spaced rows: by default, as many as the fit of a mixture can use."""
+    return points[:: -(-len(points) // most)]
 
 
 def refit(
-    points: Floats, effective: float, old: Mixture | None, degrees: Sequence[int], rng: np.random.Generator
-) -> Mixture:
+    points: Floats,
+    effective: float,
+    old: StudentMixture | None,
+    degrees: Sequence[int],
+    rng: np.random.Generator,
+) -> StudentMixture:
     """The best mixture by Akaike's criterion, for draws of which about `effective` are independent.
 
     The candidates are `old` as it is, one component, `old` refitted, and twice as many components as that.
@@ -86,12 +90,12 @@ def refit(
     return max(scored, key=lambda pair: pair[0])[1]
 
 
-def mean_log_density(mixture: Mixture, points: Floats) -> float:
+def mean_log_density(mixture: StudentMixture, points: Floats) -> float:
     """How well the mixture fits the rows of `points`."""
     return _shares(mixture, points.T)[2]
 
 
-def _shares(mixture: Mixture, x: Floats) -> tuple[Floats, Floats, float]:
+def _shares(mixture: StudentMixture, x: Floats) -> tuple[Floats, Floats, float]:
     """Each component's share of each column of `x`, the column's weight in it, and the mean log density."""
     z = mixture.whiteners @ (x - mixture.means[..., None])
     nu = mixture.degrees[:, None]
@@ -115,33 +119,35 @@ def _clusters(points: Floats, count: int, rng: np.random.Generator) -> Any:
 
 def _fit(
     x: Floats, shares: Floats, spread: Floats, effective: float, degrees: Sequence[int]
-) -> tuple[float, Mixture]:
+) -> tuple[float, StudentMixture]:
     """Expectation-maximisation (Peel and McLachlan, 2000), then the degrees of freedom that fit best."""
 
     def improved(
-        shares: Floats, pulls: Floats, nu: int, rounds: int
-    ) -> tuple[float, Mixture, Floats, Floats]:
+        shares: Floats, precisions: Floats, nu: int, rounds: int
+    ) -> tuple[float, StudentMixture, Floats, Floats]:
         score = -math.inf
         for _ in range(rounds):
-            mixture = _maximise(x, shares, pulls, nu, spread, effective)
-            before, (shares, pulls, score) = score, _shares(mixture, x)
+            mixture = _maximise(x, shares, precisions, nu, spread, effective)
+            before, (shares, precisions, score) = score, _shares(mixture, x)
             if score - before < 0.003:
                 break
-        return score, mixture, shares, pulls
+        return score, mixture, shares, precisions
 
     first = improved(shares, np.ones_like(shares), degrees[0], _ITERATIONS)
     others = [improved(first[2], first[3], nu, 2) for nu in degrees[1:]]
     return max([first, *others], key=lambda fit: fit[0])[:2]
 
 
-def _maximise(x: Floats, shares: Floats, pulls: Floats, nu: int, spread: Floats, effective: float) -> Mixture:
+def _maximise(
+    x: Floats, shares: Floats, precisions: Floats, nu: int, spread: Floats, effective: float
+) -> StudentMixture:
     size, weights = len(x), shares.mean(1)
     kept = (weights * effective > size + 1) | (weights == weights.max())
-    weights, pulls = weights[kept], (shares * pulls)[kept]
-    pulls /= pulls.sum(1, keepdims=True)
-    means = pulls @ x.T
+    weights, precisions = weights[kept], (shares * precisions)[kept]
+    precisions /= precisions.sum(1, keepdims=True)
+    means = precisions @ x.T
     gaps = x - means[..., None]
-    scales = (gaps * pulls[:, None]) @ gaps.mT + np.diag((1e-7 * spread) ** 2)
+    scales = (gaps * precisions[:, None]) @ gaps.mT + np.diag((1e-7 * spread) ** 2)
     # Too few draws flatten a covariance in random directions, which a chain would then never explore.
     doubt = np.clip(size / (weights * effective), 0, 1) ** 3 + 1e-12
     return mixture_of(weights, means, _shrunk(scales, doubt[:, None, None]), nu)

@@ -1,4 +1,4 @@
-"""Shears that straighten a curved ridge, along whose ends no mixture of ellipses would reach."""
+"""Quadratic shears that straighten a curved ridge, along whose ends no mixture of ellipses would reach."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,12 +9,12 @@ from fermiac.density import add_scaled, dot
 from fermiac.runtime import jit, kernel
 from fermiac.target import Floats
 
-_MOST_BENDS = 8
-_LEAST_GAIN = 0.25  # in mean log density; a slighter bend is skew, which a parabola extrapolates badly
-_REFINEMENTS = 6
+_MOST_SHEARS = 8  # each costs two passes over the point in every proposal
+_LEAST_GAIN = 0.25  # in mean log density; a slighter curve is skew, which a parabola extrapolates badly
+_REFINEMENTS = 6  # Gauss-Newton steps
 
 
-class Bends(NamedTuple):
+class Shears(NamedTuple):
     """One row per shear `x -= shift * (axis @ x - origin) ** 2`. It keeps volume, as `axis @ shift = 0`."""
 
     axes: Floats
@@ -22,44 +22,44 @@ class Bends(NamedTuple):
     shifts: Floats
 
 
-def no_bends(size: int) -> Bends:
+def no_shears(size: int) -> Shears:
     """The identity."""
-    return Bends(np.empty((0, size)), np.empty(0), np.empty((0, size)))
+    return Shears(np.empty((0, size)), np.empty(0), np.empty((0, size)))
 
 
 @jit
-def straighten(bends: Bends, point: Floats) -> None:
+def straighten(shears: Shears, point: Floats) -> None:
     """Apply the shears in place."""
-    for i in range(len(bends.origins)):
-        add_scaled(-((dot(bends.axes[i], point) - bends.origins[i]) ** 2), bends.shifts[i], point)
+    for i in range(len(shears.origins)):
+        add_scaled(-((dot(shears.axes[i], point) - shears.origins[i]) ** 2), shears.shifts[i], point)
 
 
 @jit
-def bend(bends: Bends, point: Floats) -> None:
+def unstraighten(shears: Shears, point: Floats) -> None:
     """Undo `straighten`."""
-    for i in range(len(bends.origins) - 1, -1, -1):
-        add_scaled((dot(bends.axes[i], point) - bends.origins[i]) ** 2, bends.shifts[i], point)
+    for i in range(len(shears.origins) - 1, -1, -1):
+        add_scaled((dot(shears.axes[i], point) - shears.origins[i]) ** 2, shears.shifts[i], point)
 
 
-def straightened(bends: Bends, points: Floats) -> Floats:
+def straightened(shears: Shears, points: Floats) -> Floats:
     """A copy of the rows of `points` after the shears."""
     points = np.array(points, order="C")
-    if len(bends.origins):
-        _straighten_rows(bends, points)
+    if len(shears.origins):
+        _straighten_rows(shears, points)
     return points
 
 
 @kernel
-def _straighten_rows(bends: Bends, points: Floats) -> None:
+def _straighten_rows(shears: Shears, points: Floats) -> None:
     for row in range(len(points)):
-        straighten(bends, points[row])
+        straighten(shears, points[row])
 
 
-def find_bends(points: Floats, effective: float) -> tuple[Bends, Floats]:
+def fit_shears(points: Floats, effective: float) -> tuple[Shears, Floats]:
     """The shears that clearly shrink the covariance of some draws, and the draws after them."""
     size = points.shape[1]
-    bends = no_bends(size)
-    while size > 1 and len(bends.origins) < _MOST_BENDS:
+    shears = no_shears(size)
+    while size > 1 and len(shears.origins) < _MOST_SHEARS:
         centre = points.mean(0)
         try:
             root: Any = np.linalg.cholesky(np.cov(points.T))
@@ -72,8 +72,8 @@ def find_bends(points: Floats, effective: float) -> tuple[Bends, Floats]:
         axis, shift = direction @ whitener, root @ shift
         points = points - np.outer(((points - centre) @ axis) ** 2, shift)
         new = axis, axis @ centre, shift
-        bends = Bends(*(np.concatenate([old, [row]]) for old, row in zip(bends, new, strict=True)))
-    return bends, points
+        shears = Shears(*(np.concatenate([old, [row]]) for old, row in zip(shears, new, strict=True)))
+    return shears, points
 
 
 def _best_parabola(z: Floats, guesses: Floats) -> tuple[Floats, float, Floats]:

@@ -1,4 +1,4 @@
-"""A density fitted to draws, as a chain of invertible maps onto independent standard normals.
+"""Normalising flows: densities fitted to draws, as chains of invertible maps onto standard normals.
 
 Each map takes rows of coordinates, plain or traced, and gives the mapped rows with their log Jacobians.
 """
@@ -8,14 +8,19 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from fermiac.graph import Array
+from fermiac.approx.lbfgs import maximise
+from fermiac.approx.mixtures import thinned
+from fermiac.approx.objective import entry_objective
+from fermiac.compiler import build
+from fermiac.graph import Array, as_node, variable
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
-from fermiac.models.batch import thinned
+from fermiac.target import Entry
 
 _SHRINKAGES = 0.0, 1e-3, 0.01, 0.1, 0.3, 0.6, 1.0
-_MOST_ROWS = 10_000  # for the maps that are fitted by iteration
-_MOST_ELEMENTS = 500_000
-_BINS = 128
+#: What a layer's few parameters need of the draws: rows, elements, and bins of one coordinate.
+_MOST_ROWS, _MOST_ELEMENTS, _BINS = 10_000, 500_000, 128
+_LARGEST = 4.0  # of a parameter, which is in standard units or their log
+_ITERATIONS, _TOLERANCE = 60, 1e-7  # in the mean log density of the draws
 
 
 class Layer(Protocol):
@@ -91,7 +96,7 @@ def _moments(draws: Any) -> tuple[Any, Any, Any]:
     return mean, sd, z.T @ z / len(z)
 
 
-class Spread(NamedTuple):
+class ConditionalScale(NamedTuple):
     """Lets the first coordinates set the log scale of the rest, as sigma does that of mu."""
 
     offset: Any
@@ -99,16 +104,9 @@ class Spread(NamedTuple):
 
     @classmethod
     def fit(cls, draws: Any, leading: int) -> Self:
-        draws = thinned(draws, _MOST_ROWS)
-        design, squares = np.column_stack([np.ones(len(draws)), draws[:, :leading]]), draws[:, leading:] ** 2
-
-        def loss(weights: Any) -> tuple[float, Any]:
-            log_scale = design @ weights
-            standard = squares * np.exp(-2 * log_scale)
-            return (0.5 * standard + log_scale).mean(0).sum(), design.T @ (1 - standard) / len(draws)
-
-        weights = _minimum(loss, (1 + leading, squares.shape[1]))
-        return cls(weights[0], weights[1:])
+        draws, shape = thinned(draws, _MOST_ROWS), (1 + leading, draws.shape[1] - leading)
+        p = _maximum(lambda p: _log_likelihood(cls(p[0], p[1:]), draws), shape)
+        return cls(p[0], p[1:])
 
     def forward(self, u: Array) -> tuple[Array, Array]:
         first, rest = u[..., : len(self.slopes)], u[..., len(self.slopes) :]
@@ -130,31 +128,25 @@ class Pooling(NamedTuple):
     parents: Any
     population: Any  # (mean or log scale, intercept and parents, effect)
     precision: Any
-    pull: Any  # the likelihood's precision times its centre
+    information: Any  # the likelihood's precision times its centre
 
     @classmethod
     def fit(cls, draws: Any, columns: slice, parents: Any, mu: Any, sigma: Any) -> Self:
         rows = slice(None, None, -(-mu.size // _MOST_ELEMENTS))
         design, x = np.column_stack([np.ones(len(draws)), draws[:, parents]]), draws[:, columns]
         population = np.linalg.pinv(design) @ np.stack([mu, np.log(sigma)])
-        (mu, log_sigma), mean, sd = design[rows] @ population, x.mean(0), x.std(0)
-        x, mu, tightness = (x[rows] - mean) / sd, (mu - mean) / sd, (sd * np.exp(-log_sigma)) ** 2
+        mean, sd = x.mean(0), x.std(0)
 
-        def loss(p: Any) -> tuple[float, Any]:
-            total = tightness + np.exp(p[0])
-            centre = (tightness * mu + p[1]) / total
-            value = total * (x - centre) ** 2 - np.log(total)
-            slopes = 0.5 * np.exp(p[0]) * (x * x - centre * centre - 1 / total), centre - x
-            return 0.5 * value.mean(0).sum(), np.array([s.mean(0) for s in slopes])
+        def layer(p: Array) -> Self:
+            precision = np.exp(p[0]) / sd**2
+            return cls(columns, parents, population, precision, p[1] / sd + precision * mean)
 
-        p = _minimum(loss, (2, len(sd)))
-        precision = np.exp(p[0]) / sd**2
-        return cls(columns, parents, population, precision, p[1] / sd + precision * mean)
+        return layer(_maximum(lambda p: _log_likelihood(layer(p), draws[rows]), (2, len(sd))))
 
     def _conditional(self, u: Array) -> tuple[Array, Array]:
         mu, log_sigma = (weights[0] + u[..., self.parents] @ weights[1:] for weights in self.population)
         log_variance = -np.logaddexp(-2 * log_sigma, np.log(self.precision))
-        return mu + np.exp(log_variance) * (self.pull - self.precision * mu), 0.5 * log_variance
+        return mu + np.exp(log_variance) * (self.information - self.precision * mu), 0.5 * log_variance
 
     def _with(self, u: Array, effects: Array) -> Array:
         return np.concatenate([u[..., : self.columns.start], effects, u[..., self.columns.stop :]], -1)
@@ -179,22 +171,15 @@ class Marginals(NamedTuple):
     @classmethod
     def fit(cls, draws: Any) -> Self:
         mean, sd = draws.mean(0), draws.std(0)
-        standard, shares = _binned((draws - mean) / sd)
+        bins, shares = _binned(draws)
         ridge = 2 / min(len(draws), _MOST_ROWS)  # near a normal, the scale and the tail trade off
 
-        def loss(p: Any) -> tuple[float, Any]:
-            x, tail = (standard - p[0]) * np.exp(-p[1]), np.exp(p[3])
-            root, angle = np.sqrt(1 + x * x), np.arcsinh(x)
-            z = np.sinh(tail * angle - p[2])
-            cosh = np.sqrt(1 + z * z)
-            value = shares @ (0.5 * z * z - np.log(cosh / root)) + p[1] - p[3]
-            by_inner = z * cosh - z / cosh
-            by_x = (by_inner * tail + x / root) / root
-            slopes = [-by_x * np.exp(-p[1]), 1 - by_x * x, -by_inner, by_inner * tail * angle - 1]
-            return value.sum() + ridge * np.sum(p * p), shares @ np.array(slopes) + 2 * ridge * p
+        def layer(p: Array) -> Self:
+            return cls(mean + sd * p[0], sd * np.exp(p[1]), p[2], np.exp(p[3]))
 
-        p = _minimum(loss, (4, len(sd)))
-        return cls(mean + sd * p[0], sd * np.exp(p[1]), p[2], np.exp(p[3]))
+        return layer(
+            _maximum(lambda p: _log_likelihood(layer(p), bins, shares) - ridge * np.sum(p * p), (4, len(sd)))
+        )
 
     def forward(self, u: Array) -> tuple[Array, Array]:
         x = (u - self.location) / self.scale
@@ -212,16 +197,18 @@ def _binned(draws: Any) -> tuple[Any, Any]:
     return np.add.reduceat(np.sort(draws, 0), edges[:-1]) / counts[:, None], counts / len(draws)
 
 
-@np.errstate(all="ignore")
-def _minimum(loss: Callable[[Any], tuple[float, Any]], shape: tuple[int, int]) -> Any:
-    from scipy.optimize import minimize
+def _log_likelihood(layer: Layer, draws: Any, shares: Any = None) -> Array:
+    """The mean log density of the draws, but for a constant, if the layer maps them to standard normals."""
+    z, log_jacobian = layer.forward(draws)
+    return np.sum((1 / len(draws) if shares is None else shares) * (log_jacobian - 0.5 * np.sum(z * z, -1)))
 
-    def flat(p: Any) -> tuple[float, Any]:
-        value, slopes = loss(p.reshape(shape))
-        return value, slopes.ravel()
 
-    size = shape[0] * shape[1]
-    found = minimize(
-        flat, np.zeros(size), jac=True, method="L-BFGS-B", bounds=[(-4, 4)] * size, options={"maxiter": 60}
-    )
-    return found.x.reshape(shape)
+def _maximum(function: Callable[[Array], Array], shape: tuple[int, int]) -> Any:
+    """The parameters of this shape at which a traced function is greatest."""
+    free = variable(shape)
+    value = as_node(function(_LARGEST * np.tanh(free / _LARGEST)))
+    program = build([[variable()], [free]], [[value, as_node(0.0)]], value, [free])
+    entry = Entry(program.address, program.data, program.scratch_words)
+    objective, start = entry_objective(entry, free.size, True, np.ones(1)), np.zeros((1, free.size))
+    found = maximise(objective, start, start + 1, _ITERATIONS, _TOLERANCE).points.reshape(shape)
+    return _LARGEST * np.tanh(found / _LARGEST)
