@@ -131,13 +131,13 @@ class Pooling(NamedTuple):
     information: Any  # the likelihood's precision times its centre
 
     @classmethod
-    def fit(cls, draws: Any, columns: slice, parents: Any, mu: Any, sigma: Any) -> Self:
+    def fit(cls, draws: Any, columns: slice, parents: Any, mu: Any, sigma: Any) -> "Pooling":
         rows = slice(None, None, -(-mu.size // _MOST_ELEMENTS))
         design, x = np.column_stack([np.ones(len(draws)), draws[:, parents]]), draws[:, columns]
         population = np.linalg.pinv(design) @ np.stack([mu, np.log(sigma)])
         mean, sd = x.mean(0), x.std(0)
 
-        def layer(p: Array) -> Self:
+        def layer(p: Array) -> Pooling:
             precision = np.exp(p[0]) / sd**2
             return cls(columns, parents, population, precision, p[1] / sd + precision * mean)
 
@@ -169,12 +169,12 @@ class Marginals(NamedTuple):
     tail: Any
 
     @classmethod
-    def fit(cls, draws: Any) -> Self:
+    def fit(cls, draws: Any) -> "Marginals":
         mean, sd = draws.mean(0), draws.std(0)
         bins, shares = _binned(draws)
         ridge = 2 / min(len(draws), _MOST_ROWS)  # near a normal, the scale and the tail trade off
 
-        def layer(p: Array) -> Self:
+        def layer(p: Array) -> Marginals:
             return cls(mean + sd * p[0], sd * np.exp(p[1]), p[2], np.exp(p[3]))
 
         return layer(
