@@ -23,7 +23,7 @@ def texts(monkeypatch):
     monkeypatch.setattr(
         program, "machine_code", lambda text, level: seen.append(text) or assemble(text, level)
     )
-    program._plan.cache_clear()
+    program._compile.cache_clear()
     return seen
 
 
@@ -84,7 +84,7 @@ def test_value_and_gradient_of_a_regression_share_one_loop_over_the_rows(monkeyp
         return loop(code, length, lanes)
 
     monkeypatch.setattr(program.Code, "loop", counted)
-    program._plan.cache_clear()
+    program._compile.cache_clear()
     assert_compiles(*regression(rows))
     assert lengths.count(rows) == loops
 
@@ -181,13 +181,13 @@ def test_caches_are_bounded_and_keep_no_graph_or_data():
     values = np.arange(9.0)
     values.flags.writeable = False
     x = variable((9,))
-    kept, first = build([[x]], [[x * values]]), weakref.ref(compile_distinct(999)._plan.library)
+    kept, first = build([[x]], [[x * values]]), weakref.ref(compile_distinct(999)._compiled.library)
     held = weakref.ref(values)
     del values
     gc.collect()
     assert held() is None
     nodes = len(node._interned)
-    for number in range(1, program._plan.cache_info().maxsize + 2):
+    for number in range(1, program._compile.cache_info().maxsize + 2):
         compile_distinct(number)
     gc.collect()
     assert first() is None

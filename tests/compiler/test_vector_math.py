@@ -4,9 +4,8 @@ import pytest
 from support.accuracy import EDGES, EPS, assert_ulps, exact, run, spread
 from support.compiled import compile_function
 
-from fermiac.compiler.elementwise import LOWERINGS
-from fermiac.compiler.ir import Code
-from fermiac.compiler.values import REAL, Value
+from fermiac.compiler.ir import REAL, Code, Value
+from fermiac.compiler.lowering import LOWERINGS
 from fermiac.graph import variable
 from fermiac.graph.ops import special
 from fermiac.graph.ops.elementwise import ELEMENTWISE
@@ -32,7 +31,7 @@ UNARY = {
 
 
 def test_every_primitive_has_a_lowering():
-    assert set(LOWERINGS) == set(ELEMENTWISE)
+    assert set(LOWERINGS) >= set(ELEMENTWISE)
 
 
 @each_width
@@ -107,7 +106,8 @@ def _written(*steps):
     code = Code(4, 0)
     x = Value(code, "%x", REAL, 4)
     for name, arguments in steps:
-        LOWERINGS[name](*arguments(x))
+        (op,) = [op for op in ELEMENTWISE if op.name == name]
+        LOWERINGS[op].function(*arguments(x))
     return code.text()
 
 

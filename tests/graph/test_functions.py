@@ -9,7 +9,7 @@ import scipy.special
 from support.graphs import check
 
 import fermiac.math
-from fermiac.compiler import lapack
+from fermiac.compiler.lowerings import lapack
 from fermiac.errors import ModelError
 from fermiac.graph import toposort, variable
 from fermiac.graph.node import FUNCTIONS

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from types import ModuleType
 
-from fermiac.compiler.values import REAL, Value, select
+from fermiac.compiler.ir import REAL, Value, select
 from fermiac.graph.ops.special import Output
 
 

@@ -1,126 +1,139 @@
-"""How each primitive that moves or combines elements gives one of them, or one term of one."""
-
-from __future__ import annotations
+"""What the scheduler and the emitter ask about a primitive: how it becomes machine code."""
 
 import itertools
-import math
 import operator
-from collections.abc import Callable, Iterator
-from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
 
-from fermiac.compiler.elementwise import maximum
-from fermiac.compiler.ir import Code
-from fermiac.compiler.loops import Combine
-from fermiac.compiler.schedule import Write
-from fermiac.compiler.storage import Index, cases, shift
-from fermiac.compiler.values import Value, select
+from fermiac.compiler.ir import Code, Combine, Value
+from fermiac.compiler.storage import Index, Memory, Storage, Target, long_axes
 from fermiac.graph import Node, Shape
-from fermiac.graph.ops.linalg import SHORT
-from fermiac.graph.ops.structure import Window
-
-if TYPE_CHECKING:
-    from fermiac.compiler.emit import Block
+from fermiac.graph.op import Op
 
 
-class Reducer(NamedTuple):
-    combine: Combine
-    neutral: float
+class Pass(IntEnum):
+    """Scans and scatters follow in loops of their own. Behind other work, their rounds would not overlap."""
+
+    PLAIN, FORWARD, BACKWARD, SCATTER = range(4)
 
 
-def reducer(node: Node) -> Reducer:
-    return Reducer(maximum, -math.inf) if node.op.name == "max" else Reducer(operator.add, 0.0)
+class Write(NamedTuple):
+    """One sweep over `domain` that contributes to a stored node."""
+
+    node: Node
+    part: int | None  # which of its terms, for a node that accumulates
+    inputs: Sequence[Node]
+    domain: Shape
+    looped: list[int]
+    during: Pass = Pass.PLAIN
+
+    @property
+    def loops(self) -> Shape:
+        return tuple(self.domain[axis] for axis in self.looped)
+
+    def indices(self, counters: Sequence[Any]) -> Iterator[Index]:
+        """The elements of the domain that one round of its loops deals with."""
+        position = dict(zip(self.looped, counters, strict=True))
+        spans = [[position[axis]] if axis in position else range(n) for axis, n in enumerate(self.domain)]
+        return itertools.product(*spans)
 
 
-def broadcast(index: Index, shape: Shape) -> Index:
-    return tuple(0 if n == 1 else i for i, n in zip(index[len(index) - len(shape) :], shape, strict=True))
+class Emitter(Protocol):
+    """What a lowering can use of the code that is being written."""
+
+    code: Code
+    storage: dict[Node, Storage]
+    targets: dict[Node, Target]
+    #: What the routines with several outputs have left.
+    outputs: dict[Node, Sequence[Storage]]
+
+    def value(self, node: Node, index: Index) -> Any:
+        """An element of a node, or a vector of them."""
+
+    def alias(self, node: Node, *prefix: Any) -> Storage:
+        """A node, or a row of it, as a leaf for `emit`."""
+
+    def emit(self, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Target]]) -> None:
+        """Write a graph of its own, such as the body of a loop, that stores each result in its target."""
+
+    def copy(self, node: Node, target: Target) -> None:
+        """Store a node."""
 
 
-def _in_window(code: Code, index: Index, window: Window) -> Index:
-    return tuple(shift(i, code.integer(a, "start"), step) for i, (a, step) in zip(index, window, strict=True))
+class Lowering:
+    """A primitive gives its elements one by one, or accumulates terms over a loop, or calls a routine."""
+
+    #: Whether its routine may start BLAS's threads.
+    uses_blas = False
+    #: The arguments that it reads at positions known only at run time.
+    looks_up: Sequence[int] = ()
+    #: How its terms are combined, and the term that changes nothing.
+    combine: Combine = operator.add
+    neutral = 0.0
+    #: Whether the places of its terms are known only at run time.
+    scatters = False
+
+    def element(self, emitter: Emitter, node: Node, index: Index) -> Any:
+        """An element, or a vector of them, from those of the arguments."""
+        raise NotImplementedError
+
+    def accumulates(self, node: Node) -> bool:
+        return False
+
+    def term(self, emitter: Emitter, write: Write, index: Index) -> tuple[Index, Value]:
+        """Where, and what, one element of a write's domain contributes to a node that accumulates."""
+        raise NotImplementedError
+
+    def is_routine(self, node: Node) -> bool:
+        return False
+
+    def call(self, emitter: Emitter, node: Node) -> Memory | Sequence[Storage]:
+        """Run the routine. Returns where its result is, or each of several."""
+        raise NotImplementedError
+
+    def needs_loop(self, node: Node) -> bool:
+        """Whether the node must be stored, rather than computed where it is used."""
+        return self.is_routine(node) or self.accumulates(node)
+
+    def writes(self, node: Node) -> list[Write]:
+        """The sweeps that store the node: over its own elements, or over the first argument's."""
+        part, domain = (0, node.args[0].shape) if self.accumulates(node) else (None, node.shape)
+        return [Write(node, part, node.args, domain, long_axes(domain))]
+
+    def store(self, emitter: Emitter, write: Write, counters: Sequence[Any]) -> None:
+        """One round of a write that does not accumulate."""
+        for index in write.indices(counters):
+            emitter.targets[write.node].store(index, emitter.value(write.node, index))
+
+    def finish(self, emitter: Emitter, node: Node) -> None:
+        """Whatever is left to store after the loop."""
 
 
-def _view(block: Block, node: Node, index: Index) -> Any:
-    source = dict(zip(node.param, index, strict=True))
-    return block.value(node.args[0], tuple(source.get(axis, 0) for axis in range(node.args[0].ndim)))
+class Inline(Lowering):
+    """A primitive whose elements are computed where they are used, by `function(emitter, node, index)`."""
+
+    def __init__(self, function: Callable[[Emitter, Node, Index], Any], looks_up: Sequence[int] = ()) -> None:
+        self._function, self.looks_up = function, looks_up
+
+    def element(self, emitter: Emitter, node: Node, index: Index) -> Any:
+        return self._function(emitter, node, index)
 
 
-def _short_reduction(block: Block, node: Node, index: Index) -> Any:
-    x, kept = node.args[0], iter(index)
-    spans = [range(n) if axis in node.param else [next(kept)] for axis, n in enumerate(x.shape)]
-    return reduce(reducer(node).combine, [block.value(x, i) for i in itertools.product(*spans)])
+class Routine(Lowering):
+    """A primitive that `function(emitter, node)` computes as a whole."""
+
+    def __init__(
+        self, function: Callable[[Emitter, Node], Memory | Sequence[Storage]], uses_blas: bool = False
+    ) -> None:
+        self._function, self.uses_blas = function, uses_blas
+
+    def is_routine(self, node: Node) -> bool:
+        return True
+
+    def call(self, emitter: Emitter, node: Node) -> Memory | Sequence[Storage]:
+        return self._function(emitter, node)
 
 
-def _short_place(block: Block, node: Node, index: Index) -> Any:
-    def covering() -> Iterator[Value]:
-        for part, window in zip(node.args, node.param, strict=True):
-            spans = [range(a, a + step * n, step) for (a, step), n in zip(window, part.shape, strict=True)]
-            pairs = list(zip(index, spans, strict=True))
-            if all(type(i) is not int or i in span for i, span in pairs):
-                yield block.value(part, tuple(span.index(i) if type(i) is int else i for i, span in pairs))
-
-    return reduce(operator.add, list(covering()) or [block.code.constant(0)])
-
-
-def _product(block: Block, node: Node, index: Index) -> Any:
-    *batch, row, column, k = index
-    a, b = node.args
-    left = block.value(a, broadcast((*batch, row, k), a.shape))
-    return left * block.value(b, broadcast((*batch, k, column), b.shape))
-
-
-def _short_matmul(block: Block, node: Node, index: Index) -> Any:
-    terms = [_product(block, node, (*index, k)) for k in range(node.args[0].shape[-1])]
-    chains = min(-(-len(terms) // SHORT), 4)  # side by side, since each addition waits for the last
-    return reduce(operator.add, [reduce(operator.add, terms[i::chains]) for i in range(chains)])
-
-
-def _indirect(block: Block, node: Node, index: Index) -> Index:
-    """The position that a gather reads, or a scatter writes."""
-    rank = node.args[1].ndim
-    return (*(block.value(x, index[:rank]) for x in node.args[1:]), *index[rank:])
-
-
-def _gather(block: Block, node: Node, index: Index) -> Any:
-    x = node.args[0]
-    (first, _), *others = cases(_indirect(block, node, index), x.shape)
-    found = block.value(x, first)
-    for at, chosen in others:
-        assert chosen is not None
-        found = select(chosen, block.value(x, at), found)
-    return found
-
-
-def _reduction_term(block: Block, write: Write, index: Index) -> tuple[Index, Value]:
-    kept = tuple(i for axis, i in enumerate(index) if axis not in write.node.param)
-    return kept, block.value(write.inputs[0], index)
-
-
-# How to get the element of a node at an index.
-INLINE: dict[str, Callable[[Block, Node, Index], Any]] = {
-    "sink": lambda block, node, index: block.value(node.args[0], index),
-    "shortcut": lambda block, node, index: block.value(node.args[0], index),
-    "view": _view,
-    "slice": lambda block, node, index: block.value(node.args[0], _in_window(block.code, index, node.param)),
-    "gather": _gather,
-    "item": lambda block, node, index: block.histories[node.args[0]][node.param].load(index),
-    "sum": _short_reduction,
-    "max": _short_reduction,
-    "place": _short_place,
-    "matmul": _short_matmul,
-}
-
-# Where, and what, one element of a write's domain contributes to a node that accumulates.
-TERMS: dict[str, Callable[[Block, Write, Index], tuple[Index, Value]]] = {
-    "sum": _reduction_term,
-    "max": _reduction_term,
-    "matmul": lambda block, write, index: (index[:-1], _product(block, write.node, index)),
-    "scatter": lambda block, write, index: (
-        _indirect(block, write.node, index),
-        block.value(write.inputs[0], index),
-    ),
-    "place": lambda block, write, index: (
-        _in_window(block.code, index, write.node.param[write.part]),
-        block.value(write.inputs[0], index),
-    ),
-}
+#: The lowering of each primitive. The modules of `lowerings` fill it, and any other module may add to it.
+LOWERINGS: dict[Op, Lowering] = {}

@@ -1,14 +1,13 @@
 """From a graph to a function pointer with its data, through two caches.
 
-A graph of known structure and shapes reuses its plan. One that differs only in its lengths gets a new table
-of lengths and offsets, but the same text of IR, and so reuses the machine code.
+A graph of known structure and shapes reuses its `CompiledGraph`. One that differs only in its lengths gets
+a new table of lengths and offsets, but the same text of IR, and so reuses the machine code.
 """
 
 import ctypes
 import functools
-import math
 import operator
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,14 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.compiler.emit import emit
-from fermiac.compiler.ir import Code
+from fermiac.compiler.ir import INT, REAL, Code, Value
 from fermiac.compiler.storage import Memory, dense_strides, long_axes, padded_layout
-from fermiac.compiler.values import INT, REAL, Value
 from fermiac.errors import TraceError
 from fermiac.graph import Node, Shape, detach, gradient, substitute, toposort, variable
-from fermiac.graph.host_callback import Callback
 from fermiac.graph.node import DATA, VARIABLE, check_size
-from fermiac.graph.ops.recurrence import Body
+from fermiac.graph.singularities import INFINITE, Regularity, Singularities, before_poles, regularity_of
 from fermiac.runtime import machine
 
 Groups = Sequence[Sequence[Node]]
@@ -40,7 +37,9 @@ class Slot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class CompiledGraph:
+    """Machine code, and the layout of its data for one set of shapes."""
+
     library: machine.Library
     table: NDArray[np.int64]
     slots: list[Slot | None]  # for the data leaves of the graph, if they are used, and then for `fixed`
@@ -57,16 +56,16 @@ class Program:
     may share a program, each with `scratch_words` of its own.
     """
 
-    def __init__(self, plan: Plan, arrays: Sequence[Any]) -> None:
-        self._plan = plan
-        self.address = plan.library.address("entry")
-        self.scratch_words = plan.scratch_words
-        before = len(plan.table)
-        self._arena = arena = np.zeros(before + plan.data_words + 8)
+    def __init__(self, compiled: CompiledGraph, arrays: Sequence[Any]) -> None:
+        self._compiled = compiled
+        self.address = compiled.library.address("entry")
+        self.scratch_words = compiled.scratch_words
+        before = len(compiled.table)
+        self._arena = arena = np.zeros(before + compiled.data_words + 8)
         origin = before + (-(arena.ctypes.data // 8 + before)) % 8  # on a cache line
         self.data: int = arena.ctypes.data + 8 * origin
-        arena[origin - before : origin].view(np.int64)[:] = plan.table
-        for slot, array in zip(plan.slots, [*arrays, *plan.fixed], strict=True):
+        arena[origin - before : origin].view(np.int64)[:] = compiled.table
+        for slot, array in zip(compiled.slots, [*arrays, *compiled.fixed], strict=True):
             if slot is not None:
                 dtype = np.int64 if array.dtype == np.int64 else np.float64
                 strides = [8 * stride for stride in slot.strides]
@@ -75,11 +74,18 @@ class Program:
     def __call__(self, *buffers: NDArray[np.float64]) -> None:
         """Run once on C-contiguous float64 buffers of the right sizes."""
         sizes = [b.size if b.dtype == np.float64 and b.flags.c_contiguous else -1 for b in buffers]
-        if len(sizes) != len(self._plan.sizes) or any(map(operator.lt, sizes, self._plan.sizes)):
-            raise ValueError(f"the program needs contiguous float64 buffers of sizes {self._plan.sizes}")
+        if len(sizes) != len(self._compiled.sizes) or any(map(operator.lt, sizes, self._compiled.sizes)):
+            raise ValueError(f"the program needs contiguous float64 buffers of sizes {self._compiled.sizes}")
         scratch = np.zeros(self.scratch_words)
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * (2 + len(buffers)))
         signature(self.address)(self.data, scratch.ctypes.data, *[buffer.ctypes.data for buffer in buffers])
+
+
+class _Data(NamedTuple):
+    """The leaves that hold one array, and all that machine code may know of its values."""
+
+    leaves: list[Node]
+    regularity: Regularity
 
 
 @dataclass(frozen=True)
@@ -98,37 +104,35 @@ def build(
     With an `objective`, one more output buffer gets its gradient with respect to `wrt`.
     """
     roots = [x for group in outputs for x in group] + ([] if objective is None else [objective])
-    leaves: dict[int, list[Node]] = {}
+    leaves: dict[int, _Data] = {}
     structure = _structure([x for group in inputs for x in group], [*roots, *wrt], leaves)
     grouping = tuple(map(len, inputs)), tuple(map(len, outputs)), objective is None
     request = _Request(
         (structure, grouping, lanes or machine.LANES), [inputs, outputs, objective, wrt, leaves]
     )
     try:
-        return Program(_plan(request), [same[0].param for same in leaves.values()])
+        return Program(_compile(request), [array.leaves[0].param for array in leaves.values()])
     finally:
         request.graph.clear()  # the cache keeps the request, and must not keep the user's data
 
 
-def _structure(
-    inputs: Sequence[Node], outputs: Sequence[Node], leaves: dict[int, list[Node]]
-) -> tuple[Any, ...]:
+def _structure(inputs: Sequence[Node], outputs: Sequence[Node], leaves: dict[int, _Data]) -> tuple[Any, ...]:
     """A graph as nested tuples. Its data leaves go into `leaves`, those with the same array together."""
     order = toposort([*inputs, *outputs])
     check_size(len(order))
     number: dict[Node, int] = {}
     rows: list[Any] = []
+    sensitive = before_poles(order)
     for node in order:
-        param = node.param
+        param = node.op.signature(node)
         if node.op is DATA:
-            same = leaves.setdefault(id(param if node.shape else node), [])
-            param = number[same[0]] if same else None, node.ndim < 2 or _is_finite(node)
+            if (key := id(node.param if node.shape else node)) not in leaves:
+                leaves[key] = _Data([], regularity_of(node, node in sensitive))
+            same, regularity = leaves[key]
+            param = number[same[0]] if same else None, regularity
             same.append(node)
-        elif isinstance(param, Body):
-            body = _structure(param.inputs, param.results, {})
-            param = body, len(param.carries), len(param.rows), param.length, param.reverse
-        elif isinstance(param, Callback):
-            param = tuple(param.shapes), param.shape, param.jacobians is None
+        elif node.op.has_body:
+            param = param, len(node.param.carries), _structure(node.param.inputs, node.param.results, {})
         elif node.op is VARIABLE and len(rows) >= len(inputs):
             raise TraceError(
                 "a value from inside fm.scan, or from another run of the model, is used outside it"
@@ -138,28 +142,23 @@ def _structure(
     return (*rows, *[number[node] for node in outputs])
 
 
-@np.errstate(all="ignore")
-def _is_finite(leaf: Node) -> bool:
-    return math.isfinite(leaf.param.sum())
-
-
 @functools.lru_cache(256)
-def _plan(request: _Request) -> Plan:
+def _compile(request: _Request) -> CompiledGraph:
     inputs, outputs, objective, wrt, leaves = request.graph
-    slots, blind = _blinded(list(leaves.values()))
-    outputs = [substitute(group, blind) for group in outputs]
+    known, replaced = _placeholders(leaves.values())
+    outputs = [substitute(group, replaced) for group in outputs]
     if objective is not None:
-        objective, *wrt = substitute([objective, *wrt], blind)
-        outputs.append(gradient(objective, wrt))
+        objective, *wrt = substitute([objective, *wrt], replaced)
+        outputs.append(gradient(objective, wrt, Singularities(known)))
     used = dict.fromkeys(toposort(x for group in outputs for x in group))
     fixed = [node for node in used if node.op is DATA]
 
     code = Code(request.key[-1], len(inputs) + len(outputs))
     packed = [_pack(buffer, group) for buffer, group in zip(code.buffers, [*inputs, *outputs], strict=True)]
     storage = {x: _laid_out(x, memory) for group in packed[: len(inputs)] for x, memory in group if x in used}
-    places, words = _place_data(code, slots + fixed, used, storage)
+    places, words = _place_data(code, [*known, *fixed], used, storage)
     emit(code, storage, [pair for group in packed[len(inputs) :] for pair in group])
-    return Plan(
+    return CompiledGraph(
         library=_assembled(code),
         table=np.array(code.table[::-1], np.int64),
         slots=places,
@@ -170,14 +169,15 @@ def _plan(request: _Request) -> Plan:
     )
 
 
-def _blinded(leaves: Groups) -> tuple[list[Node], dict[Node, Node]]:
+def _placeholders(arrays: Iterable[_Data]) -> tuple[dict[Node, Regularity], dict[Node, Node]]:
     """A variable for each array of data, and what replaces each leaf, so that no choice rests on values."""
-    slots = [variable(same[0].shape, same[0].kind) for same in leaves]
-    blind: dict[Node, Node] = {}
-    for slot, same in zip(slots, leaves, strict=True):
+    known: dict[Node, Regularity] = {}
+    replaced: dict[Node, Node] = {}
+    for leaves, regularity in arrays:
+        known[slot := variable(leaves[0].shape, leaves[0].kind)] = regularity
         # The derivative of a matrix product trusts a bare variable to be finite.
-        blind |= dict.fromkeys(same, slot if slot.ndim < 2 or _is_finite(same[0]) else detach(slot))
-    return slots, blind
+        replaced |= dict.fromkeys(leaves, detach(slot) if slot.ndim > 1 and regularity is INFINITE else slot)
+    return known, replaced
 
 
 def _place_data(

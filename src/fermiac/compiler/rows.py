@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.compiler.ir import Code
+from fermiac.compiler.ir import INT, POINTER, Code
 from fermiac.compiler.program import build, machine_code
-from fermiac.compiler.values import INT, POINTER
 from fermiac.graph import Node
 from fermiac.runtime import machine
 

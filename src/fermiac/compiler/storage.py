@@ -8,9 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from fermiac.compiler.ir import Code
-from fermiac.compiler.loops import Combine, Loop
-from fermiac.compiler.values import BOOL, INT, REAL, Value, select, type_name
+from fermiac.compiler.ir import BOOL, INT, REAL, Code, Combine, Loop, Value, select, type_name
 from fermiac.graph import Shape
 from fermiac.graph.ops.linalg import SHORT
 
@@ -47,6 +45,11 @@ Index = tuple[Position, ...]
 def long_axes(shape: Shape) -> list[int]:
     """The axes that need a loop, outermost first. The last, which is the longest, is the vector axis."""
     return sorted((axis for axis, n in enumerate(shape) if n > SHORT), key=shape.__getitem__)
+
+
+def loops(shape: Shape) -> Shape:
+    """The lengths of those loops."""
+    return tuple(sorted(n for n in shape if n > SHORT))
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -226,6 +229,11 @@ Update = tuple[Target, Index, Value]
 
 def varies(index: Index) -> bool:
     return any(type(i) in (Ramp, Listed, tuple) for i in index)
+
+
+def broadcast(index: Index, shape: Shape) -> Index:
+    """The element of an argument of this shape that broadcasts to the index."""
+    return tuple(0 if n == 1 else i for i, n in zip(index[len(index) - len(shape) :], shape, strict=True))
 
 
 def shift(i: Position, start: Value | int, step: int) -> Position:

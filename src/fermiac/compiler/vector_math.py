@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fermiac.compiler.calls import rarely
-from fermiac.compiler.values import INT, REAL, Value, select
+from fermiac.compiler.ir import INT, REAL, Value, select
 from fermiac.runtime import machine
 
 Function = Callable[..., Value]

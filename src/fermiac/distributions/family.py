@@ -22,8 +22,8 @@ from fermiac.distributions.numerics import (
 )
 from fermiac.errors import ModelError, ParameterError, guided
 from fermiac.graph import Array, Shape, asarray
+from fermiac.graph.conversion import is_frozen
 from fermiac.graph.listener import LISTENER
-from fermiac.graph.node import is_frozen
 from fermiac.graph.ops.special import log1mexp
 from fermiac.graph.special_functions.scipy_backend import scipy_wanted, with_scipy
 

@@ -1,15 +1,18 @@
 """Array expressions: tracing through NumPy's protocols, derivatives, batching and an interpreter."""
 
 from fermiac.graph.autodiff import gradient
-from fermiac.graph.node import Array, Node, Shape, as_node, asarray, holds_node, variable
+from fermiac.graph.control_flow import IN_STEP, scan, trace_step
+from fermiac.graph.conversion import as_node, asarray, holds_node
+from fermiac.graph.node import Array, Node, variable
 from fermiac.graph.numpy_api import functions
+from fermiac.graph.op import Shape
 from fermiac.graph.ops import special
 from fermiac.graph.ops.elementwise import detach
 from fermiac.graph.ops.linalg import solve_triangular
-from fermiac.graph.ops.recurrence import scan
 from fermiac.graph.traverse import depends, evaluate, substitute, toposort, variables, vmap
 
 __all__ = [
+    "IN_STEP",
     "Array",
     "Node",
     "Shape",
@@ -26,6 +29,7 @@ __all__ = [
     "special",
     "substitute",
     "toposort",
+    "trace_step",
     "variable",
     "variables",
     "vmap",

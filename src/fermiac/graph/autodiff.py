@@ -1,105 +1,111 @@
-"""Reverse-mode differentiation, from graph to graph."""
+"""Reverse-mode automatic differentiation, from graph to graph.
+
+The chain rule would give NaN for 0 times infinity, or times NaN, in three cases where the true term is 0:
+
+- A cotangent of 0 from a branch or an element that went unused. Nodes behind such an op are *masked*.
+- A cotangent of 0 from a function that is flat at infinity, as in `exp(s * log(0))`. The nodes that may be
+  infinite behind it are *saturated*.
+- A *steep* function of something that stays at 0, such as the root of a point's distance from itself.
+
+Masked nodes test the cotangent. The others take an infinite slope for 0.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
-from fermiac.graph.node import LITERAL, VARIABLE, Node, Shape, as_node, literal
-from fermiac.graph.ops.elementwise import apply, where, zeros
-from fermiac.graph.ops.structure import PLACE, SLICE, place, reduce_sum
-from fermiac.graph.ops.views import VIEW, broadcast_shapes, broadcast_to, narrow, view
+from fermiac.graph.conversion import as_node
+from fermiac.graph.node import Node, literal
+from fermiac.graph.op import Shape
+from fermiac.graph.ops.elementwise import ADD, apply, where, zeros
+from fermiac.graph.ops.outputs import ITEM, outputs_of
+from fermiac.graph.ops.structure import PLACE, place, reduce_sum
+from fermiac.graph.ops.views import broadcast_shapes, broadcast_to, narrow, view
+from fermiac.graph.singularities import INFINITE, Singularities
 from fermiac.graph.traverse import toposort
 
-_LINEAR = {"add", "subtract", "negative", "absolute", "where", "maximum", "minimum"}
-_FACTORISATIONS = {"cholesky", "solve_triangular", "solve", "slogdet"}
+
+class Guards(NamedTuple):
+    """What the derivative of a node must allow for."""
+
+    singularities: Singularities
+    masked: bool = False
+    saturated: bool = False
+
+    def inside(self, loop: Node, inputs: Sequence[Node]) -> "Guards":
+        """The guards for the results of a loop's body, or of a copy of the body that has these inputs."""
+        saturated = self.singularities[loop] is INFINITE  # by a later step, if by nothing else
+        return Guards(self.singularities.inside(loop, inputs), self.masked, saturated)
 
 
-def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
-    """The derivatives of a scalar. A branch that was not taken contributes exactly 0, even if it is NaN."""
-    return pull_back([(output, literal(1))], inputs)
+def gradient(output: Node, inputs: Sequence[Node], known: Singularities | None = None) -> list[Node]:
+    """The derivatives of a scalar. Where variables stand for data, `known` says what those may hold."""
+    return pull_back([(output, literal(1))], inputs, Guards(known or Singularities()))
 
 
-def pull_back(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node], masked: bool = False) -> list[Node]:
-    """The cotangents of `inputs`, given those of some outputs. `masked` says that these may hold zeros."""
+def pull_back(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node], guards: Guards) -> list[Node]:
+    """The cotangents of `inputs`, given those of some outputs: a vector-Jacobian product."""
     parts: defaultdict[Node, list[Any]] = defaultdict(list)
     for output, seed in seeds:
         parts[output].append(seed)
-    leaves = set(inputs)
+    leaves, known = set(inputs), guards.singularities
     order = toposort(parts, leaves)
+    known.extend(order)
     live = set(leaves)
     for node in order:
-        if node.op.derivative and node.kind == "real" and not live.isdisjoint(node.args):
+        if node.op.differentiable and node.kind == "real" and not live.isdisjoint(node.args):
             live.add(node)
-    guarded = set(parts) if masked else set()
+    masked = set(parts if guards.masked else ())
+    saturated = {node for node in parts if guards.saturated and known[node] is INFINITE}
     for node in reversed(order):
         if node in leaves or node not in live or node not in parts:
             continue
         wanted = [i for i, arg in enumerate(node.args) if arg in live]
-        for i, part in zip(wanted, _back(node, parts.pop(node), wanted, node in guarded), strict=True):
-            if part is not None:
-                parts[node.args[i]].append(part)
-                if node in guarded or _masks(node):
-                    guarded.add(node.args[i])
+        own = Guards(known, node in masked, node in saturated)
+        for i, part in zip(wanted, _back(node, parts.pop(node), wanted, own), strict=True):
+            if part is None:
+                continue
+            parts[arg := node.args[i]].append(part)
+            if own.masked or node.op.masks(node):
+                masked.add(arg)
+            if known[arg] is INFINITE and (own.saturated or not _is_affine_in(node, i)):
+                saturated.add(arg)
     return [total(parts[node]) if parts[node] else zeros(node.shape) for node in inputs]
 
 
-def _masks(node: Node) -> bool:
-    """Every row of a recurrence is used by the next, so a slice that reaches its end hides nothing."""
-    if (
-        node.op is SLICE
-        and (history := node.args[0]).op.name in ("item", "linear")
-        and node.shape[1:] == history.shape[1:]
-    ):
-        start, step = node.param[0]
-        ends = start, start + step * (len(node) - 1)
-        reverse = history.param if history.op.name == "linear" else history.args[0].param.reverse
-        return bool(min(ends) > 1 if reverse else max(ends) < len(history) - 2)
-    return node.op.masks
+def _is_affine_in(node: Node, position: int) -> bool:
+    return node.op.affine([i == position for i in range(len(node.args))])
 
 
-def _back(node: Node, parts: list[Any], wanted: list[int], guarded: bool) -> list[Any]:
-    assert node.op.derivative
-    if node.op.name in ("recur", "linear"):  # they find all their cotangents in one pass
-        return list(node.op.derivative(node, parts, wanted, guarded))
+def _back(node: Node, parts: list[Any], wanted: list[int], guards: Guards) -> Sequence[Any]:
+    if node.op.outputs:
+        outputs = enumerate(outputs_of(node))
+        parts = [total([g for j, g in parts if j == i] or [zeros(x.shape)]) for i, x in outputs]
+    if node.op.pullback:
+        return node.op.pullback(node, parts, wanted, guards)
     g = total(parts)
-    if node.op.name == "item":
-        return [node.op.derivative(node, g, 0)]
-    rule = _guarded_derivative if guarded else node.op.derivative
-    results = [rule(node, g, i) for i in wanted]
+    results = [_derivative(node, g, i, guards) for i in wanted]
+    if node.op is ITEM:
+        return results
     return [
         None if part is None else _sum_to(as_node(part), node.args[i].shape, node)
         for i, part in zip(wanted, results, strict=True)
     ]
 
 
-def _guarded_derivative(node: Node, g: Node, position: int) -> Any:
-    """The derivative rule, made to give 0 where g is 0 whatever the node's arguments are."""
-    rule = node.op.derivative
-    assert rule
-    if node.op.name == "matmul":  # an entry that is not finite has spoilt the value, unless it went unused
-        node = Node(node.op, tuple(map(finite, node.args)), node.param, node.shape, node.kind)
-    part = rule(node, g, position)
-    if node.op.name in _FACTORISATIONS:
-        unused = (g == 0).all(tuple(range(node.args[0].ndim - 2, g.ndim)))
-        return where(unused[..., None, None], 0, part)
-    return (
-        where(g == 0, 0, part) if part is not None and node.op.elementwise and not _is_linear(node) else part
-    )
-
-
-def finite(x: Node) -> Any:
-    source = x
-    while source.op in (VIEW, SLICE):
-        source = source.args[0]
-    return x if source.op is VARIABLE else where(abs(x) < math.inf, x, 0)
-
-
-def _is_linear(node: Node) -> bool:
-    if node.op.name == "multiply":
-        return any(arg.op is LITERAL and abs(arg.param) <= 2 for arg in node.args)
-    return node.op.name in _LINEAR
+def _derivative(node: Node, g: Node, position: int, guards: Guards) -> Any:
+    op, known = node.op, guards.singularities
+    assert op.derivative
+    careful = guards.masked or (guards.saturated and not op.elementwise)
+    part = (op.masked_derivative if careful and op.masked_derivative else op.derivative)(node, g, position)
+    steep = op.steep and known.may_rest_at_zero(node.args[position])
+    if part is not None and op.elementwise and (steep or (guards.saturated and not guards.masked)):
+        slope = as_node(op.derivative(node, literal(1), position))
+        if steep or known.may_be_infinite(slope):
+            return where(abs(slope) == math.inf, 0, part)
+    return part
 
 
 def _sum_to(g: Node, shape: Shape, consumer: Node) -> Node:
@@ -121,4 +127,4 @@ def total(parts: Sequence[Node]) -> Node:
         pieces = [piece for part in placed for piece in part.args]
         merged = place(pieces, [window for part in placed for window in part.param], placed[0].shape)
         parts = [merged, *(part for part in parts if part.op is not PLACE)]
-    return reduce(lambda a, b: apply("add", a, b), sorted(parts, key=lambda part: narrow(part).size))
+    return reduce(lambda a, b: apply(ADD, a, b), sorted(parts, key=lambda part: narrow(part).size))

@@ -14,7 +14,8 @@ import numpy as np
 
 from fermiac.errors import ModelError, ParameterError
 from fermiac.graph.finite_differences import describe
-from fermiac.graph.node import Shape, data
+from fermiac.graph.node import data
+from fermiac.graph.op import Shape
 from fermiac.runtime.parallel import policy
 
 if TYPE_CHECKING:

@@ -7,43 +7,22 @@ import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from fermiac.errors import ModelError, TraceError
+from fermiac.errors import TraceError
 from fermiac.graph.listener import LISTENER
+from fermiac.graph.op import Kind, Op, Shape
 from fermiac.graph.tracer_errors import refusal, refuse_array
 
-Shape = tuple[int, ...]
 Array = Any  # a NumPy value or a Node: most code serves both
 
-# Reals and ints are both held as float64; "int" only says that the value may be used as an index.
-Kind = Literal["real", "int", "bool", "index"]
 DTYPES: dict[Kind, type] = {"real": np.float64, "int": np.float64, "bool": np.bool_, "index": np.int64}
 
 
-@dataclass(frozen=True, eq=False)
-class Op:
-    """A primitive. Its shape rule is the function that builds its nodes."""
-
-    name: str
-    #: (node, *argument values) -> value
-    evaluate: Callable[..., Any] | None = None
-    #: (node, cotangent, position) -> that argument's cotangent; None for an op that is locally constant
-    derivative: Callable[..., Any] | None = None
-    #: (node, size, *arguments) -> the node with a leading axis; arguments that have one are of higher rank
-    batch: Callable[..., Node] | None = None
-    elementwise: bool = False
-    #: Its derivative can give exact zeros that must survive a NaN further back.
-    masks: bool = False
-    #: The ufunc behind `evaluate`, if there is one. It can write over an argument.
-    ufunc: Any = None
-
-
-VARIABLE, DATA, LITERAL = Op("variable"), Op("data"), Op("literal")
+VARIABLE, DATA, LITERAL = Op("variable"), Op("data", axes=lambda node, axis: []), Op("literal")
 
 #: NumPy's functions and ufuncs, by name, as they apply to nodes.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -217,18 +196,12 @@ def make(op: Op, args: Sequence[Node], param: Any, shape: Shape, kind: Kind = "r
         if arg.op is not DATA and arg.op is not LITERAL and 0 not in arg.shape:
             break
     else:
-        if _foldable(node):
+        if op.evaluate and not op.outputs and op.folds(node):
             return _fold(node)
     check_size(next(TALLY.get()))
     # Several times quicker than a WeakValueDictionary. Losing a race only loses some sharing.
     _interned[key] = weakref.ref(node, partial(_interned.pop, key))
     return node
-
-
-def _foldable(node: Node) -> bool:
-    if not node.op.evaluate or node.op.name in ("recur", "item"):
-        return False
-    return node.op.name != "view" or node.size == node.args[0].size  # a broadcast stays small
 
 
 @np.errstate(all="ignore")
@@ -267,77 +240,3 @@ def data(value: Any, kind: Kind = "real") -> Node:
 
 def is_whole(node: Node) -> bool:
     return node.kind != "real" or (node.op is LITERAL and node.param.is_integer())
-
-
-def as_node(value: Any) -> Node:
-    if type(value) is Node:
-        return value
-    if type(value) in (int, float):
-        return LITERALS[value] if value in LITERALS else data(value, "int" if type(value) is int else "real")
-    if value is None:
-        raise ModelError("expected real numbers, but got None: pass the data, or check for None first")
-    array = asarray(value)
-    if type(array) is Node:
-        return array
-    return data(array if is_frozen(array) else array.copy(), _kind(value, array))
-
-
-def _kind(value: Any, array: Any) -> Kind:
-    dtype = getattr(value, "dtype", None)
-    if dtype is None:
-        dtype = np.asarray(value).dtype
-    code = getattr(dtype, "categories", np.empty(0)).dtype.kind if dtype.kind == "O" else dtype.kind
-    return "int" if code in "iu" else "bool" if code == "b" and not np.isnan(array).any() else "real"
-
-
-def is_frozen(array: Any) -> bool:
-    """Whether nobody can change this array, so that it needs no copy."""
-    while isinstance(array, np.ndarray) and not array.flags.writeable:
-        array = array.base
-    return array is None
-
-
-def holds_node(value: Any) -> bool:
-    return type(value) is Node or (isinstance(value, list | tuple) and any(map(holds_node, value)))
-
-
-def asarray(value: Any) -> Array:
-    """A node as it is, a list that holds nodes stacked, and anything else as float64 with NaN for gaps."""
-    if type(value) is Node or (type(value) is np.ndarray and value.dtype == float):
-        return value
-    if holds_node(value):
-        return FUNCTIONS["stack"](value)
-    return LISTENER.get().on_conversion(value, _as_floats(value))
-
-
-def _as_floats(value: Any) -> Array:
-    try:
-        if hasattr(value, "to_numpy") and hasattr(value, "isna"):
-            value = value.to_numpy()
-        if type(value) is not np.ndarray and hasattr(value, "filled"):
-            value = value.astype(float).filled(np.nan)
-        array = np.asarray(value)
-        if array.dtype == object:
-            return _from_objects(array)
-        if array.dtype.kind not in "fiub":
-            raise TypeError(f"its type is {array.dtype}")
-        return array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        advice = "convert it, or turn labels into codes with fm.groups"
-        if "inhomogeneous" in str(error):
-            advice = "give a list rows of one length, and fm.scan its several arrays as a tuple"
-        elif hasattr(value, "toarray"):
-            advice = "make a sparse matrix dense with .toarray()"
-        raise ModelError(
-            f"expected real numbers, but got {value!r:.60} ({str(error).partition('. ')[0]}): {advice}"
-        ) from None
-
-
-def _from_objects(array: Any) -> Array:
-    import pandas as pd
-
-    if holds_node(array.tolist()):
-        return asarray(array.tolist())
-    if any(isinstance(item, str | bytes) for item in array.flat):
-        raise TypeError("it holds text")
-    return np.where(pd.isna(array), np.nan, array).astype(np.float64)

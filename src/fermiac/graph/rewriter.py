@@ -1,4 +1,4 @@
-"""Substitution that goes on as a model grows."""
+"""Incremental substitution of nodes, with simplification."""
 
 from fermiac.graph.node import Node, make
 from fermiac.graph.ops.elementwise import apply
@@ -23,5 +23,5 @@ class Rewriter(dict[Node, Node]):
         if all(new is old for new, old in zip(args, node.args, strict=True)):
             return node
         if node.op.elementwise:
-            return apply(node.op.name, *args)
+            return apply(node.op, *args)
         return make(node.op, args, node.param, node.shape, node.kind)

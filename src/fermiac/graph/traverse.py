@@ -1,4 +1,4 @@
-"""Walks over a graph. None of them recurses, so a graph may be any depth."""
+"""Sorting, interpreting, substituting and batching. None recurses along a graph, so it may be any depth."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.graph.node import DTYPES, VARIABLE, Node, is_constant, make
 from fermiac.graph.ops.views import expand
 
-_LARGE = 10_000  # elements
+_LARGE = 10_000  # elements, from which fresh pages cost more than the bookkeeping that spares them
 
 
 def toposort(outputs: Iterable[Node], leaves: Collection[Node] = frozenset()) -> list[Node]:
@@ -28,6 +28,12 @@ def toposort(outputs: Iterable[Node], leaves: Collection[Node] = frozenset()) ->
             else:
                 order.append(node)
     return order
+
+
+def with_bodies(outputs: Iterable[Node]) -> list[Node]:
+    """Every node that the outputs need, and after them those inside their loops."""
+    order = toposort(outputs)
+    return order + [x for node in order if node.op.has_body for x in with_bodies(node.param.results)]
 
 
 def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:

@@ -16,7 +16,7 @@ from fermiac.errors import ModelError
 from fermiac.graph import Node, evaluate, substitute, toposort, variable, vmap
 from fermiac.graph.node import DATA, VARIABLE
 from fermiac.graph.ops.external import callbacks
-from fermiac.graph.ops.linalg import SHORT
+from fermiac.graph.ops.linalg import MATMUL, SHORT
 from fermiac.graph.ops.views import VIEW
 from fermiac.graph.traverse import dependents
 from fermiac.models.tracing.trace import Site
@@ -127,7 +127,7 @@ class Compiled:
         replaced = {x: new for x, new in cut.items() if x.args}
         self._program = RowProgram(substitute(outputs, replaced), [cut[x] for x in self._inputs])
         self._shapes = [x.shape for x in outputs]
-        self._blas = bool(self._products) or any(is_routine(x) and x.op.name != "recur" for x in made)
+        self._blas = bool(self._products) or any(is_routine(x) and not x.op.has_body for x in made)
         self._largest = max(1, *(x.size for x in (*outputs, *made)))
 
     def __call__(self, known: Known, count: int, cores: int) -> list[Any]:
@@ -151,7 +151,7 @@ class Compiled:
 
 
 def _is_large_product(node: Node) -> bool:
-    if node.op.name != "matmul" or node.args[0].shape[-1] <= SHORT:
+    if node.op is not MATMUL or node.args[0].shape[-1] <= SHORT:
         return False
     return any(x.op is DATA and (x.size > _CACHED or is_routine(node)) for x in node.args)
 

@@ -25,7 +25,7 @@ from fermiac.graph import (
     variables,
     vmap,
 )
-from fermiac.graph.ops.recurrence import trace_step
+from fermiac.graph.control_flow import trace_step
 from fermiac.graph.traverse import dependents
 
 Step = Callable[[Any, Any], tuple[Any, Distribution]]

@@ -3,28 +3,47 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial, reduce, wraps
 from typing import Any
 
 import numpy as np
 
 from fermiac.errors import TraceError
-from fermiac.graph.node import FUNCTIONS, LITERAL, Node, as_node
+from fermiac.graph.conversion import as_node, is_boolean
+from fermiac.graph.node import FUNCTIONS, LITERAL, Node
 from fermiac.graph.numpy_api import interpolation, products, reductions, shaping, sorting
 from fermiac.graph.numpy_api.dispatch import dispatch
+from fermiac.graph.op import Op
 from fermiac.graph.ops import linalg, special
-from fermiac.graph.ops.elementwise import ELEMENTWISE, apply, as_bool, as_number, where
+from fermiac.graph.ops.elementwise import (
+    AND,
+    ARCTAN2,
+    ELEMENTWISE,
+    EQUAL,
+    LESS,
+    LESS_EQUAL,
+    MAXIMUM,
+    MINIMUM,
+    NOT,
+    OR,
+    POWER,
+    WHERE,
+    apply,
+    as_bool,
+    as_number,
+    where,
+)
 
 
 def _where(condition: Any, *branches: Any) -> Node:
     if len(branches) != 2:
         raise TraceError("np.where(mask) has no fixed length on latents: use np.where(mask, a, b)")
-    return apply("where", condition, *branches)
+    return apply(WHERE, condition, *branches)
 
 
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = apply("where", condition, choice, default)
+        default = apply(WHERE, condition, choice, default)
     return default
 
 
@@ -38,13 +57,13 @@ def _power(base: Any, exponent: Any) -> Any:
     if known is not None and known and abs(known) <= 8 and known % 1 == 0:
         product = reduce(operator.mul, [x] * int(abs(known)))
         return product if known > 0 else 1 / product
-    return apply("power", x, y)
+    return apply(POWER, x, y)
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     lower, upper = min if a_min is None else a_min, max if a_max is None else a_max
-    raised = a if lower is None else apply("maximum", a, lower)
-    return raised if upper is None else apply("minimum", raised, upper)
+    raised = a if lower is None else apply(MAXIMUM, a, lower)
+    return raised if upper is None else apply(MINIMUM, raised, upper)
 
 
 def _astype(x: Node, dtype: Any) -> Any:
@@ -59,19 +78,24 @@ def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:
     return function(x[..., *[None] * y.ndim], y)
 
 
-def _logical(name: str, a: Any, b: Any) -> Node:
+def _logical(op: Op, a: Any, b: Any) -> Node:
     if any(isinstance(x, Node) and x.kind != "bool" for x in (a, b)):
         raise TraceError(
             "`&`, `|` and `^` join comparisons: put each in brackets, as in (a > 0) & (b > 0). "
             "A power is written a**2"
         )
-    return apply(name, a, b)
+    return apply(op, a, b)
 
 
-def _add(a: Any, b: Any) -> Node:
-    """As in NumPy, the sum of two booleans is their `or`."""
-    both = all(getattr(x, "dtype", None) == np.bool_ or x is True or x is False for x in (a, b))
-    return apply("or" if both else "add", a, b)
+def _keeping_bool(function: Callable[..., Any], operands: int) -> Callable[..., Any]:
+    """As in NumPy, the result is boolean if the first arguments all are."""
+
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        result = function(*args, **options)
+        return as_bool(as_node(result)) if all(map(is_boolean, args[:operands])) else result
+
+    return call
 
 
 def _remainder(a: Any, b: Any) -> Any:
@@ -90,15 +114,14 @@ def _sinh(x: Any) -> Any:
     return 0.5 * (np.expm1(x) - np.expm1(-x))
 
 
-FUNCTIONS.update({name: partial(apply, name) for name in ELEMENTWISE if hasattr(np, name)})
+FUNCTIONS.update({op.name: partial(apply, op) for op in ELEMENTWISE if hasattr(np, op.name)})
 FUNCTIONS.update(special.UFUNCS | reductions.CALLS | shaping.CALLS | products.CALLS)
 FUNCTIONS.update(interpolation.CALLS | sorting.CALLS)
 FUNCTIONS.update(
     dispatch=dispatch,
     # arithmetic
-    add=_add,
     positive=as_node,
-    square=lambda x: x * x,
+    square=lambda x: _power(x, 2),
     reciprocal=lambda x: 1 / x,
     power=_power,
     cbrt=lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
@@ -114,7 +137,7 @@ FUNCTIONS.update(
     log2=lambda x: np.log(x) / math.log(2),
     log10=lambda x: np.log(x) / math.log(10),
     tan=lambda x: np.sin(x) / np.cos(x),
-    arctan=lambda x: apply("arctan2", x, 1),
+    arctan=lambda x: apply(ARCTAN2, x, 1),
     arcsin=lambda x: np.arctan2(x, np.sqrt((1 - x) * (1 + x))),
     arccos=lambda x: np.arctan2(np.sqrt((1 - x) * (1 + x)), x),
     sinh=_sinh,
@@ -127,17 +150,17 @@ FUNCTIONS.update(
     # logic
     where=_where,
     select=_select,
-    greater=lambda a, b: apply("less", b, a),
-    greater_equal=lambda a, b: apply("less_equal", b, a),
-    not_equal=lambda a, b: apply("not", apply("equal", a, b)),
-    logical_and=partial(apply, "and"),
-    logical_or=partial(apply, "or"),
-    logical_not=partial(apply, "not"),
-    bitwise_and=partial(_logical, "and"),
-    bitwise_or=partial(_logical, "or"),
+    greater=lambda a, b: apply(LESS, b, a),
+    greater_equal=lambda a, b: apply(LESS_EQUAL, b, a),
+    not_equal=lambda a, b: apply(NOT, apply(EQUAL, a, b)),
+    logical_and=partial(apply, AND),
+    logical_or=partial(apply, OR),
+    logical_not=partial(apply, NOT),
+    bitwise_and=partial(_logical, AND),
+    bitwise_or=partial(_logical, OR),
     logical_xor=lambda a, b: as_bool(as_node(a)) != as_bool(as_node(b)),
-    bitwise_xor=lambda a, b: _logical("or", a, b) & ~_logical("and", a, b),
-    invert=lambda x: apply("not", _logical("and", x, True)),
+    bitwise_xor=lambda a, b: _logical(OR, a, b) & ~_logical(AND, a, b),
+    invert=lambda x: apply(NOT, _logical(AND, x, True)),
     heaviside=lambda x, at_0: where(x == 0, at_0, np.maximum(np.sign(x), 0)),
     isnan=lambda x: x != x,
     isinf=lambda x: np.abs(x) == math.inf,
@@ -152,6 +175,15 @@ FUNCTIONS.update(
     inv=linalg.inv,
     slogdet=linalg.slogdet,
     det=lambda a: linalg.slogdet(a)[0] * np.exp(linalg.slogdet(a)[1]),
+)
+#: The calls that keep booleans boolean, though they work in numbers, by how many operands they have.
+_KEEP_BOOL = {
+    1: "absolute floor ceil trunc max min tril triu diag pad insert full_like matrix_power multi_dot "
+    "maximum.reduce minimum.reduce maximum.accumulate minimum.accumulate",
+    2: "matmul dot vecdot matvec inner tensordot convolve",
+}
+FUNCTIONS.update(
+    {x: _keeping_bool(FUNCTIONS[x], n) for n, names in _KEEP_BOOL.items() for x in names.split()}
 )
 _ALIASES = {"around": "round", "radians": "deg2rad", "degrees": "rad2deg", "amax": "max", "amin": "min"}
 _ALIASES |= {"fabs": "absolute", "float_power": "power", "empty_like": "zeros_like"}

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fermiac.errors import ModelError, TraceError
+from fermiac.graph.conversion import as_node, holds_node
 from fermiac.graph.listener import LISTENER
-from fermiac.graph.node import Node, as_node, data, holds_node, is_constant, is_whole
-from fermiac.graph.ops.elementwise import apply, where
-from fermiac.graph.ops.structure import WHOLE, gather, place, take_window
+from fermiac.graph.node import Node, data, is_constant, is_whole
+from fermiac.graph.ops.elementwise import AND, INDEX, WHERE, apply, where
+from fermiac.graph.ops.structure import gather, join, take_window
 from fermiac.graph.ops.views import move_axes, view
 
 
@@ -110,7 +111,7 @@ def _advanced(x: Node, entries: Sequence[Any]) -> Node:
                 raise ModelError("an empty array cannot be indexed by a latent")
             last = np.int64(length - 1)
             valid = valid & (entry <= last) & (entry > -last - 2)
-            indices.append(apply("index", where(entry < 0, entry + last + 1, entry), last))
+            indices.append(apply(INDEX, where(entry < 0, entry + last + 1, entry), last))
         else:
             indices.append(data(_in_range(entry, length), "index"))
     picked = gather(x, indices)
@@ -119,9 +120,9 @@ def _advanced(x: Node, entries: Sequence[Any]) -> Node:
     # A latent index can be checked only at run time. NaN makes the sampler reject the point.
     valid = view(valid, [*range(valid.ndim), *[None] * (x.ndim - len(indices))])
     if picked.kind == "bool":
-        return apply("and", valid, picked)
+        return apply(AND, valid, picked)
     filler = data(np.nan, "real" if picked.kind == "real" else "int")
-    return apply("where", valid, picked, filler)
+    return apply(WHERE, valid, picked, filler)
 
 
 def reshape(x: Node, shape: Any, order: str = "C") -> Node:
@@ -145,30 +146,7 @@ def reshape(x: Node, shape: Any, order: str = "C") -> Node:
 
 def concatenate(arrays: Any, axis: int | None = 0) -> Node:
     parts = [as_node(part) for part in arrays]
-    if axis is None:
-        parts, axis = [reshape(part, -1) for part in parts], 0
-    if not all(part.ndim for part in parts):
-        raise ModelError("np.concatenate cannot join scalars: use np.stack, np.hstack or np.append")
-    axis = normalize_axis_index(axis, parts[0].ndim)
-    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
-        listed = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
-        raise ModelError(f"shapes {listed} cannot be joined along axis {axis}")
-    windows, start = [], 0
-    for part in parts:
-        windows.append(tuple((start, 1) if i == axis else WHOLE for i in range(part.ndim)))
-        start += part.shape[axis]
-    joined = place(parts, windows, (*parts[0].shape[:axis], start, *parts[0].shape[axis + 1 :]))
-    return apply("equal", joined, 1) if all(part.kind == "bool" for part in parts) else joined
-
-
-def stack(arrays: Any, axis: int = 0) -> Node:
-    parts = [as_node(part) for part in arrays]
-    if len({part.shape for part in parts}) > 1:
-        listed = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
-        raise ModelError(f"np.stack needs equal shapes, but got {listed}: use np.broadcast_arrays first")
-    axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    axes = [*range(axis), None, *range(axis, parts[0].ndim)]
-    return concatenate([view(part, axes) for part in parts], axis)
+    return join([reshape(part, -1) for part in parts], 0) if axis is None else join(parts, axis)
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Node:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph.node import Node, as_node, asarray
+from fermiac.graph.conversion import as_node, asarray
+from fermiac.graph.node import Node
 from fermiac.graph.ops.elementwise import where
 
 

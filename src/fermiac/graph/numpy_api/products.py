@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph.node import Node, as_node, asarray
+from fermiac.graph.conversion import as_node, asarray
+from fermiac.graph.node import Node
 from fermiac.graph.ops.elementwise import as_bool, as_number
 from fermiac.graph.ops.linalg import inv, matmul, square
 from fermiac.graph.ops.views import view

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph.node import Array, Node, as_node, data, holds_node
+from fermiac.graph.control_flow import scan
+from fermiac.graph.conversion import as_node, holds_node
+from fermiac.graph.node import Array, Node, data
 from fermiac.graph.ops import linalg
-from fermiac.graph.ops.elementwise import apply, as_bool, as_number, detach
-from fermiac.graph.ops.recurrence import scan
+from fermiac.graph.ops.elementwise import NOT, WHERE, apply, as_bool, as_number, detach
 from fermiac.graph.ops.structure import reduce_max, reduce_sum, scatter
 from fermiac.graph.ops.views import expand_dims, move_axes
 
@@ -28,7 +29,7 @@ def reduced(combine: Callable[..., Any], a: Any, axis: Any = None, *, keepdims: 
 
 
 def _sum(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
-    return reduced(reduce_sum, a if where is True else apply("where", where, a, 0), axis, keepdims=keepdims)
+    return reduced(reduce_sum, a if where is True else apply(WHERE, where, a, 0), axis, keepdims=keepdims)
 
 
 def _mean(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
@@ -129,7 +130,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "max": _max,
     "min": _min,
     "count_nonzero": partial(reduced, lambda x, axes: reduce_sum(as_bool(x), axes)),
-    "all": partial(reduced, lambda x, axes: reduce_sum(apply("not", x), axes) == 0),
+    "all": partial(reduced, lambda x, axes: reduce_sum(apply(NOT, x), axes) == 0),
     "any": partial(reduced, lambda x, axes: reduce_sum(as_bool(x), axes) > 0),
     "var": _var,
     "std": lambda a, axis=None, *, ddof=0, keepdims=False: np.sqrt(

@@ -9,10 +9,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fermiac.errors import TraceError
-from fermiac.graph.node import FUNCTIONS, Node, as_node, asarray, holds_node
+from fermiac.graph.conversion import as_node, asarray, holds_node
+from fermiac.graph.node import FUNCTIONS, Node
 from fermiac.graph.numpy_api import indexing
 from fermiac.graph.ops import linalg
 from fermiac.graph.ops.elementwise import where
+from fermiac.graph.ops.structure import stack
 from fermiac.graph.ops.views import broadcast_shapes, broadcast_to, expand_dims, move_axes, view
 
 
@@ -121,6 +123,10 @@ def _broadcast_arrays(*arrays: Any) -> tuple[Node, ...]:
     return tuple(broadcast_to(node, shape) for node in nodes)
 
 
+def _like_type(a: Node) -> type:
+    return bool if a.kind == "bool" else float
+
+
 def _hstack(arrays: Any) -> Node:
     parts = [FUNCTIONS["atleast_1d"](part) for part in arrays]
     return indexing.concatenate(parts, min(parts[0].ndim - 1, 1))
@@ -142,8 +148,8 @@ _BORROWED: dict[Callable[..., Any], list[Callable[..., Any]]] = {
 
 CALLS: dict[str, Callable[..., Any]] = {
     **{f.__name__: partial(way, f) for way, functions in _BORROWED.items() for f in functions},
-    "zeros_like": lambda a, dtype=None: np.zeros(a.shape, dtype),
-    "ones_like": lambda a, dtype=None: np.ones(a.shape, dtype),
+    "zeros_like": lambda a, dtype=None: np.zeros(a.shape, dtype or _like_type(a)),
+    "ones_like": lambda a, dtype=None: np.ones(a.shape, dtype or _like_type(a)),
     "full_like": lambda a, fill_value: np.broadcast_to(asarray(fill_value), a.shape),
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
@@ -159,7 +165,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "flip": _flip,
     "flipud": lambda m: m[::-1],
     "fliplr": lambda m: m[:, ::-1],
-    "stack": indexing.stack,
+    "stack": stack,
     "concatenate": indexing.concatenate,
     "append": lambda arr, values, axis=None: indexing.concatenate([arr, values], axis),
     "hstack": _hstack,

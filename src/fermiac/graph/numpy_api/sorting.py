@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph.node import Node, Op, as_node, data, holds_node, make
+from fermiac.graph.conversion import as_node, holds_node
+from fermiac.graph.node import Node, data
 from fermiac.graph.numpy_api.reductions import reduced
-from fermiac.graph.ops.elementwise import apply, as_number, where
-from fermiac.graph.ops.structure import gather
+from fermiac.graph.ops.elementwise import INDEX, apply, as_number, where
+from fermiac.graph.ops.structure import gather, sort_columns
 from fermiac.graph.ops.views import move_axes
 
 _FEW = 32  # up to this length it is quicker to compare all pairs
@@ -20,7 +21,7 @@ _FEW = 32  # up to this length it is quicker to compare all pairs
 def _pick(rows: Node, places: Any) -> Node:
     """`np.take_along_axis` on the last axis, for places that are known to be in range."""
     batch = [data(i[..., None], "index") for i in np.indices(rows.shape[:-1], sparse=True)]
-    return gather(rows, [*batch, apply("index", places, np.int64(rows.shape[-1] - 1))])
+    return gather(rows, [*batch, apply(INDEX, places, np.int64(rows.shape[-1] - 1))])
 
 
 def _count_before(rows: Node, v: Node, side: str) -> Any:
@@ -46,14 +47,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
 def _ascending(rows: Node) -> Any:
     """Rows without NaN, sorted by LAPACK. Its quicksort is quadratic on a V, so they are shuffled first."""
     columns = rows[..., np.random.default_rng(0).permutation(rows.shape[-1]), None]
-    return _sorted_columns(columns)[..., 0]
-
-
-def _sorted_columns(columns: Node) -> Node:
-    return make(_SORT, [columns], None, columns.shape, columns.kind)
-
-
-_SORT = Op("sort", lambda node, x: np.sort(x, -2), batch=lambda node, size, x: _sorted_columns(x))
+    return sort_columns(columns)[..., 0]
 
 
 def _order(rows: Node) -> Any:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
+from fermiac.graph.conversion import as_node, asarray, holds_node
 from fermiac.graph.finite_differences import check_jacobians
 from fermiac.graph.host_callback import Callback
-from fermiac.graph.node import Array, Node, Op, Shape, as_node, asarray, holds_node, make
+from fermiac.graph.node import Array, Node, make
+from fermiac.graph.op import Op, Shape
 from fermiac.graph.ops.elementwise import as_number
 from fermiac.graph.ops.views import batched
-from fermiac.graph.traverse import dependents, toposort
+from fermiac.graph.traverse import dependents, toposort, with_bodies
 
 _CHECKS = 3  # of a supplied gradient, at its first calls
 
@@ -117,16 +119,18 @@ def _batch(node: Node, size: int, *args: Node) -> Node:
     return _call(node.param, args[:2], [batched(new, old, size) for new, old in pairs])
 
 
-EXTERNAL = Op("external", _evaluate, _derivative, _batch)
-
-
-def _walk(outputs: Iterable[Node]) -> list[Node]:
-    order = toposort(outputs)
-    return order + [x for node in order if node.op.name == "recur" for x in _walk(node.param.results)]
+EXTERNAL = Op(
+    "external",
+    _evaluate,
+    _derivative,
+    _batch,
+    calls_python=True,
+    signature=lambda node: (tuple(node.param.shapes), node.param.shape, node.param.jacobians is None),
+)
 
 
 def callbacks(outputs: Iterable[Node]) -> list[Callback]:
-    return [node.param for node in _walk(outputs) if node.op is EXTERNAL]
+    return [node.param for node in with_bodies(outputs) if node.op.calls_python]
 
 
 def notes_on(functions: Iterable[Callback]) -> list[str]:
@@ -142,4 +146,4 @@ def differentiable(outputs: Sequence[Node], inputs: Iterable[Node]) -> bool:
     """Whether every Python function between the inputs and the outputs has a gradient."""
     order = toposort(outputs)
     constant = set(order) - dependents(order, inputs)
-    return all(x.param.jacobians or x in constant for x in _walk(outputs) if x.op is EXTERNAL)
+    return all(x.param.jacobians or x in constant for x in with_bodies(outputs) if x.op.calls_python)

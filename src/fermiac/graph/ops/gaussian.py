@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph.node import Array, Node, Op, as_node, make
+from fermiac.graph.conversion import as_node
+from fermiac.graph.node import Array, Node, make
+from fermiac.graph.op import Op, always
 from fermiac.graph.ops.elementwise import where
 from fermiac.graph.ops.linalg import CHOLESKY, batch_with, halved, matmul, solve_triangular, tril
 from fermiac.graph.ops.views import batched
@@ -42,25 +44,18 @@ def _whitened(lower: Any, rows: Any) -> Any:
     return scipy_linalg("_fblas").dtrsm(1.0, lower.T, rows, 1)
 
 
-def _shortcut(op: Op, value: Array, lower: Array, *others: Array) -> Array:
+def _shortcut(rules: tuple[Callable[..., Any], ...], value: Array, lower: Array, *others: Array) -> Array:
+    """There is a derivative rule for the covariance, and one for each of the others."""
     if not isinstance(lower, Node) or lower.op is not CHOLESKY:
         return value
-    return make(op, [value, lower, lower.args[0], *map(as_node, others)], None, value.shape)
+    return make(SHORTCUT, [value, lower, lower.args[0], *map(as_node, others)], rules, value.shape)
 
 
-def _shortcut_op(*rules: Callable[..., Any]) -> Op:
-    """There is a rule for the covariance and for each argument after it."""
-
-    def derivative(node: Node, g: Node, position: int) -> Any:
-        _, lower, cov, *others = node.args
-        if lower.op is not CHOLESKY or lower.args[0] is not cov:  # a rewrite has parted them
-            return None if position else g
-        return rules[position - 2](g, lower, *others) if position > 1 else None
-
-    def batch(node: Node, size: int, value: Node, *rest: Node) -> Node:
-        return batched(value, node, size)
-
-    return Op("shortcut", lambda node, value, *rest: value, derivative, batch, masks=True)
+def _shortcut_derivative(node: Node, g: Node, position: int) -> Any:
+    _, lower, cov, *others = node.args
+    if lower.op is not CHOLESKY or lower.args[0] is not cov:  # a rewrite has parted them
+        return None if position else g
+    return node.param[position - 2](g, lower, *others) if position > 1 else None
 
 
 def _volume_by_cov(g: Node, lower: Node) -> Any:
@@ -82,7 +77,7 @@ def _distance_by_cov(g: Node, lower: Node, x: Node) -> Any:
 
 def precision(lower: Node) -> Node:
     """The lower triangle of `inv(lower @ lower.mT)`, for a factor with zeros above its diagonal."""
-    return make(_PRECISION, [lower], None, lower.shape)
+    return make(PRECISION, [lower], None, lower.shape)
 
 
 def _evaluate_precision(node: Node, lower: Any) -> Any:
@@ -95,6 +90,13 @@ def _precision_derivative(node: Node, g: Node, position: int) -> Any:
     return -tril(whole @ (used + used.mT) @ whole @ node.args[0])
 
 
-_VOLUME = _shortcut_op(_volume_by_cov)
-_DISTANCE = _shortcut_op(_distance_by_cov, lambda g, lower, x: 2 * g[..., None] * _solved(g, lower, x))
-_PRECISION = Op("precision", _evaluate_precision, _precision_derivative, batch_with(precision))
+_VOLUME = (_volume_by_cov,)
+_DISTANCE = _distance_by_cov, lambda g, lower, x: 2 * g[..., None] * _solved(g, lower, x)
+SHORTCUT = Op(
+    "shortcut",
+    lambda node, value, *rest: value,
+    _shortcut_derivative,
+    lambda node, size, value, *rest: batched(value, node, size),
+    masks=always,
+)
+PRECISION = Op("precision", _evaluate_precision, _precision_derivative, batch_with(precision))

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph.node import Array, Node, Op, as_node, asarray, data, holds_node, is_constant, make
-from fermiac.graph.numpy_api.indexing import stack
-from fermiac.graph.ops.elementwise import as_number, where
-from fermiac.graph.ops.views import aligned, broadcast_shapes, broadcast_to, view
+from fermiac.graph.conversion import as_node, asarray, holds_node
+from fermiac.graph.node import Array, Node, data, is_constant, make
+from fermiac.graph.op import Axes, Op, always, at_most_one
+from fermiac.graph.ops.elementwise import as_number, finite, where
+from fermiac.graph.ops.structure import stack
+from fermiac.graph.ops.views import aligned, broadcast_axes, broadcast_shapes, broadcast_to, view
 from fermiac.runtime.blas import scipy_linalg
 
 #: An axis up to this long is written out as straight code, which also vectorises over a batch of matrices.
@@ -223,25 +225,46 @@ def _slogdet_derivative(node: Node, g: Node, position: int) -> Any:
     return view(g[..., 1], [*range(g.ndim - 1), None, None]) * inv(node.args[0]).mT
 
 
+def _matmul_derivative(a: Node, b: Node, g: Node, position: int) -> Any:
+    return matmul(a.mT, g) if position else matmul(g, b.mT)
+
+
+def _matmul_axes(node: Node, axis: int) -> Axes:
+    left, right = broadcast_axes(node, axis)
+    return [None if axis == node.ndim - 1 else left, None if axis == node.ndim - 2 else right]
+
+
+def _factorisation(
+    name: str, evaluate: Callable[..., Any], derivative: Any, build: Callable[..., Any], **traits: Any
+) -> Op:
+    def masked_derivative(node: Node, g: Node, position: int) -> Any:
+        unused = (g == 0).all(tuple(range(node.args[0].ndim - 2, g.ndim)))
+        return where(unused[..., None, None], 0, derivative(node, g, position))
+
+    return Op(name, evaluate, derivative, batch_with(build), masked_derivative=masked_derivative, **traits)
+
+
 MATMUL = Op(
     "matmul",
     lambda node, a, b: a @ b,
-    lambda node, g, i: matmul(node.args[0].mT, g) if i else matmul(g, node.args[1].mT),
+    lambda node, g, i: _matmul_derivative(node.args[0], node.args[1], g, i),
     batch_with(matmul),
+    affine=at_most_one,
+    axes=_matmul_axes,
+    rebuild=lambda node, args, shape: matmul(*args),
+    # An entry that is not finite has spoilt the value, unless it went unused.
+    masked_derivative=lambda node, g, i: _matmul_derivative(finite(node.args[0]), finite(node.args[1]), g, i),
 )
-CHOLESKY = Op(
-    "cholesky", _or_nan(np.linalg.cholesky, np.tril), _cholesky_derivative, batch_with(cholesky), masks=True
+CHOLESKY = _factorisation(
+    "cholesky", _or_nan(np.linalg.cholesky, np.tril), _cholesky_derivative, cholesky, masks=always
 )
-SOLVE_TRIANGULAR = Op(
+SOLVE_TRIANGULAR = _factorisation(
     "solve_triangular",
     lambda node, a, b: _substitute(a, b, node.param),
     _triangular_derivative,
-    batch_with(solve_triangular),
+    solve_triangular,
 )
-SOLVE = Op("solve", _or_nan(np.linalg.solve), _solve_derivative, batch_with(solve))
-SLOGDET = Op(
-    "slogdet",
-    lambda node, a: np.stack(np.linalg.slogdet(a), -1),
-    _slogdet_derivative,
-    batch_with(_signed_logdet),
+SOLVE = _factorisation("solve", _or_nan(np.linalg.solve), _solve_derivative, solve)
+SLOGDET = _factorisation(
+    "slogdet", lambda node, a: np.stack(np.linalg.slogdet(a), -1), _slogdet_derivative, _signed_logdet
 )

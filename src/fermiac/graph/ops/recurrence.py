@@ -1,44 +1,45 @@
-"""Loops. The primitives are bare recurrences; all else in a `scan` is computed for every step at once."""
+"""The primitives behind `scan`: a recurrence with any body, and a linear one of a single number."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from fermiac.errors import ModelError
-from fermiac.graph.autodiff import finite, gradient, pull_back, total
-from fermiac.graph.node import LITERAL, Node, Op, as_node, is_constant, is_whole, make, variable
-from fermiac.graph.ops.elementwise import as_number, is_affine, where, zeros
+from fermiac.graph.autodiff import Guards, gradient, pull_back, total
+from fermiac.graph.node import LITERAL, Node, is_constant, make, variable
+from fermiac.graph.op import Cost, Op
+from fermiac.graph.ops.elementwise import ADD, SUBTRACT, finite, where, zeros
 from fermiac.graph.ops.linalg import SHORT
+from fermiac.graph.ops.outputs import Body, outputs_of
 from fermiac.graph.ops.structure import PLACE
-from fermiac.graph.ops.views import batched, broadcast_shapes, broadcast_to, expand, move_axes
+from fermiac.graph.ops.views import batched, broadcast_to, move_axes
 from fermiac.graph.rewriter import Rewriter
-from fermiac.graph.traverse import dependents, evaluate, substitute, toposort, variables, vmap
+from fermiac.graph.traverse import dependents, substitute, toposort, vmap
 
-# By direction, the rows of a history before each step and after it, and its first and last.
-_ENDS = {False: (slice(-1), slice(1, None), 0, -1), True: (slice(1, None), slice(-1), -1, 0)}
+#: By direction, the rows of a history before each step and after it, and its first and last.
+ENDS = {False: (slice(-1), slice(1, None), 0, -1), True: (slice(1, None), slice(-1), -1, 0)}
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
-    """One step, as a closed graph. A recurrence's arguments match `carries + rows + constants`."""
+class ScanBody(Body):
+    """A step whose other inputs are `row_count` rows of arrays, and then constants."""
 
-    carries: list[Node]
-    rows: list[Node]
-    constants: list[Node]
-    results: list[Node]
+    row_count: int
     length: int
     reverse: bool
 
     @property
-    def inputs(self) -> list[Node]:
-        return self.carries + self.rows + self.constants
+    def rows(self) -> list[Node]:
+        return self.others[: self.row_count]
+
+    @property
+    def constants(self) -> list[Node]:
+        return self.others[self.row_count :]
 
     def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
-        a, b = len(self.carries), len(self.carries) + len(self.rows)
+        a, b = len(self.carries), len(self.carries) + self.row_count
         return list(args[:a]), list(args[a:b]), list(args[b:])
 
 
@@ -54,19 +55,20 @@ def recur(
         slope, offset = gradient(result, [carry])[0], Rewriter({carry: zeros(())})(result)
         slopes, offsets = vmap([slope, offset], rows, length)
         return [linear_recurrence(slopes, offsets, start, reverse)]
-    loop = _loop(steps, rows, length, reverse)
-    return [make(ITEM, [loop], i, (length + 1, *c.shape), c.kind) for i, (c, *_) in enumerate(steps)]
+    return outputs_of(_loop(steps, rows, length, reverse))
 
 
 def _is_linear_step(result: Node, carry: Node) -> bool:
     """A running product does not count: regrouped, it could overflow where its partial products do not."""
-    return carry.kind == "real" and result.op.name in ("add", "subtract") and is_affine_in(result, carry)
+    return carry.kind == "real" and result.op in (ADD, SUBTRACT) and is_affine_in(result, carry)
 
 
 def is_affine_in(output: Node, x: Node) -> bool:
+    """Whether the output is affine in x, by steps that do not combine its elements."""
     moving = dependents(toposort([output]), [x])
     return all(
-        node.op.name in ("view", "slice") or is_affine(node, [arg in moving for arg in node.args])
+        (node.op.elementwise or node.op.cost is Cost.FREE)
+        and node.op.affine([a in moving for a in node.args])
         for node in moving - {x}
     )
 
@@ -93,13 +95,13 @@ def _loop(
     moving = [node for node in outside if node in varying]
     still = [node for node in outside if node not in varying]
     inner = {node: variable(node.shape, node.kind) for node in carries + moving + still}
-    groups = [[inner[node] for node in group] for group in (carries, moving, still)]
-    body = Body(groups[0], groups[1], groups[2], substitute(results, inner), length, reverse)
+    inputs = [inner[node] for node in carries], [inner[node] for node in moving + still]
+    body = ScanBody(*inputs, substitute(results, inner), len(moving), length, reverse)
     return make(RECUR, starts + vmap(moving, rows, length) + still, body, ())
 
 
 def _evaluate(node: Node, *args: Any) -> list[Any]:
-    body: Body = node.param
+    body: ScanBody = node.param
     state, rows, constants = body.split(args)
     order, history = toposort(body.results), [state]
     steps: list[Any] = [x for x in order if x.args]
@@ -114,17 +116,15 @@ def _evaluate(node: Node, *args: Any) -> list[Any]:
     return [np.array(column) for column in zip(*history[:: -1 if body.reverse else 1], strict=True)]
 
 
-def _derivative(node: Node, parts: list[tuple[int, Node]], wanted: list[int], masked: bool) -> list[Node]:
+def _pullback(node: Node, direct: list[Node], wanted: list[int], guards: Guards) -> list[Node]:
     """The carries' cotangents follow a recurrence the other way; the rest then need no loop."""
-    body: Body = node.param
+    body: ScanBody = node.param
     _, rows, constants = body.split(node.args)
-    before, after, first, last = _ENDS[body.reverse]
-    shapes = [(body.length + 1, *carry.shape) for carry in body.carries]
-    past = [make(ITEM, [node], i, shapes[i], c.kind)[before] for i, c in enumerate(body.carries)]
-    direct = [total([g for j, g in parts if j == i] or [zeros(shape)]) for i, shape in enumerate(shapes)]
+    before, after, first, last = ENDS[body.reverse]
+    past = [history[before] for history in outputs_of(node)]
 
     later, own = ([variable(carry.shape) for carry in body.carries] for _ in range(2))
-    passed = pull_back(zip(body.results, later, strict=True), body.carries, masked)
+    passed = pull_back(zip(body.results, later, strict=True), body.carries, guards.inside(node, body.inputs))
     passed = substitute(passed, dict(zip(body.constants, constants, strict=True)))
     steps = [(v, g[last], a + b) for v, g, a, b in zip(later, direct, own, passed, strict=True)]
     along = zip(body.carries + body.rows + own, past + rows + [g[before] for g in direct], strict=True)
@@ -133,14 +133,15 @@ def _derivative(node: Node, parts: list[tuple[int, Node]], wanted: list[int], ma
     # Stand-ins keep the arguments apart, even where one is computed from another.
     stand_ins = [variable(x.shape, x.kind) for x in past + rows] + body.constants
     stepped = vmap(body.results, dict(zip(body.carries + body.rows, stand_ins, strict=False)), body.length)
-    rest = pull_back(zip(stepped, (a[after] for a in adjoints), strict=True), stand_ins[len(past) :], masked)
+    seeds = zip(stepped, (a[after] for a in adjoints), strict=True)
+    rest = pull_back(seeds, stand_ins[len(past) :], guards.inside(node, stand_ins))
     every = [adjoint[first] for adjoint in adjoints] + rest
     return substitute([every[i] for i in wanted], dict(zip(stand_ins, past + rows + constants, strict=True)))
 
 
-def _batch(node: Node, size: int, *args: Node) -> Node:
-    """Batch the body. The items then swap the axes of time and batch."""
-    body: Body = node.param
+def _batch(node: Node, size: int, *args: Node) -> list[Node]:
+    """Batch the body, and then swap the axes of time and batch."""
+    body: ScanBody = node.param
     new = dict(zip(body.inputs, args, strict=True))
     old = dict(zip(body.inputs, node.args, strict=True))
     moved = [v for v in body.inputs if new[v] is not old[v]]
@@ -148,11 +149,7 @@ def _batch(node: Node, size: int, *args: Node) -> Node:
     rows = {wide.get(v, v): move_axes(new[v], [1], 0) if v in wide else new[v] for v in body.rows}
     results = substitute(vmap(body.results, wide, size), {wide.get(v, v): new[v] for v in body.constants})
     steps = [(wide[v], batched(new[v], v, size), x) for v, x in zip(body.carries, results, strict=True)]
-    return _loop(steps, rows, body.length, body.reverse)
-
-
-def _batch_item(node: Node, size: int, loop: Node) -> Node:
-    return move_axes(make(ITEM, [loop], node.param, (len(node), size, *node.shape[1:]), node.kind), [1], 0)
+    return [move_axes(x, [1], 0) for x in outputs_of(_loop(steps, rows, body.length, body.reverse))]
 
 
 def _evaluate_linear(node: Node, slopes: Any, offsets: Any, start: Any) -> Any:
@@ -161,9 +158,10 @@ def _evaluate_linear(node: Node, slopes: Any, offsets: Any, start: Any) -> Any:
     return np.array(list(accumulate(rows, lambda x, row: row[0] * x + row[1], initial=float(start))))[order]
 
 
-def _linear_derivative(node: Node, parts: list[Node], wanted: list[int], masked: bool) -> list[Node]:
+def _linear_pullback(node: Node, parts: list[Node], wanted: list[int], guards: Guards) -> list[Node]:
     """The cotangents of the usual slices enter as they are, which spares passes over memory."""
-    before, after, first, last = _ENDS[node.param]
+    before, after, first, last = ENDS[node.param]
+    masked = guards.masked or guards.saturated
     slopes = finite(node.args[0]) if masked else node.args[0]
     usual = [node[before], node[after], node[last:][:1]]
     found: list[list[Node]] = [[zeros(x.shape)] for x in (*usual, node)]
@@ -184,85 +182,21 @@ def _batch_linear(node: Node, size: int, *args: Node) -> Node:
 
 
 #: The history of one number under `x = slope * x + offset`, which compiles to vector code.
-LINEAR = Op("linear", _evaluate_linear, _linear_derivative, _batch_linear)
-RECUR = Op("recur", _evaluate, _derivative, _batch)
-ITEM = Op("item", lambda node, results: results[node.param], lambda node, g, _: (node.param, g), _batch_item)
-
-
-def _leaves(tree: Any) -> list[Any]:
-    if isinstance(tree, tuple):
-        return [leaf for branch in tree for leaf in _leaves(branch)]
-    return [] if tree is None else [tree]
-
-
-def _like(tree: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(tree, tuple):
-        return tuple(_like(branch, leaves) for branch in tree)
-    return None if tree is None else next(leaves)
-
-
-def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, *, reverse: bool = False
-) -> tuple[Any, Any]:
-    """A compiled loop. Returns the last carry and the stacked outs.
-
-    `step(carry, x) -> (carry, out)` is applied along the first axis of `xs`. The carry, `xs` and `out` may
-    each be a tuple. `step` is traced, so it may not branch on its arguments or declare variables.
-    With `reverse` it starts from the last row, and the outs stay in the order of `xs`.
-    """
-    arrays = [as_node(x) for x in _leaves(xs)]
-    lengths = {x.shape[:1] for x in arrays}
-    if len(lengths) != 1 or () in lengths:
-        shapes = ", ".join(str(x.shape) for x in arrays) or "nothing"
-        raise ModelError(f"fm.scan needs xs of one length, but got {shapes}: np.arange(n) gives n steps")
-    length = len(arrays[0])
-    rows = {variable(x.shape[1:], x.kind): x for x in arrays}
-    steps, out = trace_step(step, carry, _like(xs, iter(rows)))
-    outs = [as_node(leaf) for leaf in _leaves(out)]
-    finals = [start for _, start, _ in steps]
-    if steps and length:
-        histories = recur(steps, rows, length, reverse)
-        before, after, _, last = _ENDS[reverse]
-        finals = [history[last] for history in histories]
-        pairs = list(zip(steps, histories, strict=True))
-        rows |= {result: history[after] for (*_, result), history in pairs if result.args}
-        rows |= {current: history[before] for (current, *_), history in pairs}
-    stacked = vmap(outs, rows, length) if length else [expand(leaf, 0) for leaf in outs]
-    results: list[Any] = finals + stacked
-    if not variables(results):
-        results = [np.array(value)[()] for value in evaluate(results, {})]
-    flat = iter(results)
-    return _like(carry, flat), _like(out, flat)
-
-
-#: Whether a loop's step is being traced. A step runs an unknown number of times, so it may declare nothing.
-IN_STEP = ContextVar("in_step", default=False)
-
-
-def run_step(step: Callable[..., Any], *args: Any) -> Any:
-    token = IN_STEP.set(True)
-    try:
-        return step(*args)
-    finally:
-        IN_STEP.reset(token)
-
-
-def trace_step(step: Callable[..., Any], carry: Any, x: Any) -> tuple[list[tuple[Node, Node, Node]], Any]:
-    """Trace until the carries' shapes and kinds settle: a start of 0 may stand for a vector of reals."""
-    starts = [as_number(as_node(leaf)) for leaf in _leaves(carry)]
-    current = [variable(start.shape, "int" if is_whole(start) else "real") for start in starts]
-    for _ in range(2 * len(starts) + 1):
-        returned = run_step(step, _like(carry, iter(current)), x)
-        if not isinstance(returned, tuple) or len(returned) != 2 or len(_leaves(returned[0])) != len(starts):
-            raise ModelError("the step of fm.scan must return (carry, out), with a carry like the first one")
-        results = [as_number(as_node(leaf)) for leaf in _leaves(returned[0])]
-        wider = [
-            variable(broadcast_shapes(v.shape, new.shape), v.kind if is_whole(new) else "real")
-            for v, new in zip(current, results, strict=True)
-        ]
-        if all((a.shape, a.kind) == (b.shape, b.kind) for a, b in zip(current, wider, strict=True)):
-            triples = zip(current, starts, results, strict=True)
-            steps = [(v, broadcast_to(a, v.shape), broadcast_to(b, v.shape)) for v, a, b in triples]
-            return steps, returned[1]
-        current = wider
-    raise ModelError("the carry of fm.scan grows at every step: it must keep its shape")
+LINEAR = Op(
+    "linear",
+    _evaluate_linear,
+    batch=_batch_linear,
+    pullback=_linear_pullback,
+    runs_backwards=lambda node: node.param,
+)
+#: The history of each carry of a `ScanBody`.
+RECUR = Op(
+    "recur",
+    _evaluate,
+    batch=_batch,
+    pullback=_pullback,
+    outputs=lambda node: [((node.param.length + 1, *x.shape), x.kind) for x in node.param.carries],
+    has_body=True,
+    runs_backwards=lambda node: node.param.reverse,
+    signature=lambda node: (node.param.row_count, node.param.length, node.param.reverse),
+)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.graph.node import Array, Node
-from fermiac.graph.ops.elementwise import Function, expit, primitive, softplus, where
+from fermiac.graph.op import Cost, Op
+from fermiac.graph.ops.elementwise import Function, expit, function_of, primitive, softplus, where
 from fermiac.graph.special_functions import formulas, iterative
 from fermiac.graph.special_functions.scipy_backend import scipy_special, shortened
 from fermiac.runtime import Jitted
@@ -23,9 +24,9 @@ class Output(NamedTuple):
 
 
 #: What the compiler needs to know of each primitive here: its formula, its routine, or that SciPy has it.
-FORMULAS: dict[str, Function] = {}
-OUTPUTS: dict[str, Output] = {}
-FROM_SCIPY: list[str] = []
+FORMULAS: dict[Op, Function] = {}
+OUTPUTS: dict[Op, Output] = {}
+FROM_SCIPY: list[Op] = []
 
 _CHUNK = 8192  # elements, so that the temporaries of a formula stay in the cache
 
@@ -53,9 +54,11 @@ def _evaluate(formula: Function, *operands: Any) -> Any:
         return chunks.operands[-1]
 
 
-def _formula(formula: Function, *rules: Function) -> Function:
-    FORMULAS[formula.__name__] = formula
-    return primitive(formula.__name__, shortened(formula.__name__, partial(_evaluate, formula)), *rules)
+def _formula(formula: Function, *rules: Function, **traits: Any) -> Function:
+    function = shortened(formula.__name__, partial(_evaluate, formula))
+    op = primitive(formula.__name__, function, *rules, cost=Cost.SLOW, **traits)
+    FORMULAS[op] = formula
+    return function_of(op)
 
 
 def _run(output: Output, *args: Any) -> Any:
@@ -70,8 +73,10 @@ def _routine(routine: Jitted[..., None], slopes: int) -> Function:
 
     def define(position: int, *rules: Function) -> Function:
         name = routine.function.__name__ + (f"_slope_{position}" if position else "")
-        OUTPUTS[name] = Output(routine, position, 1 + slopes)
-        return primitive(name, shortened(name, partial(_run, OUTPUTS[name])), *rules)
+        output, poles = Output(routine, position, 1 + slopes), tuple(range(slopes))
+        op = primitive(name, shortened(name, partial(_run, output)), *rules, steep=True, poles=poles)
+        OUTPUTS[op] = output
+        return function_of(op)
 
     def rule(slope: Function) -> Function:
         return lambda g, out, *args: g * slope(*args)
@@ -79,9 +84,9 @@ def _routine(routine: Jitted[..., None], slopes: int) -> Function:
     return define(0, *[rule(define(1 + i)) for i in range(slopes)])
 
 
-def _scipy(name: str, *rules: Function) -> Function:
-    FROM_SCIPY.append(name)
-    return primitive(name, lambda *args: getattr(scipy_special(), name)(*args), *rules)
+def _scipy(name: str, *rules: Function, **traits: Any) -> Function:
+    FROM_SCIPY.append(primitive(name, lambda *args: getattr(scipy_special(), name)(*args), *rules, **traits))
+    return function_of(FROM_SCIPY[-1])
 
 
 def _bell(x: Array) -> Array:
@@ -96,7 +101,7 @@ _log_beta_mass = _routine(iterative.log_beta_mass, 3)
 _log_scaled_bessel = _routine(iterative.log_scaled_bessel, 1)
 
 digamma = _formula(formulas.digamma, lambda g, out, x: g * _trigamma(x))
-gammaln = _formula(formulas.gammaln, lambda g, out, x: g * digamma(x))
+gammaln = _formula(formulas.gammaln, lambda g, out, x: g * digamma(x), poles=(0,))
 #: gammaln(x) - ((x - 1/2) log(x) - x + log(2 pi) / 2).
 stirling_error = _formula(formulas.stirling_error, lambda g, out, x: g * _stirling_slope(x))
 #: gammaln(x + n) - gammaln(x), for x >= 0 and x + n >= 0.
@@ -110,12 +115,12 @@ betaln = _formula(
     lambda g, out, a, b: g * _betaln_slope(a, b, b),
 )
 #: log(1 - exp(x)), for x <= 0.
-log1mexp = _formula(formulas.log1mexp, lambda g, out, x: -(g * np.exp(x) / np.abs(np.expm1(x))))
+log1mexp = _formula(formulas.log1mexp, lambda g, out, x: -(g * np.exp(x) / np.abs(np.expm1(x))), poles=(0,))
 erf = _formula(formulas.erf, lambda g, out, x: g * (2 / math.sqrt(math.pi)) * np.exp(-(x * x)))
 erfc = _formula(formulas.erfc, lambda g, out, x: g * (-2 / math.sqrt(math.pi)) * np.exp(-(x * x)))
 ndtr = _formula(formulas.ndtr, lambda g, out, x: g * _bell(x))
 log_ndtr = _formula(formulas.log_ndtr, lambda g, out, x: g * _log_ndtr_slope(x))
-ndtri = _scipy("ndtri", lambda g, out, p: g / _bell(out))
+ndtri = _scipy("ndtri", lambda g, out, p: g / _bell(out), poles=(0,))
 owens_t = _scipy(
     "owens_t",
     lambda g, out, h, a: g * -0.5 * _bell(h) * erf(a * h * math.sqrt(0.5)),

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fermiac.errors import ModelError
-from fermiac.graph.node import FUNCTIONS, LITERAL, Node, Op, Shape, is_whole, make
+from fermiac.graph.node import LITERAL, Node, is_whole, make
+from fermiac.graph.op import Axes, Cost, Op, Shape, always
 
 
 def view(x: Node, axes: Sequence[int | None], shape: Shape | None = None) -> Node:
@@ -31,7 +32,7 @@ def _evaluate(node: Node, x: Any) -> Any:
 
 def _derivative(node: Node, g: Node, position: int) -> Node:
     kept = [axis for axis in node.param if axis is not None]
-    total = FUNCTIONS["sum"](g, tuple(i for i, axis in enumerate(node.param) if axis is None))
+    total = g.sum(tuple(i for i, axis in enumerate(node.param) if axis is None))
     return view(total, [kept.index(axis) if axis in kept else None for axis in range(node.args[0].ndim)])
 
 
@@ -39,7 +40,19 @@ def _batch(node: Node, size: int, x: Node) -> Node:
     return view(x, [0, *(None if axis is None else axis + 1 for axis in node.param)], (size, *node.shape))
 
 
-VIEW = Op("view", _evaluate, _derivative, _batch)
+VIEW = Op(
+    "view",
+    _evaluate,
+    _derivative,
+    _batch,
+    folds=lambda node: node.size == node.args[0].size,  # a broadcast stays small
+    cost=Cost.FREE,
+    selects=True,
+    affine=always,
+    axes=lambda node, axis: [node.param[axis]],
+    rebuild=lambda node, args, shape: view(args[0], node.param, shape),
+    nonzero=all,
+)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -56,6 +69,12 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 def broadcasts(shape: Shape, to: Shape) -> bool:
     """Whether the first shape broadcasts to the second, which stays as it is."""
     return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))
+
+
+def broadcast_axes(node: Node, axis: int) -> Axes:
+    """The axis rule of an op whose arguments broadcast."""
+    own = [axis - node.ndim + arg.ndim for arg in node.args]
+    return [i if i >= 0 and arg.shape[i] > 1 else None for i, arg in zip(own, node.args, strict=True)]
 
 
 def broadcast_to(x: Node, shape: Shape) -> Node:

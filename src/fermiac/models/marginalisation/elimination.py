@@ -8,6 +8,8 @@ import numpy as np
 
 from fermiac.distributions import Normal, Uniform
 from fermiac.graph import Node, as_node, variable, variables
+from fermiac.graph.ops.elementwise import ADD
+from fermiac.graph.ops.structure import SUM
 from fermiac.graph.ops.views import broadcast_to
 from fermiac.graph.rewriter import Rewriter
 from fermiac.graph.selection import narrowed
@@ -85,7 +87,7 @@ def opened_terms(site: Site) -> list[Node]:
     found, pending = [], [as_node(part) for part in log_parts(site)]
     while pending:
         term = pending.pop()
-        if term.op.name == "sum" or (term.op.name == "add" and not term.shape):
+        if term.op is SUM or (term.op is ADD and not term.shape):
             pending += term.args
         else:
             found.append(term)

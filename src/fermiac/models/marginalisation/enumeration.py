@@ -13,6 +13,7 @@ import numpy as np
 
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, toposort, variable, variables, vmap
 from fermiac.graph.node import data
+from fermiac.graph.ops.elementwise import LESS, LESS_EQUAL
 from fermiac.graph.ops.structure import scatter
 from fermiac.graph.ops.views import broadcast_to, move_axes, narrow, view
 from fermiac.graph.traverse import constant, dependents
@@ -152,7 +153,7 @@ def _switch(z: Node, values: Any, term: Node) -> _Switch | None:
 
 def _gate(z: Node, values: Any, node: Node) -> tuple[Any, bool] | None:
     """For a comparison of data with a number that rises with z: where it flips, and to what."""
-    if node.op.name not in ("less", "less_equal") or node.size == 1:
+    if node.op not in (LESS, LESS_EQUAL) or node.size == 1:
         return None
     late = node.args[1].size == 1  # data < z becomes true
     rows, level = node.args if late else node.args[::-1]
@@ -163,5 +164,5 @@ def _gate(z: Node, values: Any, node: Node) -> tuple[Any, bool] | None:
     levels = evaluate(vmap([level], {z: every}, len(values)), given)[0].ravel()
     if not (levels[1:] >= levels[:-1]).all() or np.isnan(thresholds).any():
         return None
-    side: Any = "right" if late == (node.op.name == "less") else "left"
+    side: Any = "right" if late == (node.op is LESS) else "left"
     return np.searchsorted(levels, thresholds, side).reshape(node.shape), late

@@ -2,9 +2,21 @@
 
 from collections.abc import Callable, Container
 
-from fermiac.graph.node import Node, as_node, data
-from fermiac.graph.ops.linalg import cholesky
-from fermiac.graph.ops.structure import WHOLE, gather, reduce_max, reduce_sum, take_window
+from fermiac.graph.conversion import as_node
+from fermiac.graph.node import Node, data
+from fermiac.graph.op import Op
+from fermiac.graph.ops.linalg import CHOLESKY, cholesky
+from fermiac.graph.ops.structure import (
+    GATHER,
+    MAX,
+    SLICE,
+    SUM,
+    WHOLE,
+    gather,
+    reduce_max,
+    reduce_sum,
+    take_window,
+)
 from fermiac.graph.ops.views import VIEW, broadcast_to, view
 from fermiac.graph.rewriter import Rewriter
 
@@ -14,8 +26,8 @@ class Hoister(Rewriter):
 
     @staticmethod
     def _rebuilt(node: Node, args: list[Node]) -> Node:
-        if node.op.name in _RULES and any(arg.op is VIEW for arg in args):
-            return broadcast_to(_RULES[node.op.name](node, *args), node.shape)
+        if node.op in _RULES and any(arg.op is VIEW for arg in args):
+            return broadcast_to(_RULES[node.op](node, *args), node.shape)
         return Rewriter._rebuilt(node, args)
 
 
@@ -40,11 +52,11 @@ def _slice(node: Node, x: Node) -> Node:
     return take_window(x, window, tuple(map(min, x.shape, node.shape)))
 
 
-_RULES: dict[str, Callable[..., Node]] = {
-    "view": lambda node, x: view(x, node.param, node.shape),
-    "gather": _gather,
-    "slice": _slice,
-    "sum": lambda node, x: reduce_sum(_once(x, node.param), node.param),
-    "max": lambda node, x: reduce_max(_once(x), node.param),
-    "cholesky": lambda node, x: as_node(cholesky(_once(x, (x.ndim - 2, x.ndim - 1)))),
+_RULES: dict[Op, Callable[..., Node]] = {
+    VIEW: lambda node, x: view(x, node.param, node.shape),
+    GATHER: _gather,
+    SLICE: _slice,
+    SUM: lambda node, x: reduce_sum(_once(x, node.param), node.param),
+    MAX: lambda node, x: reduce_max(_once(x), node.param),
+    CHOLESKY: lambda node, x: as_node(cholesky(_once(x, (x.ndim - 2, x.ndim - 1)))),
 }

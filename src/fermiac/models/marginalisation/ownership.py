@@ -11,7 +11,12 @@ from typing import Any
 import numpy as np
 
 from fermiac.graph import Node, toposort
-from fermiac.graph.ops.structure import window_slices
+from fermiac.graph.op import Op
+from fermiac.graph.ops.elementwise import WHERE
+from fermiac.graph.ops.gaussian import SHORTCUT
+from fermiac.graph.ops.linalg import CHOLESKY, MATMUL, SOLVE, SOLVE_TRIANGULAR
+from fermiac.graph.ops.structure import GATHER, MAX, PLACE, SCATTER, SLICE, SUM, window_slices
+from fermiac.graph.ops.views import VIEW
 from fermiac.graph.traverse import constant
 
 NOBODY = -1
@@ -40,12 +45,12 @@ def _greatest(order: Sequence[Node], tags: Mapping[Node, Any]) -> dict[Node, Any
     for node in order:
         if node in known or not (reached := [known[arg] for arg in node.args if arg in known]):
             continue
-        if node.op.name == "where" and (condition := constant(node.args[0])) is not None:
+        if node.op is WHERE and (condition := constant(node.args[0])) is not None:
             known[node] = np.where(condition, *(known.get(arg, NOBODY) for arg in node.args[1:]))
         elif node.op.elementwise:
             known[node] = reduce(lambda a, b: a if a is b else np.maximum(a, b), reached)
         else:
-            rule = _RULES.get(node.op.name, _mixed)
+            rule = _RULES.get(node.op, _mixed)
             known[node] = rule(node, *(_tags_of(arg, known) for arg in node.args))
     return known
 
@@ -100,17 +105,17 @@ def _solved(node: Node, a: Any, b: Any) -> Any:
     return _product(node, _factorised(node, a), b)
 
 
-_RULES: dict[str, Rule] = {
-    "view": _moved,
-    "slice": _moved,
-    "place": _place,
-    "gather": _gather,
-    "scatter": _scatter,
-    "sum": _reduced,
-    "max": _reduced,
-    "matmul": _product,
-    "cholesky": _factorised,
-    "shortcut": lambda node, value, *rest: value,
-    "solve": _solved,
-    "solve_triangular": _solved,
+_RULES: dict[Op, Rule] = {
+    VIEW: _moved,
+    SLICE: _moved,
+    PLACE: _place,
+    GATHER: _gather,
+    SCATTER: _scatter,
+    SUM: _reduced,
+    MAX: _reduced,
+    MATMUL: _product,
+    CHOLESKY: _factorised,
+    SHORTCUT: lambda node, value, *rest: value,
+    SOLVE: _solved,
+    SOLVE_TRIANGULAR: _solved,
 }

@@ -8,6 +8,8 @@ import numpy as np
 from fermiac.distributions.attributes import bounds
 from fermiac.graph import Node, as_node, depends, evaluate, toposort, variables
 from fermiac.graph.node import is_constant
+from fermiac.graph.op import Op
+from fermiac.graph.ops.elementwise import ADD, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT, WHERE
 from fermiac.models.joint.joint import Joint
 from fermiac.models.tracing.trace import Site
 
@@ -47,17 +49,13 @@ def _bounding(joint: Joint, summed: dict[Site, Any]) -> list[Site]:
     return [site for site in summed if site.node in needed]
 
 
-_MOVES = "view", "slice", "gather"
-
-
-_INTERVALS: dict[str, Callable[..., Range]] = {
-    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    "subtract": lambda a, b: (a[0] - b[1], a[1] - b[0]),
-    "multiply": lambda a, b: (np.min(np.outer(a, b)), np.max(np.outer(a, b))),
-    "maximum": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
-    "minimum": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
-    "where": lambda _, a, b: (min(a[0], b[0]), max(a[1], b[1])),
-    **dict.fromkeys(_MOVES, lambda x, *indices: x),
+_INTERVALS: dict[Op, Callable[..., Range]] = {
+    ADD: lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    SUBTRACT: lambda a, b: (a[0] - b[1], a[1] - b[0]),
+    MULTIPLY: lambda a, b: (np.min(np.outer(a, b)), np.max(np.outer(a, b))),
+    MAXIMUM: lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
+    MINIMUM: lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
+    WHERE: lambda _, a, b: (min(a[0], b[0]), max(a[1], b[1])),
 }
 
 
@@ -68,7 +66,7 @@ def _range(end: Node, ranges: dict[Node, Range]) -> Range:
         if is_constant(node):
             ranges[node] = np.fmin.reduce(node.param, None, float), np.fmax.reduce(node.param, None, float)
         elif node not in ranges:
-            rule = _INTERVALS.get(node.op.name)
+            rule = (lambda x, *indices: x) if node.op.selects else _INTERVALS.get(node.op)
             limits = rule(*(ranges[arg] for arg in node.args)) if rule else (np.nan, np.nan)
             ranges[node] = (-np.inf, np.inf) if np.isnan(limits).any() else limits
     return ranges[end]
@@ -84,7 +82,7 @@ def least_count(joint: Joint, site: Site) -> Any:
             or not depends(upper := term.d.support[1], site.node)
         ):
             continue
-        if len(variables([upper])) == 1 and all(x.op.name in _MOVES for x in toposort([upper]) if x.args):
+        if len(variables([upper])) == 1 and all(x.op.selects for x in toposort([upper]) if x.args):
             (owner,) = evaluate([upper], {site.node: np.arange(least.size).reshape(site.shape)})
             np.maximum.at(least, np.broadcast_to(owner, term.shape).astype(int), term.value)
     return least.reshape(site.shape)

@@ -10,6 +10,7 @@ from fermiac.compiler.schedule import is_routine
 from fermiac.distributions.attributes import parts
 from fermiac.graph import toposort
 from fermiac.graph.ops.external import callbacks
+from fermiac.graph.ops.linalg import MATMUL
 from fermiac.models.batch import width
 from fermiac.models.tracing.trace import Site
 from fermiac.runtime import blas
@@ -28,8 +29,10 @@ def by_blocks(work: Callable[[slice], Values], count: int, sites: Sequence[Site]
     """
     nodes, drawn = [x for site in sites for x in site.inputs], [s.d for s in sites if s.d is not None]
     order = toposort(nodes)
-    stepwise = any(node.op.name == "recur" for node in order) or any(-1 in d.shape for d in drawn)
-    products = any(x.op.name == "matmul" or is_routine(x) for x in order) or any(d.event_ndim for d in drawn)
+    stepwise = any(node.op.has_body for node in order) or any(-1 in d.shape for d in drawn)
+    products = any(x.op is MATMUL or is_routine(x) for x in order if x.args) or any(
+        d.event_ndim for d in drawn
+    )
     step = max(_SHARING if products else 1, _BLOCK * (_STEPWISE if stepwise else 1) // width(sites))
     with blas.one_thread() if products else nullcontext():
         if 2 * step >= count:  # a second block would start only after the first

@@ -43,4 +43,4 @@ def _summands(node: Node) -> Node | None:
     sums = {i: terms for i, terms in inner.items() if terms is not None}
     if len(sums) != 1:
         return None
-    return apply(node.op.name, *(sums.get(i, arg) for i, arg in enumerate(node.args)))
+    return apply(node.op, *(sums.get(i, arg) for i, arg in enumerate(node.args)))

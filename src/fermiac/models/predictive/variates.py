@@ -13,11 +13,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from fermiac.compiler.calls import rarely
-from fermiac.compiler.elementwise import LOWERINGS
-from fermiac.compiler.values import INT, REAL, Value, select
+from fermiac.compiler.ir import INT, REAL, Value, select
+from fermiac.compiler.lowering import LOWERINGS
+from fermiac.compiler.lowerings.elementwise import Elementwise
 from fermiac.compiler.vector_math import exp, expm1, log, log1p
 from fermiac.graph.node import Node, make
-from fermiac.graph.ops.elementwise import ELEMENTWISE, Function, primitive
+from fermiac.graph.op import Op
+from fermiac.graph.ops.elementwise import Function, function_of, primitive
 from fermiac.graph.special_functions import formulas
 
 _STEP = 0x9E3779B97F4A7C15
@@ -29,10 +31,15 @@ _SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in
 _BASICS: Any = SimpleNamespace(where=select, log=log, equal=Value.equals)
 
 
-def _primitive(lowering: Callable[..., Value]) -> Function:
-    """A primitive that exists only as machine code."""
-    LOWERINGS[lowering.__name__] = lowering
-    return primitive(lowering.__name__, NotImplemented)
+def _op(function: Callable[..., Value]) -> Op:
+    """An elementwise primitive that exists only as machine code."""
+    op = primitive(function.__name__, NotImplemented)
+    LOWERINGS[op] = Elementwise(function)
+    return op
+
+
+def _primitive(function: Callable[..., Value]) -> Function:
+    return function_of(_op(function))
 
 
 def _shifted(word: Value, bits: int) -> Value:
@@ -200,11 +207,11 @@ def binomial(high: Value, low: Value, n: Value, p: Value) -> Value:
     return select(p > 0.5, n - count, count)
 
 
-@_primitive
+@_op
 def _integer_bits(x: Value) -> Value:
     return x.cast("fptosi", INT).cast("bitcast", REAL)
 
 
 def as_int64(x: Node) -> Node:
     """Whole numbers as int64 in the place of float64. No rewrite may treat those bits as a number."""
-    return make(ELEMENTWISE["_integer_bits"], [x], None, x.shape)
+    return make(_integer_bits, [x], None, x.shape)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.graph import Array, Node, as_node, variable
+from fermiac.graph.ops.elementwise import EXP
 from fermiac.graph.ops.special import log1mexp
 from fermiac.math import softplus
 from fermiac.models.batch import Batch
@@ -34,7 +35,7 @@ class Spread(Coordinates):
         self.log_spread = self.log_knee + log_excess
         value, log_jacobian = self.transform.forward(self.log_spread)
         # All else waits for the value, so it takes the short way where the transform is a plain exp.
-        self.value = as_node(np.exp(self.log_knee) * excess if value.op.name == "exp" else value)
+        self.value = as_node(np.exp(self.log_knee) * excess if value.op is EXP else value)
         log_slope = np.log(self.rate) - softplus(-self.free) + (raised - log_excess)
         self.log_jacobian = add_up([log_jacobian, log_slope])
         self.log_prior = add_up([scored(site, self.value), self.log_jacobian, barrier(site.d.conditions())])

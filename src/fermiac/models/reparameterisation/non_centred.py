@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.graph import Array, Node, Shape, toposort, variables
+from fermiac.graph.op import Op
+from fermiac.graph.ops.elementwise import ADD, MULTIPLY
+from fermiac.graph.ops.structure import GATHER
 from fermiac.graph.ops.views import broadcasts
 from fermiac.models.tracing.trace import Site
 
@@ -31,11 +34,11 @@ def placements(unknowns: Sequence[Site], roots: Sequence[Node]) -> dict[Site, Pl
             users[arg].append(node)
     free = {site.node for site in orphans if site not in candidates and not site.d.discrete}
 
-    def use(node: Node, *operations: str) -> Node | None:
-        """The node's one use, if it is among these operations."""
-        return users[node][0] if len(users[node]) == 1 and users[node][0].op.name in operations else None
+    def use(node: Node, operation: Op) -> Node | None:
+        """The node's one use, if it is by this operation."""
+        return users[node][0] if len(users[node]) == 1 and users[node][0].op is operation else None
 
-    def partner(node: Node, operation: str, shape: Shape) -> Node | None:
+    def partner(node: Node, operation: Op, shape: Shape) -> Node | None:
         """The other operand of that use, if it fits the shape and comes from free latents."""
         if (user := use(node, operation)) is None:
             return None
@@ -45,10 +48,10 @@ def placements(unknowns: Sequence[Site], roots: Sequence[Node]) -> dict[Site, Pl
     found = {}
     for site in candidates:
         # One number for all elements may as well be applied after indexing, as in `sigma * z[group]`.
-        picked = use(site.node, "gather")
+        picked = use(site.node, GATHER)
         z, shape = (site.node, site.shape) if picked is None else (picked, ())
-        if (sigma := partner(z, "multiply", shape)) is not None and variables([sigma]):
-            mu = partner(users[z][0], "add", shape)
+        if (sigma := partner(z, MULTIPLY, shape)) is not None and variables([sigma]):
+            mu = partner(users[z][0], ADD, shape)
             found[site] = Placement(0 if mu is None else mu, sigma)
     return found
 

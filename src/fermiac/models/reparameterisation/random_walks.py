@@ -15,7 +15,8 @@ from fermiac.distributions.families.real import LocationScale
 from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, as_node, substitute, toposort, variables
 from fermiac.graph.node import DATA
-from fermiac.graph.ops.elementwise import is_affine, zeros
+from fermiac.graph.ops.elementwise import DIVIDE, zeros
+from fermiac.graph.ops.structure import SLICE
 from fermiac.graph.traverse import constant
 from fermiac.models.tracing.trace import Site
 
@@ -45,7 +46,7 @@ def walks(roots: Sequence[Site], terms: Sequence[Site]) -> dict[Site, Walk]:
 
 def _residuals(term: Site, lengths: Collection[int]) -> Iterator[tuple[Node, Node]]:
     """The vectors that a statement divides by one number, and that number."""
-    pairs = [node.args for node in toposort(term.inputs) if node.op.name == "divide"]
+    pairs = [node.args for node in toposort(term.inputs) if node.op is DIVIDE]
     if isinstance(term.d, LocationScale) and term.node.size in lengths:
         pairs.append((as_node(term.value - term.d.mu), as_node(term.d.sigma)))
     return ((x, scale) for x, scale in pairs if x.ndim == 1 and len(x) in lengths and not scale.shape)
@@ -73,9 +74,9 @@ def _weights(node: Node, x: Node) -> dict[int, Array]:
     for each in toposort([node]):
         if not any(moving := [arg in found for arg in each.args]):
             continue
-        if each.op.name == "slice" and each.param[0][1] == 1:
+        if each.op is SLICE and each.param[0][1] == 1:
             found[each] = {lag + each.param[0][0]: w for lag, w in found[each.args[0]].items()}
-        elif is_affine(each, moving) and each.ndim == 1 and each.op.derivative:
+        elif each.op.elementwise and each.op.affine(moving) and each.ndim == 1 and each.op.derivative:
             found[each] = defaultdict(int)
             for i, arg in enumerate(each.args):
                 for lag, w in found.get(arg, {}).items():

@@ -68,7 +68,7 @@ class CentredStates(Centred):
         transition: Array = np.stack([gradient(x, [state])[0] for x in following])
         fixed = transition, _root(rest, 1), *traced_parameters(rest.standard())
         moving = dependents(toposort([following]), [state]) - {state}
-        if any(depends(x, state) for x in fixed) or not all(x.op.derivative for x in moving):
+        if any(depends(x, state) for x in fixed) or not all(x.op.differentiable for x in moving):
             return None
         (offset,) = substitute([following], {state: zeros(state.shape)})
         found = cls(site, noise, rest, [transition, offset[:, None], space.start[lead - 1 :, None]], lead)

@@ -7,7 +7,7 @@ import numpy as np
 from fermiac.distributions import LogNormal, Normal
 from fermiac.graph import Array, Node, as_node, substitute, toposort
 from fermiac.graph.node import DATA, data, literal
-from fermiac.graph.ops.elementwise import apply, is_affine
+from fermiac.graph.ops.elementwise import MULTIPLY, apply
 from fermiac.graph.ops.structure import SUM
 from fermiac.graph.ops.views import narrow
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
@@ -65,7 +65,7 @@ def _is_scalar(x: Node) -> bool:
 
 
 def _is_square(x: Node) -> bool:
-    return x.op.name == "multiply" and x.args[0] is x.args[1]
+    return x.op is MULTIPLY and x.args[0] is x.args[1]
 
 
 def _is_quadratic(x: Node, depth: int = _DEEPEST) -> bool:
@@ -73,7 +73,7 @@ def _is_quadratic(x: Node, depth: int = _DEEPEST) -> bool:
     if _is_scalar(x) or x.op is DATA or _is_square(x):
         return True
     vectors = [not _is_scalar(arg) for arg in x.args]
-    commutes = not vectors[0] if x.op.name == "where" else is_affine(x, vectors)
+    commutes = x.op.elementwise and x.op.affine(vectors)
     return depth > 0 and commutes and x.kind == "real" and all(_is_quadratic(a, depth - 1) for a in x.args)
 
 
@@ -86,7 +86,7 @@ def _mean(x: Node) -> Node | None:
         found = sum_of_squares(np.zeros(x.size), linear_form(x.args[0]), 1.0, literal(1))
         return found and found[0] / np.float64(x.size)
     args = [_mean(arg) for arg in x.args]
-    return None if any(arg is None for arg in args) else apply(x.op.name, *args)
+    return None if any(arg is None for arg in args) else apply(x.op, *args)
 
 
 FAMILIES: dict[type, Callable[[Site], Node | None]] = {

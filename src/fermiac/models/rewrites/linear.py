@@ -8,7 +8,11 @@ import numpy as np
 
 from fermiac.graph import Array, Node, toposort
 from fermiac.graph.node import DATA, literal
-from fermiac.graph.ops.views import narrow
+from fermiac.graph.op import Op
+from fermiac.graph.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
+from fermiac.graph.ops.linalg import MATMUL
+from fermiac.graph.ops.structure import SUM
+from fermiac.graph.ops.views import VIEW, narrow
 
 _MOST_TERMS = 512  # products of sums could otherwise multiply without end
 
@@ -56,10 +60,10 @@ def linear_form(root: Node) -> Form:
         return node.size == root.size and root.size in node.shape
 
     for node in toposort([root]) if root.size > 1 else ():
-        if node.op.name in _RULES and is_vector(node) and all(map(is_vector, _sources(node))):
-            form = _RULES[node.op.name](*map(form_of, node.args))
+        if node.op in _RULES and is_vector(node) and all(map(is_vector, _sources(node))):
+            form = _RULES[node.op](*map(form_of, node.args))
         else:
-            form = _PRODUCTS[node.op.name](node) if node.op.name in _PRODUCTS and is_vector(node) else None
+            form = _PRODUCTS[node.op](node) if node.op in _PRODUCTS and is_vector(node) else None
         if form and len(form) <= _MOST_TERMS:
             forms[node] = form
     return form_of(root)
@@ -110,7 +114,7 @@ def _matmul(node: Node) -> Form | None:
 def _row_sums(node: Node) -> Form | None:
     """`(X * beta).sum(1)` or `(X * u[group]).sum(1)`."""
     (product,) = node.args
-    if product.op.name != "multiply" or product.ndim != 2 or node.param != (1,):
+    if product.op is not MULTIPLY or product.ndim != 2 or node.param != (1,):
         return None
     for matrix, other in product.args, product.args[::-1]:
         if matrix.op is DATA and matrix.shape == product.shape:
@@ -121,12 +125,12 @@ def _row_sums(node: Node) -> Form | None:
     return None
 
 
-_RULES: dict[str, Callable[..., Form | None]] = {
-    "view": lambda a: a,
-    "add": _add,
-    "subtract": lambda a, b: _add(a, _negative(b)),
-    "negative": _negative,
-    "multiply": _multiply,
-    "divide": _divide,
+_RULES: dict[Op, Callable[..., Form | None]] = {
+    VIEW: lambda a: a,
+    ADD: _add,
+    SUBTRACT: lambda a, b: _add(a, _negative(b)),
+    NEGATIVE: _negative,
+    MULTIPLY: _multiply,
+    DIVIDE: _divide,
 }
-_PRODUCTS = {"matmul": _matmul, "sum": _row_sums}
+_PRODUCTS = {MATMUL: _matmul, SUM: _row_sums}

@@ -4,6 +4,7 @@ from collections import Counter
 
 from fermiac.graph import Node, substitute, toposort
 from fermiac.graph.node import DATA, data
+from fermiac.graph.ops.elementwise import ADD
 from fermiac.graph.ops.structure import GATHER, gather
 from fermiac.models.rewrites.cells import FEW_ROWS, KEPT, by_code, constant_in
 
@@ -16,7 +17,7 @@ def folded(root: Node) -> Node:
     uses = Counter(arg for node in order for arg in node.args)
     sums: dict[Node, list[Node]] = {}
     for node in order:
-        if node.op.name == "add" and node.ndim == 1:
+        if node.op is ADD and node.ndim == 1:
             sums[node] = [x for arg in node.args for x in (sums.pop(arg, [arg]) if uses[arg] == 1 else [arg])]
     replacements = {}
     for node, parts in sums.items():

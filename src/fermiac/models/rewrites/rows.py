@@ -7,10 +7,11 @@ import numpy as np
 
 from fermiac.graph import Array, Node, substitute, toposort, variable
 from fermiac.graph.node import DATA, data, make
+from fermiac.graph.op import Axes
 from fermiac.graph.ops.structure import GATHER
 from fermiac.graph.ops.views import narrow
 from fermiac.graph.rewriter import Rewriter
-from fermiac.graph.selection import Axes, argument_axes
+from fermiac.graph.selection import argument_axes
 from fermiac.models.rewrites.cells import FEW_ROWS
 
 

@@ -9,7 +9,7 @@ from fermiac.distributions.attributes import known_bounds
 from fermiac.distributions.numerics import last_axes
 from fermiac.errors import ModelError
 from fermiac.graph import Node, Shape, asarray
-from fermiac.graph.node import is_frozen
+from fermiac.graph.conversion import is_frozen
 from fermiac.graph.ops.views import broadcasts
 
 

@@ -10,8 +10,9 @@ from fermiac.distributions import Distribution
 from fermiac.distributions.custom import adopt
 from fermiac.errors import ModelError, guided
 from fermiac.graph import Array, Node, Shape, as_node, holds_node, toposort, variable
+from fermiac.graph.control_flow import IN_STEP
 from fermiac.graph.node import DATA
-from fermiac.graph.ops.recurrence import IN_STEP, RECUR
+from fermiac.graph.ops.recurrence import RECUR
 from fermiac.graph.ops.views import broadcasts
 from fermiac.models.tracing import observations
 from fermiac.models.tracing.labels import encode

@@ -9,15 +9,17 @@ from dataclasses import replace
 from functools import partial
 
 from fermiac.compiler.calls import scipy_address
-from fermiac.compiler.ir import Code
-from fermiac.compiler.storage import Memory, Storage, dense_strides
-from fermiac.compiler.values import INT, POINTER, REAL, Value, select
+from fermiac.compiler.ir import INT, POINTER, REAL, Code, Value, select
+from fermiac.compiler.lowering import LOWERINGS, Emitter, Routine
+from fermiac.compiler.storage import Memory, dense_strides
 from fermiac.graph import Node, Shape
-from fermiac.graph.node import Op, make
+from fermiac.graph.node import make
+from fermiac.graph.op import Op
+from fermiac.graph.ops.gaussian import PRECISION
+from fermiac.graph.ops.linalg import CHOLESKY, SLOGDET, SOLVE, SOLVE_TRIANGULAR
+from fermiac.graph.ops.structure import SORT
 from fermiac.graph.ops.views import VIEW
 from fermiac.runtime.blas import scipy_linalg
-
-Copy = Callable[[Node, Memory], None]
 
 _LU = Op("lu")
 _BLAS = {"dgemm", "dtrmm", "dtrsm", "dtrsv"}
@@ -98,13 +100,14 @@ def _pivots_and_status(factors: Value, n: int) -> tuple[Value, Value]:
     return pivots, code.offset(pivots, code.integer(n, "length"))
 
 
-def _factors(code: Code, a: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
+def _factors(emitter: Emitter, a: Node) -> Memory:
     """One LU factorisation serves all systems and determinants of a matrix and of its transpose."""
+    code, storage = emitter.code, emitter.storage
     n, a = a.shape[-1], a.mT if _is_transposed(a) else a
     key = make(_LU, [a], None, (*a.shape[:-2], n + 2, n))
     if not isinstance(memory := storage.get(key), Memory):
         storage[key] = memory = Memory.dense(code, key.shape)
-        copy(a, memory)
+        emitter.copy(a, memory)
         with code.nest(a.shape[:-2]) as counters:
             factors = _matrix(counters, memory, a.shape[:-2])
             _call(code, "dgetrf", n, n, factors, n, *_pivots_and_status(factors, n))
@@ -141,50 +144,58 @@ def _sort(code: Code, node: Node, a: Value) -> None:
     _call(code, "dlasrt", "I", node.shape[-2], a, code.allocate(1))
 
 
-def _shared(code: Code, x: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
+def _shared(emitter: Emitter, x: Node) -> Memory:
     """What an earlier routine left can be read where it is."""
-    memory = storage.get(x)
+    memory = emitter.storage.get(x)
     if isinstance(memory, Memory) and not memory.padded and memory.strides == dense_strides(x.shape):
         return memory
-    return _own(code, x, storage, copy)
+    return _own(emitter, x)
 
 
-def _own(code: Code, x: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
-    copy(x, memory := Memory.dense(code, x.shape))
+def _own(emitter: Emitter, x: Node) -> Memory:
+    emitter.copy(x, memory := Memory.dense(emitter.code, x.shape))
     return memory
 
 
-def _by_columns(code: Code, x: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
-    memory = Memory.dense(code, x.shape)
-    copy(x, memory := replace(memory, strides=(*memory.strides[:-2], 1, x.shape[-2])))
+def _by_columns(emitter: Emitter, x: Node) -> Memory:
+    memory = Memory.dense(emitter.code, x.shape)
+    emitter.copy(x, memory := replace(memory, strides=(*memory.strides[:-2], 1, x.shape[-2])))
     return memory
 
 
-# Each routine, how it takes each argument, and whether it leaves its result in the last.
-_ROUTINES: dict[str, tuple[Callable[..., None], list[Callable[..., Memory]], bool]] = {
-    "matmul": (_matmul, [_shared, _shared], False),
-    "cholesky": (_cholesky, [_own], True),
-    "precision": (_precision, [_own], True),
-    "solve_triangular": (_solve_triangular, [_shared, _own], True),
-    "solve": (_solve, [_factors, _by_columns], True),
-    "slogdet": (_slogdet, [_factors], False),
-    "sort": (_sort, [_own], True),
-}
+def _by_matrix(
+    routine: Callable[..., None], *takers: Callable[[Emitter, Node], Memory], new_axes: int = 0
+) -> Callable[[Emitter, Node], Memory]:
+    """A routine for one matrix, applied to each of a batch. Each taker lays out an argument.
 
+    The result overwrites the last argument, or else is new and has `new_axes` axes for each matrix.
+    """
 
-def lower(code: Code, node: Node, storage: dict[Node, Storage], copy: Copy) -> Memory:
-    """Run a node's routine on dense arguments, one matrix of the batch at a time."""
-    routine, takers, in_place = _ROUTINES[node.op.name]
-    operands = [take(code, x, storage, copy) for take, x in zip(takers, node.args, strict=True)]
-    operands += [] if in_place else [Memory.dense(code, node.shape)]
-    batch = node.shape[: node.ndim - (1 if node.op.name == "slogdet" else 2)]
-    with code.nest(batch) as counters:
-        shapes = [*(x.shape[:-2] for x in node.args), batch]
-        routine(code, node, *map(partial(_matrix, counters), operands, shapes))
-    return operands[-1]
+    def call(emitter: Emitter, node: Node) -> Memory:
+        operands = [take(emitter, x) for take, x in zip(takers, node.args, strict=True)]
+        operands += [Memory.dense(emitter.code, node.shape)] if new_axes else []
+        batch = node.shape[: -(new_axes or 2)]
+        with emitter.code.nest(batch) as counters:
+            shapes = [*(x.shape[:-2] for x in node.args), batch]
+            routine(emitter.code, node, *map(partial(_matrix, counters), operands, shapes))
+        return operands[-1]
+
+    return call
 
 
 def _matrix(counters: Sequence[Value], memory: Memory, batch: Shape) -> Value:
     for n, counter in zip(batch, counters[len(counters) - len(batch) :], strict=True):
         memory = memory.row(counter if n > 1 else 0)
     return memory.pointer
+
+
+product = _by_matrix(_matmul, _shared, _shared, new_axes=2)
+_ROUTINES = {
+    CHOLESKY: _by_matrix(_cholesky, _own),
+    PRECISION: _by_matrix(_precision, _own),
+    SOLVE_TRIANGULAR: _by_matrix(_solve_triangular, _shared, _own),
+    SOLVE: _by_matrix(_solve, _factors, _by_columns),
+    SLOGDET: _by_matrix(_slogdet, _factors, new_axes=1),
+    SORT: _by_matrix(_sort, _own),
+}
+LOWERINGS.update({op: Routine(call, uses_blas=True) for op, call in _ROUTINES.items()})
