@@ -95,7 +95,7 @@ class Target(ABC):
         """Points under the starting settings that follow the prior exactly."""
         raise NotImplementedError("this target has no prior to draw from")
 
-    def recruit(self, workers: int) -> bool:
+    def use_workers(self, workers: int) -> bool:
         """Whether threads help although the entry calls Python, because processes now take those calls."""
         return False
 

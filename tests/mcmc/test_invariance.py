@@ -7,8 +7,8 @@ from support import targets
 
 from fermiac.mcmc import Run, Transition, state
 from fermiac.mcmc.adaptation.mass_matrix import Metric, diagonal
-from fermiac.mcmc.hmc import trajectories
-from fermiac.mcmc.hmc.trajectories import Tuning
+from fermiac.mcmc.hmc import transition as hmc
+from fermiac.mcmc.hmc.transition import HmcTuning
 from fermiac.mcmc.metropolis import walks
 
 CHAINS = 40_000
@@ -16,11 +16,11 @@ TILTED = Metric(np.array([1.2, 0.8]), np.array([[0.6, 0.8]]), np.array([0.5]))
 
 
 def tree(metric, halvings=6, depth=4, share=1.0):
-    return trajectories.advance, (metric, Tuning(depth, share, 2.5, 0.5, 1.0, halvings, 0.8, 0.0))
+    return hmc.advance, (metric, HmcTuning(depth, share, 2.5, 0.5, 1.0, halvings, 0.8, 0.0))
 
 
 def walk(metric, jointly):
-    return walks.walk, (metric, walks.Walk(jointly, 0.3, 0.0), np.empty((CHAINS, walks.WORK_ROWS, 3)))
+    return walks.walk, (metric, walks.RandomWalk(jointly, 0.3, 0.0), np.empty((CHAINS, walks.WORK_ROWS, 3)))
 
 
 MOVES = {
@@ -35,11 +35,11 @@ MOVES = {
 
 
 def moved(target, points, kernel, arguments):
-    if kernel is trajectories.advance:
+    if kernel is hmc.advance:
         metric, tuning = arguments
         arguments = (
             *arguments,
-            trajectories.new_workspace(CHAINS, metric, points.shape[1], tuning.max_depth),
+            hmc.new_workspace(CHAINS, metric, points.shape[1], tuning.max_depth),
         )
     run = Run(target, CHAINS, np.random.default_rng(1), 1)
     run.chains.points[:] = points

@@ -95,7 +95,7 @@ def leave_negligible_modes(run: Run, trace: Trace, metric: Metric) -> bool:
     for chain in range(run.count):
         own = fit_to_gradients(trace.points[chain, None], trace.gradients[chain, None], metric)
         masses[chain] += np.log(own.metric.scale).sum() + np.log1p(own.metric.stretch).sum()
-        regular[chain] = own.misfit < REGULAR
+        regular[chain] = own.non_gaussianity < REGULAR
     # Chains that crawl along a funnel are apart too, but have no valley between them and no such entropy.
     best, means = int(masses.argmax()), trace.points.mean(axis=1)
     elsewhere = _beyond_valley(run, means, run.evaluate(means[None], True)[0][0], best)

@@ -11,7 +11,7 @@ import numpy as np
 from fermiac.density import CALLS, PADDING, Density, evaluate_rows
 from fermiac.errors import ModelError
 from fermiac.mcmc import state
-from fermiac.mcmc.state import Chains, Round, Stint, Trace
+from fermiac.mcmc.state import Chains, KernelArgs, Round, Trace
 from fermiac.mcmc.stream import new_streams
 from fermiac.runtime import parallel
 from fermiac.target import Floats, Target, Values
@@ -25,7 +25,7 @@ _NAN_ADVICE = "If they are impossible, return -inf or bound the variables; if no
 class Transition(NamedTuple):
     """A way to move chains."""
 
-    #: Gives a kernel of `(*arguments, stint)`, and those arguments.
+    #: Gives a kernel of `(*arguments, args)`, and those arguments.
     prepare: Callable[[Round], tuple[Any, tuple[Any, ...]]]
     gradient: bool
     stats: Mapping[str, tuple[int, type]]  # the row of the trace and the type of each, under ArviZ's names
@@ -155,15 +155,15 @@ class Run:
                 compute()
             finally:
                 self.journal = journal
-            pace = self._seconds_per_call, self._calls_per_step
+            timing = self._seconds_per_call, self._calls_per_step
             self._nans = self.nan_reports()
             arrays = [*(x.copy() for x in outputs), *final]
-            journal.append([arrays, settings, self.rng.bit_generator.state, pace, self._nans])
+            journal.append([arrays, settings, self.rng.bit_generator.state, timing, self._nans])
             return
-        arrays, earlier, self.rng.bit_generator.state, pace, self._nans = (
+        arrays, earlier, self.rng.bit_generator.state, timing, self._nans = (
             record if type(record) is list else self._stray()
         )
-        self._seconds_per_call, self._calls_per_step = pace
+        self._seconds_per_call, self._calls_per_step = timing
         outputs, same = [*outputs, *final], math.isclose(settings, earlier, rel_tol=1e-6)
         if not same or [x.shape for x in outputs] != [x.shape for x in arrays]:
             self._stray()
@@ -183,7 +183,7 @@ class Run:
         return earlier or later
 
     def _share(self, task: parallel.ChainTask, count: int, calls: float) -> int:
-        threaded = self.target.compiled or self.target.recruit(min(self.cores, self.count))
+        threaded = self.target.compiled or self.target.use_workers(min(self.cores, self.count))
         expected = calls * self._seconds_per_call if threaded else 0.0
         seconds = parallel.run_chains(task, count, self.cores, expected, lambda: self._stop.fill(1))
         if self._stop[0]:
@@ -278,4 +278,4 @@ class Run:
         kernel, own = prepared
         shared = self.density(transition.gradient), self.chains, trace, span
         calls = self.count * (span.end - span.begin) * span.thin * self._calls_per_step
-        return self._share(lambda *which: kernel.bind(*own, Stint(*shared, *which)), self.count, calls)
+        return self._share(lambda *which: kernel.bind(*own, KernelArgs(*shared, *which)), self.count, calls)

@@ -45,7 +45,7 @@ class Round(NamedTuple):
     thin: int
 
 
-class Stint(NamedTuple):
+class KernelArgs(NamedTuple):
     """What every transition's kernel is given: a round of the chains from `first` to `last`."""
 
     density: Density
@@ -57,6 +57,6 @@ class Stint(NamedTuple):
 
 
 @jit
-def adapt(step: float, surplus: float, pace: float, iteration: int) -> float:
+def adapt(step: float, surplus: float, adaptation_rate: float, iteration: int) -> float:
     """A Robbins-Monro update of a step, given by how much its acceptance rate exceeded the target."""
-    return min(max(step * math.exp(pace * surplus / math.sqrt(1.0 + iteration)), 1e-100), 1e100)
+    return min(max(step * math.exp(adaptation_rate * surplus / math.sqrt(1.0 + iteration)), 1e-100), 1e100)

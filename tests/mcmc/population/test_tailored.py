@@ -10,7 +10,7 @@ from support.moments import assert_moments, least_ess
 import fermiac as fm
 from fermiac.approx import mixtures, shears
 from fermiac.mcmc import Run
-from fermiac.mcmc.adaptation import autocorrelation
+from fermiac.mcmc.adaptation import thinning
 from fermiac.mcmc.population import ensemble, guided
 from fermiac.mcmc.population.populations import population_at
 
@@ -28,7 +28,9 @@ BENT = shears.Shears(
 
 
 def guided_by(shears, *moves):
-    return lambda run, population: guided.transition(run, population, POOR, shears, guided.Moves(*moves, 0.0))
+    return lambda run, population: guided.transition(
+        run, population, POOR, shears, guided.GuidedTuning(*moves, 0.0)
+    )
 
 
 MOVES = {
@@ -72,7 +74,7 @@ def test_a_rotated_parabola_is_straightened_and_a_gaussian_is_left_alone():
 
 def test_the_autocorrelation_time_of_an_autoregression():
     chains = autoregressive(np.random.default_rng(0), 0.8, (4, 5000, 1))
-    assert autocorrelation.autocorrelation_time(chains) == pytest.approx(9, rel=0.15)
+    assert thinning.autocorrelation_time(chains) == pytest.approx(9, rel=0.15)
 
 
 def counted(f, init, **options):

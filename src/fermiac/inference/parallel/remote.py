@@ -14,7 +14,7 @@ import numpy as np
 from fermiac.inference.parallel.executors import POLL, Workers, uninterrupted
 from fermiac.inference.parallel.serialisation import serialise
 from fermiac.mcmc import Run, Transition
-from fermiac.mcmc.state import Round, Stint, Trace
+from fermiac.mcmc.state import KernelArgs, Round, Trace
 from fermiac.models import Posterior
 from fermiac.runtime.blas import one_thread_for
 
@@ -87,7 +87,7 @@ def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _M
     run = Run(_KEPT.posterior, len(chains.points), np.random.default_rng(0), 1)
     run.chains, run.settings = chains, settings
     trace, kernel = run.new_trace(span.end, gradients), pkgutil.resolve_name(where)
-    call = kernel.bind(*own, Stint(run.density(gradient), chains, trace, span, chain, chain + 1))
+    call = kernel.bind(*own, KernelArgs(run.density(gradient), chains, trace, span, chain, chain + 1))
     began = time.perf_counter()
     with one_thread_for(run.target.size):
         run.share(lambda first, last: call, 1, 0)

@@ -17,8 +17,8 @@ def unidentified(run: Run, window: Trace) -> list[str]:
     if window.points.shape[1] < 2:
         return []
     points = window.points[..., : run.target.size]
-    spreads, pulls = (x.std(axis=1).mean(axis=0) for x in (points, window.gradients))
-    loose = np.flatnonzero(spreads * pulls > _VAGUE)
+    spreads, scores = (x.std(axis=1).mean(axis=0) for x in (points, window.gradients))
+    loose = np.flatnonzero(spreads * scores > _VAGUE)
     if len(loose) < 2:
         return []
     slopes = _likelihood_slopes(run, window)[:, loose]

@@ -13,7 +13,7 @@ from fermiac.target import Floats, Ints
 #: The misfits below which a posterior counts as Gaussian, and as having one time scale.
 GAUSSIAN, REGULAR = 0.1, 1.5
 _RIDGE = 1e-13
-_EXACT = 0.004  # a misfit that leaves nothing to gain
+_EXACT = 0.004  # a non_gaussianity that leaves nothing to gain
 _LARGEST_DENSE = 500
 _LARGEST_RANK = 32
 _SHARE = 0.15  # of the energy error, that a direction must remove to be worth its cost
@@ -31,12 +31,12 @@ class Metric(NamedTuple):
     stretch: Floats
 
 
-class Fitted(NamedTuple):
+class MetricFit(NamedTuple):
     """A metric, and how far the draws are from a standard normal under it."""
 
     metric: Metric
     spread: Floats  # each coordinate's standard deviation under the metric
-    misfit: float = (
+    non_gaussianity: float = (
         2.0  # 0 for a Gaussian that the metric matches; 2 if a coordinate is blind to its own force
     )
 
@@ -74,7 +74,7 @@ def _stretch_by_four(stretch: Floats, directions: Floats, vector: Floats, out: F
         out[i] += a * directions[0, i] + b * directions[1, i] + c * directions[2, i] + d * directions[3, i]
 
 
-def fit_to_gradients(points: Floats, gradients: Floats, old: Metric) -> Fitted:
+def fit_to_gradients(points: Floats, gradients: Floats, old: Metric) -> MetricFit:
     """The metric of least Fisher divergence (arXiv 2603.18845), from arrays of (chain, draw, coordinate).
 
     It is exact for a Gaussian from any draws that span the space, whether or not they have mixed.
@@ -84,9 +84,9 @@ def fit_to_gradients(points: Floats, gradients: Floats, old: Metric) -> Fitted:
     scale = _bounded(_balance(x, g), old.scale)
     x /= scale
     g *= scale
-    misfit = _misfit(x, g)
-    if size == 1 or misfit < _EXACT:
-        return Fitted(diagonal(scale), scale, misfit)
+    non_gaussianity = _non_gaussianity(x, g)
+    if size == 1 or non_gaussianity < _EXACT:
+        return MetricFit(diagonal(scale), scale, non_gaussianity)
     dense = 1.5 * size <= count and size <= _LARGEST_DENSE
     directions, variances = _fisher_directions(x, g, count, dense)
     if len(variances) and not dense:
@@ -97,36 +97,36 @@ def fit_to_gradients(points: Floats, gradients: Floats, old: Metric) -> Fitted:
         )
         scale, x, g = scale * factor, x / factor, g * factor
         directions, variances = _fisher_directions(x, g, count, dense)
-        misfit = _misfit(x, g)
+        non_gaussianity = _non_gaussianity(x, g)
     if not len(variances):
-        return Fitted(diagonal(scale), scale, misfit)
+        return MetricFit(diagonal(scale), scale, non_gaussianity)
     spread = scale * np.sqrt(np.maximum(1 + (variances - 1) @ directions**2, _RIDGE))
     metric = Metric(scale, directions, np.sqrt(variances) - 1)
-    return Fitted(metric, spread, _misfit(x, _stretched(g, directions, variances)))
+    return MetricFit(metric, spread, _non_gaussianity(x, _stretched(g, directions, variances)))
 
 
-def fit_to_draws(points: Floats, effective: float, old: Metric) -> Fitted:
+def fit_to_draws(points: Floats, effective: float, old: Metric) -> MetricFit:
     """The metric from the covariance of draws, of which about `effective` are independent."""
     x = _centred(points)
     scale = _bounded(np.sqrt(_squares(x) / len(x)), old.scale)
     size = len(scale)
     if size == 1 or size > min(effective, _LARGEST_DENSE):
-        return Fitted(diagonal(scale), scale)
+        return MetricFit(diagonal(scale), scale)
     x /= scale
     variances, vectors = np.linalg.eigh(np.nan_to_num(x.T @ x / len(x)))
     variances = variances.clip(_RIDGE, size)
     keep = np.abs(np.log(variances)) > math.sqrt(size / effective)
     stretch = np.sqrt(variances[keep]) - 1
-    return Fitted(Metric(scale, np.ascontiguousarray(vectors.T[keep]), stretch), scale)
+    return MetricFit(Metric(scale, np.ascontiguousarray(vectors.T[keep]), stretch), scale)
 
 
-def fit_beside_edges(points: Floats, gradients: Floats, old: Metric, smooth: Ints) -> Fitted:
+def fit_beside_edges(points: Floats, gradients: Floats, old: Metric, smooth: Ints) -> MetricFit:
     """`fit_to_gradients` for the `smooth` coordinates. The others get the scale of their draws."""
     if len(smooth) == len(old.scale):
         return fit_to_gradients(points, gradients, old)
     scale = fit_to_draws(points, 0.0, old).spread
     if not len(smooth):
-        return Fitted(diagonal(scale), scale, 0.0)
+        return MetricFit(diagonal(scale), scale, 0.0)
     part = fit_to_gradients(points[..., smooth], gradients[..., smooth], diagonal(old.scale[smooth]))
     spread, directions = scale.copy(), np.zeros((len(part.metric.stretch), len(scale)))
     scale[smooth], spread[smooth], directions[:, smooth] = (
@@ -134,7 +134,7 @@ def fit_beside_edges(points: Floats, gradients: Floats, old: Metric, smooth: Int
         part.spread,
         part.metric.directions,
     )
-    return Fitted(Metric(scale, directions, part.metric.stretch), spread, part.misfit)
+    return MetricFit(Metric(scale, directions, part.metric.stretch), spread, part.non_gaussianity)
 
 
 def _centred(draws: Floats) -> Floats:
@@ -166,9 +166,9 @@ def _stretched(rows: Floats, directions: Floats, factors: Floats) -> Floats:
     return rows + (rows @ directions.T * (factors - 1)) @ directions
 
 
-def _misfit(x: Floats, pull: Floats) -> float:
-    """The largest share of a coordinate's variance by which the pull on it differs from a unit spring's."""
-    worst = float((_squares(x + pull) / _squares(x)).max())
+def _non_gaussianity(x: Floats, score: Floats) -> float:
+    """The largest share of a coordinate's variance by which the score on it differs from a unit spring's."""
+    worst = float((_squares(x + score) / _squares(x)).max())
     return worst if worst < 2 else 2.0
 
 
@@ -182,10 +182,10 @@ def _fisher_directions(x: Floats, g: Floats, count: int, dense: bool) -> tuple[F
         variances, vectors, traced = _solve_fisher(x.T @ x, g.T @ g)
     except np.linalg.LinAlgError:
         return x[:0], np.empty(0)
-    misfit = 2 * min(max(1 + float(np.einsum("ij,ij->", x, g)) / traced, 0.0), 1.0)
-    noise = 2 * math.sqrt(misfit * len(variances) / count)
-    # A direction adds about log(variance)^2 to the energy error, and each coordinate about `misfit`.
-    worthwhile = min(max(math.sqrt(_SHARE * misfit * size), 0.05), math.log(2))
+    non_gaussianity = 2 * min(max(1 + float(np.einsum("ij,ij->", x, g)) / traced, 0.0), 1.0)
+    noise = 2 * math.sqrt(non_gaussianity * len(variances) / count)
+    # A direction adds about log(variance)^2 to the energy error, and each coordinate about `non_gaussianity`.
+    worthwhile = min(max(math.sqrt(_SHARE * non_gaussianity * size), 0.05), math.log(2))
     keep = np.abs(np.log(variances)) > max(noise, worthwhile)
     directions = vectors.T[keep]
     return np.ascontiguousarray(directions if basis is None else directions @ basis), variances[keep]

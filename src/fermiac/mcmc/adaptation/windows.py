@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.mcmc.adaptation.mass_matrix import Fitted
+from fermiac.mcmc.adaptation.mass_matrix import MetricFit
 from fermiac.mcmc.run import Run
 from fermiac.target import Floats
 
@@ -23,13 +23,13 @@ def split(length: int, first: int) -> list[int]:
     return [*windows, last + left]
 
 
-def has_moved(before: Fitted, after: Fitted) -> bool:
+def has_moved(before: MetricFit, after: MetricFit) -> bool:
     """Whether some coordinate's scale changed by more than chance explains."""
     ratio = after.spread / before.spread
     return not 1 / _MOVED < ratio.min() <= ratio.max() < _MOVED
 
 
-def are_apart(points: Floats, fitted: Fitted) -> bool:
+def are_apart(points: Floats, fitted: MetricFit) -> bool:
     """Whether the chains' means lie several standard deviations apart in some coordinate."""
     sums = np.add.reduce(points, axis=1)[:, : len(fitted.spread)] / fitted.spread
     return bool(np.abs(sums - sums[0]).max() > _APART * points.shape[1])
@@ -42,7 +42,7 @@ def pool_steps(run: Run) -> float:
     return step
 
 
-def unsettled(run: Run, before: Fitted, after: Fitted) -> str:
+def unsettled(run: Run, before: MetricFit, after: MetricFit) -> str:
     """The problem to report when warm-up ends at its cap, with the variables whose scale changes most."""
     worst = np.abs(np.log(after.spread / before.spread)).argmax()
     return (

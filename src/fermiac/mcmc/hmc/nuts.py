@@ -9,22 +9,22 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation, state
-from fermiac.mcmc.adaptation import counts, reuse
+from fermiac.mcmc.adaptation import reuse, ridges
 from fermiac.mcmc.adaptation.discontinuities import across_edges, endless
 from fermiac.mcmc.adaptation.identification import unidentified
 from fermiac.mcmc.adaptation.mass_matrix import (
     GAUSSIAN,
     REGULAR,
-    Fitted,
     Metric,
+    MetricFit,
     diagonal,
     fit_beside_edges,
     fit_to_gradients,
     restored,
 )
 from fermiac.mcmc.adaptation.windows import are_apart, has_moved, pool_steps, split, unsettled, variables_at
-from fermiac.mcmc.hmc import trajectories
-from fermiac.mcmc.hmc.trajectories import Tuning, new_workspace
+from fermiac.mcmc.hmc import transition as hmc
+from fermiac.mcmc.hmc.transition import HmcTuning, new_workspace
 from fermiac.mcmc.metropolis.metropolis import Metropolis
 from fermiac.mcmc.options import between, whole
 from fermiac.mcmc.run import Run, Sampler, Transition
@@ -88,18 +88,18 @@ class NUTS(Sampler):
             run.notes.append(
                 f"The density has a jump or a hard edge in {names}, which took Metropolis steps."
             )
-        transition = warmup.transition(pace=0.0)
-        return counts.settled(run, transition) if run.chains.ridges.size and length is None else transition
+        transition = warmup.transition(adaptation_rate=0.0)
+        return ridges.settled(run, transition) if run.chains.ridges.size and length is None else transition
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
         if not (size := run.target.size):
             return Metropolis().restore(run, saved)
-        return _transition(run, restored(saved["metric"], size), Tuning(**saved["tuning"]))
+        return _transition(run, restored(saved["metric"], size), HmcTuning(**saved["tuning"]))
 
 
-def _transition(run: Run, metric: Metric, tuning: Tuning) -> Transition:
+def _transition(run: Run, metric: Metric, tuning: HmcTuning) -> Transition:
     workspace = new_workspace(run.count, metric, run.chains.points.shape[1], tuning.max_depth)
-    prepared = trajectories.advance, (metric, tuning, workspace)
+    prepared = hmc.advance, (metric, tuning, workspace)
     return Transition(
         lambda span: prepared,
         True,
@@ -119,7 +119,7 @@ class _Warmup:
         else:
             initialisation.place(run, inits, gradient=True)
             scale = np.ones(size)
-        self.fitted = Fitted(diagonal(scale), scale)
+        self.fitted = MetricFit(diagonal(scale), scale)
         self.windows, self.recentred, self.recentring_price = 0, False, _RECENTRING_PRICE
         self.may_leave_modes = not (inits or run.target.discrete)
         self.travel = 0.0  # the mean angle of the last window's trajectories
@@ -132,7 +132,7 @@ class _Warmup:
         if self.run.earlier and (adopted := reuse.adopt(self.run)):
             points, gradients = adopted
             self.fitted = fit_to_gradients(points[..., : self.run.target.size], gradients, self.fitted.metric)
-            self.windows = 1 if self.fitted.misfit < GAUSSIAN else 3
+            self.windows = 1 if self.fitted.non_gaussianity < GAUSSIAN else 3
 
     def until_settled(self) -> Trace:
         size = self.run.target.size
@@ -141,7 +141,7 @@ class _Warmup:
                 length = max(length, size // 2 + 2)
             before = self.fitted
             settled = self._learn_metric(length * 4 // min(self.run.count, 4))
-            gaussian = self.fitted.misfit < GAUSSIAN
+            gaussian = self.fitted.non_gaussianity < GAUSSIAN
             if settled and self.windows >= (2 if gaussian else 4):
                 break
         if has_moved(before, self.fitted) and not self.recentred:
@@ -162,20 +162,22 @@ class _Warmup:
             self._learn_metric(window)
         return self._learn_step(last)
 
-    def transition(self, pace: float, depth: int = 30) -> Transition:
+    def transition(self, adaptation_rate: float, depth: int = 30) -> Transition:
         """The move that suits what is known so far. Until the metric is trusted, `depth` bounds its cost."""
-        misfit, depth = self.fitted.misfit, min(depth, self.max_depth)
-        arriving = pace > 0 and self.windows < 2  # on the way in, any drop in energy will do
+        non_gaussianity, depth = self.fitted.non_gaussianity, min(depth, self.max_depth)
+        arriving = adaptation_rate > 0 and self.windows < 2  # on the way in, any drop in energy will do
         halvings = 0 if arriving else _HALVINGS
-        arc, accept = _arc_for(misfit), self.target_accept
-        if depth <= 2 or (misfit >= REGULAR and (self.windows < 3 or self.travel > _FAR)):
+        arc, accept = _arc_for(non_gaussianity), self.target_accept
+        if depth <= 2 or (non_gaussianity >= REGULAR and (self.windows < 3 or self.travel > _FAR)):
             trees = 1.0
         else:
-            trees = _TREE_SHARE if misfit >= REGULAR else 0.0
+            trees = _TREE_SHARE if non_gaussianity >= REGULAR else 0.0
             accept = 1 - (1 - accept) * _ARC_REJECTIONS
         # An arc of one step can stick in a tail, so the less Gaussian the posterior, the more arcs take two.
-        longest = _LONGEST_IN_TREE if trees else arc / min(1.05 + 8 * misfit, 2.0)
-        tuning = Tuning(depth, trees, arc, min(misfit, 0.2), longest, halvings, accept, pace)
+        longest = _LONGEST_IN_TREE if trees else arc / min(1.05 + 8 * non_gaussianity, 2.0)
+        tuning = HmcTuning(
+            depth, trees, arc, min(non_gaussianity, 0.2), longest, halvings, accept, adaptation_rate
+        )
         metric = self.fitted.metric._replace(scale=self.fitted.metric.scale.copy())
         metric.scale[self.edges] = 0.0
         return _transition(self.run, metric, tuning)
@@ -183,7 +185,7 @@ class _Warmup:
     def _learn_metric(self, length: int) -> bool:
         """Run a window and fit the metric to it. Returns whether warm-up seems to have nothing left to do."""
         run, before = self.run, self.fitted
-        trace = run.burn(self.transition(pace=2.0, depth=4 + self.windows), length)
+        trace = run.burn(self.transition(adaptation_rate=2.0, depth=4 + self.windows), length)
         recentred = self._recentred(trace) if self._worth_recentring(trace) else None
         points, gradients, _ = recentred or trace
         skip = length // 5 if self.windows < 2 else 0
@@ -192,9 +194,9 @@ class _Warmup:
         self.fitted = fit_beside_edges(draws, gradients[:, skip:], before.metric, self.smooth)
         self.windows, self.recentred = self.windows + 1, recentred is not None
         moved, step = has_moved(before, self.fitted), pool_steps(run)
-        if self.fitted.misfit >= REGULAR:
+        if self.fitted.non_gaussianity >= REGULAR:
             self.travel = float(np.mean(2 ** trace.stats[state.TREE_DEPTH] * trace.stats[state.STEP_SIZE]))
-        if self.fitted.misfit < GAUSSIAN:
+        if self.fitted.non_gaussianity < GAUSSIAN:
             run.chains.steps.fill(math.pi)
         elif moved or self.recentred:
             run.chains.steps.fill(max(step, 0.5))
@@ -204,7 +206,7 @@ class _Warmup:
             self.recentring_price = 0  # the centring was fitted to both modes
         # Draws that the old centring made badly do not show the scales under the new one.
         too_soon = self.windows < (4 if self.recentred else 2) or (
-            self.recentred and before.misfit >= REGULAR
+            self.recentred and before.non_gaussianity >= REGULAR
         )
         return not (too_soon or moved or apart or rough)
 
@@ -228,7 +230,7 @@ class _Warmup:
         if not self.windows:
             return False
         work = self.run.target.size * trace.stats[state.N_STEPS].sum() / trace.stats[state.N_STEPS].size
-        if work < self.recentring_price and (self.windows == 1 or self.fitted.misfit < REGULAR):
+        if work < self.recentring_price and (self.windows == 1 or self.fitted.non_gaussianity < REGULAR):
             return False
         # Each further attempt has less to find.
         self.recentring_price = 2 * max(self.recentring_price, _RECENTRING_PRICE)
@@ -238,7 +240,9 @@ class _Warmup:
         """The window under better settings, if the target knows of any."""
         run = self.run
         points = trace.points.reshape(-1, trace.points.shape[2])
-        free = self.windows == 1 and self.fitted.misfit >= GAUSSIAN  # two more windows will run anyway
+        free = (
+            self.windows == 1 and self.fitted.non_gaussianity >= GAUSSIAN
+        )  # two more windows will run anyway
         change = run.target.recentre(points, trace.gradients.reshape(len(points), -1), run.settings, free)
         if change is None:
             return None
@@ -253,15 +257,15 @@ class _Warmup:
         """Run a window under the final metric and give all chains one step."""
         run = self.run
         self.windows += 1
-        window = run.burn(self.transition(pace=1.0), length)
+        window = run.burn(self.transition(adaptation_rate=1.0), length)
         pool_steps(run)
         return window
 
 
-def _arc_for(misfit: float) -> float:
+def _arc_for(non_gaussianity: float) -> float:
     """A quarter turn of the slowest coordinate, which makes Gaussian draws independent, and a little more.
 
-    That coordinate's squared frequency is about `1 - misfit / 2`. The further the posterior is from Gaussian,
+    That coordinate's squared frequency is about `1 - non_gaussianity / 2`. The further the posterior is from Gaussian,
     the longer it takes to cross its tails.
     """
-    return math.pi / 2 / math.sqrt(1 - min(misfit, 1.9) / 2) * (1.08 + 0.6 * misfit)
+    return math.pi / 2 / math.sqrt(1 - min(non_gaussianity, 1.9) / 2) * (1.08 + 0.6 * non_gaussianity)

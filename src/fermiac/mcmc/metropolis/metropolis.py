@@ -10,8 +10,8 @@ import numpy as np
 from fermiac.density import PADDING
 from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation
-from fermiac.mcmc.adaptation import counts
-from fermiac.mcmc.adaptation.mass_matrix import Fitted, Metric, diagonal, fit_to_draws, restored
+from fermiac.mcmc.adaptation import ridges
+from fermiac.mcmc.adaptation.mass_matrix import Metric, MetricFit, diagonal, fit_to_draws, restored
 from fermiac.mcmc.adaptation.windows import has_moved, pool_steps, split, unsettled
 from fermiac.mcmc.metropolis import independent, walks
 from fermiac.mcmc.options import between
@@ -67,19 +67,19 @@ class Metropolis(Sampler):
             transition = independent.Independent(proposals, run).transition()
         elif self.tune:
             transition = _Warmup(run, scale).tune(length)
-            return counts.settled(run, transition) if target.discrete and length is None else transition
+            return ridges.settled(run, transition) if target.discrete and length is None else transition
         else:
-            transition = _Warmup(run, scale).transition(pace=0.0)
+            transition = _Warmup(run, scale).transition(adaptation_rate=0.0)
         run.burn(transition, _UNTUNED_WARMUP if length is None else length)
         return transition
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
         if self.independent is not None and (proposals := independent.by_name(self.independent, run.target)):
             return independent.Independent(proposals, run).restore(saved)
-        return _walking(run, restored(saved["metric"], run.target.size), walks.Walk(**saved["walk"]))
+        return _walking(run, restored(saved["metric"], run.target.size), walks.RandomWalk(**saved["walk"]))
 
 
-def _walking(run: Run, metric: Metric, walk: walks.Walk) -> Transition:
+def _walking(run: Run, metric: Metric, walk: walks.RandomWalk) -> Transition:
     work = np.empty((run.count, walks.WORK_ROWS, run.chains.points.shape[1] + PADDING))
     prepared = walks.walk, (metric, walk, work)
     return Transition(
@@ -92,7 +92,7 @@ def _walking(run: Run, metric: Metric, walk: walks.Walk) -> Transition:
 
 def sweep_for_scales(run: Run, sweeps: int, guess: Floats) -> Floats:
     """Move one coordinate at a time, which finds scales of any size fast, and return those scales."""
-    run.burn(_Warmup(run, guess).transition(pace=1.5, jointly=False), sweeps)
+    run.burn(_Warmup(run, guess).transition(adaptation_rate=1.5, jointly=False), sweeps)
     scales: Floats = np.median(run.chains.widths[:, : run.target.size], axis=0) / _STEP
     return scales
 
@@ -102,17 +102,19 @@ class _Warmup:
 
     def __init__(self, run: Run, scale: Floats) -> None:
         self.run, self.size = run, run.target.size
-        self.fitted = Fitted(diagonal(scale), scale)
+        self.fitted = MetricFit(diagonal(scale), scale)
         run.chains.widths[:, : self.size] = scale
 
-    def transition(self, pace: float, jointly: bool = True) -> Transition:
+    def transition(self, adaptation_rate: float, jointly: bool = True) -> Transition:
         accept = _ACCEPTANCE + (SCALAR_ACCEPTANCE - _ACCEPTANCE) / max(self.size, 1)
-        return _walking(self.run, self.fitted.metric, walks.Walk(jointly and self.size > 0, accept, pace))
+        return _walking(
+            self.run, self.fitted.metric, walks.RandomWalk(jointly and self.size > 0, accept, adaptation_rate)
+        )
 
     def tune(self, length: int | None) -> Transition:
         sweeps = _SWEEPS if length is None else min(_SWEEPS, length // 4)
         scale = sweep_for_scales(self.run, sweeps, self.fitted.spread)
-        self._use(Fitted(diagonal(scale), scale))
+        self._use(MetricFit(diagonal(scale), scale))
         first = 50 + 15 * self.size
         if length is None:
             last = self._until_settled(first)
@@ -120,9 +122,9 @@ class _Warmup:
             *windows, last = split(length - sweeps, first)
             for window in windows:
                 self._learn_metric(window)
-        points = self.run.burn(self.transition(pace=0.5), last).points
+        points = self.run.burn(self.transition(adaptation_rate=0.5), last).points
         pool_steps(self.run)
-        return self.transition(pace=0.0)._replace(thin=self._lag(points))
+        return self.transition(adaptation_rate=0.0)._replace(thin=self._lag(points))
 
     def _until_settled(self, length: int) -> int:
         """Run growing windows, and return the length for the last one."""
@@ -138,12 +140,14 @@ class _Warmup:
         return min(4 * length, longest)
 
     def _learn_metric(self, length: int) -> None:
-        points = self.run.burn(self.transition(pace=1.0), length).points[:, length // 5 :, : self.size]
+        points = self.run.burn(self.transition(adaptation_rate=1.0), length).points[
+            :, length // 5 :, : self.size
+        ]
         if self.size:
             effective = points.shape[0] * points.shape[1] / (1 + 2 * self.size)
             self._use(fit_to_draws(points, effective, self.fitted.metric))
 
-    def _use(self, fitted: Fitted) -> None:
+    def _use(self, fitted: MetricFit) -> None:
         self.fitted = fitted
         self.run.chains.steps.fill(_STEP / math.sqrt(max(self.size, 1)))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fermiac.density import copy, evaluate
 from fermiac.mcmc import state
 from fermiac.mcmc.adaptation.mass_matrix import Metric, stretch_into
-from fermiac.mcmc.state import Stint, Trace, adapt
+from fermiac.mcmc.state import KernelArgs, Trace, adapt
 from fermiac.mcmc.stream import fill_normal, uniform
 from fermiac.mcmc.sweep import sweep
 from fermiac.runtime import jit, kernel
@@ -22,12 +22,12 @@ _POINT, _TRIAL, _NOISE = range(3)
 WORK_ROWS = 3
 
 
-class Walk(NamedTuple):
+class RandomWalk(NamedTuple):
     """How a random walk moves during one stretch of a run."""
 
     jointly: bool  # whether the continuous coordinates move together, or one at a time like the whole numbers
     target_accept: float
-    pace: float  # of the steps' adaptation; 0 after warm-up
+    adaptation_rate: float  # of the steps' adaptation; 0 after warm-up
 
 
 class Proposals(NamedTuple):
@@ -49,8 +49,8 @@ def record(
 
 
 @jit
-def _walk(metric: Metric, walk: Walk, work: Floats, stint: Stint, chain: int) -> None:
-    density, chains, trace, span, _, _ = stint
+def _walk(metric: Metric, walk: RandomWalk, work: Floats, args: KernelArgs, chain: int) -> None:
+    density, chains, trace, span, _, _ = args
     size, width, stream = len(metric.scale), chains.points.shape[1], chains.streams[chain]
     point, trial, noise = work[_POINT, :width], work[_TRIAL, :width], work[_NOISE, :size]
     copy(chains.points[chain], point)
@@ -60,7 +60,7 @@ def _walk(metric: Metric, walk: Walk, work: Floats, stint: Stint, chain: int) ->
         for _ in range(span.thin):
             copy(point, trial)
             if singly < width:
-                gain = walk.pace / math.sqrt(1.0 + draw) if walk.jointly else walk.pace
+                gain = walk.adaptation_rate / math.sqrt(1.0 + draw) if walk.jointly else walk.adaptation_rate
                 lp, rate = sweep(density, chains, chain, point, noise, lp, singly, gain)
                 accepted = _differ(point, trial)
                 copy(point, trial)
@@ -78,9 +78,9 @@ def _walk(metric: Metric, walk: Walk, work: Floats, stint: Stint, chain: int) ->
                 return
             rates += rate
         record(trace, chain, draw, point, lp, rates / span.thin, accepted)
-        if walk.pace and walk.jointly:
+        if walk.adaptation_rate and walk.jointly:
             chains.steps[chain] = adapt(
-                chains.steps[chain], rates / span.thin - walk.target_accept, walk.pace, draw
+                chains.steps[chain], rates / span.thin - walk.target_accept, walk.adaptation_rate, draw
             )
     copy(point, chains.points[chain])
 
@@ -94,16 +94,16 @@ def _differ(a: Floats, b: Floats) -> bool:
 
 
 @kernel
-def walk(metric: Metric, options: Walk, work: Floats, stint: Stint) -> None:
+def walk(metric: Metric, options: RandomWalk, work: Floats, args: KernelArgs) -> None:
     """Run one round of a random walk."""
-    for chain in range(stint.first, stint.last):
-        _walk(metric, options, work[chain], stint, chain)
+    for chain in range(args.first, args.last):
+        _walk(metric, options, work[chain], args, chain)
 
 
 @kernel
-def jump(proposals: Proposals, unused: Floats, stint: Stint) -> None:
+def jump(proposals: Proposals, unused: Floats, args: KernelArgs) -> None:
     """Run one round of independent proposals."""
-    density, chains, trace, span, first, last = stint
+    density, chains, trace, span, first, last = args
     for chain in range(first, last):
         point, step = chains.points[chain], 0
         lp = evaluate(density, chain, point, unused)

@@ -10,12 +10,12 @@ import numpy as np
 from fermiac.density import PADDING, Density, copy, evaluate
 from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation
-from fermiac.mcmc.adaptation.counts import fit_ridges
+from fermiac.mcmc.adaptation.ridges import fit_ridges
 from fermiac.mcmc.adaptation.windows import pool_steps, split
 from fermiac.mcmc.options import whole
 from fermiac.mcmc.population.populations import STATS, Population, copy_of, give_draw, population_at
 from fermiac.mcmc.run import Run, Sampler, Transition
-from fermiac.mcmc.state import Chains, Stint, adapt
+from fermiac.mcmc.state import Chains, KernelArgs, adapt
 from fermiac.mcmc.stream import Stream, normal, uniform
 from fermiac.mcmc.sweep import sweep
 from fermiac.runtime import jit, kernel
@@ -76,9 +76,9 @@ class Ensemble(Sampler):
         return _transition(run, Population(**saved), 0.0)
 
 
-def _transition(run: Run, population: Population, pace: float) -> Transition:
+def _transition(run: Run, population: Population, adaptation_rate: float) -> Transition:
     work = np.empty((run.count, 2, population.points.shape[2] + PADDING))
-    prepared = advance, (pace, run.target.size, work, population)
+    prepared = advance, (adaptation_rate, run.target.size, work, population)
     return Transition(
         lambda span: prepared, False, STATS, save=lambda: copy_of(population), carried=population
     )
@@ -131,7 +131,7 @@ def _propose(points: Floats, walker: int, stream: Stream, step: float, trial: Fl
 
 @jit
 def _step(
-    pace: float,
+    adaptation_rate: float,
     draw: int,
     trial: Floats,
     unused: Floats,
@@ -151,7 +151,7 @@ def _step(
     for walker in range(len(points)):
         point = points[walker]
         if size < len(point):
-            gain = pace / math.sqrt(1.0 + draw * len(points))
+            gain = adaptation_rate / math.sqrt(1.0 + draw * len(points))
             lp[walker] = sweep(density, chains, chain, point, unused, lp[walker], size, gain)[0]
         copy(point, trial)
         term, tuned = _propose(points, walker, stream, chains.steps[chain], trial[:size])
@@ -160,23 +160,25 @@ def _step(
         if uniform(stream) < chance:
             copy(trial, point)
             lp[walker], moved = proposed, moved or walker == population.turn[chain]
-        if pace and tuned:
-            step = adapt(chains.steps[chain], chance - _ACCEPTANCE, pace, draw * len(points))
+        if adaptation_rate and tuned:
+            step = adapt(chains.steps[chain], chance - _ACCEPTANCE, adaptation_rate, draw * len(points))
             chains.steps[chain] = min(max(step, 0.01), 1.5)
         rates += chance
     return rates / len(points), moved
 
 
 @kernel
-def advance(pace: float, size: int, work: Floats, population: Population, stint: Stint) -> None:
+def advance(
+    adaptation_rate: float, size: int, work: Floats, population: Population, args: KernelArgs
+) -> None:
     """Run one round."""
-    density, chains, trace, span, first, last = stint
+    density, chains, trace, span, first, last = args
     for chain in range(first, last):
         trial, unused = work[chain, 0, : chains.points.shape[1]], work[chain, 1, :size]
         for draw in range(span.begin, span.end):
             rates, moved = 0.0, False
             for _ in range(span.thin):
-                rate, moved = _step(pace, draw, trial, unused, population, density, chains, chain)
+                rate, moved = _step(adaptation_rate, draw, trial, unused, population, density, chains, chain)
                 if density.stop[0]:
                     return
                 rates += rate

@@ -11,7 +11,7 @@ from fermiac.density import LIKELIHOOD, PADDING, Density, add_scaled, copy, dot,
 from fermiac.mcmc import state
 from fermiac.mcmc.population.populations import STATS, Population, give_draw
 from fermiac.mcmc.run import Run, Transition
-from fermiac.mcmc.state import Chains, Round, Stint, Trace, adapt
+from fermiac.mcmc.state import Chains, KernelArgs, Round, Trace, adapt
 from fermiac.mcmc.stream import Stream, fill_normal, normal, uniform
 from fermiac.mcmc.sweep import sweep
 from fermiac.runtime import jit, kernel
@@ -27,12 +27,12 @@ _TRIED, _SUCCEEDED = state.TREE_DEPTH, state.STEP_SIZE
 _TRAVEL, _MOST_LEAPS = 1.6, 32  # about a quarter turn of a Gaussian
 
 
-class Moves(NamedTuple):
+class GuidedTuning(NamedTuple):
     """How chains move during one stretch of a run."""
 
     independent: float  # the share of proposals that are drawn from the mixture; the others are local
     hamiltonian: bool
-    pace: float  # of the local step's adaptation; 0 after warm-up
+    adaptation_rate: float  # of the local step's adaptation; 0 after warm-up
 
 
 class _Proposal(NamedTuple):
@@ -47,7 +47,7 @@ class _Mover(NamedTuple):
     """All that one chain's proposals need."""
 
     mixture: StudentMixture
-    bends: Shears
+    shears: Shears
     density: Density
     chain: int
     stream: Stream
@@ -58,14 +58,14 @@ class _Mover(NamedTuple):
 
 
 def transition(
-    run: Run, population: Population, mixture: StudentMixture, bends: Shears, moves: Moves
+    run: Run, population: Population, mixture: StudentMixture, shears: Shears, moves: GuidedTuning
 ) -> Transition:
     """The move in which each draw takes the next member of the population a few steps further.
 
-    The mixture stands for the posterior once `bends` have straightened it. Hamiltonian moves take no bends.
+    The mixture stands for the posterior once `shears` have straightened it. Hamiltonian moves take no shears.
     """
     work = np.empty((run.count, 4, max(population.points.shape[2], len(mixture.weights)) + PADDING))
-    prepared = advance, (mixture, bends, moves, work, population)
+    prepared = advance, (mixture, shears, moves, work, population)
     return Transition(lambda span: prepared, moves.hamiltonian, STATS, carried=population)
 
 
@@ -128,7 +128,7 @@ def _reversible(mover: _Mover, step: float) -> _Proposal:
     The local one draws the point's component and scale, then takes a Crank-Nicolson step (arXiv 2407.07781).
     """
     mixture, stream, white, trial = mover.mixture, mover.stream, mover.white, mover.trial
-    straighten(mover.bends, trial)
+    straighten(mover.shears, trial)
     term = _log_mixture(mover, trial)
     k = _pick(stream, mixture.weights if step == math.inf else mover.terms)
     nu, length = mixture.degrees[k], _whiten(mover, k, trial)
@@ -142,7 +142,7 @@ def _reversible(mover: _Mover, step: float) -> _Proposal:
         white[i] = kept * white[i] + fresh * normal(stream)
         trial[i] = mixture.means[k, i] + dot(mixture.roots[k, i, : i + 1], white)
     term -= _log_mixture(mover, trial)
-    unstraighten(mover.bends, trial)
+    unstraighten(mover.shears, trial)
     return _Proposal(evaluate(mover.density, mover.chain, trial, mover.gradient), term, 0.0)
 
 
@@ -150,14 +150,14 @@ def _reversible(mover: _Mover, step: float) -> _Proposal:
 def _along_axis(mover: _Mover) -> _Proposal:
     """A random walk on one axis of the point's component. It frees a chain from an unforeseen tail."""
     stream, trial, size = mover.stream, mover.trial, len(mover.white)
-    straighten(mover.bends, trial)
+    straighten(mover.shears, trial)
     _log_mixture(mover, trial)
     k, axis = _pick(stream, mover.terms), int(uniform(stream) * size)
     share, length = mover.terms[k], normal(stream) * math.exp(0.7 + normal(stream))
     for i in range(size):
         trial[i] += length * mover.mixture.roots[k, i, axis]
     _log_mixture(mover, trial)
-    unstraighten(mover.bends, trial)
+    unstraighten(mover.shears, trial)
     lp = evaluate(mover.density, mover.chain, trial, mover.gradient)
     return _Proposal(lp, 0.0, math.log(mover.terms[k] / share))
 
@@ -232,7 +232,12 @@ def _move_whole_numbers(mover: _Mover, population: Population, chains: Chains, g
 
 @jit
 def _advance(
-    mover: _Mover, moves: Moves, population: Population, chains: Chains, trace: Trace, span: Round
+    mover: _Mover,
+    moves: GuidedTuning,
+    population: Population,
+    chains: Chains,
+    trace: Trace,
+    span: Round,
 ) -> None:
     chain, size = mover.chain, len(mover.white)
     local = _HAMILTONIAN if moves.hamiltonian else _REVERSIBLE
@@ -241,7 +246,9 @@ def _advance(
         rates, rate, accepted, tried, succeeded = 0.0, 0.0, False, 0.0, 0.0
         for _ in range(span.thin):
             if size < len(mover.trial):
-                rate = _move_whole_numbers(mover, population, chains, moves.pace / math.sqrt(1.0 + draw))
+                rate = _move_whole_numbers(
+                    mover, population, chains, moves.adaptation_rate / math.sqrt(1.0 + draw)
+                )
             if size and uniform(mover.stream) < moves.independent:
                 rate, accepted, merit = _move(mover, population, _REVERSIBLE, math.inf)
                 tried, succeeded = tried + 1.0, succeeded + rate
@@ -250,7 +257,7 @@ def _advance(
             elif size:
                 rate, accepted, merit = _move(mover, population, local, chains.steps[chain])
                 chains.steps[chain] = min(
-                    adapt(chains.steps[chain], merit - aim, moves.pace, draw), _LONGEST_STEP
+                    adapt(chains.steps[chain], merit - aim, moves.adaptation_rate, draw), _LONGEST_STEP
                 )
             if mover.density.stop[0]:
                 return
@@ -261,16 +268,21 @@ def _advance(
 
 @kernel
 def advance(
-    mixture: StudentMixture, bends: Shears, moves: Moves, work: Floats, population: Population, stint: Stint
+    mixture: StudentMixture,
+    shears: Shears,
+    moves: GuidedTuning,
+    work: Floats,
+    population: Population,
+    args: KernelArgs,
 ) -> None:
     """Run one round."""
-    density, chains, trace, span, first, last = stint
+    density, chains, trace, span, first, last = args
     (count, size), width = mixture.means.shape, chains.points.shape[1]
     for chain in range(first, last):
         own, stream = work[chain], chains.streams[chain]
         mover = _Mover(
             mixture,
-            bends,
+            shears,
             density,
             chain,
             stream,

@@ -10,7 +10,7 @@ from fermiac.approx.mixtures import StudentMixture, guarded, mixture_of, refit
 from fermiac.approx.shears import no_shears
 from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation
-from fermiac.mcmc.adaptation.counts import fit_ridges
+from fermiac.mcmc.adaptation.ridges import fit_ridges
 from fermiac.mcmc.adaptation.windows import pool_steps
 from fermiac.mcmc.options import whole
 from fermiac.mcmc.population import guided
@@ -58,7 +58,7 @@ class SMC(Sampler):
             f"The log evidence is {log:.3f} with a standard error of {error:.3f}."
         )
         run.alarms += tempering.alarms()
-        transition = tempering.transition(pace=0.0)
+        transition = tempering.transition(adaptation_rate=0.0)
         run.burn(transition, length or 0)
         return transition._replace(thin=tempering.steps)
 
@@ -88,14 +88,14 @@ class _Tempering:
     def _heat(self, temperature: float) -> None:
         self.run.resettle(np.concatenate([[temperature], self.run.settings[1:]]), self.run.chains.points)
 
-    def transition(self, pace: float) -> Transition:
+    def transition(self, adaptation_rate: float) -> Transition:
         mixture = (
             guarded(self.mixture, _GUARD)
             if self.mixture
             else mixture_of(np.ones(1), np.empty((1, 0)), np.empty((1, 0, 0)), 1)
         )
         hamiltonian = self.run.target.has_gradient and self.mixture is not None
-        moves = guided.Moves(self.independent, hamiltonian, pace)
+        moves = guided.GuidedTuning(self.independent, hamiltonian, adaptation_rate)
         return guided.transition(self.run, self.population, mixture, no_shears(self.run.target.size), moves)
 
     def reweigh(self) -> float:
@@ -136,7 +136,7 @@ class _Tempering:
         start, memory, steps, total = _marks(population), 1.0, max(self.steps // 2, 2), 0
         gains, noise = [_log_gain(population, rise)], _NOISE / math.sqrt(population.lp.size)
         for _ in range(_MOST_PASSES):
-            trace = run.advance(self.transition(pace=0.5), population.lp.shape[1], steps)
+            trace = run.advance(self.transition(adaptation_rate=0.5), population.lp.shape[1], steps)
             pool_steps(run)
             self.independent, total = min(guided.share_for(trace.stats), 0.7), total + steps
             before, memory = memory, float((start * _marks(population)).mean((0, 1)).max())

@@ -17,8 +17,8 @@ from fermiac.approx.mixtures import (
 )
 from fermiac.approx.shears import Shears, fit_shears, no_shears, straightened
 from fermiac.mcmc import initialisation
-from fermiac.mcmc.adaptation.autocorrelation import autocorrelation_time
-from fermiac.mcmc.adaptation.counts import fit_ridges
+from fermiac.mcmc.adaptation.ridges import fit_ridges
+from fermiac.mcmc.adaptation.thinning import autocorrelation_time
 from fermiac.mcmc.adaptation.windows import pool_steps, split
 from fermiac.mcmc.metropolis import walks
 from fermiac.mcmc.metropolis.metropolis import sweep_for_scales
@@ -55,23 +55,27 @@ class TailoredMetropolis(Sampler):
         if length is not None:
             for window in split(length - sweeps, first):
                 warmup.learn(window)
-            return warmup.transition(pace=0.0)
+            return warmup.transition(adaptation_rate=0.0)
         warmup.until_settled(first)
-        return warmup.transition(pace=0.0)
+        return warmup.transition(adaptation_rate=0.0)
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
-        guide = StudentMixture(**saved["mixture"]), Shears(**saved["bends"]), guided.Moves(**saved["moves"])
+        guide = (
+            StudentMixture(**saved["mixture"]),
+            Shears(**saved["shears"]),
+            guided.GuidedTuning(**saved["moves"]),
+        )
         return _transition(run, Population(**saved["population"]), *guide)
 
 
 def _transition(
-    run: Run, population: Population, mixture: StudentMixture, bends: Shears, moves: guided.Moves
+    run: Run, population: Population, mixture: StudentMixture, shears: Shears, moves: guided.GuidedTuning
 ) -> Transition:
     def save() -> dict[str, Any]:
-        guide = {"mixture": mixture._asdict(), "bends": bends._asdict(), "moves": moves._asdict()}
+        guide = {"mixture": mixture._asdict(), "shears": shears._asdict(), "moves": moves._asdict()}
         return guide | {"population": copy_of(population)}
 
-    return guided.transition(run, population, mixture, bends, moves)._replace(stats=walks.STATS, save=save)
+    return guided.transition(run, population, mixture, shears, moves)._replace(stats=walks.STATS, save=save)
 
 
 def _after_sweeps(run: Run, sweeps: int) -> StudentMixture:
@@ -85,15 +89,15 @@ class _Warmup:
 
     def __init__(self, run: Run, mixture: StudentMixture) -> None:
         self.run, self.mixture, self.independent, self.time = run, mixture, 0.7, 1.0
-        self.bends = no_shears(run.target.size)
+        self.shears = no_shears(run.target.size)
         self.population = population_at(run, run.chains.points[:, None])
         run.chains.steps.fill(0.7)
 
-    def transition(self, pace: float) -> Transition:
-        moves = guided.Moves(self.independent, False, pace)
+    def transition(self, adaptation_rate: float) -> Transition:
+        moves = guided.GuidedTuning(self.independent, False, adaptation_rate)
         lag = min(math.ceil(self.time / _TIME_PER_LAG), _LONGEST_LAG)
         return _transition(
-            self.run, self.population, guarded(self.mixture, _GUARD), self.bends, moves
+            self.run, self.population, guarded(self.mixture, _GUARD), self.shears, moves
         )._replace(thin=lag)
 
     def until_settled(self, length: int) -> None:
@@ -110,7 +114,7 @@ class _Warmup:
     def learn(self, length: int) -> float:
         """Run a window and refit. Returns the gain in mean log density, beyond what chance would give."""
         run, size = self.run, self.run.target.size
-        trace = run.burn(self.transition(pace=1.5), length)
+        trace = run.burn(self.transition(adaptation_rate=1.5), length)
         pool_steps(run)
         if length < 10:
             return 0.0
@@ -122,8 +126,8 @@ class _Warmup:
         draws = points[..., :size].reshape(-1, size)
         moved = np.count_nonzero(np.diff(draws[:, 0]))
         effective = max(math.sqrt(moved * len(draws) / self.time), 2.0)  # most directions beat the worst
-        before = mean_log_density(self.mixture, straightened(self.bends, thinned(draws)))
-        self.bends, draws = fit_shears(thinned(draws), effective)
+        before = mean_log_density(self.mixture, straightened(self.shears, thinned(draws)))
+        self.shears, draws = fit_shears(thinned(draws), effective)
         self.mixture = refit(draws, effective, self.mixture, _DEGREES, run.rng)
         chance = len(self.mixture.weights) * size * (size + 3) / 2 / min(effective, len(draws))
         return mean_log_density(self.mixture, draws) - before - chance

@@ -93,7 +93,7 @@ class Posterior(Target):
     def raise_failure(self) -> None:
         host_callback.raise_failure(self._callbacks) if self._callbacks else super().raise_failure()
 
-    def recruit(self, workers: int) -> bool:
+    def use_workers(self, workers: int) -> bool:
         return workers > 1 and sum(callback.use_workers(workers) for callback in self._callbacks) > 0
 
     def core_reports(self) -> list[str]:

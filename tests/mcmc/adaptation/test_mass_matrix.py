@@ -28,7 +28,7 @@ def test_independent_coordinates_get_a_diagonal_metric_from_two_draws():
     fitted = fitted_to(np.diag([1e8, 1e-8, 4.0]), 2)
     np.testing.assert_allclose(fitted.metric.scale, [1e4, 1e-4, 2.0])
     assert len(fitted.metric.stretch) == 0
-    assert fitted.misfit < 1e-12
+    assert fitted.non_gaussianity < 1e-12
 
 
 def test_a_gaussian_is_matched_even_by_draws_that_have_not_mixed():

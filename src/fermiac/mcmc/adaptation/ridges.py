@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fermiac.mcmc.adaptation.autocorrelation import autocorrelation_time
+from fermiac.mcmc.adaptation.thinning import autocorrelation_time
 from fermiac.mcmc.run import Run, Transition
 from fermiac.target import Floats
 

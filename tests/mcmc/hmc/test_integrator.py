@@ -4,8 +4,8 @@ from support import targets
 
 from fermiac.mcmc import Run
 from fermiac.mcmc.adaptation.mass_matrix import Metric, diagonal
-from fermiac.mcmc.hmc import dynamics
-from fermiac.mcmc.hmc.dynamics import CURRENT, LEFT, NEXT, STATE_COUNT, Phase, System
+from fermiac.mcmc.hmc import integrator
+from fermiac.mcmc.hmc.integrator import CURRENT, LEFT, NEXT, STATE_COUNT, Phase, System
 
 TILTED = Metric(np.array([0.7, 1.3]), np.array([[0.6, 0.8]]), np.array([-0.4]))
 
@@ -16,13 +16,15 @@ def system_at(target, metric, point, momentum):
         Run(target, 1, np.random.default_rng(0), 1).density(True), 0, metric, phase, 6, np.arange(0)
     )
     phase.points[CURRENT], phase.momenta[CURRENT] = point, momentum
-    dynamics.locate(system, CURRENT)
-    dynamics.set_energy(phase, CURRENT)
+    integrator.locate(system, CURRENT)
+    integrator.set_energy(phase, CURRENT)
     return system
 
 
 def energy_error(system, angle, count):
-    return dynamics.integrate(system, CURRENT, NEXT, np.tan(angle / 2), count) - system.phase.energy[CURRENT]
+    return (
+        integrator.integrate(system, CURRENT, NEXT, np.tan(angle / 2), count) - system.phase.energy[CURRENT]
+    )
 
 
 def test_a_quarter_turn_of_a_gaussian_is_exact_wherever_its_mean_is():
@@ -56,8 +58,8 @@ def test_a_stride_leads_back_exactly_when_it_says_so():
     target, rng, seen = targets.funnel(), np.random.default_rng(0), set()
     for v in rng.uniform(-6, 2, 300):
         system = system_at(target, TILTED, [v, rng.normal(0, np.exp(v / 2))], rng.normal(size=2))
-        halvings, reversible = dynamics.stride(system, CURRENT, NEXT, 0.5, 2)
-        dynamics.stride(system, NEXT, LEFT, -0.5, 2)
+        halvings, reversible = integrator.stride(system, CURRENT, NEXT, 0.5, 2)
+        integrator.stride(system, NEXT, LEFT, -0.5, 2)
         assert np.allclose(system.phase.points[LEFT], system.phase.points[CURRENT], atol=1e-7) == reversible
         seen.add((halvings > 0, reversible))
     assert seen == {(False, True), (True, True), (True, False)}
