@@ -59,7 +59,7 @@ def assert_same(fit, other):
 
 
 def write_at_once(patch=setattr):
-    """Give each record a frame of its own, so that a brief run has as many as a long one."""
+    """Write each record as it comes, so that even a brief run can be killed halfway."""
     append = Log.append
     patch(Log, "append", lambda log, record: (append(log, record), log.flush()))
     patch(Log, "_keep_writing", lambda log: None)

@@ -1,1 +1,1 @@
-"""Files: netCDF, the checkpoint log, and plain data as bytes."""
+"""Files: netCDF, the checkpoint log, and plain data packed as bytes."""

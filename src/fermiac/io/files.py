@@ -1,24 +1,14 @@
-"""Files that are replaced whole or not at all, and large writes that spare the processor."""
+"""Paths for output, and files that are replaced whole or not at all."""
 
 import contextlib
-import io
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
 from fermiac.errors import ModelError
 
-if sys.platform == "linux":
-    import fcntl
-
-PAGE = 4096
-LARGE = 1 << 18  # bytes, from which a write repays the wait for the disk
-_BLOCK = 1 << 21  # a huge page, which the processor's cache still holds
 _OTHER_FORMATS = ".py", ".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".json"
 
 
@@ -55,38 +45,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        try:
+            partial.replace(path)
+        except PermissionError as error:
+            cause = "it is protected, or open in a program such as xarray: close it, or choose another path"
+            raise PermissionError(error.errno, cause, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
-
-
-def blocks(buffers: list[Any]) -> Iterator[Any]:
-    """Buffers of bytes, gathered in turn in one array that begins on a page."""
-    room = min(sum(map(len, buffers)), _BLOCK)
-    alignment = _BLOCK if room == _BLOCK else PAGE
-    spare = np.empty(room + alignment, np.uint8)
-    block = spare[-spare.ctypes.data % alignment :][:room]
-    view, filled = block.data, 0
-    for piece in buffers:
-        while filled + len(piece) > room:
-            view[filled:], piece, filled = piece[: room - filled], piece[room - filled :], 0
-            yield block
-        view[filled : filled + len(piece)] = piece
-        filled += len(piece)
-    yield block[:filled]
-
-
-def put(file: io.FileIO, block: Any, direct: bool) -> None:
-    """Write all of a block. If it begins on a page, in memory and in the file, it can go `direct` to disk.
-
-    The system's cache costs more to fill than a cheap model's draws cost to make.
-    """
-    if sys.platform == "linux" and direct and len(block) >= LARGE:
-        with contextlib.suppress(OSError):  # the plain write follows, and reports any true fault
-            fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT)
-            try:
-                block = block[file.write(block[: len(block) // PAGE * PAGE]) :]
-            finally:
-                fcntl.fcntl(file, fcntl.F_SETFL, 0)
-    while len(block):
-        block = block[file.write(block) :]

@@ -1,136 +1,159 @@
-"""The checkpoint file: an append-only log of plain records, held by one run at a time."""
+"""The checkpoint file: an append-only log of records, held by one run at a time.
+
+After a first line that names the format, each record is its length, its CRC-32 and its packed data.
+"""
 
 import collections
 import contextlib
 import io
-import math
 import os
+import struct
 import sys
 import threading
 import time
 import warnings
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from fermiac.errors import ModelError
-from fermiac.io import frames
 from fermiac.io.files import writable_path
+from fermiac.io.packing import pieces, unpack
 
-_WRITE_SECONDS, _SYNC_SECONDS = 1.0, 5.0
-_BRIEF = 0.05  # seconds of work that are not worth a thread
-_SPARED = 0.01  # the share of a finished run's time that its last write may take
-_RECORD_SECONDS, _BYTE_SECONDS = 5e-5, 5e-10  # of a write, roughly
+MAGIC = b"fermiac checkpoint "
+_FIRST_LINE = MAGIC + b"2\n"
+_PREFIX = struct.Struct("<QI")
+_WRITE_SECONDS = 0.1  # between writes, so that the end of a run has little to wait for
+_SYNC_SECONDS = 5.0  # of work that a power cut may lose
+_BUFFER = 1 << 20  # bytes, so that the small records of a batch share a system call
 _OPEN: set[io.FileIO] = set()
 
 
-def _let_go() -> None:
-    """A forked worker that outlives a killed run must not keep its lock."""
+def _close_inherited() -> None:
+    """Close the logs in a forked worker, which would otherwise keep their locks after the run has ended."""
     while _OPEN:
         _OPEN.pop().close()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go)
+    os.register_at_fork(after_in_child=_close_inherited)
 
 
 class Log:
-    """A header, then records. Read all of them before appending: a torn last frame is then written over."""
+    """A header, then records. Read all of them before appending: a damaged tail is then written over."""
 
     def __init__(self, path: Path, file: io.FileIO, header: Any) -> None:
         """A new log gets the `header`, and an old one has its own."""
-        self.path, self._file, self.new = path, file, not os.fstat(file.fileno()).st_size
-        self.header = self._begin(header) if self.new else self._old_header()
-        #: Set once the run is over, if a repeat of it would make the records that still wait.
-        self.repeatable = False
+        self.path, self._file = path, io.BufferedRandom(file, _BUFFER)
+        self.new = not self._size()
         self._reading = not self.new
-        self._unread: collections.deque[Any] = collections.deque()
+        self.header = self._begin(header) if self.new else self._old_header()
         self._waiting: collections.deque[Any] = collections.deque()
-        self._began = self._synced = time.monotonic()
         self._writer: threading.Thread | None = None
         self._closing = threading.Event()
         self._failure: Exception | None = None
         self._reported = False
 
+    def _size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
     def _begin(self, header: Any) -> Any:
         try:
-            frames.write(self._file, frames.packed([header]))
+            self._file.writelines([_FIRST_LINE, *_encoded(header)])
+            self._file.flush()
         except BaseException:
-            self._file.truncate(0)
+            self._file.raw.truncate(0)
             raise
         return header
 
     def _old_header(self) -> Any:
-        line, _, _ = self._file.read(40).partition(b"\n")
-        if not frames.MAGIC.startswith(line[: len(frames.MAGIC)]) or not line:
+        line = self._file.read(len(_FIRST_LINE))
+        if not MAGIC.startswith(line[: len(MAGIC)]):
             raise ModelError(f"{self.path} is not a Fermiac checkpoint, and is left alone: choose a new path")
-        if (version := line[len(frames.MAGIC) :].strip()).isdigit() and int(version) > frames.FORMAT:
-            raise ModelError(f"{self.path} has the newer checkpoint format {int(version)}: upgrade Fermiac")
-        self._file.seek(0)
-        if not (records := frames.read(self._file)):
+        if not _FIRST_LINE.startswith(line):
+            raise ModelError(
+                f"the checkpoint {self.path} comes from an older or newer Fermiac, and is left as it is: "
+                "resume it with that version, or choose a new path"
+            )
+        if (header := self.read()) is None:
             raise ModelError(f"the checkpoint {self.path} is truncated or damaged at its start: delete it")
-        return records[0]
+        return header
 
     def read(self) -> Any:
-        """The next record that an earlier run left, or None once there are no more."""
-        if self._reading and not self._unread:
-            self._unread.extend(frames.read(self._file))
-            self._reading = bool(self._unread)
-        return self._unread.popleft() if self._reading else None
+        """The next record that an earlier run left, or None once there are no more that are whole."""
+        if not self._reading:
+            return None
+        start = self._file.tell()
+        length, checksum = _PREFIX.unpack(self._file.read(_PREFIX.size).ljust(_PREFIX.size, b"\xff"))
+        if 0 < length <= self._size() - self._file.tell():
+            self._file.readinto(content := bytearray(length))
+            if zlib.crc32(content) == checksum:
+                return unpack(content)
+        self._file.seek(start)
+        self._reading = False
+        return None
 
     def __iter__(self) -> Iterator[Any]:
         while (record := self.read()) is not None:
             yield record
 
     def append(self, record: Any) -> None:
-        """Have a record written within a second. Its arrays must not change until the log is closed."""
+        """Have a record written in the background. Its arrays must not change until the log is closed."""
         if self._failure:
             self._report()
             return
         self._waiting.append(record)
-        if self._writer is None and time.monotonic() - self._began > _BRIEF:
-            writer = threading.Thread(target=self._keep_writing, name="fermiac-checkpoint", daemon=True)
-            self._writer = writer
-            writer.start()
+        if self._writer is None:
+            self._writer = threading.Thread(target=self._keep_writing, name="fermiac-checkpoint", daemon=True)
+            self._writer.start()
 
     def _keep_writing(self) -> None:
+        synced = time.monotonic()
         while not self._closing.wait(_WRITE_SECONDS):
-            self.flush()
+            if self._waiting:
+                self.flush()
+                if time.monotonic() - synced > _SYNC_SECONDS:  # on a thread that nothing waits for
+                    threading.Thread(target=_sync, args=[self.path], daemon=True).start()
+                    synced = time.monotonic()
 
-    def flush(self, seconds: float = math.inf) -> None:
-        """Write the records that wait, unless that would take longer than this."""
-        count = len(self._waiting)
-        if self._failure or not count or count * _RECORD_SECONDS > seconds:
-            return
-        content = frames.packed(self._waiting.popleft() for _ in range(count))
-        if sum(map(len, content)) * _BYTE_SECONDS > seconds:
+    def flush(self) -> None:
+        """Write the records that wait."""
+        if self._failure or not self._waiting:
             return
         try:
-            if self._file.tell() < os.fstat(self._file.fileno()).st_size:
+            if self._file.tell() < self._size():
                 self._file.truncate()
-            frames.write(self._file, content)
+            for _ in range(len(self._waiting)):
+                self._file.writelines(_encoded(self._waiting.popleft()))
+            self._file.flush()
         except (OSError, ValueError) as error:  # Ctrl-C may close the file under the writer
             self._failure = error
-        if time.monotonic() - self._synced > _SYNC_SECONDS:  # against a power cut; a kill loses nothing
-            self._synced = time.monotonic()
-            threading.Thread(target=_sync, args=[self.path], daemon=True).start()
 
     def close(self) -> None:
-        """Write what is left, unless it is quicker made again."""
+        """Write what is left."""
         self._closing.set()
         with contextlib.suppress(KeyboardInterrupt):  # the run is over, and its draws must reach the caller
             if self._writer and self._writer.is_alive():
                 self._writer.join()
-            self.flush(_SPARED * (time.monotonic() - self._began) if self.repeatable else math.inf)
+            self.flush()
         self._report()
 
     def _report(self) -> None:
-        """A full disk ends the log with a warning, but not the run."""
+        """Warn, once, of a failed write. A full disk ends the log, but not the run."""
         if self._failure and not self._reported:
             self._reported = True
             self._waiting.clear()
             message = f"The run goes on without its checkpoint {self.path}: {self._failure}"
             warnings.warn(message, stacklevel=3)
+
+
+def _encoded(record: Any) -> list[Any]:
+    """The buffers of a record in the file."""
+    buffers, checksum = pieces(record), 0
+    for buffer in buffers:
+        checksum = zlib.crc32(buffer, checksum)
+    return [_PREFIX.pack(sum(map(len, buffers)), checksum), *buffers]
 
 
 def _sync(path: Path) -> None:

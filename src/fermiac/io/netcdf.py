@@ -4,17 +4,17 @@ import errno
 import io
 import zlib
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.io.files import LARGE, PAGE, blocks, path_of, put, replacing, writable_path
+from fermiac.io.files import path_of, replacing, writable_path
+from fermiac.io.log import MAGIC
 from fermiac.io.packing import pack, unpack
-from fermiac.results.datatree import ATTRIBUTES, Group
-from fermiac.results.draws import Arrays
+from fermiac.runtime.parallel import for_each
 
+ATTRIBUTES = {"inference_library": "fermiac"}  # of each of ArviZ's groups
 FORMAT = 1
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 #: How netCDF-4 names the HDF5 dimension scale of a dimension that has no labels.
@@ -23,49 +23,52 @@ _DATES = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregor
 _YEARS = 292  # that nanoseconds span either side of 1970
 
 
+class Group(NamedTuple):
+    """Arrays with the names of their dimensions, and the labels along each dimension."""
+
+    variables: dict[str, tuple[list[str], Any]]
+    coords: dict[str, Any]
+
+
 def write(
     path: Any,
     groups: Mapping[str, Group],
     texts: Mapping[str, str],
     record: Any,
-    needed: Mapping[str, Arrays],
+    needed: Mapping[str, Mapping[str, Any]],
 ) -> None:
     """Replace the file at `path`. `needed` are those of the groups' arrays that `read` returns."""
     import h5py
 
-    def fill() -> None:
-        options = {"track_order": True, "alignment_threshold": LARGE, "alignment_interval": PAGE}
-        with h5py.File(patient, "w", **options) as file:
+    sums = {group: {name: _checksum(x) for name, x in arrays.items()} for group, arrays in needed.items()}
+    content = np.frombuffer(pack((sums, record)), np.uint8)
+
+    def fill(sink: _Sink) -> None:
+        with h5py.File(sink, "w", track_order=True) as file:
             file.attrs.update(texts, fermiac_format=[FORMAT])
             for name, group in groups.items():
-                _add_group(file, name, group, ATTRIBUTES, raw)
-            content = np.frombuffer(pack((sums.result(), record)), np.uint8)
+                _add_group(file, name, group, ATTRIBUTES)
             own = Group({"record": (["byte"], content)}, {})
-            _add_group(file, "fermiac", own, {"crc32": [_checksum(content)]}, raw)
+            _add_group(file, "fermiac", own, {"crc32": [_checksum(content)]})
 
-    # On a thread, Ctrl-C cannot strike in HDF5's calls back into Python. It closes `raw`, which ends `fill`.
-    with (
-        replacing(writable_path(path)) as partial,
-        _Patient(partial.fileno(), "r+", closefd=False) as patient,
-        ThreadPoolExecutor(2) as helpers,
-        io.FileIO(partial.fileno(), "r+", closefd=False) as raw,
-    ):
-        sums = helpers.submit(lambda: {k: {n: _checksum(x) for n, x in v.items()} for k, v in needed.items()})
-        helpers.submit(fill).result()
+    with replacing(writable_path(path)) as partial, _Sink(partial.fileno(), "r+", closefd=False) as sink:
+        for_each(fill, [sink], 1, sink.abandon)  # on another thread, where Ctrl-C cannot strike inside HDF5
+        if sink.failure:
+            raise sink.failure
 
 
-class _Patient(io.FileIO):
-    """Keeps a failed write from HDF5, which does not recover from one, and raises it on closing."""
+class _Sink(io.FileIO):
+    """A file that keeps its first error in `failure` and drops later writes: HDF5 cannot recover from one."""
 
     failure: OSError | None = None
 
     def write(self, content: Any) -> int:
         rest = memoryview(content)
         try:
-            while rest:
+            while rest and not self.failure:
                 rest = rest[super().write(rest) :]
         except OSError as error:
-            self.failure = OSError(*error.args)
+            self.failure = OSError(*error.args)  # without the traceback, which would hold HDF5's buffer
         return len(content)
 
     def truncate(self, size: int | None = None) -> int:
@@ -75,27 +78,25 @@ class _Patient(io.FileIO):
             self.failure = OSError(*error.args)
         return 0
 
-    def __exit__(self, *error: Any) -> None:
-        self.close()
-        if self.failure and error[0] is not KeyboardInterrupt:
-            raise self.failure
+    def abandon(self) -> None:
+        self.failure = InterruptedError()
 
 
-def _add_group(file: Any, name: str, group: Group, attributes: Mapping[str, Any], raw: io.FileIO) -> None:
-    """In HDF5's own terms, which takes a tenth of the time that xarray does."""
+def _add_group(file: Any, name: str, group: Group, attributes: Mapping[str, Any]) -> None:
+    """Write a netCDF group with h5py alone, which takes a tenth of the time that xarray does."""
     home, scales = file.create_group(name, track_order=True), {}
     home.attrs.update(attributes)
     for variable, (dims, array) in group.variables.items():
         for dim, length in zip(dims, array.shape, strict=True):
             if dim not in scales:
-                scales[dim] = _add_scale(home, _printable(dim), length, group.coords.get(dim))
-        dataset = _add_array(home, _printable(variable), array, raw)
+                scales[dim] = _add_scale(home, _escaped(dim), length, group.coords.get(dim))
+        dataset = _add_array(home, _escaped(variable), array)
         for axis, dim in zip(dataset.dims, dims, strict=True):
             axis.attach_scale(scales[dim])
 
 
 def _add_scale(home: Any, name: str, length: int, labels: Any) -> Any:
-    """With text for the labels that netCDF has no type for. The record keeps them as they were."""
+    """Write a dimension. Labels that netCDF has no type for become text; the record has them exactly."""
     import h5py
 
     if labels is None:
@@ -106,7 +107,7 @@ def _add_scale(home: Any, name: str, length: int, labels: Any) -> Any:
         scale = home.create_dataset(name, data=labels.astype("M8[ns]").view(np.int64))
         scale.attrs.update(_DATES)
     else:
-        texts = [_printable(str(label)) for label in labels]
+        texts = [_escaped(str(label)) for label in labels]
         if len(set(texts)) < len(texts):  # such as 1 and "1", which ArviZ must tell apart
             texts = [f"{text} #{position}" for position, text in enumerate(texts)]
         scale = home.create_dataset(name, data=texts, dtype=h5py.string_dtype())
@@ -118,19 +119,9 @@ def _fit_nanoseconds(dates: Any) -> bool:
     return np.can_cast(dates.dtype, "M8[ns]") and all(abs(dates.astype("M8[Y]").astype(float)) < _YEARS)
 
 
-def _add_array(home: Any, name: str, array: Any, raw: io.FileIO) -> Any:
-    import h5py
-
+def _add_array(home: Any, name: str, array: Any) -> Any:
     stored = array.view(np.int8) if array.dtype == bool else array  # netCDF has no booleans
-    if array.nbytes < LARGE:
-        dataset = home.create_dataset(name, data=stored)
-    else:  # HDF5 only sets the room aside
-        early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        dataset = home.create_dataset(name, stored.shape, stored.dtype, dcpl=early)
-        raw.seek(dataset.id.get_offset())
-        for block in blocks([stored.ravel().view(np.uint8).data]):
-            put(raw, block, direct=True)
+    dataset = home.create_dataset(name, data=stored)
     if array.dtype == bool:
         dataset.attrs["dtype"] = "bool"
     return dataset
@@ -142,20 +133,21 @@ def read(path: Any) -> tuple[Any, dict[str, dict[str, Any]]]:
 
     if not (place := path_of(path)).exists():
         raise FileNotFoundError(errno.ENOENT, "there is no saved fit", str(path))
+    # Given a name, HDF5 would share the file with any reader in this process, and refuse other locking flags.
     with place.open("rb") as raw:
-        if not _HDF5.startswith(start := raw.read(32)[: len(_HDF5)]) or not start:
+        if not (start := raw.read(len(MAGIC))) or not _HDF5.startswith(start[: len(_HDF5)]):
             raise ModelError(f"{path} {_foreign(start)}: fm.load reads what fit.save wrote")
-    try:
-        with h5py.File(place, "r", locking=False) as file:
-            return _read(file, path)
-    except ModelError:
-        raise
-    except Exception as error:
-        raise ModelError(f"{path} is truncated or damaged ({error}): copy or save it again") from error
+        try:
+            with h5py.File(raw, "r") as file:
+                return _read(file, path)
+        except (ModelError, MemoryError):
+            raise
+        except Exception as error:
+            raise ModelError(f"{path} is truncated or damaged ({error}): copy or save it again") from error
 
 
 def _foreign(start: bytes) -> str:
-    if start == b"fermiac ":
+    if start == MAGIC:
         return "is a checkpoint, which resumes when it is passed to fm.sample as checkpoint="
     return "is not a saved Fermiac fit, nor any netCDF-4 file" if start else "is empty, perhaps truncated"
 
@@ -169,7 +161,7 @@ def _read(file: Any, path: Any) -> tuple[Any, dict[str, dict[str, Any]]]:
         )
     sums, record = unpack(_array(file["fermiac/record"], np.ravel(file["fermiac"].attrs["crc32"])[0]))
     arrays = {
-        group: {name: _array(file[group][_printable(name)], total) for name, total in totals.items()}
+        group: {name: _array(file[group][_escaped(name)], total) for name, total in totals.items()}
         for group, totals in sums.items()
     }
     return record, arrays
@@ -186,6 +178,6 @@ def _checksum(array: Any) -> int:
     return zlib.crc32(np.ascontiguousarray(array).data)
 
 
-def _printable(text: str) -> str:
-    """HDF5 takes neither NUL, nor half a surrogate pair, nor the name "."."""
+def _escaped(text: str) -> str:
+    """A name or label for HDF5, which takes neither NUL, nor half a surrogate pair, nor the name "."."""
     return "\\." if text == "." else text.encode(errors="backslashreplace").decode().replace("\0", "\\0")

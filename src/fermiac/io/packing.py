@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-_WORD = 8
+_WORD = 8  # bytes of the length, and the alignment of each array
 _LARGE = 4096  # bytes, below which a copy is cheaper than a view
-_AS_THEY_ARE = frozenset([type(None), str, int, float, bool])
+_JSON_SCALARS = frozenset([type(None), str, int, float, bool])
 
 
 def pack(value: Any) -> bytes:
@@ -49,7 +49,7 @@ def unpack(content: Any) -> Any:
 
 
 class _Writer:
-    """Makes a tree in which whatever JSON lacks is `{tag: parts}`."""
+    """Turns a value into a JSON tree, with `{tag: parts}` for other types, and collects its arrays."""
 
     def __init__(self) -> None:
         self.buffers: list[Any] = []
@@ -57,19 +57,19 @@ class _Writer:
 
     def tree(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _AS_THEY_ARE:
+        if kind in _JSON_SCALARS:
             return value
         if kind is np.ndarray and not (dtype := value.dtype).hasobject:
-            return {"array": (dtype.str, value.shape, self._place(value))}
+            return {"array": (dtype.str, value.shape, self._store(value))}
         tag, parts = (None, value) if kind is list else ("tuple", value) if kind is tuple else _parts(value)
-        parts = [x if type(x) in _AS_THEY_ARE else self.tree(x) for x in parts]
+        parts = [x if type(x) in _JSON_SCALARS else self.tree(x) for x in parts]
         return {tag: parts} if tag else parts
 
-    def _place(self, array: Any) -> int:
+    def _store(self, array: Any) -> int:
         offset, size = self._size, array.nbytes
         if size < _LARGE:
             self.buffers.append(array.tobytes())
-        else:  # a stretch of a trace is contiguous in each chain
+        else:  # a slice of draws is contiguous within each chain, and needs no copy
             split = not array.flags.c_contiguous and array.ndim > 1 and size > _LARGE * len(array)
             self.buffers += [row.ravel().view(np.uint8).data for row in (array if split else [array])]
         if padding := -size % _WORD:

@@ -1,7 +1,8 @@
 """The record of a run, and summaries and plots as functions of it."""
 
+from fermiac.io.netcdf import Group
 from fermiac.results.calibration import Calibration
-from fermiac.results.datatree import Group, groups_of, to_datatree
+from fermiac.results.datatree import groups_of, to_datatree
 from fermiac.results.diagnosis import Diagnosis, diagnose
 from fermiac.results.draws import Draws, Replicates
 from fermiac.results.plots import plot

@@ -1,24 +1,15 @@
 """A run in ArviZ's schema."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fermiac.io.netcdf import ATTRIBUTES, Group
 from fermiac.results.draws import Arrays, Draws
 
 if TYPE_CHECKING:
     import xarray as xr
-
-
-ATTRIBUTES = {"inference_library": "fermiac"}
-
-
-class Group(NamedTuple):
-    """Arrays with the names of their dimensions, and the labels along each dimension."""
-
-    variables: dict[str, tuple[list[str], Any]]
-    coords: dict[str, Any]
 
 
 def to_datatree(groups: Mapping[str, Group]) -> "xr.DataTree":

@@ -54,9 +54,6 @@ def test_a_killed_batch_resumes_to_the_same_draws(tmp_path, fitted):
     code = """
         import os, signal, sys, time
         import fermiac as fm
-        from fermiac.io import log
-
-        log._BRIEF = 0
 
         @fm.model
         def coin(heads):

@@ -1,4 +1,3 @@
-import resource
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from support.workflow import coin, line, line_data
 import fermiac as fm
 from fermiac.inference.runs import recording, running
 from fermiac.inference.runs.progress import Progress
-from fermiac.io import frames, log
+from fermiac.io import log
 from fermiac.mcmc import run
 
 EACH = pytest.mark.parametrize("name", CALLS)
@@ -32,12 +31,6 @@ def short_rounds(monkeypatch):
 @pytest.fixture
 def at_once(monkeypatch):
     write_at_once(monkeypatch.setattr)
-
-
-@pytest.fixture
-def to_the_end(monkeypatch):
-    """A finished run writes its last records, however quickly they would be made again."""
-    monkeypatch.setattr(log, "_SPARED", np.inf)
 
 
 @pytest.fixture
@@ -97,57 +90,10 @@ def test_a_checkpoint_that_is_cut_or_damaged_anywhere_resumes_without_repeating_
 
 
 @EACH
-def test_records_that_wait_to_be_written_do_not_change(name, path, runs, to_the_end):
+def test_records_that_wait_to_be_written_do_not_change(name, path, runs):
     unbroken = sampled(name, checkpoint=path)
     assert_same(sampled(name, checkpoint=path), unbroken)
     assert runs[-1].calls == 0
-
-
-def test_a_finished_run_leaves_out_what_is_quicker_made_again(path, monkeypatch):
-    monkeypatch.setattr(log, "_SPARED", 0)
-    monkeypatch.setattr(log, "_WRITE_SECONDS", 1000)
-    first = sampled("NUTS", rng=None, checkpoint=path)
-    assert path.stat().st_size == 4096
-    assert_same(sampled("NUTS", rng=None, checkpoint=path), first)
-    sampled("no gradient", checkpoint=(other := path.with_name("other")))  # a Python function's work is kept
-    assert other.stat().st_size > 4096
-
-
-def test_records_are_written_while_the_run_is_busy(path, monkeypatch):
-    monkeypatch.setattr(log, "_BRIEF", 0)
-    monkeypatch.setattr(log, "_WRITE_SECONDS", 0.01)
-    with log.held(path, "header") as held:
-        held.append("record")
-        assert any(time.sleep(0.01) or path.stat().st_size == 8192 for _ in range(1000))
-        path.with_name("copy").write_bytes(path.read_bytes())
-    with log.held(path.with_name("copy"), "another") as held:
-        assert held.header == "header" and list(held) == ["record"]
-
-
-@pytest.mark.parametrize("seconds", [0, 1000], ids=["through the cache", "past the cache"])
-def test_large_arrays_come_back_wherever_they_lay_and_any_damage_is_seen(seconds, path, monkeypatch):
-    monkeypatch.setattr(frames, "_DIRECT_SECONDS", seconds)
-    rng = np.random.default_rng(0)
-    x = rng.random((3, 100_000))
-    record = [x[:, 7:-5], "text", x.ravel()[1:] > 0.5, x.T, *x[:, :30_000], *[x[0, :30_001]] * 9]
-    with log.held(path, "header") as held:
-        held.append(record)
-    with log.held(path, None) as held:
-        np.testing.assert_equal(list(held), [record])
-    content = path.read_bytes()
-    for place in *range(4096, 4096 + 64, 4), *rng.integers(4096, len(content), 20):
-        for spoilt in content[:place], content[:place] + bytes([content[place] ^ 8]) + content[place + 1 :]:
-            path.write_bytes(spoilt)
-            with log.held(path, None) as held:
-                assert not list(held)
-
-
-def test_the_log_grows_in_step_with_the_draws(path, to_the_end):
-    sizes = []
-    for draws in 10_000, 20_000, 30_000:
-        sampled("untuned", draws, checkpoint=(own := path.with_name(str(draws))))
-        sizes.append(own.stat().st_size)
-    assert np.diff(sizes) == pytest.approx(10_000 * 4 * 8 * 4, rel=0.05)  # a point and three statistics
 
 
 @pytest.mark.parametrize(
@@ -244,7 +190,7 @@ def test_a_resumed_run_still_reports_what_the_function_did(path):
         (lambda content: b"x,y\n1,2\n", "not a Fermiac checkpoint"),
         (lambda content: content[:60], "truncated"),
         (lambda content: content[:5], "truncated"),
-        (lambda content: content.replace(b"checkpoint 1", b"checkpoint 2", 1), "newer"),
+        (lambda content: content.replace(b"checkpoint 2", b"checkpoint 3", 1), "newer"),
     ],
 )
 def test_a_file_that_cannot_be_resumed_is_named_and_left(change, message, path):
@@ -265,6 +211,7 @@ def test_wrong_paths(path):
 
 def test_a_checkpoint_that_is_held_is_refused(path):
     with log.held(path, "header"):
+        content = path.read_bytes()
         command = [sys.executable, "-m", "support.resumable", "untuned", path]
         done = subprocess.run(
             command, cwd=Path(__file__).parents[2], input="", capture_output=True, text=True
@@ -272,24 +219,12 @@ def test_a_checkpoint_that_is_held_is_refused(path):
         with pytest.raises(fm.ModelError, match="in use"):
             sampled("untuned", checkpoint=path)
     assert "in use by a running process" in done.stderr
-    assert path.stat().st_size == 4096
-
-
-def test_a_forked_worker_does_not_keep_the_lock(path):
-    code = (
-        "import os, sys; from fermiac.inference.saving import log\n"
-        "with log.held(sys.argv[1], 'header'):\n"
-        "    os.fork() or (print(flush=True), sys.stdin.read()); os._exit(0)"
-    )
-    with subprocess.Popen([sys.executable, "-c", code, path], stdin=-1, stdout=-1) as process:
-        process.stdout.readline()
-        process.wait()
-        with log.held(path, None) as held:
-            assert held.header == "header"
+    assert path.read_bytes() == content
 
 
 @pytest.mark.parametrize("room", [5000, 1_000_001])
-def test_a_full_disk_ends_the_log_and_not_the_run(room, path, to_the_end):
+def test_a_full_disk_ends_the_log_and_not_the_run(room, path):
+    resource = pytest.importorskip("resource")
     unbroken, limits = sampled("untuned", 50_000), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
@@ -342,7 +277,7 @@ def test_ctrl_c_after_the_last_draw_keeps_all_draws(step, monkeypatch):
 
 def test_ctrl_c_during_the_last_write_keeps_all_draws(path, monkeypatch):
     monkeypatch.setattr(log.Log, "flush", lambda *_: signal.raise_signal(signal.SIGINT))
-    monkeypatch.setattr(log, "_BRIEF", np.inf)
+    monkeypatch.setattr(log.Log, "_keep_writing", lambda log: None)
     assert_same(sampled("NUTS", checkpoint=path), sampled("NUTS"))
 
 

@@ -1,12 +1,8 @@
 import datetime
-import decimal
-import errno
 import os
 import pickle
-import resource
-import signal
-import threading
-import uuid
+import subprocess
+import sys
 import zoneinfo
 from pathlib import Path
 
@@ -20,8 +16,6 @@ from support.workflow import coin, grouped, grouped_data, grouped_fit, line, lin
 
 import fermiac as fm
 from fermiac.inference.runs import limits
-from fermiac.io import netcdf
-from fermiac.io.packing import pack, unpack
 
 EXTENSIBLE = pytest.mark.parametrize("name", [name for name in CALLS if name != "SMC"])
 OSLO = zoneinfo.ZoneInfo("Europe/Oslo")
@@ -176,36 +170,17 @@ def test_labels_come_back_as_they_were(kind, path):
         assert kind != "moments" or list(tree["posterior"]["group"].values) == list(LABELS[kind])
 
 
-def test_plain_data_survive_packing():
-    values = [
-        *(None, -0.0, 2**200, 1 + 2j, b"\0", frozenset({1, 2}), {(1, 2): [{"dict": 3}]}, np.float32(0.1)),
-        *(datetime.datetime(2020, 7, 1, tzinfo=OSLO), datetime.time(1, 2), datetime.timedelta(1, 2, 3)),
-        *(pd.Timedelta(5), decimal.Decimal("1.10"), uuid.UUID(int=5), np.str_(""), np.datetime64("2020")),
-        *(np.arange(6).reshape(2, 3).T, np.empty((2, 0)), np.array(True), np.array([1, "a"], object)),
-    ]
-    assert repr(unpack(pack(values))) == repr(values)
-
-
-@pytest.mark.parametrize(
-    "text", [b'{"array":["O",[1],0]}', b'{"array":["<f8",[9],0]}', b'{"eval":["1"]}'], ids=repr
-)
-def test_unpacking_builds_no_objects_and_reads_no_further_than_its_bytes(text):
-    with pytest.raises((ValueError, KeyError)):
-        unpack(len(text).to_bytes(8, "little") + text + bytes(8))
-
-
 @pytest.mark.parametrize("name", [".", "a b\0c", "σ²", "byte", "record"])
 def test_any_name_can_be_saved(name, path):
     (fit := fm.sample(fm.model(lambda: fm.latent(name, fm.Normal(0, 1), shape=2))(), rng=1)).save(path)
     assert_same(fm.load(path), fit)
 
 
-@pytest.mark.parametrize("draws", [100, 70_001])  # large arrays take another way to the disk
-def test_the_file_has_arvizs_schema(draws, path):
-    (fit := sampled("NUTS", draws)).save(path, log_likelihood=draws == 100)
+def test_the_file_has_arvizs_schema(path):
+    (fit := sampled("NUTS", 100)).save(path, log_likelihood=True)
     np.testing.assert_equal(dict(fm.load(path).stats), dict(fit.stats))
     with xr.open_datatree(path) as tree:
-        for group, expected in fit.to_arviz(log_likelihood=draws == 100, warmup=True).children.items():
+        for group, expected in fit.to_arviz(log_likelihood=True, warmup=True).children.items():
             xr.testing.assert_identical(tree[group].to_dataset(), expected.to_dataset())
         assert tree["sample_stats"]["diverging"].dtype == bool
         assert tree.attrs["fermiac_format"] == 1 and tree.attrs["seed"] == "1"
@@ -248,50 +223,15 @@ def test_a_file_that_cannot_be_loaded_is_explained(spoil, message, path):
         fm.load(path)
 
 
-@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
-def test_a_save_that_fails_leaves_the_earlier_file(error, path, monkeypatch):
-    def fail(descriptor):
-        assert path.read_bytes() == content  # what a kill at the last moment would leave
-        raise error
-
+def test_a_file_that_xarray_has_open_is_loaded_here_and_elsewhere_and_can_be_replaced(path):
     line_fit().save(path)
-    content = path.read_bytes()
-    monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(type(error)):
-        grouped_fit().save(path)
-    assert path.read_bytes() == content and os.listdir(path.parent) == [path.name]
-
-
-@pytest.mark.parametrize("share", [0, 0.0005, 0.3, 0.7, 0.99999])
-def test_a_disk_that_fills_at_any_point_of_a_save_is_reported(share, path):
-    (fit := sampled("untuned", 20_000)).save(path)
-    content, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * len(content)), limits[1]))
-    try:
-        with pytest.raises(OSError, match="too large"):
-            fit.save(path)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert path.read_bytes() == content and os.listdir(path.parent) == [path.name]
-
-
-def test_ctrl_c_during_a_write_never_reaches_hdf5(path, monkeypatch):
-    (fit := line_fit()).save(path)
-    content, write, failures = path.read_bytes(), netcdf._Patient.write, []
-
-    def struck(file, block):
-        monkeypatch.undo()
-        try:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            return write(file, block)
-        except BaseException as error:
-            failures.append(error)
-            raise
-
-    monkeypatch.setattr(netcdf._Patient, "write", struck)
-    with pytest.raises(KeyboardInterrupt):
-        fit.save(path)
-    assert not failures and path.read_bytes() == content and [*path.parent.iterdir()] == [path]
+    code = "import sys, fermiac as fm; print(fm.load(sys.argv[1])['a'].sum())"
+    with xr.open_datatree(path, engine="h5netcdf"):
+        assert_same(fm.load(path), line_fit())
+        assert float(subprocess.check_output([sys.executable, "-c", code, path])) == line_fit()["a"].sum()
+        if os.name == "posix":
+            grouped_fit().save(path)
+            assert_same(fm.load(path), grouped_fit())
 
 
 def test_a_dimension_may_have_the_name_that_another_axis_would_get(path):

@@ -50,7 +50,6 @@ def outcome_of(
                 origin = replace(origin, seed=log.header["seed"])
                 generator = seeds.generator_at(origin.seed)
             draws, ending = run_chains(posterior, options, generator, log, new_run)
-            log.repeatable = posterior.compiled and new_run is Run and not ending["missing"]
     return diagnosed(draws, replace(origin, ending=ending), options["cores"])
 
 

@@ -10,7 +10,7 @@ from fermiac.errors import ModelError
 from fermiac.inference.runs import settings
 from fermiac.inference.runs.outcome import Origin, Outcome
 from fermiac.inference.saving import fingerprints
-from fermiac.inference.saving.labels import originals, stand_ins
+from fermiac.inference.saving.labels import original_labels, saved_labels
 from fermiac.inference.workflow.views import arviz_groups
 from fermiac.io import netcdf
 from fermiac.models import Model, posterior_of
@@ -26,11 +26,11 @@ _GROUPS = {
     "warmup": "warmup_posterior",
     "warmup_stats": "warmup_sample_stats",
 }
-_TILE = 1 << 20  # bytes
+_TILE = 1 << 20  # bytes that stay in the processor's cache
 
 
 def as_plain(outcome: Outcome) -> dict[str, Any]:
-    """All of a fit but its model, as data that `results.packing` takes."""
+    """All of a fit but its model, as data that `io.packing` takes."""
     origin, draws = outcome.origin, dict(vars(outcome.draws))
     record = {
         "draws": draws | {field: dict(draws[field]) for field in _GROUPS},
@@ -48,7 +48,7 @@ def as_plain(outcome: Outcome) -> dict[str, Any]:
 
 
 def from_plain(record: Mapping[str, Any], target: Any = None) -> Outcome:
-    """The inverse. A model or function given as `target` must be the one that was sampled."""
+    """The inverse of `as_plain`. A model or function given as `target` must be the one that was sampled."""
     draws, options = Draws(**record["draws"]), settings.rebuilt(record["options"])
     origin = Origin(
         options=options,
@@ -58,10 +58,10 @@ def from_plain(record: Mapping[str, Any], target: Any = None) -> Outcome:
         saved_outline=record["outline"],
         saved_model=record["model"],
     )
-    return Outcome(draws, origin) if target is None else _reunited(origin, draws, target)
+    return Outcome(draws, origin) if target is None else _with_model(origin, draws, target)
 
 
-def _reunited(origin: Origin, draws: Draws, target: Any) -> Outcome:
+def _with_model(origin: Origin, draws: Draws, target: Any) -> Outcome:
     if (known := origin.saved_model) is None:
         raise ModelError("this fit had lost its model when it was saved, so none can be checked: omit model=")
     if not origin.plain:
@@ -81,10 +81,11 @@ def _reunited(origin: Origin, draws: Draws, target: Any) -> Outcome:
 def _own_labels(saved: Any, model: Model, dim: str) -> Any:
     if saved.dtype != object:
         return saved
-    return np.fromiter(originals(saved, model.trace.coords.get(dim, ())), object)
+    return np.fromiter(original_labels(saved, model.trace.coords.get(dim, ())), object)
 
 
 def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
+    """Write a fit."""
     record, groups = as_plain(outcome), arviz_groups(outcome, log_likelihood, warmup=True)
     texts = {"seed": str(outcome.origin.seed), "settings": ascii(record["options"])}
     arrays = {group: record["draws"].pop(field) for field, group in _GROUPS.items()}
@@ -92,9 +93,9 @@ def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
 
 
 def save_many(outcomes: Mapping[Hashable, Outcome], batch: Batch, path: Any) -> None:
-    """Variables that all fits have alike are stacked, with a dimension of data sets after chain and draw."""
+    """Write a batch. Variables that all fits share are stacked along data sets, after chain and draw."""
     everything = [*outcomes, *batch.failed, *batch.unfinished]
-    saved = dict(zip(everything, stand_ins(everything), strict=True))
+    saved = dict(zip(everything, saved_labels(everything), strict=True))
     records = {saved[label]: as_plain(outcome) for label, outcome in outcomes.items()}
     parts = [record["draws"] for record in records.values()]
     stacks = {field: _take_stacks(parts, field) for field in ("values", "stats")}
@@ -142,7 +143,7 @@ def _stacked(arrays: list[Any]) -> Any:
 
 
 def restore(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> Outcome:
-    """What `save` wrote."""
+    """The fit that `save` wrote."""
     record["draws"] |= {field: arrays[group] for field, group in _GROUPS.items()}
     return from_plain(record, model)
 
@@ -151,7 +152,7 @@ def restore_many(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) 
     """What `save_many` wrote: the outcomes and the errors by label, and the unfinished labels."""
     models, fits = _by_label(model), {}
     for index, (label, own) in enumerate(
-        zip(originals(record["fits"], models), record["fits"].values(), strict=True)
+        zip(original_labels(record["fits"], models), record["fits"].values(), strict=True)
     ):
         if model is not None and label not in models:
             raise ModelError(f"model= has none for the data set {label!r}: pass one for each label")

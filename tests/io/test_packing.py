@@ -1,0 +1,30 @@
+import datetime
+import decimal
+import uuid
+import zoneinfo
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fermiac.io.packing import pack, unpack
+
+OSLO = zoneinfo.ZoneInfo("Europe/Oslo")
+
+
+def test_plain_data_survive_packing():
+    values = [
+        *(None, -0.0, 2**200, 1 + 2j, b"\0", frozenset({1, 2}), {(1, 2): [{"dict": 3}]}, np.float32(0.1)),
+        *(datetime.datetime(2020, 7, 1, tzinfo=OSLO), datetime.time(1, 2), datetime.timedelta(1, 2, 3)),
+        *(pd.Timedelta(5), decimal.Decimal("1.10"), uuid.UUID(int=5), np.str_(""), np.datetime64("2020")),
+        *(np.arange(6).reshape(2, 3).T, np.empty((2, 0)), np.array(True), np.array([1, "a"], object)),
+    ]
+    assert repr(unpack(pack(values))) == repr(values)
+
+
+@pytest.mark.parametrize(
+    "text", [b'{"array":["O",[1],0]}', b'{"array":["<f8",[9],0]}', b'{"eval":["1"]}'], ids=repr
+)
+def test_unpacking_builds_no_objects_and_reads_no_further_than_its_bytes(text):
+    with pytest.raises((ValueError, KeyError)):
+        unpack(len(text).to_bytes(8, "little") + text + bytes(8))
