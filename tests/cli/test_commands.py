@@ -66,7 +66,7 @@ def test_a_saved_fit_gives_the_same_summary_and_a_report_that_says_what_it_lacks
 
 
 def test_each_group_gets_its_own_fit_and_keeps_its_name():
-    printed = run(f"{FIT} --by site --json -o fits.nc --report fits.html").stdout
+    printed = run(f"{FIT} --by site --labels site --json -o fits.nc --report fits.html").stdout
     rows = strict_json(printed)
     for label, exact in (("007", 9.5 / 5.01), ("NA", -5 / 5.01)):
         assert abs(rows[f"{label}/slope"]["mean"] - exact) < 5 * rows[f"{label}/slope"]["mcse_mean"]
@@ -79,9 +79,25 @@ def test_each_group_gets_its_own_fit_and_keeps_its_name():
 
 def test_a_group_that_fails_is_explained_and_stops_no_other():
     Path("data.csv").write_text(DATA.replace("NA,2", "NA,"))
-    result = run(f"{FIT} --by site --json", 3)
+    result = run(f"{FIT} --by site --labels site --json", 3)
     assert list(strict_json(result.stdout)) == ["007/slope", "007/one"]
     assert "group NA" in result.stderr and "row 5 of data.csv, where column 'x' holds ''" in result.stderr
+
+
+@pytest.mark.parametrize("predictor", ["x - x.mean()", "(x - x.mean()) / x.std()", "x[::-1]", "x"])
+@pytest.mark.parametrize(("gap", "options"), [("NA", ""), ("", "--by site")])
+def test_a_gap_in_a_predictor_is_traced_to_its_own_row(predictor, gap, options):
+    Path("model.py").write_text(MODEL.replace("slope * x", f"slope * ({predictor})"))
+    Path("data.csv").write_text(f"site,x,y\na,1,2\na,2,\n\na,4,1\na,{gap},3\na,5,\n")
+    message = run(f"{FIT} {options}", 2).stderr
+    assert f"row 6 of data.csv, where column 'x' holds '{gap}'" in message and "index" not in message.lower()
+
+
+def test_no_row_is_blamed_for_a_nan_that_the_model_spread_over_all():
+    Path("model.py").write_text(MODEL.replace("slope * x", "slope * (x - (x**0.5).mean())"))
+    Path("data.csv").write_text("x,y\n1,2\n2,\n-4,1\n")
+    message = run(FIT, 2).stderr
+    assert "NaN" in message and "of data.csv" not in message
 
 
 def test_a_doubtful_fit_is_still_written():
@@ -92,7 +108,7 @@ def test_a_doubtful_fit_is_still_written():
     run("report fit.nc", 3)
 
 
-@pytest.mark.parametrize("options", ["", "--by site"])
+@pytest.mark.parametrize("options", ["", "--by site --labels site"])
 @pytest.mark.parametrize(
     ("right", "wrong", "parts"),
     [
@@ -186,18 +202,21 @@ def test_a_file_that_was_written_for_another_use(file, text, status, message):
 
 
 def test_a_cluster_gives_the_local_fit_without_the_model_file(cluster):
-    for options in "--json", "--json --by site":
+    for options in "--json", "--json --by site --labels site":
         remote = run(f"{FIT} {options} --scheduler {cluster.scheduler_address}").stdout
         assert remote == run(f"{FIT} {options}").stdout
     assert cluster.scheduler.n_tasks >= 2
     Path("model.py").write_text(MODEL.replace("slope * x", "slop * x"))
-    assert "model.py, line 8" in run(f"{FIT} --by site --scheduler {cluster.scheduler_address}", 2).stderr
+    assert (
+        "model.py, line 8"
+        in run(f"{FIT} --by site --labels site --scheduler {cluster.scheduler_address}", 2).stderr
+    )
 
 
 def test_the_verdict_on_a_batch_names_no_python_call():
     Path("data.csv").write_text(DATA + "bad,1,inf\n")
     for options in "", "--json":
-        output = run(f"{FIT} --by site --draws 20 {options}", 3).output
+        output = run(f"{FIT} --by site --labels site --draws 20 {options}", 3).output
         assert "failed" in output and "should not be trusted" in output
         assert "fits." not in output and "summary()" not in output
 

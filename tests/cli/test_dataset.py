@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fermiac as fm
-from fermiac.cli.dataset import Choices, read_dataset
+from fermiac.cli.dataset import ReadOptions, read_dataset
 
 CLEAN = "site,dose_mg,y\n007,1,-0.5\nNA,2,1250.25\n7,3,\n"
 EXPECTED = {"site": ["007", "NA", "7"], "dose_mg": [1, 2, 3], "y": [-0.5, 1250.25, np.nan]}
@@ -30,7 +30,9 @@ def read(tmp_path):
     def read(content, function=trial, name="data.csv", **choices):
         if content is not None:
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_dataset(tmp_path / name, function, Choices(**choices))
+        return read_dataset(
+            tmp_path / name, function, ReadOptions(**{"labels": ["site"] * (function is trial), **choices})
+        )
 
     return read
 
@@ -130,7 +132,7 @@ def test_other_columns_show_the_decimal_mark(read):
         ("1,5 2,25", [1.5, 2.25]),
         ("1e-3 .5 inf", [0.001, 0.5, np.inf]),
         ("TRUE false", [1, 0]),
-        ("F NA", ["F", "NA"]),
+        ("F Nan0 NAM", ["F", "Nan0", "NAM"]),
         ("2024-02-29", [datetime.date(2024, 2, 29)]),
     ],
 )
@@ -146,6 +148,23 @@ def test_labels_become_numbers_only_if_they_keep_their_names(read, cells, expect
     dataset = read("site,dose_mg,y\n" + "".join(f"{cell},1,2\n" for cell in cells.split()), by="Site")
     assert dataset.arguments["site"].tolist() == expected
     assert list(dataset.groups) == sorted(expected)
+
+
+@pytest.mark.parametrize("word", ["NA", " na ", "N/A", "#N/A", "<NA>", "NaN", "NULL", "None", "\uff2e\uff21"])
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [(trial, {}), (single, {"columns": ["y=site"]}), (single, {"by": "site"})],
+    ids=["groups", "text", "by"],
+)
+def test_a_word_for_missing_among_labels_is_refused_unless_it_is_declared_a_name(
+    read, word, function, options
+):
+    content = f"site,dose_mg,y\nmale,1,2\n\n{word},1,{word}\n"
+    with pytest.raises(fm.ModelError, match=r"column 'site', row 4 holds .*--labels 'site'"):
+        read(content, function, labels=[], **options)
+    dataset = read(content, function, labels=["site"], **options)
+    labels = dataset.groups or next(iter(dataset.arguments.values()))
+    assert set(labels) == {"male", word.strip()}
 
 
 def test_guesses_are_said(read):

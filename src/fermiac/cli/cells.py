@@ -28,6 +28,7 @@ _NUMBERS = {
     for mark, other in (".,", ",.")
 }
 _TO_PYTHON = {mark: str.maketrans(mark, ".", f"{other} '") for mark, other in (".,", ",.")}
+_INTEGER_DIGITS = 18  # that always fit in 64 bits
 _QUANTITY = re.compile(r"\W*\d[\d.,]*\D*")  # such as $12 or 1.5 mg
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 
@@ -38,21 +39,21 @@ def _number(cell: Any, mark: str) -> float | None:
         if isinstance(cell, numbers.Number):
             return int(cell) if isinstance(cell, int) else float(cell)  # type: ignore[arg-type]
         return math.nan if cell is None else None
-    text = unicodedata.normalize("NFKC", cell) if not cell.isascii() and _is_flat(cell) else cell
+    text = unicodedata.normalize("NFKC", cell) if not cell.isascii() and not _has_superscript(cell) else cell
     text = text.strip().lower().replace("\N{MINUS SIGN}", "-")
     if not _NUMBERS[mark].fullmatch(text):
         return _WORDS.get(text)
     text = text.translate(_TO_PYTHON[mark])
-    return int(text) if len(text) < 19 and text.lstrip("+-").isdigit() else float(text)
+    return int(text) if len(text) <= _INTEGER_DIGITS and text.lstrip("+-").isdigit() else float(text)
 
 
-def _is_flat(text: str) -> bool:
-    """Normalising would turn a raised digit, a power or a footnote, into part of the number."""
-    return not any(unicodedata.category(c) == "No" for c in text)
+def _has_superscript(text: str) -> bool:
+    """Whether there is a raised digit (a power or a footnote), which normalising would join to the number."""
+    return any(unicodedata.category(c) == "No" for c in text)
 
 
 def decimal_marks(columns: Iterable[Column]) -> set[str]:
-    """The marks that some cell shows to be decimal: "1,5" and "0.125" do, and "1,234" does not."""
+    """The marks that some cell proves to be decimal marks: "1,5" and "0.125" do, and "1,234" does not."""
     shown = set[str]()
     for column in columns:
         marked = (x for x in column.cells if isinstance(x, str) and ("." in x or "," in x))
@@ -102,12 +103,19 @@ def _decimal_mark(column: Column, in_file: set[str]) -> str:
     return usual
 
 
-def as_labels(column: Column) -> NDArray[Any]:
-    """Each cell as it is written. Labels become numbers only if all of them read the same that way."""
+def as_labels(column: Column, verbatim: bool = False) -> NDArray[Any]:
+    """Each cell as it is written. Labels become numbers only if all of them read the same that way.
+
+    A word for a missing value, such as NA, may also be a name: it is refused unless `verbatim`.
+    """
+    missing = {cell for cell in set(column.cells) if (x := _number(cell, ".")) != x}
     for i, cell in enumerate(column.cells):
         if is_blank(cell) or cell != cell:
+            raise ModelError(f"{column.place(i)} has no label: fill it in, or drop it")
+        if cell in missing and not verbatim:
             raise ModelError(
-                f"{column.holds(i).rpartition(' holds ')[0]} has no label: fill it in, or drop it"
+                f"{column.holds(i)}, which may be a missing value or a name: fill it in or drop the row, "
+                f"or pass --labels {column.name!r} to keep it as a name"
             )
     texts = list(map(_label, column.cells))
     values = {text: _number(text, ".") for text in set(texts)}
@@ -123,8 +131,8 @@ def _label(cell: Any) -> str:
     return unicodedata.normalize("NFC", str(cell)).strip()
 
 
-def doubts(column: Column, array: NDArray[Any], labelled: bool) -> list[str]:
-    """What was read in the likelier of two ways, and should be said."""
+def notes_on(column: Column, array: NDArray[Any], labelled: bool) -> list[str]:
+    """A note on any cell that could be read in two ways, and was read in the likelier."""
     if array.dtype.kind == "U":
         if not labelled and all(map(_QUANTITY.fullmatch, array.flat)):
             return [f"{column.holds(0)}, so it is read as text; for numbers, leave only the digits"]

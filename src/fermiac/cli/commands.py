@@ -1,5 +1,6 @@
 """The commands of `fermiac`."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,10 +9,10 @@ import typer
 
 import fermiac
 from fermiac.cli import terminal
-from fermiac.cli.dataset import Choices, read_dataset
+from fermiac.cli.dataset import ReadOptions, read_dataset
 from fermiac.cli.demo import DATA, INTRODUCTION, schools
 from fermiac.cli.fitting import fit_dataset
-from fermiac.cli.options import reworded, sampler_of, start_of
+from fermiac.cli.options import sampler_of, start_of, with_flags_in_verdict
 from fermiac.cli.paths import check_paths
 from fermiac.cli.source import load_model
 
@@ -54,6 +55,7 @@ def main(
 
     The exit status is 0 for a sound fit, 3 for a fit with problems and 2 for wrong input.
     """
+    os.environ.setdefault("MPLBACKEND", "agg")  # plots only go to files, so no window may open
 
 
 @app.command()
@@ -86,32 +88,32 @@ def fit(
     ] = None,
 ) -> None:
     """Fit a model to a data file. The model's argument names pick the columns."""
-    with terminal.guarded(source):
+    with terminal.user_errors(source):
         check_paths([source, data], [output, report])
         options = {"warmup": warmup, "thin": thin, "sampler": sampler_of(sampler), "init": start_of(init)}
         function = load_model(source, model)
-        choices = Choices(column or (), labels or (), by, sheet, decimal and decimal.value, encoding)
-        dataset = read_dataset(data, function, choices)
+        reading = ReadOptions(column or (), labels or (), by, sheet, decimal and decimal.value, encoding)
+        dataset = read_dataset(data, function, reading)
         for note in dataset.notes:
             terminal.say(f"note: {note}")
         result = fit_dataset(function, source, dataset, scheduler, draws=draws, rng=seed, **options)
         if output:
             result.save(output)
-        result = reworded(result)
+        result = with_flags_in_verdict(result)
         if report:
             result.report(report)
     terminal.show(result, as_json)
-    terminal.conclude(result)
+    terminal.exit_with_verdict(result)
 
 
 @app.command()
 def summary(saved: Saved, as_json: AsJson = False) -> None:
     """Print the table and the verdict of a saved fit."""
-    with terminal.guarded():
+    with terminal.user_errors():
         check_paths([saved], [])
-        result = reworded(fermiac.load(saved))
+        result = with_flags_in_verdict(fermiac.load(saved))
     terminal.show(result, as_json)
-    terminal.conclude(result)
+    terminal.exit_with_verdict(result)
 
 
 @app.command()
@@ -126,15 +128,15 @@ def report(
 
     The file holds no model, so the prior and the predictive check are left out: `fit --report` has them.
     """
-    with terminal.guarded():
+    with terminal.user_errors():
         check_paths([saved], [])
         output = output or saved.with_suffix(".html")
         check_paths([saved], [output])
-        result = reworded(fermiac.load(saved))
+        result = with_flags_in_verdict(fermiac.load(saved))
         result.report(output)
     terminal.say(f"The report is in {output}.")
     terminal.warn(result)
-    terminal.conclude(result)
+    terminal.exit_with_verdict(result)
 
 
 @app.command()
@@ -143,7 +145,7 @@ def demo(
     report: Annotated[Path | None, _option("REPORT.html", "Write a report too.")] = None,
 ) -> None:
     """Fit the eight schools, print the table and the verdict, and save a plot."""
-    with terminal.guarded():
+    with terminal.user_errors():
         check_paths([], [plot, report])
         result = fermiac.sample(schools(**DATA), rng=1)
         _save(result.plot(), plot)

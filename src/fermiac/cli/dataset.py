@@ -1,6 +1,8 @@
 """A model's arguments, picked from a data file by name."""
 
+import bisect
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +17,11 @@ from fermiac.cli.source import grouped_arguments
 from fermiac.errors import ModelError
 from fermiac.models.definition import Model, ModelFunction
 
+_INDEX = re.compile(r" at index (\d+)(?:, \d+)*(?: \(and ([\d,]+) more\))?")
+_NOT_FINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
 
-class Choices(NamedTuple):
+
+class ReadOptions(NamedTuple):
     """The options of `fermiac fit` that say how to read the data."""
 
     columns: Sequence[str] = ()
@@ -39,22 +44,34 @@ class Dataset:
 
     def model(self, function: ModelFunction, label: Any = None) -> Model:
         """The model of all rows, or of one group's."""
-        rows = ... if label is None else self.groups[label]
-        return function(**{name: x[rows] if x.ndim else x.item() for name, x in self.arguments.items()})
+        return function(**self._arguments(label))
 
-    def hints(self, message: str, label: Any = None) -> Iterator[str]:
-        """What in the file may lie behind an error: a model knows only indices and arrays."""
+    def _arguments(self, label: Any) -> dict[str, Any]:
+        rows = ... if label is None else self.groups[label]
+        return {name: x[rows] if x.ndim else x.item() for name, x in self.arguments.items()}
+
+    def located(self, message: str, function: ModelFunction, label: Any = None) -> str:
+        """An error's message with the cells that may lie behind it: a model knows only indices and arrays."""
         tabular = [column for column, _ in self.columns if column.rows is not None]
-        if tabular and (match := re.search(r" at index (\d+)", message)):
-            positions = range(len(tabular[0].cells)) if label is None else self.groups[label]
-            for i in positions[int(match[1]) :][:1]:
-                shown = ", ".join(
-                    f"column {column.name!r} holds {column.cells[i]!r:.40}" for column in tabular
-                )
-                row = (tabular[0].rows or ())[i]
-                yield f"Index {match[1]} is row {row} of {self.path.name}, where {shown}."
+        hints = []
+        if tabular:
+            rows = range(len(tabular[0].cells)) if label is None else self.groups[label]
+            match, index = _INDEX.search(message), None
+            if _NOT_FINITE.search(message):
+                index = _first_fatal_gap(function, self._arguments(label), len(rows))
+            if index is not None:  # the model's own index is of an array that the gap may have spread over
+                message, subject = _INDEX.sub("", message), "The cause is"
+            elif match and not (match[2] and int(match[2].replace(",", "")) + 1 == len(rows)):
+                index, subject = int(match[1]), f"Index {match[1]} is"
+            if index is not None and index < len(rows):
+                shown = ", ".join(f"column {x.name!r} holds {x.cells[rows[index]]!r:.40}" for x in tabular)
+                row = (tabular[0].rows or ())[rows[index]]
+                hints.append(f"{subject} row {row} of {self.path.name}, where {shown}.")
+        return "\n".join([message, *hints, *self._column_hints(message)])
+
+    def _column_hints(self, message: str) -> Iterator[str]:
         for column, array in self.columns:
-            if column.rows is None and array.dtype.kind == "f" and re.search(r"\b(NaN|inf)\b", message):
+            if column.rows is None and array.dtype.kind == "f" and _NOT_FINITE.search(message):
                 for i in np.flatnonzero(~np.isfinite(array))[:1]:
                     yield f"In {self.path.name}, {column.holds(i)}."
             if array.dtype.kind in "UM":
@@ -62,11 +79,36 @@ class Dataset:
                 yield f"In {self.path.name}, {column.holds(0)}, so the model got {kind} and not numbers."
 
 
-def read_dataset(path: Path, function: ModelFunction, choices: Choices) -> Dataset:
-    """Each argument takes the column of its name, or those that `choices.columns` give it."""
-    sources = _sources(function, choices.columns)
+def _first_fatal_gap(function: ModelFunction, arguments: Mapping[str, Any], count: int) -> int | None:
+    """The first of `count` rows whose missing or infinite value makes the model fail, if any does.
+
+    A gap may be harmless, as in an observation, or spread to all rows, as in `x - x.mean()`. So the model is
+    run with the gaps filled from some row on, and that row is found by bisection.
+    """
+    gaps = {name: ~np.isfinite(x) for name, x in arguments.items() if np.asarray(x).dtype.kind == "f"}
+    rows = sorted({row for mask in gaps.values() for row in np.nonzero(mask)[0].tolist()})
+
+    def fails(first_filled: int) -> bool:
+        filled = {name: arguments[name].copy() for name in gaps}
+        for name, mask in gaps.items():
+            later = filled[name][first_filled:]
+            later[mask[first_filled:]] = next(iter(arguments[name][~mask]), 1.0)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                _ = function(**{**arguments, **filled}).trace
+        except Exception as error:
+            return bool(_NOT_FINITE.search(str(error)))
+        return False
+
+    kept = bisect.bisect_left([*rows, count], True, key=fails) if rows else 0
+    return rows[kept - 1] if 0 < kept <= len(rows) else None
+
+
+def read_dataset(path: Path, function: ModelFunction, options: ReadOptions) -> Dataset:
+    """Read the arguments of a model. Each takes the column of its name, or those of `options.columns`."""
+    sources = _sources(function, options.columns)
     try:
-        return _read(path, function, sources, choices)
+        return _read(path, function, sources, options)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
 
@@ -87,29 +129,35 @@ def _sources(function: ModelFunction, pairs: Sequence[str]) -> dict[str, list[st
     return {p.name: [p.name] if p.default is p.empty else [] for p in named} | mapped
 
 
-def _read(path: Path, function: ModelFunction, sources: dict[str, list[str]], choices: Choices) -> Dataset:
-    by = [] if choices.by is None else [choices.by]
+def _read(
+    path: Path, function: ModelFunction, sources: dict[str, list[str]], options: ReadOptions
+) -> Dataset:
+    by = [] if options.by is None else [options.by]
     names = [name for argument, given in sources.items() for name in given or [argument]]
-    table = sheets.read(sheets.Request(path, [*names, *by], choices.encoding, choices.sheet))
+    table = sheets.read(sheets.Request(path, [*names, *by], options.encoding, options.sheet))
     picked, notes = _pick(table, sources)
     grouped = grouped_arguments(function)
-    labelled = {_need(table, name, "--labels").name for name in choices.labels}
-    labelled |= {column.name for argument in grouped & picked.keys() for column in picked[argument]}
+    verbatim = {_require(table, name, "--labels").name for name in options.labels}
+    labelled = verbatim | {column.name for argument in grouped & picked.keys() for column in picked[argument]}
     used = {column.name: column for columns in picked.values() for column in columns}
     marks = cells.decimal_marks(column for name, column in used.items() if name not in labelled)
     arrays = {
-        name: cells.as_labels(column) if name in labelled else cells.as_values(column, choices.decimal, marks)
+        name: cells.as_labels(column, name in verbatim)
+        if name in labelled
+        else cells.as_values(column, options.decimal, marks)
         for name, column in used.items()
     }
-    notes += [x for name, array in arrays.items() for x in cells.doubts(used[name], array, name in labelled)]
+    notes += [
+        x for name, array in arrays.items() for x in cells.notes_on(used[name], array, name in labelled)
+    ]
     arguments = {
         argument: _joined(argument, {column.name: arrays[column.name] for column in columns})
         for argument, columns in picked.items()
     }
     groups = {}
-    for column in (_need(table, name, "--by") for name in by):
-        labels = cells.as_labels(column)
-        groups, notes = _split(column.name, labels, arguments), notes + cells.doubts(column, labels, True)
+    for column in (_require(table, name, "--by") for name in by):
+        labels = cells.as_labels(column, column.name in verbatim)
+        groups, notes = _split(column.name, labels, arguments), notes + cells.notes_on(column, labels, True)
     values = [(used[name], array) for name, array in arrays.items() if name not in labelled]
     return Dataset(path, arguments, values, groups, [f"{path}: {note}" for note in dict.fromkeys(notes)])
 
@@ -122,7 +170,7 @@ def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str,
         if names:
             advice = f"the argument {argument} (rename it, or pass --column {argument}=COLUMN)"
             picked[argument] = [
-                _need(table, name, advice, free if name == argument else None) for name in names
+                _require(table, name, advice, free if name == argument else None) for name in names
             ]
         elif column := sheets.find(free, argument):
             picked[argument] = [column]
@@ -131,7 +179,7 @@ def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str,
     return picked, notes
 
 
-def _need(table: sheets.Table, name: str, purpose: str, among: sheets.Table | None = None) -> Column:
+def _require(table: sheets.Table, name: str, purpose: str, among: sheets.Table | None = None) -> Column:
     if column := sheets.find(table if among is None else among, name):
         return column
     titles = ", ".join(repr(title) for title, _ in table if title) or "none"

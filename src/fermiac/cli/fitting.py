@@ -13,8 +13,8 @@ from fermiac.errors import ModelError
 from fermiac.inference import Fit, Fits, sample, sample_many
 from fermiac.models.definition import Model, ModelFunction
 
-_MOST_FAILURES = 5  # that are explained
-_PATIENCE = 10  # seconds for a scheduler to answer
+_MOST_FAILURES = 5  # that are explained, which is about a screenful
+_CONNECT_SECONDS = 10  # for a scheduler to answer
 
 
 def fit_dataset(
@@ -24,7 +24,7 @@ def fit_dataset(
 
     def describe(error: BaseException, label: Any = None) -> str | None:
         message = explain(error, source)
-        return message and "\n".join([with_flags(message), *dataset.hints(message, label)])
+        return message and dataset.located(with_flags(message), function, label)
 
     with _client(scheduler) as executor:
         options |= {"executor": executor, "progress": sys.stderr.isatty()}
@@ -64,7 +64,7 @@ def _client(address: str | None) -> Any:
     except ImportError:
         raise ModelError("--scheduler needs Dask: pip install distributed") from None
     try:
-        return Client(address, timeout=_PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise ModelError(
             f"no Dask scheduler answers at {address} ({error}): give the address that `dask scheduler` prints"

@@ -60,8 +60,8 @@ def with_flags(advice: str) -> str:
     return advice
 
 
-def reworded(result: Fit | Fits) -> Fit | Fits:
-    """The result with such advice in its verdict. It is for showing, and not for saving."""
+def with_flags_in_verdict(result: Fit | Fits) -> Fit | Fits:
+    """A copy of the result whose verdict gives such advice. It is for showing, and not for saving."""
     if isinstance(result, Fits):
         return Fits({label: _advised(fit) for label, fit in result.items()}, result.failed, result.unfinished)
     return Fit(_advised(result))

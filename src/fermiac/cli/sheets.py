@@ -35,12 +35,15 @@ class Column:
     rows: Sequence[int] | None = None
     separator: str = ""
 
+    def place(self, i: int) -> str:
+        """Where a cell is, for a message."""
+        if self.rows is not None:
+            return f"column {self.name!r}, row {self.rows[i]}"
+        return f"{self.name!r}" + "".join(f"[{k}]" for k in np.unravel_index(i, self.shape))
+
     def holds(self, i: int) -> str:
         """A cell and its place, for a message."""
-        if self.rows is not None:
-            return f"column {self.name!r}, row {self.rows[i]} holds {self.cells[i]!r:.60}"
-        index = "".join(f"[{k}]" for k in np.unravel_index(i, self.shape))
-        return f"{self.name!r}{index} holds {self.cells[i]!r:.60}"
+        return f"{self.place(i)} holds {self.cells[i]!r:.60}"
 
 
 #: Each name with a function that gives its column, so that columns nobody uses cost and break nothing.
@@ -65,7 +68,7 @@ def read(request: Request) -> Table:
 
 
 def key(name: Any) -> str:
-    """What is left of a name without its letter case, spaces and punctuation."""
+    """A name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
@@ -100,13 +103,13 @@ def _delimited(request: Request) -> Table:
     def split(separator: str, strict: bool) -> Any:
         return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
 
-    def merit(separator: str) -> tuple[int, int]:
+    def score(separator: str) -> tuple[int, int]:
         try:
             return _header(split(separator, False), request.names)[0]
         except csv.Error:
             return 0, 0
 
-    separator = max(_SEPARATORS, key=merit)
+    separator = max(_SEPARATORS, key=score)
     rows: list[Row] = []
     try:
         rows.extend(split(separator, True))
@@ -116,7 +119,7 @@ def _delimited(request: Request) -> Table:
 
 
 def _sheets(path: Path) -> dict[str, list[Row]]:
-    """The values on each sheet. A formula that was never worked out stays a formula, and is not a gap."""
+    """The values on each sheet. A formula that was never calculated stays a formula, and is not a gap."""
     import openpyxl
 
     @functools.cache
@@ -140,9 +143,9 @@ def _workbook(request: Request) -> Table:
         if request.sheet not in sheets:
             raise ModelError(f"it has no sheet {request.sheet!r}: choose from {', '.join(sheets)}")
         return _table(sheets[request.sheet], request.names)
-    merits = {title: _header(rows, request.names)[0] for title, rows in sheets.items()}
-    best = max(merits, key=merits.__getitem__)
-    rivals = [title for title, (matches, _) in merits.items() if matches == merits[best][0] > 0]
+    scores = {title: _header(rows, request.names)[0] for title, rows in sheets.items()}
+    best = max(scores, key=scores.__getitem__)
+    rivals = [title for title, (matches, _) in scores.items() if matches == scores[best][0] > 0]
     if len(rivals) > 1:
         raise ModelError(
             f"the sheets {', '.join(rivals)} each have the model's columns: name one with --sheet"
@@ -212,15 +215,15 @@ def is_blank(cell: Any) -> bool:
 
 
 def _header(rows: Iterable[Row], names: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """The merit and the position of the first row with the most of these names, and then the most cells."""
+    """The score and position of the header: the first row with most of these names, then most words."""
     keys = set(map(key, names))
     filled = [[x for x in row if not is_blank(x)] for row in itertools.islice(rows, _SEARCHED)]
-    merits = [
+    scores = [
         (len(keys.intersection(map(key, row))), sum(isinstance(x, str) and key(x)[:1].isalpha() for x in row))
         for row in filled
     ]
-    best = max(merits, default=(0, 0))
-    return best, next((i for i, merit in enumerate(merits) if merit == best and filled[i]), 0)
+    best = max(scores, default=(0, 0))
+    return best, next((i for i, score in enumerate(scores) if score == best and filled[i]), 0)
 
 
 def _table(rows: Sequence[Row], names: Sequence[str], separator: str = "") -> Table:
@@ -242,7 +245,7 @@ def _table(rows: Sequence[Row], names: Sequence[str], separator: str = "") -> Ta
 
 
 def _check_widths(body: dict[int, Row], least: int, most: int, top: int, separator: str) -> None:
-    """In a row with a cell too many or too few, nothing says which cells have moved."""
+    """Refuse a row with a cell too many or too few, since nothing says which cells have moved."""
     for number, row in body.items():
         if len(row) < least or (len(row) > most and not all(map(is_blank, row[most:]))):
             raise ModelError(

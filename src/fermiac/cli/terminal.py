@@ -28,7 +28,7 @@ def say(text: str) -> None:
 
 
 @contextlib.contextmanager
-def _diverted() -> Iterator[None]:
+def _stdout_to_stderr() -> Iterator[None]:
     """Send standard output to standard error, for worker processes and C libraries too."""
     original = os.dup(1)
     os.dup2(2, 1)
@@ -41,10 +41,10 @@ def _diverted() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def guarded(model: Path | None = None) -> Iterator[None]:
-    """End a user's mistake with a message, and keep what their code prints out of standard output."""
+def user_errors(model: Path | None = None) -> Iterator[None]:
+    """Turn a user's mistake into a message and status 2. What their code prints goes to standard error."""
     try:
-        with _diverted(), warnings.catch_warnings():
+        with _stdout_to_stderr(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)  # the verdict says the same
             yield
     except Exception as error:
@@ -75,7 +75,7 @@ def warn(result: Fit | Fits) -> None:
         say(f"problem: {problem}")
 
 
-def conclude(result: Fit | Fits) -> None:
+def exit_with_verdict(result: Fit | Fits) -> None:
     """End with the status for this result."""
     raise typer.Exit(0 if result.ok else DOUBTFUL)
 
