@@ -53,7 +53,7 @@ COUNTS = [
 
 
 def bisected(d, q):
-    return with_scipy(False, quantiles.bisected, d, np.nextafter(q, 0) if d.discrete else q)
+    return with_scipy(False, quantiles.invert_cdf, d, np.nextafter(q, 0) if d.discrete else q)
 
 
 @pytest.mark.parametrize("d", COUNTS, ids=repr)

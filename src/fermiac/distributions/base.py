@@ -13,7 +13,7 @@ from fermiac.distributions.numerics import always, generator_of, spread, traced,
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
-from fermiac.graph import Array, Node, Shape, as_node, asarray, depends, variable, variables
+from fermiac.graph import Array, Shape, as_node, asarray, depends, variable, variables
 from fermiac.graph.listener import LISTENER
 from fermiac.graph.ops.special import log1mexp
 from fermiac.graph.special_functions.scipy_backend import with_scipy
@@ -39,9 +39,7 @@ __all__ = ["Distribution", "ParameterMap", "derived", "overrides", "result"]
 
 def result(x: Array) -> Array:
     """A value as users get it: a NumPy scalar in place of an array without axes."""
-    if type(x) is np.ndarray and x.ndim and x.flags.writeable:  # and so neither a parameter nor broadcast
-        return x
-    return x if type(x) in (Node, np.float64) else np.array(x)[()]
+    return x if traced(x) else np.array(x)[()]
 
 
 def overrides(kind: type, name: str) -> bool:
@@ -140,11 +138,11 @@ class Distribution:
         x = result(spread(x, attributes.probed_shape(self)))
         if always(sure := usual & (x == x)):
             return x
-        x = attributes.amended(x, (q > 0) & (q < 1) & ~sure, quantiles.bisected, self, levels)
+        x = attributes.amended(x, (q > 0) & (q < 1) & ~sure, quantiles.invert_cdf, self, levels)
         return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, x], np.nan))
 
     def _ppf(self, q: Array) -> Array:
-        return quantiles.bisected(self, q)
+        return quantiles.invert_cdf(self, q)
 
     @guided
     def sample(self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None) -> Array:

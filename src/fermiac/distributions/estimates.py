@@ -11,43 +11,29 @@ from fermiac.graph import Array
 from fermiac.graph.ops.special import logit
 
 Estimates: TypeAlias = dict[str, Callable[[Array, Any], Array]]
-"""For each parameter in turn, an estimate from the sample, its `least` and `most`, and earlier parameters."""
+"""For each parameter in turn, an estimate from the sample and the parameters so far."""
 
 
-def average(x: Array) -> Array:
-    """`np.mean` of a vector, whose overhead would be most of a small fit."""
-    return np.add.reduce(x) / len(x)
-
-
-def median(x: Array) -> Array:
-    """`np.median` of a vector, likewise."""
-    half = len(x) // 2
-    x = np.partition(x, half)
-    return x[half] if len(x) % 2 else 0.5 * (x[:half].max() + x[half])
-
-
-def rms(x: Array) -> Array:
-    """The root mean square. For a long vector BLAS wakes its threads, which can take milliseconds."""
-    square = (x.dot(x) if len(x) <= 10_000 else np.einsum("i,i", x, x)) / len(x)
-    if 1e-290 < square < np.inf:
-        return math.sqrt(square)
-    return np.hypot.reduce(x, initial=0.0) / math.sqrt(len(x))
+def _rms(x: Array) -> Array:
+    """The root mean square, without overflow or underflow."""
+    unit = np.max(np.abs(x)) or 1.0
+    return unit * np.sqrt(np.mean((x / unit) ** 2))
 
 
 def _mean(x: Array, p: Any) -> Array:
     """Weighted by the scales, where they are held, as each value may have its own."""
     if hasattr(p, "cov") and p.cov.ndim > 2:
         precisions = np.linalg.inv(p.cov)
-        return np.linalg.solve(np.mean(precisions, axis=0), average(precisions @ x[..., None]))[:, 0]
+        return np.linalg.solve(np.mean(precisions, axis=0), np.mean(precisions @ x[..., None], axis=0))[:, 0]
     if hasattr(p, "sigma"):
         return np.average(x, weights=_weights(x, p) ** 2)
-    return average(x) if x.ndim == 1 else np.einsum("ij->j", x) / len(x)
+    return x.mean(axis=0)
 
 
 def _middle(x: Array, p: Any) -> Array:
     if hasattr(p, "sigma") and p.sigma.ndim:
         return np.quantile(x, 0.5, weights=_weights(x, p), method="inverted_cdf")
-    return median(x)
+    return np.median(x)
 
 
 def _weights(x: Array, p: Any) -> Array:
@@ -59,19 +45,25 @@ def _weights(x: Array, p: Any) -> Array:
 def _spread(x: Array, p: Any) -> Array:
     """A scale that ignores outliers, even when most values are tied."""
     distances = np.abs(x - getattr(p, "mu", 0))
-    return median(distances) or np.mean(distances)
+    return np.median(distances) or np.mean(distances)
 
 
 def half_normals(x: Array) -> Iterator[tuple[float, float, float]]:
     """The best skew normal whose slant is as good as infinite, to the right and to the left."""
     for end, side in (x.min(), 1), (x.max(), -1):
-        sigma = rms(x - end)
+        sigma = _rms(x - end)
         yield np.nextafter(end - side * 1e-11 * sigma, -side * np.inf), sigma, side * 1e12
 
 
 def _covariance(x: Array, p: Any) -> Array:
-    centred = np.subtract(x.T, p.mu.T if p.mu.ndim == 2 else p.mu.reshape(-1, 1), order="C")
-    return centred.dot(centred.T) / len(x)
+    return (x - p.mu).T @ (x - p.mu) / len(x)
+
+
+def _gamma_shape(x: Array) -> Array:
+    """Thom's approximation to the estimate, whose relative error falls as the cube of the shape."""
+    ratio = x / x.mean()
+    gap = np.mean((ratio - 1) - np.log(ratio))
+    return (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap)
 
 
 def _frequencies(x: Array) -> Array:
@@ -85,23 +77,23 @@ def _precision(x: Array) -> Array:
 
 
 _CENTRE: Estimates = {"mu": _middle, "sigma": _spread}
-_RANGE: Estimates = {"lower": lambda x, p: p.least, "upper": lambda x, p: p.most}
+_RANGE: Estimates = {"lower": lambda x, p: x.min(), "upper": lambda x, p: x.max()}
 _LKJ: Estimates = {"dim": lambda x, p: x.shape[-1], "eta": lambda x, p: 1.0}
 
 #: The maximum likelihood estimates, whichever parameters are held.
 EXACT: dict[str, Estimates] = {
-    "Normal": {"mu": _mean, "sigma": lambda x, p: rms(x - p.mu)},
-    "LogNormal": {"mu": lambda x, p: _mean(np.log(x), p), "sigma": lambda x, p: rms(np.log(x) - p.mu)},
-    "Laplace": {"mu": _middle, "sigma": lambda x, p: average(np.abs(x - p.mu))},
-    "HalfNormal": {"sigma": lambda x, p: rms(x)},
-    "Exponential": {"rate": lambda x, p: 1 / average(x)},
-    "Pareto": {"scale": lambda x, p: p.least, "alpha": lambda x, p: 1 / average(np.log(x / p.scale))},
+    "Normal": {"mu": _mean, "sigma": lambda x, p: _rms(x - p.mu)},
+    "LogNormal": {"mu": lambda x, p: _mean(np.log(x), p), "sigma": lambda x, p: _rms(np.log(x) - p.mu)},
+    "Laplace": {"mu": _middle, "sigma": lambda x, p: np.mean(np.abs(x - p.mu))},
+    "HalfNormal": {"sigma": lambda x, p: _rms(x)},
+    "Exponential": {"rate": lambda x, p: 1 / x.mean()},
+    "Pareto": {"scale": lambda x, p: x.min(), "alpha": lambda x, p: 1 / np.mean(np.log(x / p.scale))},
     "Uniform": _RANGE,
     "DiscreteUniform": _RANGE,
-    "Bernoulli": {"p": lambda x, p: average(x)},
-    "Binomial": {"p": lambda x, p: average(x) / np.mean(p.n)},
-    "Poisson": {"rate": lambda x, p: average(x)},
-    "Geometric": {"p": lambda x, p: 1 / average(x)},
+    "Bernoulli": {"p": lambda x, p: x.mean()},
+    "Binomial": {"p": lambda x, p: x.mean() / np.mean(p.n)},
+    "Poisson": {"rate": lambda x, p: x.mean()},
+    "Geometric": {"p": lambda x, p: 1 / x.mean()},
     "Categorical": {"p": lambda x, p: _frequencies(x)},
     "Multinomial": {"n": lambda x, p: _common(x.sum(axis=-1)), "p": lambda x, p: x.sum(axis=0) / x.sum()},
     "MvNormal": {"mu": _mean, "cov": _covariance},
@@ -113,32 +105,32 @@ STARTS: dict[str, Estimates] = {
     "Cauchy": _CENTRE,
     "Logistic": _CENTRE,
     "Gumbel": {
-        "mu": lambda x, p: average(x) - 0.45 * x.std(),
+        "mu": lambda x, p: x.mean() - 0.45 * x.std(),
         "sigma": lambda x, p: np.ptp(x) / 20 + x.std(),
     },
     "SkewNormal": {
-        "alpha": lambda x, p: math.copysign(2, np.mean((x - average(x)) ** 3)),
-        "mu": lambda x, p: average(x) - np.sign(p.alpha) * x.std(),
-        "sigma": lambda x, p: rms(x - p.mu),
+        "alpha": lambda x, p: math.copysign(2, np.mean((x - x.mean()) ** 3)),
+        "mu": lambda x, p: x.mean() - np.sign(p.alpha) * x.std(),
+        "sigma": lambda x, p: _rms(x - p.mu),
     },
-    "Gamma": {"alpha": lambda x, p: average(x) ** 2 / x.var(), "rate": lambda x, p: p.alpha / average(x)},
+    "Gamma": {"alpha": lambda x, p: _gamma_shape(x), "rate": lambda x, p: p.alpha / x.mean()},
     "InverseGamma": {
-        "alpha": lambda x, p: np.mean(1 / x) ** 2 / np.var(1 / x),
+        "alpha": lambda x, p: _gamma_shape(1 / x),
         "scale": lambda x, p: p.alpha / np.mean(1 / x),
     },
-    "ChiSquared": {"nu": lambda x, p: average(x)},
+    "ChiSquared": {"nu": lambda x, p: x.mean()},
     "Weibull": {"alpha": lambda x, p: 1.28 / np.log(x).std(), "scale": lambda x, p: np.quantile(x, 0.63)},
     "HalfCauchy": {"sigma": _spread},
     "HalfStudentT": {"nu": lambda x, p: 4.0, "sigma": _spread},
     "Beta": {
-        "alpha": lambda x, p: average(x) * _precision(x),
-        "beta": lambda x, p: (1 - average(x)) * _precision(x),
+        "alpha": lambda x, p: x.mean() * _precision(x),
+        "beta": lambda x, p: (1 - x.mean()) * _precision(x),
     },
     "VonMises": {
         "mu": lambda x, p: np.angle(np.exp(1j * x).mean()),
-        "kappa": lambda x, p: 0.5 / np.mean(1 - np.cos(x - p.mu)),
+        "kappa": lambda x, p: 0.25 / np.mean(np.sin(0.5 * (x - p.mu)) ** 2),
     },
-    "NegativeBinomial": {"mu": lambda x, p: average(x), "phi": lambda x, p: 1.0},
+    "NegativeBinomial": {"mu": lambda x, p: x.mean(), "phi": lambda x, p: 1.0},
     "BetaBinomial": {"alpha": lambda x, p: 1.0, "beta": lambda x, p: 1.0},
     "OrderedLogistic": {
         "eta": lambda x, p: 0.0,

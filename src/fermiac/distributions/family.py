@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from functools import partial, wraps
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import ClassVar, Self
 
 import numpy as np
 
-from fermiac.distributions import attributes
+from fermiac.distributions import attributes, quantiles
 from fermiac.distributions.base import Distribution, ParameterMap, derived, overrides, result
 from fermiac.distributions.domains import Domain, within
 from fermiac.distributions.numerics import (
@@ -16,7 +16,6 @@ from fermiac.distributions.numerics import (
     last_axes,
     spread,
     strictly_inside,
-    tabulated,
     traced,
     tracing,
 )
@@ -29,19 +28,8 @@ from fermiac.graph.special_functions.scipy_backend import scipy_wanted, with_sci
 
 Function = Callable[[Array], Array]
 
-_MANY = 200  # values, from which a shortcut may pay
 
-
-def kept(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Work out a function of the parameters once with SciPy and once without, as the last digits differ."""
-
-    @wraps(method)
-    def look_up(d: "Family") -> Any:
-        if (key := (method.__name__, scipy_wanted())) not in d._kept:
-            d._kept[key] = method(d)
-        return d._kept[key]
-
-    return look_up
+_SERIES_FROM = 1e-3  # a smaller tail would keep fewer than 12 digits of a sum that is good to rounding
 
 
 class Family(Distribution):
@@ -49,13 +37,11 @@ class Family(Distribution):
 
     A subclass lists their `domains`, calls `_bind`, and writes `log_density`, `_draw` and `_moments`.
     One of single numbers adds `_logcdf` and `_logsf`, which see only values from the lower end of the support
-    up to but not including the upper, and `_ppf` if there is a quicker way than bisection.
+    up to but not including the upper, and `_ppf` if that has a closed form.
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     parameters: dict[str, Array]
-    _logs_up_to = 0.0
-    """The greatest `_cdf` from which the logs of both tails are taken, where that is quicker."""
     _rough_near_one = False
     """Whether a log tail close to 0 has few digits, so that plain ones are taken from the other tail."""
 
@@ -70,7 +56,6 @@ class Family(Distribution):
 
     def _bind(self, **values: Array) -> None:
         self._conditions: list[Array] = []
-        self._kept: dict[tuple[str, bool], Any] = {}
         batches = {}
         for name, value in values.items():
             values[name] = vars(self)[name] = p = self._checked(name, value)
@@ -178,10 +163,7 @@ class Family(Distribution):
 
     def _evaluate(self, function: Function, x: Array) -> Array:
         x = self._value(x)
-        plain = not traced(x) and self.is_plain()
-        if plain and self.discrete and x.size > _MANY and not self.shape:
-            function = partial(tabulated, function)
-        values = with_scipy(plain, function, x)
+        values = with_scipy(not traced(x) and self.is_plain(), function, x)
         LISTENER.get().on_density(self, x, values)
         return values
 
@@ -198,33 +180,16 @@ class Family(Distribution):
         return condition if simple else np.all(condition)
 
     def cdf(self, x: Array) -> Array:
-        most = 0.999 if self.discrete else 1.0  # A sum near 1 is too rough for `ppf` to find its step again.
-        return self._from_cdf(x, most, np.asarray, lambda d, x: np.exp(d._log_tail(x, False)))
+        return self._evaluate(lambda x: np.exp(self._log_tail(x, False)), x)
 
     def logcdf(self, x: Array) -> Array:
-        return self._from_cdf(x, self._logs_up_to, np.log, lambda d, x: d._log_tail(x, False))
+        return self._evaluate(lambda x: self._log_tail(x, False), x)
 
     def logsf(self, x: Array) -> Array:
-        return self._from_cdf(x, self._logs_up_to, lambda p: np.log1p(-p), lambda d, x: d._log_tail(x, True))
-
-    def _from_cdf(self, x: Array, most: float, convert: Function, general: Callable[..., Array]) -> Array:
-        """A function of `_cdf`, where that is sure and at most `most`. Other values take the general way."""
-
-        def evaluate(x: Array) -> Array:
-            x = np.floor(x) if self.discrete else x
-            quick = most and scipy_wanted() and self.is_plain() and not traced(x)
-            if not quick or (p := self._cdf(x)) is None:
-                return general(self, x)
-            sure = (p > 1e-100) & (p <= most) & (x > self.support[0]) & (x < self.support[1])
-            return attributes.amended(convert(p), ~sure, general, self, x)[()]
-
-        return self._evaluate(evaluate, x)
-
-    def _cdf(self, x: Array) -> Array:
-        """A quicker way than through logs, for plain values in the support. NaN where it loses digits."""
-        return None
+        return self._evaluate(lambda x: self._log_tail(x, True), x)
 
     def _log_tail(self, x: Array, above: bool) -> Array:
+        x = np.floor(x) if self.discrete else x
         lower, upper = self.support
         too_low = (x < lower) | (x == -np.inf) if self.discrete or self.has_atoms else x <= lower
         log_p, inside = self._logsf(x) if above else self._logcdf(x), ~too_low & (x < upper)
@@ -262,6 +227,9 @@ class Family(Distribution):
         # A draw that rounds onto an end of the support could not be transformed, or serve as a scale.
         return strictly_inside(values, *self.support)
 
+    def _ppf(self, q: Array) -> Array:
+        return quantiles.invert_cdf(self, q, start=np.nan if attributes.parts(self) else self._moments()[0])
+
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self._ppf(rng.random(shape))
 
@@ -282,6 +250,22 @@ class Family(Distribution):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"
+
+
+class SeriesCdf(Family):
+    """A family whose log tails are slow integrals. Plain values in the bulk take a series for the cdf."""
+
+    def _series(self, x: Array) -> Array:
+        """The cdf within the support, to an absolute error of a few roundings, or NaN."""
+        raise NotImplementedError
+
+    def _log_tail(self, x: Array, above: bool) -> Array:
+        if traced(x) or not (scipy_wanted() and self.is_plain()):
+            return super()._log_tail(x, above)
+        p = spread(self._series(x), self.shape)
+        sure = (p > _SERIES_FROM) & (p < 1 - _SERIES_FROM) & (x > self.support[0]) & (x < self.support[1])
+        log_p = np.log1p(-p) if above else np.log(p)
+        return attributes.amended(log_p, ~sure, lambda d, x: Family._log_tail(d, x, above), self, x)[()]
 
 
 def _complement(above: bool, d: Family, x: Array) -> Array:

@@ -1,19 +1,16 @@
 """Maximum likelihood estimates from a sample."""
 
 import inspect
-from contextlib import suppress
-from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.estimates import EXACT, STARTS, Estimates, average, half_normals
+from fermiac.distributions.bfgs import minimise
+from fermiac.distributions.estimates import EXACT, STARTS, Estimates, half_normals
 from fermiac.distributions.numerics import diagonal, spans
-from fermiac.distributions.scores import SOLVERS
 from fermiac.errors import ModelError, ParameterError, warn
 from fermiac.graph import Array, asarray, gradient, variable
-from fermiac.graph.special_functions.scipy_backend import with_scipy
 from fermiac.graph.traverse import run, toposort
 
 
@@ -23,18 +20,12 @@ def maximum_likelihood(family: Any, values: Any, known: dict[str, Array]) -> Any
     name, estimates = family.__name__, _estimates(family, *known)
     (x, least, most), (lower, upper) = _sample(family, values), family.support
     inside = lower < least and most < upper
-    if inside and least < most and name in SOLVERS and not known:
-        with suppress(ArithmeticError, ValueError):
-            return family(*SOLVERS[name](x))
     if least == most and not (known or family.discrete or family.event_ndim) and len(estimates) > 1:
         raise ModelError(f"{name}.fit: the values are too alike, all {least}: hold a parameter by name")
-    found = vars(so_far := SimpleNamespace(least=least, most=most))
-    for key in known:
-        found[key] = asarray(known[key])
+    found = {key: asarray(value) for key, value in known.items()}
     for key, estimate in estimates.items():
         if key not in known:
-            found[key] = estimate(x, so_far)
-    del found["least"], found["most"]
+            found[key] = estimate(x, SimpleNamespace(**found))
     try:
         d = family(**found)
     except ParameterError as error:
@@ -56,7 +47,7 @@ def _search(family: Any, x: Array, start: dict[str, Array], known: dict[str, Arr
     free = [key for key in start if key not in {*known, "dim"} and (name, key) != ("OrderedLogistic", "eta")]
     if not free:
         return family(**start)
-    d, is_peak = with_scipy(True, _climb, family, x, start, free)
+    d, is_peak = _maximise(family, x, start, free)
     if name == "SkewNormal" and not known:  # An infinite slant may be more likely than any peak.
         limit = max((family(*each) for each in half_normals(x)), key=lambda each: each.logpdf(x).sum())
         if limit.logpdf(x).sum() > d.logpdf(x).sum() - 1e-8:
@@ -67,7 +58,6 @@ def _search(family: Any, x: Array, start: dict[str, Array], known: dict[str, Arr
     return d
 
 
-@cache
 def _estimates(family: Any, *known: str) -> Estimates:
     """The family's estimates, if these are the right parameters to hold."""
     name = family.__name__
@@ -88,7 +78,7 @@ def _sample(family: Any, values: Any) -> tuple[Array, float, float]:
     """The values, with the least and the greatest."""
     x = asarray(values)
     if x.ndim == family.event_ndim + 1 and x.size:
-        least, most = x.item(x.argmin()), x.item(x.argmax())  # NaN if there is one
+        least, most = x.min(), x.max()  # NaN if there is one
         if -np.inf < least and most < np.inf:
             return x, least, most
     raise ModelError(
@@ -109,29 +99,37 @@ def _moved(family: Any, key: str, start: dict[str, Array], u: Array) -> Array:
         return start[key] * np.exp(u)
     if key == "alpha":  # a slant, which may have far to go
         return np.sinh(np.arcsinh(start[key]) + u)
-    scale = average(np.sqrt(diagonal(start["cov"])).reshape(-1, u.size)) if "cov" in start else 1.0
+    scale = np.sqrt(diagonal(start["cov"])).reshape(-1, u.size).mean(0) if "cov" in start else 1.0
     return start[key] + u * (scale * np.mean(start.get("sigma", 1.0)))
 
 
-def _climb(family: Any, x: Array, start: dict[str, Array], free: list[str]) -> tuple[Any, bool]:
-    from scipy.optimize import minimize
+def _standardised(x: Array, start: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+    """The sample relative to a starting scale or location, so that it keeps its digits, and the new start."""
+    if "scale" in start:
+        return x / start["scale"], start | {"scale": 1.0}
+    return (x - start["mu"], start | {"mu": 0.0}) if {"mu", "sigma"} <= {*start} else (x, start)
 
+
+def _maximise(family: Any, x: Array, start: dict[str, Array], free: list[str]) -> tuple[Any, bool]:
+    """The most likely member near a start, and whether it is at a peak."""
     sizes = [np.size(start[key]) for key in free]
+    y, standard = _standardised(x, start)
 
-    def member(u: Array) -> Any:
+    def member(start: dict[str, Array], u: Array) -> Any:
         moved = {
             key: _moved(family, key, start, u[span].reshape(np.shape(start[key])))
             for key, span in zip(free, spans(sizes), strict=True)
         }
-        return family(**{**start, **moved})
+        return family(**start | moved)
 
-    def objective(point: Array) -> tuple[float, Array]:
-        value, slope = run(order, outputs, {u: point})
-        return (float(value), slope) if np.isfinite(value) else (np.inf, np.zeros_like(point))
+    def loss(point: Array) -> float:
+        try:
+            return float(-np.mean(member(standard, point).log_density(y)))
+        except ParameterError:
+            return np.inf
 
     u = variable((sum(sizes),))
-    loss = -np.mean(member(u).log_density(x))
-    outputs = [loss, *gradient(loss, [u])]
-    order = toposort(outputs)
-    best = minimize(objective, np.zeros(u.shape), jac=True, method="BFGS", options={"gtol": 1e-9})
-    return member(best.x), bool(np.max(np.abs(best.jac)) < 1e-3)
+    slopes = gradient(-np.mean(member(standard, u).log_density(y)), [u])
+    order = toposort(slopes)
+    point, converged = minimise(loss, lambda point: run(order, slopes, {u: point})[0], u.size)
+    return member(start, point), converged

@@ -32,9 +32,7 @@ def argument_of(function: str, x: Array) -> Array | None:
 
 def always(condition: Array) -> bool:
     """Whether a condition is known, without the value of any latent, to hold everywhere."""
-    if isinstance(condition, np.ndarray):
-        return bool(np.count_nonzero(condition) == condition.size)  # quicker than `all` for a few
-    return type(condition) is not Node and bool(condition)
+    return bool(condition.all() if isinstance(condition, np.ndarray) else not traced(condition) and condition)
 
 
 def either(condition: Array, first: Callable[[], Array], second: Callable[[], Array]) -> Array:
@@ -127,8 +125,6 @@ def spread(x: Array, shape: Shape) -> Array:
     """`x` broadcast against a shape."""
     if not shape or np.shape(x) == shape:
         return x
-    if type(x) is np.bool_:
-        return np.full(shape, x)  # quicker than a view
     full = np.broadcast_shapes(np.shape(x), shape)
     return x if np.shape(x) == full else np.broadcast_to(x, full)
 
@@ -186,14 +182,6 @@ def pick(table: Array, index: Array) -> Array:
         return np.sum(np.where(expand(index) == np.arange(last + 1), table, 0.0), axis=-1)
     batch = np.broadcast_shapes(table.shape[:-1], index.shape)
     return np.take_along_axis(spread(table, (*batch, 1)), expand(spread(index, batch)), axis=-1)[..., 0]
-
-
-def tabulated(function: Callable[[Array], Array], x: Array) -> Array:
-    """A function of counts that repeat is evaluated once for each."""
-    least, most = x.min(), x.max()
-    if most - least < x.size / 4 and abs(least) < 2**52 and always(np.floor(x) == x):
-        return function(np.arange(least, most + 1))[(x - least).astype(np.intp)]
-    return function(x)
 
 
 def generator_of(rng: Any) -> np.random.Generator:

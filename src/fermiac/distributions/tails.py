@@ -26,11 +26,6 @@ _DROP = 40.0
 """An integrand is cut off where its log has fallen by this much."""
 
 
-def if_large(difference: Array) -> Array:
-    """A difference of probabilities, or NaN where too many of its digits have cancelled."""
-    return where_valid(difference > 1e-4, difference, np.nan)
-
-
 def symmetric(z: Array, beyond: Callable[[Array], Array]) -> Array:
     """The log cdf of a symmetric distribution, from the log of its mass beyond a distance from 0."""
     tail = beyond(magnitude(z))

@@ -6,9 +6,7 @@ from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.families.bounded import Beta
 from fermiac.distributions.families.counts import Count
-from fermiac.distributions.family import kept
 from fermiac.distributions.numerics import argument_of, either, expand, traced, weighted, when_huge
-from fermiac.distributions.quantiles import SLACK
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape
 from fermiac.graph.ops import special
@@ -116,9 +114,6 @@ class Bernoulli(Binomial):
     def _logsf(self, x: Array) -> Array:
         return self._log_chances()[0]
 
-    def _ppf(self, q: Array) -> Array:
-        return 1.0 * (self._logsf(q) > np.log1p(-q) * (1 - SLACK))
-
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.random(shape) < self.p
 
@@ -130,7 +125,6 @@ class BetaBinomial(Count):
     n: Array
     alpha: Array
     beta: Array
-    _logs_up_to = 0.999
 
     def __init__(self, n: Array, alpha: Array, beta: Array) -> None:
         self._bind(n=n, alpha=alpha, beta=beta)
@@ -140,22 +134,12 @@ class BetaBinomial(Count):
 
     def log_density(self, x: Array) -> Array:
         a, b, n = self.alpha, self.beta, self.n
-        usual = special.log_rising(a, x) + special.log_rising(b, n - x) - self._log_constant()
+        usual = special.log_rising(a, x) + special.log_rising(b, n - x) - special.log_rising(a + b, n)
         return when_huge(
             n,
             lambda: _log_multisets(a, x) + _log_multisets(b, n - x) - _log_multisets(a + b, n),
             usual + _log_choose(n, x),
         )
-
-    @kept
-    def _log_constant(self) -> Array:
-        return special.log_rising(self.alpha + self.beta, self.n)
-
-    def _cdf(self, x: Array) -> Array:
-        if self.shape:
-            return None
-        totals = np.exp(self.log_density(np.arange(self.n + 1))).cumsum()
-        return totals[np.fmin(np.fmax(x, 0), self.n).astype(np.intp)] / totals[-1]
 
     def _log_odds_above(self, x: Array) -> Array:
         """From both sums, so that a probability near 1 keeps its digits."""

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fermiac.distributions import quantiles, tails
+from fermiac.distributions import tails
 from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL
-from fermiac.distributions.family import Family
+from fermiac.distributions.family import Family, SeriesCdf
 from fermiac.distributions.numerics import (
     LOG_2,
     log_gamma_draws,
@@ -41,11 +41,8 @@ class Uniform(Family):
     def log_density(self, x: Array) -> Array:
         return spread(-np.log(self.upper - self.lower), np.shape(x))
 
-    def _cdf(self, x: Array) -> Array:
-        return (x - self.lower) / (self.upper - self.lower)
-
     def _logcdf(self, x: Array) -> Array:
-        return np.log(self._cdf(x))
+        return np.log((x - self.lower) / (self.upper - self.lower))
 
     def _logsf(self, x: Array) -> Array:
         return np.log((self.upper - x) / (self.upper - self.lower))
@@ -96,7 +93,7 @@ class Beta(Family):
         return self.alpha / total, np.sqrt(self.alpha / total * (self.beta / total) / (total + 1))
 
 
-class VonMises(Family):
+class VonMises(SeriesCdf):
     """An angle in [-pi, pi] with mode `mu` and concentration `kappa`.
 
     `mean` and `sd` are circular: the mean direction, and `sqrt(-2 log R)` for the mean resultant length `R`.
@@ -107,7 +104,6 @@ class VonMises(Family):
     transform = Angle()
     mu: Array
     kappa: Array
-    _logs_up_to = 0.999
 
     def __init__(self, mu: Array, kappa: Array) -> None:
         self._bind(mu=mu, kappa=kappa)
@@ -120,14 +116,14 @@ class VonMises(Family):
         below = tails.von_mises_arc(-np.pi - self.mu, np.pi + x, self.kappa)
         return below, tails.von_mises_arc(self.mu - np.pi, np.pi - x, self.kappa)
 
-    def _cdf(self, x: Array) -> Array:
+    def _series(self, x: Array) -> Array:
         """The Fourier series of the density, integrated term by term."""
-        if self.kappa.ndim or self.kappa > 1000:
-            return None
+        if self.kappa.ndim or self.kappa > 1000:  # beyond which its 300 terms cost as much as the integral
+            return np.full(np.shape(x), np.nan)
         k = np.arange(1, 15 + int(9 * np.sqrt(self.kappa)))
         terms = [0, *(scipy_special().ive(k, self.kappa) / (k * scipy_special().i0e(self.kappa))).tolist()]
         end, start = (horner(np.exp(1j * (angle - self.mu)), terms).imag for angle in (x, -np.pi))
-        return tails.if_large(0.5 + (0.5 * x + end - start) / np.pi)
+        return 0.5 + (0.5 * x + end - start) / np.pi
 
     def _logcdf(self, x: Array) -> Array:
         below, above = self._arcs(x)
@@ -136,9 +132,6 @@ class VonMises(Family):
     def _logsf(self, x: Array) -> Array:
         below, above = self._arcs(x)
         return np.where(above < -LOG_2, above, special.log1mexp(below))
-
-    def _ppf(self, q: Array) -> Array:
-        return quantiles.smooth(self, q, quantiles.near_normal(q, *self._moments(), 0.0), *self.support)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.vonmises(_wrap(self.mu), self.kappa, shape)

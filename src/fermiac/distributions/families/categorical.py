@@ -4,7 +4,7 @@ import numpy as np
 
 from fermiac.distributions import domains
 from fermiac.distributions.base import derived
-from fermiac.distributions.family import Family, kept
+from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import choose, expand, pick
 from fermiac.graph import Array, Shape
 from fermiac.graph.ops.elementwise import expit, softplus
@@ -31,7 +31,6 @@ class Chances(Family):
     def _classes(self) -> int:
         return int(self.parameters["logit" if "logit" in self.parameters else "p"].shape[-1])
 
-    @kept
     def _log_weights(self) -> tuple[Array, Array]:
         """The log of each class's weight, and of their total."""
         if "logit" not in self.parameters:

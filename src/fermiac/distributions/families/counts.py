@@ -16,9 +16,6 @@ class Count(Family):
     discrete = True
     support = (0.0, np.inf)
 
-    def _ppf(self, q: Array) -> Array:
-        return quantiles.of_counts(self, q, *self._moments())
-
 
 def _poisson_draws(rate: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """NumPy refuses the rates that vague priors produce; a rounded normal is exact enough there."""

@@ -42,9 +42,6 @@ class HalfNormal(Half):
     def _whole(self) -> LocationScale:
         return _NORMAL
 
-    def _cdf(self, x: Array) -> Array:
-        return scipy_special().erf(x / self.sigma * math.sqrt(0.5))
-
     def _logcdf(self, x: Array) -> Array:
         return tails.normal_within(x / self.sigma)
 
@@ -64,9 +61,6 @@ class HalfCauchy(Half):
 
     def _whole(self) -> LocationScale:
         return _CAUCHY
-
-    def _cdf(self, x: Array) -> Array:
-        return np.arctan(x / self.sigma) / (np.pi / 2)
 
     def _logcdf(self, x: Array) -> Array:
         return _log_quarter_turn(x, self.sigma)
@@ -95,16 +89,12 @@ class HalfStudentT(Half):
     """The absolute value of `StudentT(nu, 0, sigma)`."""
 
     nu: Array
-    _logs_up_to = 0.999
 
     def __init__(self, nu: Array, sigma: Array = 1.0) -> None:
         self._bind(nu=nu, sigma=sigma)
 
     def _whole(self) -> LocationScale:
         return StudentT(self.nu)
-
-    def _cdf(self, x: Array) -> Array:
-        return tails.if_large(2 * self._whole().cdf(x / self.sigma) - 1)
 
     def _logsf(self, x: Array) -> Array:
         return tails.student_beyond(self.nu, x / self.sigma)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions import attributes, domains, quadrature, quantiles
+from fermiac.distributions import attributes, domains, quadrature
 from fermiac.distributions.base import Distribution
-from fermiac.distributions.composite import Composite, is_simple, masked_log_density
+from fermiac.distributions.composite import Composite, masked_log_density
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.families.truncation import Truncated
 from fermiac.distributions.numerics import (
@@ -165,12 +165,6 @@ class Mixture(Switching):
 
     def _logsf(self, x: Array) -> Array:
         return self._mix(self._each(lambda part, x: part.logsf(x), x))
-
-    def _ppf(self, q: Array) -> Array:
-        if self.discrete or not all(is_simple(d) and self._has_whole_support(d) for d in self._parts()):
-            return super()._ppf(q)
-        each = self._each(lambda part, q: part.ppf(q), q)  # The mixture's quantile lies among these.
-        return quantiles.smooth(self, q, np.sum(each * self.weights, axis=-1), each.min(-1), each.max(-1))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         chosen = choose(self.weights, shape[: len(shape) - self.event_ndim], rng)

@@ -7,7 +7,7 @@ import numpy as np
 from fermiac.distributions import domains, tails
 from fermiac.distributions.base import derived
 from fermiac.distributions.families.categorical import Chances
-from fermiac.distributions.family import Family, kept
+from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     TINY,
     all_of,
@@ -16,7 +16,6 @@ from fermiac.distributions.numerics import (
     diagonal,
     expand,
     log_gamma_draws,
-    traced,
     weighted,
 )
 from fermiac.distributions.transforms import Simplex
@@ -77,12 +76,6 @@ class Elliptical(Family):
         standard._bind(**kept, mu=np.zeros(dim), chol=np.eye(dim))
         return standard
 
-    def _logpdf(self, x: Array) -> Array:
-        """A density that comes out finite needs no check of the support."""
-        if not traced(x, self.mu, self.chol) and always(np.isfinite(log_p := self.log_density(x))):
-            return log_p
-        return super()._logpdf(x)
-
     def _noise(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = rng.standard_normal(shape)
         return z @ self.chol.T if self.chol.ndim == 2 else (self.chol @ expand(z))[..., 0]
@@ -98,11 +91,8 @@ class MvNormal(Elliptical):
         self._bind_one_of({"cov": cov, "chol": chol}, mu=mu)
 
     def log_density(self, x: Array) -> Array:
-        return -0.5 * squared_distance(self.chol, x - self.mu) - self._log_constant()
-
-    @kept
-    def _log_constant(self) -> Array:
-        return log_volume(self.chol) + self.shape[-1] * LOG_SQRT_2PI
+        constant = log_volume(self.chol) + self.shape[-1] * LOG_SQRT_2PI
+        return -0.5 * squared_distance(self.chol, x - self.mu) - constant
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self._noise(shape, rng)
@@ -121,11 +111,8 @@ class MvStudentT(Elliptical):
 
     def log_density(self, x: Array) -> Array:
         squared = squared_distance(self.chol, x - self.mu)
-        return -0.5 * (self.nu + self.shape[-1]) * np.log1p(squared / self.nu) - self._log_constant()
-
-    @kept
-    def _log_constant(self) -> Array:
-        return log_volume(self.chol) + tails.student_log_constant(self.nu, self.shape[-1])
+        constant = log_volume(self.chol) + tails.student_log_constant(self.nu, self.shape[-1])
+        return -0.5 * (self.nu + self.shape[-1]) * np.log1p(squared / self.nu) - constant
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         precision = np.maximum(rng.chisquare(self.nu, shape[:-1]) / self.nu, TINY)
@@ -167,11 +154,6 @@ class Dirichlet(Family):
         return mean, np.sqrt(mean * (1 - mean) / (total + 1))
 
 
-def _row_sums(x: Array) -> Array:
-    """NumPy's `sum` is ten times slower than a product for many short rows."""
-    return x.sum(-1) if x.size < 200 or traced(x) else x.dot(np.ones(x.shape[-1]))
-
-
 class Multinomial(Chances):
     """How many of `n` trials fall in each class, with probabilities `p` or `softmax(logit)`."""
 
@@ -187,15 +169,12 @@ class Multinomial(Chances):
 
     def contains(self, x: Array) -> Array:
         counts = (x >= 0) & (np.floor(x) == x)
-        return all_of(always(counts) or counts.all(-1), _row_sums(x) == self.n)
+        return all_of(always(counts) or counts.all(-1), x.sum(-1) == self.n)
 
     def log_density(self, x: Array) -> Array:
-        orders = _row_sums(gammaln(x + 1))
-        return _row_sums(weighted(x, self._log_weights()[0])) + (self._log_constant() - orders)
-
-    @kept
-    def _log_constant(self) -> Array:
-        return gammaln(self.n + 1) - self.n * self._log_weights()[1]
+        log_weights, log_total = self._log_weights()
+        constant = gammaln(self.n + 1) - self.n * log_total - gammaln(x + 1).sum(-1)
+        return weighted(x, log_weights).sum(-1) + constant
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.multinomial(self.n.astype(np.int64), self.p / self.p.sum(-1, keepdims=True), shape[:-1])

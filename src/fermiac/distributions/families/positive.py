@@ -24,9 +24,6 @@ class Positive(Family):
 class Lifetime(Positive):
     """One whose cdf follows from its chance of lasting longer, `_logsf`."""
 
-    def _cdf(self, x: Array) -> Array:
-        return -np.expm1(self._logsf(x))
-
     def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(self._logsf(x))
 
@@ -155,9 +152,6 @@ class LogNormal(Positive):
         log_x = np.log(x)
         jacobian = where_valid(log_x > -np.inf, log_x, 0.0)
         return -0.5 * self._z(x) ** 2 - jacobian - (np.log(self.sigma) + LOG_SQRT_2PI)
-
-    def _cdf(self, x: Array) -> Array:
-        return scipy_special().ndtr(self._z(x))
 
     def _logcdf(self, x: Array) -> Array:
         return special.log_ndtr(self._z(x))

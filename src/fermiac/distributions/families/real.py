@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from fermiac.distributions import quantiles, tails
+from fermiac.distributions import tails
 from fermiac.distributions.domains import POSITIVE, REAL
-from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special, where_valid
+from fermiac.distributions.family import Family, SeriesCdf
+from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape
 from fermiac.graph.ops.elementwise import softplus
@@ -78,9 +78,6 @@ class Normal(LocationScale):
     def log_constant(self) -> Array:
         return LOG_SQRT_2PI
 
-    def _cdf(self, x: Array) -> Array:
-        return scipy_special().ndtr(self._z(x))
-
     def log_below(self, z: Array) -> Array:
         return log_ndtr(z)
 
@@ -98,7 +95,6 @@ class StudentT(LocationScale):
     """Student's t with `nu` degrees of freedom, location `mu` and scale `sigma`."""
 
     nu: Array
-    _logs_up_to = 0.999
 
     def __init__(self, nu: Array, mu: Array = 0.0, sigma: Array = 1.0) -> None:
         self._bind(nu=nu, mu=mu, sigma=sigma)
@@ -108,10 +104,6 @@ class StudentT(LocationScale):
 
     def log_constant(self) -> Array:
         return tails.student_log_constant(self.nu)
-
-    def _cdf(self, x: Array) -> Array:
-        z, nu = self._z(x), self.nu  # SciPy squares z, and for nu = 1 has only 8 digits near the centre.
-        return where_valid((nu < 1e4) & (nu != 1) & (z < 1e100), scipy_special().stdtr(nu, z), np.nan)
 
     def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: tails.student_beyond(self.nu, h) - LOG_2)
@@ -134,9 +126,6 @@ class Cauchy(LocationScale):
 
     def log_constant(self) -> Array:
         return LOG_PI
-
-    def _cdf(self, x: Array) -> Array:
-        return np.arctan2(1.0, -self._z(x)) / np.pi
 
     def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: np.log(np.arctan2(1.0, h)) - LOG_PI)
@@ -161,10 +150,6 @@ class Laplace(LocationScale):
     def log_constant(self) -> Array:
         return LOG_2
 
-    def _cdf(self, x: Array) -> Array:
-        tail = 0.5 * np.exp(-np.abs(z := self._z(x)))
-        return np.abs((z > 0) - tail)
-
     def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: -h - LOG_2)
 
@@ -180,9 +165,6 @@ class Logistic(LocationScale):
 
     def kernel(self, z: Array) -> Array:
         return -np.abs(z) - 2 * softplus(-np.abs(z))
-
-    def _cdf(self, x: Array) -> Array:
-        return 1 / (1 + np.exp(-self._z(x)))
 
     def log_below(self, z: Array) -> Array:
         return -softplus(-z)
@@ -217,12 +199,11 @@ class Gumbel(LocationScale):
         return self.mu + self.sigma * np.euler_gamma, self.sigma * math.pi / math.sqrt(6)
 
 
-class SkewNormal(LocationScale):
+class SkewNormal(LocationScale, SeriesCdf):
     """Azzalini's skew normal with location `mu`, scale `sigma` and slant `alpha`."""
 
     alpha: Array
     _rough_near_one = True
-    _logs_up_to = 0.999
 
     def __init__(self, mu: Array, sigma: Array, alpha: Array) -> None:
         self._bind(mu=mu, sigma=sigma, alpha=alpha)
@@ -233,20 +214,17 @@ class SkewNormal(LocationScale):
     def log_constant(self) -> Array:
         return LOG_SQRT_2PI - LOG_2
 
-    def _cdf(self, x: Array) -> Array:
+    def _series(self, x: Array) -> Array:
         z = self._z(x)
-        return tails.if_large(scipy_special().ndtr(z) - 2 * scipy_special().owens_t(z, self.alpha))
+        return scipy_special().ndtr(z) - 2 * scipy_special().owens_t(z, self.alpha)
+
+    _ppf = Family._ppf
 
     def log_below(self, z: Array) -> Array:
         return tails.skew_normal_below(z, self.alpha)
 
     def log_above(self, z: Array) -> Array:
         return tails.skew_normal_below(-z, -self.alpha)
-
-    def _ppf(self, q: Array) -> Array:
-        mean, sd = self._moments()
-        guess = quantiles.near_normal(q, mean, sd, (2 - np.pi / 2) * ((mean - self.mu) / sd) ** 3)
-        return quantiles.smooth(self, q, guess, self.mu - 16 * self.sigma, self.mu + 16 * self.sigma)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         z = self.alpha * np.abs(rng.standard_normal(shape)) + rng.standard_normal(shape)

@@ -116,7 +116,7 @@ class Truncated(Limited):
         above = np.logaddexp(d.logsf(self.upper), np.log1p(-q) + total)
         if not self.discrete and always((below > -600) & (above > -9)):
             return np.clip(d.ppf(np.exp(below)), *self.support)
-        return quantiles.from_logs(d, below, above, *self.support)
+        return quantiles.invert_tails(d, below, above, *self.support)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         """By rejection while that pays, and by inverting the cdf for the rest."""

@@ -1,11 +1,10 @@
-"""SciPy's special functions in place of those of `special.py`, wherever they keep their digits.
+"""SciPy's ufuncs in place of the scalar routines of `iterative.py`, wherever they keep their digits.
 
-One ufunc is many times quicker than a formula of fifty, but importing SciPy takes longer than a small fit. So
-it serves only calls on plain numbers from outside a model. The outermost call decides, and what happens to be
-imported never does: that would change the last digits, and so the draws.
+Outside compiled code a routine is called once per element, 20 to 70 times slower than a ufunc. But importing
+SciPy takes longer than a small fit, so it serves only calls on plain numbers from outside a model. The
+outermost call decides, and never what happens to be imported: that would change the last digits of the draws.
 """
 
-import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
@@ -79,20 +78,8 @@ def _beta_mass(s: Any, a: Array, b: Array, x: Array, side: int) -> tuple[Array, 
     return _log_share(*((s.betainc, above) if side < 0 else (above, s.betainc)), a + b < 1e4, a, b, x)
 
 
-def _log_rising(s: Any, x: Array, n: Array) -> tuple[Array, Array]:
-    value = s.gammaln(x + n) - s.gammaln(x)
-    return value, ~(np.isfinite(value) & (x < 1000 + 4 * n))
-
-
 #: For a primitive, a function of `scipy.special` and the arguments that gives values, and which to doubt.
 _SHORTCUTS: dict[str, Callable[..., tuple[Array, Array]]] = {
-    "gammaln": lambda s, x: (s.gammaln(x), False),
-    "erf": lambda s, x: (s.erf(x), False),
-    "erfc": lambda s, x: (s.erfc(x), False),
-    "log_ndtr": lambda s, x: (s.log_ndtr(x), False),
-    "log_ndtr_slope": lambda s, x: (math.sqrt(2 / math.pi) / s.erfcx(-math.sqrt(0.5) * x), False),
-    "log_rising": _log_rising,
-    "betaln": lambda s, a, b: (s.betaln(a, b), np.logical_not(a + b < 1000)),
     "log_scaled_bessel": lambda s, x: (np.log(s.i0e(x)), x < 1e-3),
     "log_gamma_mass": _gamma_mass,
     "log_beta_mass": _beta_mass,
