@@ -131,3 +131,11 @@ def test_changing_an_array_later_does_not_change_the_distribution():
 
 def test_a_cdf_never_exceeds_one():
     assert fd.Mixture([0.5, 0.5000001], [NORMAL, NORMAL]).cdf(20) == 1
+
+
+def test_results_do_not_share_memory_with_parameters_or_arguments():
+    mu, q = np.arange(3.0), np.full(3, 0.5)
+    for d in fd.Normal(mu, 1), fd.Poisson(mu), fd.Censored(fd.Uniform(0, 1), 0, mu + 1):
+        for values in d.mean, d.sd, d.ppf(q), d.cdf(q), d.logpdf(q), d.sample(rng=1):
+            assert values.flags.writeable
+            assert not any(np.shares_memory(values, x) for x in (mu, q, *d.parameters.values()))

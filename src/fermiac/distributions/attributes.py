@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.numerics import spread, traced
+from fermiac.distributions.numerics import broadcast, traced
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape, asarray
 from fermiac.graph.ops.views import broadcasts
@@ -97,7 +97,7 @@ def parts(d: Any) -> list[Any]:
 
 
 def probed_shape(d: Any) -> Shape:
-    """The shape of the density at one point. An attribute may be a table, so theirs are a last resort."""
+    """The shape of a distribution: that of its density at one point, or failing that of its attributes."""
     if "_conditions" in vars(d):  # A built-in family knows its shape.
         return tuple(d.shape)
     ends = [np.shape(end) for end in bounds(d.support)]
@@ -111,7 +111,7 @@ def probed_shape(d: Any) -> Shape:
 
 
 def map_attributes(d: Any, f: Callable[[Array, int], Array]) -> Any:
-    """A copy with `f` applied to each array attribute. One that does not fit the batch is all core axes."""
+    """A copy with `f` applied to each array attribute. One that does not broadcast has no batch axes."""
     if (cores := getattr(d, _LAYOUT, None)) is None:
         batch, leaves = probed_shape(d), parameters(d, _map)
         cores = [core if broadcasts(p.shape[: p.ndim - core], batch) else p.ndim for p, core in leaves]
@@ -132,12 +132,14 @@ def select(d: Any, shape: Shape, index: Any) -> Any:
     return type(d).map_parameters(d, take)
 
 
-def amended(values: Array, doubtful: Array, function: Callable[..., Array], d: Any, *arrays: Array) -> Array:
-    """Fresh `values` of a distribution, with the doubtful ones overwritten by `function(d, *arrays)`."""
+def recompute_where(
+    values: Array, doubtful: Array, function: Callable[..., Array], d: Any, *arrays: Array
+) -> Array:
+    """Overwrite the doubtful `values` by `function(d, *arrays)`, called on just those elements."""
     if not np.count_nonzero(doubtful):
         return values
     values = np.asarray(values)
-    mask, *whole = (np.asarray(spread(x, values.shape)) for x in (doubtful, *arrays))
+    mask, *whole = (np.asarray(broadcast(x, values.shape)) for x in (doubtful, *arrays))
     part = select(d, mask.shape, mask) if probed_shape(d) else d
     values[mask] = function(part, *(x[mask] for x in whole))
     return values

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from fermiac.distributions import attributes, fallbacks, fitting, quadrature, quantiles
+from fermiac.distributions import attributes, custom_sample, quadrature, quantiles
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import always, generator_of, spread, traced, tracing, where_valid
+from fermiac.distributions.maximum_likelihood import fitting
+from fermiac.distributions.numerics import always, broadcast, generator_of, traced, tracing, where_valid
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
@@ -47,7 +48,7 @@ def overrides(kind: type, name: str) -> bool:
     return not getattr(getattr(kind, name), "__module__", "").startswith("fermiac.")
 
 
-def _confined(logpdf: Callable[..., Array]) -> Callable[..., Array]:
+def _restricted_to_support(logpdf: Callable[..., Array]) -> Callable[..., Array]:
     """A user's `logpdf` that takes lists and columns, and is -inf outside the support."""
 
     @functools.wraps(logpdf)
@@ -93,7 +94,7 @@ class Distribution:
             cls.support = attributes.bounds(support)
         fresh = "logpdf" in vars(cls) or not hasattr(cls.logpdf, "bare")  # its own, or that of a mixin
         if fresh and inspect.isfunction(cls.logpdf) and overrides(cls, "logpdf"):
-            cls.logpdf = _confined(cls.logpdf)  # type: ignore[method-assign]
+            cls.logpdf = _restricted_to_support(cls.logpdf)  # type: ignore[method-assign]
 
     def logpdf(self, x: Array) -> Array:
         """The log of the density, or of the probability if discrete; -inf outside the support."""
@@ -131,14 +132,14 @@ class Distribution:
         return with_scipy(True, self._quantiles, q[()])
 
     def _quantiles(self, q: Array) -> Array:
-        """`_ppf` may give NaN where it is unsure. Very far out it is not asked, as SciPy's can overflow."""
+        """By `_ppf`, or by a search where that gives NaN or the level is so small that SciPy overflows."""
         (lower, upper), usual = attributes.bounds(self.support), (q > 1e-50) & (q < 1)
         levels = q * (1 - 2.0**-53) if self.discrete else q  # a step of the cdf may have been rounded up
         x = np.minimum(np.maximum(self._ppf(where_valid(usual, levels, 0.5)), lower), upper)
-        x = result(spread(x, attributes.probed_shape(self)))
+        x = result(broadcast(x, attributes.probed_shape(self)))
         if always(sure := usual & (x == x)):
             return x
-        x = attributes.amended(x, (q > 0) & (q < 1) & ~sure, quantiles.invert_cdf, self, levels)
+        x = attributes.recompute_where(x, (q > 0) & (q < 1) & ~sure, quantiles.invert_cdf, self, levels)
         return result(np.select([q == 0, q == 1, (q > 0) & (q < 1)], [lower, upper, x], np.nan))
 
     def _ppf(self, q: Array) -> Array:
@@ -221,7 +222,7 @@ class Distribution:
 
     def contains(self, x: Array) -> Array:
         """Whether `x` is in the support, for each batch element."""
-        return spread(within(x, *attributes.bounds(self.support), self.discrete), np.shape(x))
+        return broadcast(within(x, *attributes.bounds(self.support), self.discrete), np.shape(x))
 
     def has_atom_at(self, x: Array) -> Array:
         """Whether `logpdf` at each element of a plain `x` is a probability, as opposed to a density."""
@@ -242,7 +243,7 @@ class Distribution:
         if not overrides(type(self), "sample"):
             name = type(self).__name__
             raise ModelError(f"{name} cannot be simulated: give it a method sample(self, size, rng=None)")
-        return fallbacks.draw(self, shape, rng)
+        return custom_sample.draw(self, shape, rng)
 
     def map_parameters(self, f: ParameterMap) -> Self:
         """A copy with each array parameter `p`, nested ones too, replaced by `f(p, core_ndim)`.

@@ -1,4 +1,4 @@
-"""What distributions that are built from others share."""
+"""The base of distributions that are built from others, such as truncations and mixtures."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ class Composite(Family):
     """A distribution built around another, `d`."""
 
     d: Any
-    _rough_near_one = True
+    _complement_near_one = True
     _inner_axes = 0
     """How many trailing batch axes of `d` this distribution uses up."""
 

@@ -1,4 +1,4 @@
-"""Users' own distributions, kept apart from the names that models rely on."""
+"""Wraps a user's own distribution, whose attributes may clash with those of `Distribution`."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from fermiac.graph import Array, Shape
 _PROTOCOL = frozenset(name for name in vars(Distribution) if name[0] != "_") - {"support", "discrete"}
 
 
-class Adopted(Distribution):
+class CustomAdapter(Distribution):
     """A distribution seen only through its support, its densities and its draws."""
 
     def __init__(self, own: Distribution) -> None:
@@ -48,4 +48,4 @@ def adopt(d: Any, user: str) -> Distribution:
         plain = type(d).logpdf is Family.logpdf
     else:
         plain = _PROTOCOL.isdisjoint(vars(d)) and all(end is not None for end in d.support)
-    return d if plain else Adopted(d)
+    return d if plain else CustomAdapter(d)

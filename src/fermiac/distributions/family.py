@@ -13,8 +13,8 @@ from fermiac.distributions.domains import Domain, within
 from fermiac.distributions.numerics import (
     all_of,
     always,
+    broadcast,
     last_axes,
-    spread,
     strictly_inside,
     traced,
     tracing,
@@ -42,8 +42,8 @@ class Family(Distribution):
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     parameters: dict[str, Array]
-    _rough_near_one = False
-    """Whether a log tail close to 0 has few digits, so that plain ones are taken from the other tail."""
+    _complement_near_one = False
+    """Whether to take a plain probability near 1 as the complement of the other tail, for its digits."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -97,7 +97,7 @@ class Family(Distribution):
             if LISTENER.get().defers_checks:
                 return self._conditions.append(holds)
             index = tuple(np.argwhere(~holds)[0].tolist())
-            found = (p[index] if len(values) == 1 else spread(p, holds.shape)[index] for p in values)
+            found = (p[index] if len(values) == 1 else broadcast(p, holds.shape)[index] for p in values)
             shown = " and ".join(map(_brief, found))
             place = f" at index {', '.join(map(str, index))}" if index else ""
             raise ParameterError(f"{type(self).__name__}: {rule}, but got {shown}{place}")
@@ -137,8 +137,8 @@ class Family(Distribution):
     def contains(self, x: Array) -> Array:
         inside, shape = within(x, *self.support, self.discrete), np.shape(x)
         if not self.event_ndim or inside is np.True_:
-            return spread(inside, shape[: len(shape) - self.event_ndim])
-        return np.all(spread(inside, shape), axis=last_axes(self.event_ndim))
+            return broadcast(inside, shape[: len(shape) - self.event_ndim])
+        return np.all(broadcast(inside, shape), axis=last_axes(self.event_ndim))
 
     def _value(self, x: Array) -> Array:
         """An argument as an array whose shape suits this distribution."""
@@ -172,7 +172,7 @@ class Family(Distribution):
         log_p = self.log_density(x)
         if not always(valid):
             log_p = self._keep_nan(x, np.where(valid, log_p, -np.inf))
-        return result(spread(spread(log_p, self.batch_shape), x.shape[: x.ndim - self.event_ndim]))
+        return result(broadcast(broadcast(log_p, self.batch_shape), x.shape[: x.ndim - self.event_ndim]))
 
     def _per_element(self, condition: Array) -> Array:
         """A condition that broadcasts against the batch. One with core axes rejects the whole batch."""
@@ -193,14 +193,16 @@ class Family(Distribution):
         lower, upper = self.support
         too_low = (x < lower) | (x == -np.inf) if self.discrete or self.has_atoms else x <= lower
         log_p, inside = self._logsf(x) if above else self._logcdf(x), ~too_low & (x < upper)
-        if self._rough_near_one and not traced(x) and self.is_plain():
-            log_p = result(spread(log_p, np.broadcast_shapes(self.shape, x.shape)))
-            log_p = attributes.amended(log_p, inside & (log_p > -1e-3), partial(_complement, above), self, x)
+        if self._complement_near_one and not traced(x) and self.is_plain():
+            log_p = result(broadcast(log_p, np.broadcast_shapes(self.shape, x.shape)))
+            log_p = attributes.recompute_where(
+                log_p, inside & (log_p > -1e-3), partial(_complement, above), self, x
+            )
         if traced(log_p) or not always(inside & (log_p <= 0)):
             low, high = (0.0, -np.inf) if above else (-np.inf, 0.0)
             log_p = np.where(too_low, low, np.where(x >= upper, high, np.where(log_p > 0, 0.0, log_p)))
             log_p = self._keep_nan(x, log_p)
-        return result(spread(spread(log_p, self.shape), x.shape))
+        return result(broadcast(broadcast(log_p, self.shape), x.shape))
 
     def _keep_nan(self, x: Array, log_p: Array) -> Array:
         if traced(x):
@@ -239,11 +241,11 @@ class Family(Distribution):
 
     @derived
     def mean(self) -> Array:
-        return result(spread(with_scipy(self.is_plain(), self._moments)[0], self.shape))
+        return result(broadcast(with_scipy(self.is_plain(), self._moments)[0], self.shape))
 
     @derived
     def sd(self) -> Array:
-        return result(spread(with_scipy(self.is_plain(), self._moments)[1], self.shape))
+        return result(broadcast(with_scipy(self.is_plain(), self._moments)[1], self.shape))
 
     def _arguments(self) -> list[str]:
         return [f"{name}={_brief(p)}" for name, p in self.parameters.items()]
@@ -262,10 +264,12 @@ class SeriesCdf(Family):
     def _log_tail(self, x: Array, above: bool) -> Array:
         if traced(x) or not (scipy_wanted() and self.is_plain()):
             return super()._log_tail(x, above)
-        p = spread(self._series(x), self.shape)
+        p = broadcast(self._series(x), self.shape)
         sure = (p > _SERIES_FROM) & (p < 1 - _SERIES_FROM) & (x > self.support[0]) & (x < self.support[1])
         log_p = np.log1p(-p) if above else np.log(p)
-        return attributes.amended(log_p, ~sure, lambda d, x: Family._log_tail(d, x, above), self, x)[()]
+        return attributes.recompute_where(log_p, ~sure, lambda d, x: Family._log_tail(d, x, above), self, x)[
+            ()
+        ]
 
 
 def _complement(above: bool, d: Family, x: Array) -> Array:

@@ -36,7 +36,7 @@ def always(condition: Array) -> bool:
 
 
 def either(condition: Array, first: Callable[[], Array], second: Callable[[], Array]) -> Array:
-    """`np.where`, but for the shape of the condition, that skips a branch which is known not to be taken."""
+    """A lazy `np.where`: a branch that is known not to be taken is skipped, and the shape may be smaller."""
     if always(condition):
         return first()
     if traced(condition) or np.count_nonzero(condition):
@@ -62,8 +62,8 @@ def weighted(weight: Array, log_x: Array) -> Array:
     return weight * np.where((weight == 0) & (np.abs(log_x) == np.inf), 0.0, log_x)
 
 
-def when_huge(count: Array, precise: Callable[[], Array], usual: Array) -> Array:
-    """A log density by a slower formula where a known count is so large that the usual terms cancel."""
+def for_huge_counts(count: Array, precise: Callable[[], Array], usual: Array) -> Array:
+    """The `usual` log density, or the `precise` one from a count of 1e6, where 7 digits would cancel."""
     return usual if traced(count) or always(count < 1e6) else np.where(count < 1e6, usual, precise())
 
 
@@ -121,7 +121,7 @@ def at_least(x: Array, ndim: int) -> Array:
     return x if np.ndim(x) >= ndim else np.reshape(x, (*(1,) * (ndim - np.ndim(x)), *np.shape(x)))
 
 
-def spread(x: Array, shape: Shape) -> Array:
+def broadcast(x: Array, shape: Shape) -> Array:
     """`x` broadcast against a shape."""
     if not shape or np.shape(x) == shape:
         return x
@@ -141,7 +141,7 @@ def strictly_inside(x: Array, lower: Array, upper: Array) -> Array:
 
 
 def _inside(end: Array, direction: int) -> Array:
-    """The next normal number after an end of a support, or for a traced end the one after that."""
+    """A float just inside an end of a support, and not subnormal."""
     if traced(end):
         return end + direction * np.maximum(np.abs(end) * 2.0**-52, TINY)
     return np.where(end == 0, direction * TINY, np.nextafter(end, direction * HUGE))
@@ -181,7 +181,7 @@ def pick(table: Array, index: Array) -> Array:
     if traced(table, index):  # A masked sum fuses with the loop that fills the table; a gather would not.
         return np.sum(np.where(expand(index) == np.arange(last + 1), table, 0.0), axis=-1)
     batch = np.broadcast_shapes(table.shape[:-1], index.shape)
-    return np.take_along_axis(spread(table, (*batch, 1)), expand(spread(index, batch)), axis=-1)[..., 0]
+    return np.take_along_axis(broadcast(table, (*batch, 1)), expand(broadcast(index, batch)), axis=-1)[..., 0]
 
 
 def generator_of(rng: Any) -> np.random.Generator:

@@ -8,8 +8,8 @@ import numpy as np
 from fermiac.distributions import attributes
 from fermiac.errors import ModelError
 
-_MOST_CURVES = 12
-_POINTS = 400
+_MOST_CURVES = 12  # about as many as colours can tell apart
+_POINTS = 400  # about one to a pixel
 
 
 def plot_density(d: Any, ax: Any) -> Any:

@@ -14,8 +14,8 @@ from fermiac.errors import ModelError, TraceError
 from fermiac.graph import Array, asarray
 from fermiac.math import logsumexp
 
-_MOST_TERMS = 2**22
-_TOLERANCE = 1e-5
+_MOST_TERMS = 2**22  # each side of the mode, in a sum over counts: 64 MB an array
+_TOLERANCE = 1e-5  # on the total mass: above the error that a kink causes, below that of a wrong constant
 
 
 class Panels(NamedTuple):
@@ -39,7 +39,7 @@ def _integrate(d: Any, start: Array, stop: Array) -> tuple[Array, Array]:
     return x, _log_p(d, x.ravel()).reshape(x.shape) + log_jacobian + np.log(half * weights)
 
 
-def _peak(d: Any) -> tuple[float, float]:
+def _mode(d: Any) -> tuple[float, float]:
     """The place and the width of the highest peak, in unbounded coordinates."""
 
     def height(u: Array) -> Array:
@@ -69,7 +69,7 @@ def _whole_numbers(d: Any, centre: float) -> Panels:
 
 
 def _panels(d: Any) -> Panels:
-    centre, width = _peak(d)
+    centre, width = _mode(d)
     if d.discrete:
         panels = _whole_numbers(d, centre)
     else:
@@ -144,19 +144,19 @@ def moments(d: Any) -> tuple[Array, Array]:
 
 
 def batch_moments(d: Any) -> tuple[Array, Array]:
-    """`moments` of a distribution with quantiles: by one rule for many elements, wherever that is exact."""
+    """`moments` for a whole batch at once, by a fixed rule. Elements that it misses are done one by one."""
     if not d.shape or attributes.traced_parameters(d):
         return moments(d)
     found = np.empty((2, count := math.prod(d.shape)))
     for block in np.array_split(np.arange(count), count // 500 + 1):
         part = attributes.select(d, d.shape, np.unravel_index(block, d.shape))
-        mean, sd, exact = _by_one_rule(part)
+        mean, sd, exact = _fixed_quadrature(part)
         found[:, block] = mean, sd
         found[:, block[~exact]] = moments(attributes.select(part, block.shape, ~exact))
     return found[0].reshape(d.shape), found[1].reshape(d.shape)
 
 
-def _by_one_rule(d: Any) -> tuple[Array, Array, Array]:
+def _fixed_quadrature(d: Any) -> tuple[Array, Array, Array]:
     """A sum around the median, or the trapezoid rule in the arcsinh of an unbounded coordinate."""
     steps, quartiles = expand(np.arange(-160.0, 161)), d.ppf([[0.25], [0.5], [0.75]])
     if d.discrete:
@@ -172,7 +172,9 @@ def _by_one_rule(d: Any) -> tuple[Array, Array, Array]:
     return mean, np.sqrt(squares.sum(0)), exact
 
 
-def pooled(weights: Sequence[Array], means: Sequence[Array], sds: Sequence[Array]) -> tuple[Array, Array]:
+def mixture_moments(
+    weights: Sequence[Array], means: Sequence[Array], sds: Sequence[Array]
+) -> tuple[Array, Array]:
     """The mean and the standard deviation of a mixture, from those of its components."""
     parts = list(zip(weights, means, sds, strict=True))
     mean = sum(np.where(w > 0, w * m, 0.0) for w, m, _ in parts)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fermiac.distributions.numerics import LOG_2, always, greater, spread
+from fermiac.distributions.numerics import LOG_2, always, broadcast, greater
 from fermiac.graph import Array, Shape
 from fermiac.graph.ops.elementwise import expit, softplus
 from fermiac.graph.ops.special import logit
@@ -60,7 +60,7 @@ class Interval(Transform):
         floored = _either(capped, self._between, self._above)
         bottomless = _either(capped, self._below, Identity().forward)
         x, log_jacobian = _either(self.lower > -np.inf, floored, bottomless)(u)
-        return x, spread(log_jacobian, np.shape(x))
+        return x, broadcast(log_jacobian, np.shape(x))
 
     @np.errstate(all="ignore")
     def inverse(self, x: Array) -> Array:
@@ -141,8 +141,8 @@ class Increasing(Transform):
 
 
 @dataclass(frozen=True, eq=False)
-class Staircase(Transform):
-    """Vectors that increase, with bounds for each element. Each stays below all the later ceilings."""
+class IncreasingWithinBounds(Transform):
+    """Vectors that increase, with bounds for each element. Each stays below all later upper bounds."""
 
     lower: Array
     upper: Array

@@ -13,7 +13,7 @@ from fermiac.inference.fit import Fit, behind
 from fermiac.inference.workflow import estimates
 from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise, present
 from fermiac.models.tracing.trace import Site
-from fermiac.results.scores import ranking
+from fermiac.results.loo import ranking
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +31,7 @@ def compare(fits: Mapping[Any, Fit], name: str | None = None) -> "pd.DataFrame":
     parts = {label: pointwise(x.origin.model_for("fm.compare"), name) for label, x in outcomes.items()}
     for a, b in itertools.combinations(parts, 2):
         _check_comparable(f"{a!r} and {b!r}", parts[a], parts[b])
-    table = ranking({label: estimates.psis_loo(outcomes[label], part) for label, part in parts.items()})
+    table = ranking({label: estimates.cross_validate(outcomes[label], part) for label, part in parts.items()})
     estimates.warn_of_problems("The ranking", {repr(label): x for label, x in outcomes.items()})
     return table
 

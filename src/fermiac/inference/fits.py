@@ -27,7 +27,7 @@ class Fits(Mapping[Any, Fit]):
         self._outcomes = dict(outcomes)
         self._fits = {label: Fit(outcome) for label, outcome in outcomes.items()}
         runs = {label: (outcome.draws, outcome.diagnosis) for label, outcome in outcomes.items()}
-        self._batch = batches.Batch(runs, dict(failed or {}), tuple(unfinished))
+        self._batch = batches.BatchResults(runs, dict(failed or {}), tuple(unfinished))
 
     def __getitem__(self, label: Any) -> Fit:
         if label in self._fits:

@@ -5,8 +5,9 @@ from fermiac.results.calibration import Calibration
 from fermiac.results.datatree import groups_of, to_datatree
 from fermiac.results.diagnosis import Diagnosis, diagnose
 from fermiac.results.draws import Draws, Replicates
+from fermiac.results.evidence import Evidence
+from fermiac.results.loo import Loo
 from fermiac.results.plots import plot
-from fermiac.results.scores import Evidence, Loo
 from fermiac.results.tables import as_html, as_text, summary
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Many runs, each under a label, as one table."""
+"""The results of fitting one model to many data sets, as tables."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SPREAD = ("variable", "data sets", "mean of means", "sd of means", "lowest", "highest", "median sd")
-_MOST_ROWS = 40
+_MOST_ROWS = 40  # that fit on a screen
 _NAMED = 5  # data sets that a problem lists
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchResults:
     """The runs that finished, the errors of those that failed, and the labels that an interrupt left."""
 
     runs: Mapping[Hashable, tuple[Draws, Diagnosis]]
@@ -38,7 +38,7 @@ class Batch:
         return len(self.runs) + len(self.failed) + len(self.unfinished)
 
 
-def problems(batch: Batch) -> list[str]:
+def problems(batch: BatchResults) -> list[str]:
     """At most one line each for the data sets that failed, are in doubt and were not fitted."""
     found = []
     if batch.failed:
@@ -58,7 +58,7 @@ def problems(batch: Batch) -> list[str]:
     return [printable(line) for line in found]
 
 
-def _some(batch: Batch, labels: Sequence[Hashable]) -> str:
+def _some(batch: BatchResults, labels: Sequence[Hashable]) -> str:
     names = ", ".join([*map(str, labels[:_NAMED]), *["..."] * (len(labels) > _NAMED)])
     return f"{len(labels):,} of {batch.size:,} data sets ({names})"
 
@@ -71,7 +71,7 @@ def _index(labels: Iterable[Hashable]) -> "pd.Index":
     return pd.Index(labels, dtype=object if mixed else None, name="label", tupleize_cols=False)
 
 
-def _elements(batch: Batch) -> tuple[list[int], list[str], dict[str, Any]]:
+def _elements(batch: BatchResults) -> tuple[list[int], list[str], dict[str, Any]]:
     """For each element of each run: the run's position, the element's name and its statistics."""
     owners, names, kept, start = list[int](), list[str](), list[int](), 0
     for position, (draws, _) in enumerate(batch.runs.values()):
@@ -85,7 +85,7 @@ def _elements(batch: Batch) -> tuple[list[int], list[str], dict[str, Any]]:
     return owners, names, table
 
 
-def summary(batch: Batch) -> "pd.DataFrame":
+def summary(batch: BatchResults) -> "pd.DataFrame":
     """The summaries of all runs, indexed by label and variable."""
     import pandas as pd
 
@@ -96,7 +96,7 @@ def summary(batch: Batch) -> "pd.DataFrame":
     return pd.DataFrame(table, index=index)
 
 
-def estimates(batch: Batch, name: str | None) -> dict[str, dict[Hashable, int]]:
+def estimates(batch: BatchResults, name: str | None) -> dict[str, dict[Hashable, int]]:
     """For each element that a name stands for, its column in every run that has it. None is all unknowns."""
     found: dict[str, dict[Hashable, int]] = {}
     for label, (draws, _) in batch.runs.items():
@@ -110,12 +110,12 @@ def estimates(batch: Batch, name: str | None) -> dict[str, dict[Hashable, int]]:
     return found
 
 
-def statistic(batch: Batch, columns: Mapping[Hashable, int], name: str) -> Any:
+def statistic(batch: BatchResults, columns: Mapping[Hashable, int], name: str) -> Any:
     """One statistic of one element across the runs."""
     return np.array([getattr(batch.runs[label][1].statistics, name)[i] for label, i in columns.items()])
 
 
-def means(batch: Batch, name: str) -> "pd.Series | pd.DataFrame":
+def means(batch: BatchResults, name: str) -> "pd.Series | pd.DataFrame":
     """Posterior means by label: a Series for one element, and a column for each element of an array."""
     import pandas as pd
 
@@ -127,7 +127,7 @@ def means(batch: Batch, name: str) -> "pd.Series | pd.DataFrame":
     return frame[name] if name in found else frame
 
 
-def page(batch: Batch) -> tables.Page:
+def page(batch: BatchResults) -> tables.Page:
     """How the estimates vary between data sets, and the verdict."""
     found = estimates(batch, None)
     rows = [
@@ -139,7 +139,7 @@ def page(batch: Batch) -> tables.Page:
 
 
 @np.errstate(all="ignore")
-def _spread(batch: Batch, name: str, columns: Mapping[Hashable, int]) -> list[str]:
+def _spread(batch: BatchResults, name: str, columns: Mapping[Hashable, int]) -> list[str]:
     values, sd = statistic(batch, columns, "mean"), float(np.median(statistic(batch, columns, "sd")))
     between = values.std(ddof=1) if len(values) > 1 else np.nan
     cells = values.mean(), between, values.min(), values.max(), sd

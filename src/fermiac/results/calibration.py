@@ -1,4 +1,4 @@
-"""Whether true values rank uniformly among the draws of posteriors fitted to simulated data."""
+"""Simulation-based calibration: whether true values rank uniformly among posterior draws."""
 
 import functools
 from dataclasses import dataclass

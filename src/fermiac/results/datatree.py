@@ -1,4 +1,4 @@
-"""A run in ArviZ's schema."""
+"""Draws as an xarray DataTree in ArviZ's schema (InferenceData)."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""The plain record of a run."""
+"""Posterior draws and sampler statistics, as plain arrays."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 class Replicates(NamedTuple):
-    """An observed variable, any upper ends of its outcomes, and draws of it along a first axis."""
+    """Observed values, their upper ends if censored, and posterior predictive draws along a first axis."""
 
     value: NDArray[Any]
     upper: NDArray[Any] | None

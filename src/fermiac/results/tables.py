@@ -112,7 +112,7 @@ def ends(items: Sequence[T], most: int) -> Sequence[T | None]:
 
 
 def _cells(statistics: Statistics, row: int) -> list[str]:
-    """Locations go to about the third digit of the spread, as far as Monte Carlo error allows."""
+    """A row as text. Locations go to about the third digit of the sd, as far as Monte Carlo error allows."""
     locations = [float(getattr(statistics, name)[row]) for name in _LOCATIONS]
     _, sd, q5, _, q95 = locations
     spread = min(sd, q95 - q5) or sd  # heavy tails inflate the sd

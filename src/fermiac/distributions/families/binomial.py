@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from fermiac.distributions import domains, tails
+from fermiac.distributions import domains
 from fermiac.distributions.base import derived
+from fermiac.distributions.families import tails
 from fermiac.distributions.families.bounded import Beta
 from fermiac.distributions.families.counts import Count
-from fermiac.distributions.numerics import argument_of, either, expand, traced, weighted, when_huge
+from fermiac.distributions.numerics import argument_of, either, expand, for_huge_counts, traced, weighted
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Shape
 from fermiac.graph.ops import special
@@ -64,7 +65,7 @@ class Binomial(Count):
 
     def log_density(self, x: Array) -> Array:
         rest = self.n - x
-        return when_huge(
+        return for_huge_counts(
             np.minimum(x, rest),
             lambda: tails.binomial_saddle_point(x, rest, self.p, self._q()),
             self._direct(x),
@@ -135,7 +136,7 @@ class BetaBinomial(Count):
     def log_density(self, x: Array) -> Array:
         a, b, n = self.alpha, self.beta, self.n
         usual = special.log_rising(a, x) + special.log_rising(b, n - x) - special.log_rising(a + b, n)
-        return when_huge(
+        return for_huge_counts(
             n,
             lambda: _log_multisets(a, x) + _log_multisets(b, n - x) - _log_multisets(a + b, n),
             usual + _log_choose(n, x),

@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from fermiac.distributions import tails
 from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL
+from fermiac.distributions.families import tails
 from fermiac.distributions.family import Family, SeriesCdf
 from fermiac.distributions.numerics import (
     LOG_2,
+    broadcast,
+    for_huge_counts,
     log_gamma_draws,
     scipy_special,
-    spread,
     tracing,
     weighted,
-    when_huge,
 )
 from fermiac.distributions.transforms import Angle
 from fermiac.graph import Array, Shape
@@ -29,7 +29,7 @@ class Uniform(Family):
     domains = {"lower": REAL, "upper": REAL}
     lower: Array
     upper: Array
-    _rough_near_one = True
+    _complement_near_one = True
 
     def __init__(self, lower: Array = 0.0, upper: Array = 1.0) -> None:
         self._bind(lower=lower, upper=upper)
@@ -39,7 +39,7 @@ class Uniform(Family):
         self.support = (self.lower, self.upper)
 
     def log_density(self, x: Array) -> Array:
-        return spread(-np.log(self.upper - self.lower), np.shape(x))
+        return broadcast(-np.log(self.upper - self.lower), np.shape(x))
 
     def _logcdf(self, x: Array) -> Array:
         return np.log((x - self.lower) / (self.upper - self.lower))
@@ -68,7 +68,7 @@ class Beta(Family):
     def log_density(self, x: Array) -> Array:
         a, b = self.alpha, self.beta
         usual = weighted(a - 1, np.log(x)) + weighted(b - 1, np.log1p(-x)) - special.betaln(a, b)
-        return when_huge(
+        return for_huge_counts(
             np.minimum(a, b),
             lambda: tails.binomial_saddle_point(a - 1, b - 1, x, 1 - x) + np.log(a + b - 1),
             usual,

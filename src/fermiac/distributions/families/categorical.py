@@ -12,7 +12,7 @@ from fermiac.graph.ops.special import log1mexp
 from fermiac.math import logsumexp, softmax
 
 
-class Chances(Family):
+class ClassProbabilities(Family):
     """A distribution with a vector of probabilities `p`, or of their logs up to a constant, `logit`."""
 
     domains = {
@@ -44,10 +44,10 @@ class Chances(Family):
         return relative, np.log1p(np.sum(np.where(lone, 0.0, np.exp(relative)), axis=-1) - tied)
 
 
-class Categorical(Chances):
+class Categorical(ClassProbabilities):
     """One of the classes 0, 1, ..., with probabilities `p` or `softmax(logit)` along the last axis."""
 
-    _rough_near_one = True
+    _complement_near_one = True
 
     def __init__(self, p: Array = None, *, logit: Array = None) -> None:
         self._bind_one_of({"p": p, "logit": logit})

@@ -16,7 +16,7 @@ _LARGEST_COORDINATE = 17.0
 
 
 class LKJ(Family):
-    """What the distributions of a correlation matrix and of its factor share."""
+    """The base of the distributions of a correlation matrix and of its Cholesky factor."""
 
     domains = {"eta": domains.POSITIVE}
     support = (-1.0, 1.0)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from fermiac.distributions import domains, quantiles, tails
+from fermiac.distributions import domains, quantiles
 from fermiac.distributions.base import derived
+from fermiac.distributions.families import tails
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import either, spread, tracing, weighted, when_huge, where_valid
+from fermiac.distributions.numerics import broadcast, either, for_huge_counts, tracing, weighted, where_valid
 from fermiac.graph import Array, Shape
 from fermiac.graph.ops import special
 
@@ -49,7 +50,7 @@ class Poisson(Count):
 
     def log_density(self, x: Array) -> Array:
         usual = weighted(x, self.log_rate) - self.rate - special.gammaln(x + 1)
-        return when_huge(x, lambda: tails.saddle_point(x, self.rate), usual)
+        return for_huge_counts(x, lambda: tails.saddle_point(x, self.rate), usual)
 
     def _logcdf(self, x: Array) -> Array:
         return where_valid(x != 0, special.log_gammaincc(x + 1, self.rate), -self.rate)
@@ -79,7 +80,7 @@ class NegativeBinomial(Count):
         mu, phi = self.mu, self.phi
         constant = special.log_rising(phi, x) - x * np.log(phi) - special.gammaln(x + 1)
         usual = weighted(x, np.log(mu)) - (x + phi) * np.log1p(mu / phi) + constant
-        return when_huge(
+        return for_huge_counts(
             x, lambda: tails.binomial_saddle_point(x, phi, *self._chances()) - np.log1p(x / phi), usual
         )
 
@@ -137,7 +138,7 @@ class DiscreteUniform(Family):
     discrete = True
     lower: Array
     upper: Array
-    _rough_near_one = True
+    _complement_near_one = True
 
     def __init__(self, lower: Array, upper: Array) -> None:
         self._bind(lower=lower, upper=upper)
@@ -148,7 +149,7 @@ class DiscreteUniform(Family):
         self._count = self.upper - self.lower + 1
 
     def log_density(self, x: Array) -> Array:
-        return spread(-np.log(self._count), np.shape(x))
+        return broadcast(-np.log(self._count), np.shape(x))
 
     def _logcdf(self, x: Array) -> Array:
         return np.log((x - self.lower + 1) / self._count)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fermiac.distributions import tails
+from fermiac.distributions.families import tails
 from fermiac.distributions.families.positive import Lifetime
 from fermiac.distributions.families.real import Cauchy, Flat, LocationScale, Normal, StudentT
 from fermiac.distributions.numerics import LOG_2, LOG_PI, scipy_special

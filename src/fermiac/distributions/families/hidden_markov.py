@@ -8,8 +8,8 @@ import numpy as np
 from fermiac.distributions import domains
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.domains import Domain
-from fermiac.distributions.families.mixtures import Switching
-from fermiac.distributions.numerics import choose, expand, spread, traced, unless_impossible
+from fermiac.distributions.families.mixtures import WithComponents
+from fermiac.distributions.numerics import broadcast, choose, expand, traced, unless_impossible
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Shape, detach, evaluate, scan, toposort, variables
 from fermiac.graph.node import is_constant
@@ -18,7 +18,7 @@ from fermiac.math import logsumexp
 _PIECEWISE = "maximum", "minimum", "max", "absolute", "floor", "floor_divide", "rint"
 
 
-class HiddenMarkov(Switching):
+class HiddenMarkov(WithComponents):
     """A series drawn from the component of `d` that a hidden Markov chain is in at each step.
 
     The chain starts with probabilities `initial` and goes from state i to j with probability
@@ -51,7 +51,7 @@ class HiddenMarkov(Switching):
     def log_density(self, x: Array, missing: Array = False) -> Array:
         """The forward algorithm. Steps marked in `missing` are summed out, whatever `x` holds there."""
         emissions = np.where(expand(missing), 0.0, self._log_densities(x))
-        emissions = spread(emissions, (*self.batch_shape, 1, 1))
+        emissions = broadcast(emissions, (*self.batch_shape, 1, 1))
         start = unless_impossible(np.log(self.initial)) + emissions[..., 0, :]
         forward = _scaled_forward if _fully_connected(self.transition) else _log_forward
         if emissions.shape[-2] == 1:
@@ -61,15 +61,15 @@ class HiddenMarkov(Switching):
     def _moments(self) -> tuple[Array, Array]:
         if -1 in self.shape:
             return super()._moments()
-        chances = [spread(self.initial, (*self.batch_shape, 1))]
+        chances = [broadcast(self.initial, (*self.batch_shape, 1))]
         for _ in range(self.shape[len(self.batch_shape)] - 1):
             chances.append(np.sum(expand(chances[-1]) * self.transition, axis=-2))
-        return self._pooled(np.stack(chances, axis=-2))
+        return self._mixture_moments(np.stack(chances, axis=-2))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         *batch, length = shape[: len(shape) - len(self._event)]
         rows = np.indices(batch, sparse=True)
-        transition = spread(self.transition, (*batch, 1, 1))
+        transition = broadcast(self.transition, (*batch, 1, 1))
         states = [choose(self.initial, tuple(batch), rng)]
         for _ in range(length - 1):
             states.append(choose(transition[(*rows, states[-1])], tuple(batch), rng))

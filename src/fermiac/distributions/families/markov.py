@@ -13,14 +13,16 @@ from fermiac.distributions.base import Distribution, ParameterMap
 from fermiac.distributions.composite import Composite, nested
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import within
-from fermiac.distributions.families.markov_step import Step, apply_batched, trace_rule
-from fermiac.distributions.numerics import all_of, always, last_axes, spans, spread, traced, tracing
+from fermiac.distributions.families.markov_step import Step, apply_batched, trace_transition
+from fermiac.distributions.numerics import all_of, always, broadcast, last_axes, spans, traced, tracing
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, scan, substitute, variable, vmap
 from fermiac.graph.ops.recurrence import recur
 
 
-class StateSpace(NamedTuple):
+class MarkovTransition(NamedTuple):
+    """One step of a series, as a function of its state."""
+
     state: Node  # a variable for the carry and then the previous element
     start: Node  # the first carry
     carry: Node  # the next one
@@ -35,7 +37,7 @@ class Markov(Composite):
 
     def __init__(self, first: Distribution, step: Step, carry: Any = ()) -> None:
         self.first, self._step, self._carry = adopt(first, "Markov"), step, carry
-        self._rule, self.captured = trace_rule(self.first, step, carry)
+        self._rule, self.captured = trace_transition(self.first, step, carry)
         self._element = self._rule.previous.shape
         self._bind()
 
@@ -116,8 +118,8 @@ class Markov(Composite):
         values = apply_batched(outputs, {rows: past, **self._inputs()}, batch)
         return rule.distribution(values, len(self._element) - rule.template.event_ndim, len(batch) + 1)
 
-    def state_space(self) -> StateSpace | None:
-        """One step of an unbatched series, from a state that is one vector. None if the carry counts."""
+    def state_space(self) -> MarkovTransition | None:
+        """The transition of an unbatched series, with its state as one vector. None if any is an integer."""
         rule = self._rule
         parts = [*rule.carries, rule.previous]
         if any(x.kind != "real" for x in parts):
@@ -132,7 +134,7 @@ class Markov(Composite):
             for group in (rule.starts, rule.next_carries)
         )
         values = iter(substitute(rule.parameters, given))
-        return StateSpace(
+        return MarkovTransition(
             state, start, carry, rule.template.map_parameters(lambda p, _: next(values) if traced(p) else p)
         )
 
@@ -140,7 +142,7 @@ class Markov(Composite):
         self, reduce: Callable[..., Array], values: Array, d: Distribution, x: Array, axes: int
     ) -> Array:
         """Reduce one value per batch element of `d` at `x` over the last `axes` axes of `x`."""
-        values = spread(values, x.shape[: x.ndim - d.event_ndim])
+        values = broadcast(values, x.shape[: x.ndim - d.event_ndim])
         return reduce(values, axis=last_axes(axes - d.event_ndim))
 
     def contains(self, x: Array) -> Array:
@@ -149,7 +151,7 @@ class Markov(Composite):
             return np.ones(x.shape[: -self.event_ndim], bool)
         start, _, rest = self._split(x)
         first = self._over(np.all, self.first.contains(start), self.first, start, self.event_ndim - 1)
-        later = spread(
+        later = broadcast(
             within(rest, *attributes.known_bounds(self.template.support), self.discrete), rest.shape
         )
         return first & np.all(later, axis=last_axes(self.event_ndim))
@@ -166,9 +168,9 @@ class Markov(Composite):
             return self._log_density(x)
         # The step may make no sense of a series that is outside the support.
         batch = np.broadcast_shapes(inside.shape, self.batch_shape)
-        inside, log_p = spread(inside, batch), np.full(batch, -np.inf)
+        inside, log_p = broadcast(inside, batch), np.full(batch, -np.inf)
         if inside.any():
-            series = spread(x, (*batch, *x.shape[-self.event_ndim :]))[inside]
+            series = broadcast(x, (*batch, *x.shape[-self.event_ndim :]))[inside]
             log_p[inside] = attributes.select(self, batch, inside)._log_density(series)
         return log_p
 
@@ -210,7 +212,9 @@ class Markov(Composite):
         if not steps:
             raise attributes.untraceable(self, "sample")
         wide = {v: variable((size, *v.shape), v.kind) for v in [rule.previous, *rule.carries]}
-        fixed = {v: spread(x, (*shape[:time], *v.shape)).reshape(size, *v.shape) for v, x in inputs.items()}
+        fixed = {
+            v: broadcast(x, (*shape[:time], *v.shape)).reshape(size, *v.shape) for v, x in inputs.items()
+        }
         given, n = wide | {v: as_node(x) for v, x in fixed.items()}, len(rule.carries)
         first = self.first.draw((*shape[:time], *self._element), noise).reshape(size, *self._element)
         new = vmap(rule.next_carries + rule.parameters, given, size)
@@ -227,7 +231,8 @@ class Markov(Composite):
         wide = {v: variable((size, *v.shape), v.kind) for v in [rule.previous, *rule.carries, *rule.captured]}
         starts, advance = vmap(rule.starts, wide, size), vmap(rule.next_carries + rule.parameters, wide, size)
         state = {
-            wide[v]: spread(x, (*batch, *v.shape)).reshape(wide[v].shape) for v, x in self._inputs().items()
+            wide[v]: broadcast(x, (*batch, *v.shape)).reshape(wide[v].shape)
+            for v, x in self._inputs().items()
         }
         carries, d, drawn = evaluate(starts, state), self.first, list[Array]()
         for given in known:
@@ -265,7 +270,7 @@ class Stepwise(Transform):
             new = substitute(rule.next_carries + rule.parameters, given)
             ends = rule.distribution(new[n:], row.ndim - rule.template.event_ndim, 0).support
             x, log_slope = interval(*ends).forward(row)
-            return (*new[:n], x), (x, as_node(spread(log_slope, x.shape)))
+            return (*new[:n], x), (x, as_node(broadcast(log_slope, x.shape)))
 
         outputs = list(scan(step, (*rule.starts, start), rows)[1])
         later, slopes = apply_batched(outputs, {start: first, rows: rest, **d._inputs()}, u.shape[:time])

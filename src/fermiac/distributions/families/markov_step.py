@@ -10,7 +10,7 @@ import numpy as np
 from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.custom import adopt
-from fermiac.distributions.numerics import at_least, spread
+from fermiac.distributions.numerics import at_least, broadcast
 from fermiac.errors import ModelError
 from fermiac.graph import (
     Array,
@@ -31,7 +31,7 @@ from fermiac.graph.traverse import dependents
 Step = Callable[[Any, Any], tuple[Any, Distribution]]
 
 
-class Rule(NamedTuple):
+class TracedStep(NamedTuple):
     """A step function as a closed graph, in which variables stand for everything that it reads."""
 
     previous: Node
@@ -57,7 +57,7 @@ class Rule(NamedTuple):
         return self.template.map_parameters(replace)
 
 
-def trace_rule(first: Distribution, step: Step, carry: Any) -> tuple[Rule, list[Node]]:
+def trace_transition(first: Distribution, step: Step, carry: Any) -> tuple[TracedStep, list[Node]]:
     """The rule, and the traced values that `step` closes over."""
 
     def checked(carry: Any, previous: Node) -> tuple[Any, Distribution]:
@@ -90,14 +90,16 @@ def trace_rule(first: Distribution, step: Step, carry: Any) -> tuple[Rule, list[
     free = [node for node in dict.fromkeys(edge) if node in unknown and node not in moving]
     captured = [variable(node.shape, node.kind) for node in free]
     closed, n = substitute(outputs, dict(zip(free, captured, strict=True))), len(carries)
-    return Rule(previous, carries, captured, closed[:n], closed[n : 2 * n], template, closed[2 * n :]), free
+    return TracedStep(
+        previous, carries, captured, closed[:n], closed[n : 2 * n], template, closed[2 * n :]
+    ), free
 
 
 def apply_batched(outputs: list[Node], inputs: dict[Node, Array], batch: Shape) -> list[Array]:
     """The outputs at inputs that may have leading batch axes. Each result has as many, some of length 1."""
     size = math.prod(batch)
     wide = {
-        v: as_node(spread(x, (*batch, *v.shape))).reshape(size, *v.shape)
+        v: as_node(broadcast(x, (*batch, *v.shape))).reshape(size, *v.shape)
         for v, x in inputs.items()
         if x.ndim > v.ndim
     }

@@ -1,4 +1,4 @@
-"""Distributions whose value comes from one of several components."""
+"""Finite mixtures, and zero-inflated and hurdle distributions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,12 +12,12 @@ from fermiac.distributions.custom import adopt
 from fermiac.distributions.families.truncation import Truncated
 from fermiac.distributions.numerics import (
     always,
+    broadcast,
     choose,
     greater,
     lesser,
     log_add,
     pick,
-    spread,
     traced,
     unless_impossible,
 )
@@ -27,7 +27,7 @@ from fermiac.graph import Array, Shape, asarray
 from fermiac.math import logsumexp
 
 
-class Switching(Composite):
+class WithComponents(Composite):
     """A distribution with components: a list of them, or one distribution with a last batch axis for them."""
 
     def _take_components(self, d: Distribution | Sequence[Distribution]) -> None:
@@ -69,10 +69,10 @@ class Switching(Composite):
         """`f(component, x)` for every component, along a new last axis."""
         if not isinstance(self.d, list):
             values = f(self.d, np.expand_dims(x, -1 - len(self._event)))
-            return spread(values, self.d.batch_shape)
+            return broadcast(values, self.d.batch_shape)
         values = [f(part, x) for part in self.d]
         shape = np.broadcast_shapes(*map(np.shape, values))
-        return np.stack([spread(value, shape) for value in values], axis=-1)
+        return np.stack([broadcast(value, shape) for value in values], axis=-1)
 
     def _has_whole_support(self, part: Distribution) -> bool:
         ends = zip(part.support, self.support, strict=True)
@@ -100,16 +100,18 @@ class Switching(Composite):
         shared = not isinstance(first, Identity | Interval) and all(type(t) is type(first) for t in others)
         return first if shared else super()._transform()
 
-    def _pooled(self, chances: Array) -> tuple[Array, Array]:
+    def _mixture_moments(self, chances: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation, given the chance of each component."""
         count, values = chances.shape[-1], (slice(None),) * len(self._event)
         weights = [chances[(..., k, *(None,) * len(values))] for k in range(count)]
         if isinstance(self.d, list):
-            return quadrature.pooled(weights, [part.mean for part in self.d], [part.sd for part in self.d])
+            return quadrature.mixture_moments(
+                weights, [part.mean for part in self.d], [part.sd for part in self.d]
+            )
         means, sds = (
             [moment[(..., k, *values)] for k in range(count)] for moment in (self.d.mean, self.d.sd)
         )
-        return quadrature.pooled(weights, means, sds)
+        return quadrature.mixture_moments(weights, means, sds)
 
     def _draw_from(self, chosen: Array, count: int, rng: np.random.Generator) -> Array:
         """One draw from each chosen component."""
@@ -129,7 +131,7 @@ class Switching(Composite):
         return values
 
 
-class Mixture(Switching):
+class Mixture(WithComponents):
     """A draw from component `k` with probability `weights[k]`.
 
     `d` is a list of distributions, or one whose last axis (before those of a vector) runs over components.
@@ -171,7 +173,7 @@ class Mixture(Switching):
         return self._draw_from(chosen, self.weights.shape[-1], rng)
 
     def _moments(self) -> tuple[Array, Array]:
-        return self._pooled(self.weights)
+        return self._mixture_moments(self.weights)
 
 
 class ZeroInflated(Composite):
@@ -190,7 +192,7 @@ class ZeroInflated(Composite):
         self.support = (lesser(self.d.support[0], 0.0), greater(self.d.support[1], 0.0))
 
     def _rest(self) -> Distribution:
-        """The distribution of the values that pass the first step."""
+        """The distribution of the values that do not come from the extra mass at 0."""
         rest: Distribution = self.d
         return rest
 
@@ -234,7 +236,7 @@ class ZeroInflated(Composite):
 
     def _moments(self) -> tuple[Array, Array]:
         rest = self._rest()
-        return quadrature.pooled([self.p_zero, 1 - self.p_zero], [0, rest.mean], [0, rest.sd])
+        return quadrature.mixture_moments([self.p_zero, 1 - self.p_zero], [0, rest.mean], [0, rest.sd])
 
 
 class Hurdle(ZeroInflated):

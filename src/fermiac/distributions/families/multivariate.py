@@ -4,9 +4,10 @@ from typing import Self
 
 import numpy as np
 
-from fermiac.distributions import domains, tails
+from fermiac.distributions import domains
 from fermiac.distributions.base import derived
-from fermiac.distributions.families.categorical import Chances
+from fermiac.distributions.families import tails
+from fermiac.distributions.families.categorical import ClassProbabilities
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     TINY,
@@ -154,7 +155,7 @@ class Dirichlet(Family):
         return mean, np.sqrt(mean * (1 - mean) / (total + 1))
 
 
-class Multinomial(Chances):
+class Multinomial(ClassProbabilities):
     """How many of `n` trials fall in each class, with probabilities `p` or `softmax(logit)`."""
 
     event_ndim = 1

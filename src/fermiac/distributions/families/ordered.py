@@ -8,14 +8,14 @@ from fermiac.distributions import attributes, domains, quadrature
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite
 from fermiac.distributions.numerics import always, traced, weighted
-from fermiac.distributions.transforms import Increasing, Staircase, Transform, interval
+from fermiac.distributions.transforms import Increasing, IncreasingWithinBounds, Transform, interval
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Shape
 from fermiac.graph.ops.special import betaln
 from fermiac.graph.ops.views import narrow
 
-_MOST_FRUITLESS_ROUNDS = 200
-_CANDIDATES = 20_000
+_MOST_FRUITLESS_ROUNDS = 200  # so that a chance of an increasing draw below about 1e-7 is an error
+_CANDIDATES = 20_000  # in a round: enough to hide the overhead of a call
 
 
 def _same_along_last(p: Array, core: int = 0) -> bool:
@@ -27,7 +27,7 @@ def _same_along_last(p: Array, core: int = 0) -> bool:
     return always(p == np.take(p, [0], axis=-1 - core))
 
 
-class _Ranked(Distribution):
+class _OrderStatistic(Distribution):
     """An order statistic: the draw from `d` that has so many others below it and above it."""
 
     def __init__(self, d: Distribution, below: Array, above: Array) -> None:
@@ -73,7 +73,7 @@ class Ordered(Composite):
     def _transform(self) -> Transform:
         if self._identical or all(map(_same_along_last, self.support)):
             return Increasing(interval(*self.support))
-        return Staircase(*np.broadcast_arrays(*self.support))
+        return IncreasingWithinBounds(*np.broadcast_arrays(*self.support))
 
     def contains(self, x: Array) -> Array:
         return np.all(self.d.contains(x), axis=-1) & domains.increasing(x)
@@ -86,7 +86,7 @@ class Ordered(Composite):
         if self._open or not self._identical:
             return super()._moments()
         below = np.arange(float(self.shape[-1]))
-        return quadrature.moments(_Ranked(self.d, below, below[::-1]))
+        return quadrature.moments(_OrderStatistic(self.d, below, below[::-1]))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         values = np.array(self.d.draw(shape, rng))

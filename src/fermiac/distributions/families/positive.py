@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fermiac.distributions import tails
 from fermiac.distributions.domains import POSITIVE, REAL
+from fermiac.distributions.families import tails
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import scipy_special, weighted, when_huge, where_valid
+from fermiac.distributions.numerics import for_huge_counts, scipy_special, weighted, where_valid
 from fermiac.graph import Array, Shape
 from fermiac.graph.ops import special
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
@@ -22,7 +22,7 @@ class Positive(Family):
 
 
 class Lifetime(Positive):
-    """One whose cdf follows from its chance of lasting longer, `_logsf`."""
+    """A positive distribution that is defined by its survival function, `_logsf`."""
 
     def _logcdf(self, x: Array) -> Array:
         return special.log1mexp(self._logsf(x))
@@ -69,7 +69,7 @@ class Gamma(Positive):
     def log_density(self, x: Array) -> Array:
         constant = self.alpha * np.log(self.rate) - special.gammaln(self.alpha)
         usual = weighted(self.alpha - 1, np.log(x)) - self.rate * x + constant
-        return when_huge(
+        return for_huge_counts(
             self.alpha, lambda: tails.saddle_point(self.alpha - 1, self.rate * x) + np.log(self.rate), usual
         )
 
@@ -113,7 +113,7 @@ class InverseGamma(Positive):
     def log_density(self, x: Array) -> Array:
         a, log_x = self.alpha, np.log(x)
         usual = (a * np.log(self.scale) - special.gammaln(a)) - (a + 1) * log_x - self.scale * (1 / x)
-        log_p = when_huge(a, lambda: tails.saddle_point(a, self.scale / x) + np.log(a) - log_x, usual)
+        log_p = for_huge_counts(a, lambda: tails.saddle_point(a, self.scale / x) + np.log(a) - log_x, usual)
         return where_valid(log_x > -np.inf, log_p, -np.inf)
 
     def _logcdf(self, x: Array) -> Array:

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from fermiac.distributions import tails
 from fermiac.distributions.domains import POSITIVE, REAL
+from fermiac.distributions.families import tails
 from fermiac.distributions.family import Family, SeriesCdf
 from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special
 from fermiac.errors import ModelError
@@ -203,7 +203,7 @@ class SkewNormal(LocationScale, SeriesCdf):
     """Azzalini's skew normal with location `mu`, scale `sigma` and slant `alpha`."""
 
     alpha: Array
-    _rough_near_one = True
+    _complement_near_one = True
 
     def __init__(self, mu: Array, sigma: Array, alpha: Array) -> None:
         self._bind(mu=mu, sigma=sigma, alpha=alpha)

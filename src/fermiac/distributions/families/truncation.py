@@ -1,10 +1,11 @@
-"""Distributions cut off at bounds, or piled up on them."""
+"""Truncated and censored distributions."""
 
 import numpy as np
 
-from fermiac.distributions import attributes, domains, quadrature, quantiles, tails
+from fermiac.distributions import attributes, domains, quadrature, quantiles
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite, is_simple
+from fermiac.distributions.families import tails
 from fermiac.distributions.families.real import Normal
 from fermiac.distributions.numerics import (
     LOG_2,
@@ -22,7 +23,7 @@ from fermiac.graph import Array, Shape
 from fermiac.graph.ops.special import log1mexp
 from fermiac.graph.special_functions.scipy_backend import with_scipy
 
-_REJECTION_ROUNDS = 30
+_REJECTION_ROUNDS = 30  # about what it costs to invert the cdf
 
 
 def _just_below(d: Distribution, bound: Array) -> Array:
@@ -64,7 +65,7 @@ def moments_between(d: Distribution, lower: Array, upper: Array) -> tuple[Array,
     return (quadrature.batch_moments if is_simple(d) else quadrature.moments)(Truncated(d, lower, upper))
 
 
-class Limited(Composite):
+class WithBounds(Composite):
     """A distribution with a lower and an upper bound, each None or infinite where there is none."""
 
     domains = {"lower": domains.EXTENDED, "upper": domains.EXTENDED}
@@ -76,7 +77,7 @@ class Limited(Composite):
         self._bind(lower=-np.inf if lower is None else lower, upper=np.inf if upper is None else upper)
 
 
-class Truncated(Limited):
+class Truncated(WithBounds):
     """`d`, given that its value lies from `lower` to `upper`. An improper `d` stays unnormalised."""
 
     def _prepare(self) -> None:
@@ -142,7 +143,7 @@ class Truncated(Limited):
         return moments_between(self.d, self.lower, self.upper)
 
 
-class Censored(Limited):
+class Censored(WithBounds):
     """`d` as an instrument reports it: values beyond `lower` or `upper` are recorded as that bound."""
 
     def _prepare(self) -> None:
@@ -201,6 +202,6 @@ class Censored(Limited):
             return quadrature.moments(self)
         logs = self.d.logcdf(self.lower), log_mass(self.d, self.lower, self.upper), self.d.logsf(self.upper)
         mean, sd = moments_between(self.d, self.lower, self.upper)
-        return quadrature.pooled(
+        return quadrature.mixture_moments(
             [np.exp(log_p) for log_p in logs], [self.lower, mean, self.upper], [0, sd, 0]
         )

@@ -43,8 +43,8 @@ def scipy_wanted() -> bool:
     return bool(_WANTED.get())
 
 
-def mended(values: Array, doubtful: Array, function: Function, *args: Array) -> Array:
-    """Fresh `values`, with the doubtful ones overwritten by an elementwise function of the arguments."""
+def _recompute_where(values: Array, doubtful: Array, function: Function, *args: Array) -> Array:
+    """Overwrite the doubtful `values` by an elementwise function of the arguments."""
     if not isinstance(doubtful, np.ndarray):
         return function(*args) if doubtful else values
     if np.count_nonzero(doubtful):
@@ -56,30 +56,31 @@ def mended(values: Array, doubtful: Array, function: Function, *args: Array) -> 
     return values
 
 
-def _log_share(share: Function, rest: Function, usual: Array, *args: Array) -> tuple[Array, Array]:
+def _log_regularised(share: Function, rest: Function, usual: Array, *args: Array) -> tuple[Array, Array]:
     """The log of a regularised incomplete function, whose last argument is x, for `usual` shapes."""
     p = share(*args)
-    log_p = mended(np.log(p), p > 0.999, lambda *args: np.log1p(-rest(*args)), *args)
+    log_p = _recompute_where(np.log(p), p > 0.999, lambda *args: np.log1p(-rest(*args)), *args)
     return log_p, ~((p > 1e-100) & usual & (args[-1] > 1e-300)) & (args[-1] > 0)
 
 
 def _gamma_mass(s: Any, a: Array, x: Array, side: int) -> tuple[Array, Array]:
     below, above = s.gammainc, s.gammaincc
-    return _log_share(*((below, above) if side < 0 else (above, below)), a < 1e4, a, x)
+    return _log_regularised(*((below, above) if side < 0 else (above, below)), a < 1e4, a, x)
 
 
 def _beta_mass(s: Any, a: Array, b: Array, x: Array, side: int) -> tuple[Array, Array]:
     def above(a: Array, b: Array, x: Array) -> Array:  # betaincc is ten times slower than betainc
-        return mended(s.betainc(b, a, 1 - x), np.less(x, 1e-3) & (x > 0), near_zero, a, b, x)
+        return _recompute_where(s.betainc(b, a, 1 - x), np.less(x, 1e-3) & (x > 0), near_zero, a, b, x)
 
     def near_zero(a: Array, b: Array, x: Array) -> Array:  # betaincc rounds 1 - x if both shapes are 1/2
-        return mended(1 - (below := s.betainc(a, b, x)), below > 0.5, s.betaincc, a, b, x)
+        return _recompute_where(1 - (below := s.betainc(a, b, x)), below > 0.5, s.betaincc, a, b, x)
 
-    return _log_share(*((s.betainc, above) if side < 0 else (above, s.betainc)), a + b < 1e4, a, b, x)
+    return _log_regularised(*((s.betainc, above) if side < 0 else (above, s.betainc)), a + b < 1e4, a, b, x)
 
 
-#: For a primitive, a function of `scipy.special` and the arguments that gives values, and which to doubt.
-_SHORTCUTS: dict[str, Callable[..., tuple[Array, Array]]] = {
+#: For a primitive: from `scipy.special` and the arguments, its values and a mask of the inaccurate ones.
+#: SciPy loses digits with shapes above 1e4, close to underflow, and in the log of a value close to 1.
+_UFUNCS: dict[str, Callable[..., tuple[Array, Array]]] = {
     "log_scaled_bessel": lambda s, x: (np.log(s.i0e(x)), x < 1e-3),
     "log_gamma_mass": _gamma_mass,
     "log_beta_mass": _beta_mass,
@@ -87,11 +88,11 @@ _SHORTCUTS: dict[str, Callable[..., tuple[Array, Array]]] = {
 
 
 def shortened(name: str, general: Function) -> Function:
-    """The NumPy evaluation of a primitive, by its shortcut if it has one and that is wanted."""
+    """The NumPy evaluation of a primitive, by SciPy if it has the function and is wanted."""
 
     def evaluate(*args: Array) -> Array:
         if not _WANTED.get():
             return general(*args)
-        return mended(*_SHORTCUTS[name](scipy_special(), *args), general, *args)
+        return _recompute_where(*_UFUNCS[name](scipy_special(), *args), general, *args)
 
-    return evaluate if name in _SHORTCUTS else general
+    return evaluate if name in _UFUNCS else general

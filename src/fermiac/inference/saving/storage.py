@@ -16,7 +16,7 @@ from fermiac.io import netcdf
 from fermiac.models import Model, posterior_of
 from fermiac.models.definition import as_model
 from fermiac.results import Draws
-from fermiac.results.batches import Batch
+from fermiac.results.batches import BatchResults
 from fermiac.results.datatree import group_of
 
 #: The fields of `Draws` that ArviZ's schema has a group for.
@@ -92,7 +92,7 @@ def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
     netcdf.write(path, groups, texts, {"fit": record}, arrays)
 
 
-def save_many(outcomes: Mapping[Hashable, Outcome], batch: Batch, path: Any) -> None:
+def save_many(outcomes: Mapping[Hashable, Outcome], batch: BatchResults, path: Any) -> None:
     """Write a batch. Variables that all fits share are stacked along data sets, after chain and draw."""
     everything = [*outcomes, *batch.failed, *batch.unfinished]
     saved = dict(zip(everything, saved_labels(everything), strict=True))

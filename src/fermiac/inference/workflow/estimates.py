@@ -15,7 +15,9 @@ from fermiac.models.posterior.learning import check_spread, learn
 from fermiac.models.posterior.points import refuse_discrete, tuned_points
 from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise
 from fermiac.models.priors.learnt import check_normalised
-from fermiac.results import Draws, Evidence, Loo, scores
+from fermiac.results import Draws, Evidence, Loo
+from fermiac.results.evidence import bridge_sampling
+from fermiac.results.loo import psis_loo
 
 _LARGE_PRIOR_ERROR = 0.1  # in a probability: enough to change what a later fit concludes
 _LARGE_EVIDENCE_ERROR = 0.2  # beyond which the error is itself an underestimate
@@ -48,13 +50,13 @@ def as_prior(outcome: Outcome) -> Prior:
 
 def loo(outcome: Outcome, name: str | None) -> Loo:
     """Leave-one-out cross-validation, with a warning if the fit is not ok."""
-    result = psis_loo(outcome, pointwise(outcome.origin.model_for("loo"), name))
+    result = cross_validate(outcome, pointwise(outcome.origin.model_for("loo"), name))
     warn_of_problems("The leave-one-out estimate", {"the fit": outcome})
     return result
 
 
-def psis_loo(outcome: Outcome, likelihood: Pointwise) -> Loo:
-    """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
+def cross_validate(outcome: Outcome, likelihood: Pointwise) -> Loo:
+    """Leave-one-out cross-validation, with a warning for observations at which it is unreliable."""
     draws, site, seen = outcome.draws, likelihood.site, likelihood.present
     if site and site.d.event_ndim and seen.sum() < 2:
         raise ModelError(
@@ -62,7 +64,7 @@ def psis_loo(outcome: Outcome, likelihood: Pointwise) -> Loo:
             "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
         )
     shape = (*draws.shape, *(seen.shape if seen.all() else ()))
-    result = scores.loo(likelihood.blocks(draws.pooled()), shape, outcome.diagnosis)
+    result = psis_loo(likelihood.blocks(draws.pooled()), shape, outcome.diagnosis)
     if (unreliable := ~(result.pareto_k <= result.good_k)).any():
         warn(
             f"The leave-one-out estimate is unreliable for {unreliable.sum():,} of {unreliable.size:,} "
@@ -80,7 +82,7 @@ def evidence(outcome: Outcome, rng: Any) -> Evidence:
 
 
 def _evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
-    """A normal proposal is fitted to the first half of each chain, and bridged to the second."""
+    """Bridge sampling between the second half of each chain and a normal that is fitted to the first."""
     if "log_evidence" in draws.stats:  # SMC has its own
         return Evidence(*(float(draws.stats[name].flat[0]) for name in ("log_evidence", "log_evidence_se")))
     check_normalised(model.trace)
@@ -94,7 +96,7 @@ def _evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     at_draws, at_proposals = (
         objective.at(x) - flow.log_density(x) for x in (own, flow.draw(2 * len(own), rng))
     )
-    result = scores.bridge(at_draws.reshape(second.shape[:2]), at_proposals)
+    result = bridge_sampling(at_draws.reshape(second.shape[:2]), at_proposals)
     if result.se > _LARGE_EVIDENCE_ERROR:
         warn(f"The log evidence has an error of at least {result.se:.2g}: sample more draws.")
     return result

@@ -1,4 +1,4 @@
-"""A trace sorted by what inference does with each part: sample it, score it, or draw it afterwards."""
+"""The joint distribution of a model: its unknowns, its likelihood terms, and what is imputed afterwards."""
 
 import functools
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,8 @@ from fermiac.models.tracing.trace import ModelTrace, Role, Site
 
 @dataclass
 class Joint:
+    """The sites of a trace, sorted by what inference does with them."""
+
     #: Latents, and missing entries that other terms depend on, named "y/...". Each follows its parents.
     unknowns: list[Site] = field(default_factory=list)
     #: Observations without gaps, and factors.
@@ -39,18 +41,19 @@ def rewritten(site: Site, rewrite: Rewriter) -> Site:
 
 
 def joint_of(trace: ModelTrace) -> Joint:
+    """The joint distribution, in which missing observations are unknowns or are integrated out."""
     joint, rewrite, gaps = Joint(), Rewriter(), list[Site]()
     statements = [site for site in trace.sites.values() if site.role is not Role.TRACKED]
     read = functools.cache(lambda: set(variables(x for site in statements for x in site.inputs)))
     for site in trace.sites.values():
         site = rewritten(site, rewrite) if gaps else site
         if site.role is Role.OBSERVED and (count := int(np.isnan(site.value).sum())):
-            pieces = split(site, site.node in read())
-            joint.terms += pieces.terms
-            joint.unknowns += pieces.gaps
-            joint.entries |= pieces.entries
-            gaps += pieces.gaps
-            joint.outputs[site.name] = rewrite[site.node] = as_node(pieces.filled())
+            partition = split(site, site.node in read())
+            joint.terms += partition.terms
+            joint.unknowns += partition.gaps
+            joint.entries |= partition.entries
+            gaps += partition.gaps
+            joint.outputs[site.name] = rewrite[site.node] = as_node(partition.filled())
             joint.notes.append(f"{site.name}: {count:,} of {site.value.size:,} values are missing.")
         elif site.role in (Role.LATENT, Role.TRACKED):
             joint.outputs[site.name] = site.node

@@ -13,14 +13,14 @@ from fermiac.distributions.numerics import last_axes
 from fermiac.errors import ModelError
 from fermiac.graph import Array, solve_triangular
 from fermiac.graph.selection import narrowed
-from fermiac.models.joint.pieces import Pieces, at_rows
-from fermiac.models.joint.stand_ins import Completed, GappyHiddenMarkov, Near, Unweighted
+from fermiac.models.joint.partition import Partition, at_rows
+from fermiac.models.joint.placeholders import Imputed, MaskedHiddenMarkov, StartingValues, Unweighted
 from fermiac.models.tracing.observations import place
 from fermiac.models.tracing.trace import Site
 
-_OWN_FACTORS = 8  # patterns of gaps that get a Cholesky factor each; rows with rarer ones are batched
+_SHARED_PATTERNS = 8  # patterns of gaps that get a Cholesky factor each; rows with rarer ones are batched
 
-#: The way out for values whose entries are tied to each other.
+#: Advice for a partly missing value whose entries constrain each other.
 _TIED = {
     families.Dirichlet: "add the missing shares into one, and their alphas likewise",
     families.Multinomial: "add the missing counts into one class, and their probabilities likewise",
@@ -30,47 +30,47 @@ _TIED = {
 }
 
 
-def split(site: Site, used: bool) -> Pieces:
-    """`used` says whether a later statement, other than `track`, reads the missing entries."""
-    pieces, d, missing = Pieces(site), site.d, np.isnan(site.value)
+def split(site: Site, used: bool) -> Partition:
+    """Partition a site with missing entries. `used` is whether the density reads them elsewhere."""
+    partition, d, missing = Partition(site), site.d, np.isnan(site.value)
     event = last_axes(d.event_ndim)
     whole, absent = ~missing.any(event), missing.all(event)
     if absent.all():
-        pieces.add_gap(d, ...)
+        partition.add_gap(d, ...)
     elif (whole | absent).all():
-        _independent(pieces, whole, absent)
+        _independent(partition, whole, absent)
     elif isinstance(d, Elliptical):
-        _independent(pieces, whole, absent)
-        _elliptical(pieces, ~whole & ~absent)
+        _independent(partition, whole, absent)
+        _elliptical(partition, ~whole & ~absent)
     elif isinstance(d, families.Markov) and not used:
-        _markov(pieces)
+        _markov(partition)
     elif isinstance(d, families.HiddenMarkov) and not used and _whole_steps(missing, d.event_ndim):
-        _hidden_markov(pieces)
+        _hidden_markov(partition)
     else:
-        _independent(pieces, whole, absent)
-        _inside(pieces, missing & ~np.expand_dims(absent, event))
-        pieces.add_rows(pieces.filled(), ~whole & ~absent)
-    return pieces
+        _independent(partition, whole, absent)
+        _as_latents(partition, missing & ~np.expand_dims(absent, event))
+        partition.add_rows(partition.filled(), ~whole & ~absent)
+    return partition
 
 
-def _independent(pieces: Pieces, whole: Any, absent: Any) -> None:
-    site = pieces.site
+def _independent(partition: Partition, whole: Any, absent: Any) -> None:
+    site = partition.site
     if whole.any():
         upper = None if site.upper is None else site.upper[whole]
-        pieces.add_term(at_rows(site.d, whole.shape, whole), site.value[whole], upper, whole)
+        partition.add_term(at_rows(site.d, whole.shape, whole), site.value[whole], upper, whole)
     if absent.any():
-        pieces.add_gap(at_rows(site.d, absent.shape, absent), absent)
+        partition.add_gap(at_rows(site.d, absent.shape, absent), absent)
 
 
-def _elliptical(pieces: Pieces, partial: Any) -> None:
-    """The seen entries have a distribution of the same family, and so have the others, given them."""
-    site = pieces.site
+def _elliptical(partition: Partition, partial: Any) -> None:
+    """Split normal or t vectors into the marginal of the observed entries and the conditional of the rest."""
+    site = partition.site
     for rows, order, seen in _patterns(np.isnan(site.value), partial):
         d = at_rows(site.d, rows.shape, rows) if rows.ndim else site.d
         rowwise = tuple(index[:, None] for index in rows.nonzero()) if rows.ndim else ()
         y, kept = site.value[(*rowwise, order[..., :seen])], order[..., :seen]
         nu = [d.nu] if isinstance(d, families.MvStudentT) else []
-        pieces.add_term(type(d)(*nu, _entries(d.mu, kept), chol=_factor(d, kept)), y, rows=rows)
+        partition.add_term(type(d)(*nu, _entries(d.mu, kept), chol=_factor(d, kept)), y, rows=rows)
 
         # With the seen entries first, the whole factor holds the regression on them and what it leaves.
         chol = _factor(d, order)
@@ -79,13 +79,13 @@ def _elliptical(pieces: Pieces, partial: Any) -> None:
         rest = chol[..., seen:, seen:]
         if nu:
             rest = rest * np.sqrt((d.nu + np.sum(z**2, (-2, -1))) / (d.nu + seen))[..., None, None]
-        pieces.add_gap(type(d)(*(x + seen for x in nu), mu, chol=rest), (*rowwise, order[..., seen:]))
+        partition.add_gap(type(d)(*(x + seen for x in nu), mu, chol=rest), (*rowwise, order[..., seen:]))
 
 
 def _patterns(missing: Any, partial: Any) -> Iterator[tuple[Any, Any, int]]:
     """Sets of rows, with an order of the entries that puts the seen ones first, and how many those are."""
     patterns, counts = np.unique(missing[partial], axis=0, return_counts=True)
-    for pattern in patterns[np.argsort(-counts, kind="stable")[:_OWN_FACTORS]]:
+    for pattern in patterns[np.argsort(-counts, kind="stable")[:_SHARED_PATTERNS]]:
         rows = (missing == pattern).all(-1)
         partial = partial & ~rows
         yield rows, np.argsort(pattern, kind="stable"), int((~pattern).sum())
@@ -114,19 +114,19 @@ def _factor(d: Any, order: Any) -> Array:
     return np.linalg.cholesky(d.cov[(*rows, order[:, :, None], order[:, None, :])])
 
 
-def _markov(pieces: Pieces) -> None:
-    """Each series counts up to its last observation. What follows is simulated forwards."""
-    site, missing = pieces.site, np.isnan(pieces.site.value)
+def _markov(partition: Partition) -> None:
+    """Score each series up to its last observation, and forecast the rest."""
+    site, missing = partition.site, np.isnan(partition.site.value)
     time, element = len(site.batch_shape), last_axes(site.d.event_ndim - 1)
     ahead = np.flip(np.logical_and.accumulate(np.flip(missing.all(element), -1), -1), -1)
     future = np.broadcast_to(np.expand_dims(ahead, element), site.shape)
     if (missing & ~future).any():
-        _inside(pieces, missing & ~future)
-    series, lengths = pieces.filled(), np.sum(~ahead, -1)
+        _as_latents(partition, missing & ~future)
+    series, lengths = partition.filled(), np.sum(~ahead, -1)
     for length in np.unique(lengths[lengths > 0]):
-        pieces.add_rows(series[(*[slice(None)] * time, slice(int(length)))], lengths == length)
+        partition.add_rows(series[(*[slice(None)] * time, slice(int(length)))], lengths == length)
     if future.any():
-        pieces.add_gap(Completed(site.d, series, future), ...)
+        partition.add_gap(Imputed(site.d, series, future), ...)
 
 
 def _whole_steps(missing: Any, event_ndim: int) -> bool:
@@ -134,18 +134,20 @@ def _whole_steps(missing: Any, event_ndim: int) -> bool:
     return bool((missing.any(element) == missing.all(element)).all())
 
 
-def _hidden_markov(pieces: Pieces) -> None:
-    site, missing = pieces.site, np.isnan(pieces.site.value)
-    skipped, series = missing.all(last_axes(site.d.event_ndim - 1)), pieces.filled()
-    pieces.add_rows(series, rows := ~skipped.all(-1))
-    term = pieces.terms.pop()
-    pieces.terms.append(replace(term, d=GappyHiddenMarkov(term.d, skipped if rows.all() else skipped[rows])))
-    pieces.add_gap(Completed(GappyHiddenMarkov(site.d, skipped), series, missing), ...)
+def _hidden_markov(partition: Partition) -> None:
+    site, missing = partition.site, np.isnan(partition.site.value)
+    skipped, series = missing.all(last_axes(site.d.event_ndim - 1)), partition.filled()
+    partition.add_rows(series, rows := ~skipped.all(-1))
+    term = partition.terms.pop()
+    partition.terms.append(
+        replace(term, d=MaskedHiddenMarkov(term.d, skipped if rows.all() else skipped[rows]))
+    )
+    partition.add_gap(Imputed(MaskedHiddenMarkov(site.d, skipped), series, missing), ...)
 
 
-def _inside(pieces: Pieces, gaps: Any) -> None:
+def _as_latents(partition: Partition, gaps: Any) -> None:
     """Make these entries latents, whose density is part of that of the whole value."""
-    site = pieces.site
+    site = partition.site
     for d in _families(site.d):
         atoms = d.has_atoms and not d.discrete
         if atoms or type(d) in _TIED:
@@ -157,7 +159,7 @@ def _inside(pieces: Pieces, gaps: Any) -> None:
         end if np.ndim(end) == 0 else np.broadcast_to(end, site.shape)[gaps] for end in site.d.support
     )
     start = _neighbours(site.value, len(site.batch_shape))[gaps]
-    pieces.add_gap(Unweighted(Near(start, lower, upper, site.d.discrete)), gaps)
+    partition.add_gap(Unweighted(StartingValues(start, lower, upper, site.d.discrete)), gaps)
 
 
 def _families(d: Any) -> list[Any]:

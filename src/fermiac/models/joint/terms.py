@@ -8,11 +8,12 @@ import numpy as np
 from fermiac.distributions.families import truncation
 from fermiac.graph import Array, Node, as_node
 from fermiac.models.joint.joint import Joint
-from fermiac.models.joint.pieces import at_rows
+from fermiac.models.joint.partition import at_rows
 from fermiac.models.tracing.trace import Site
 
 
 def add_up(terms: Iterable[Array]) -> Node:
+    """The sum of all entries of all terms."""
     return as_node(sum(map(np.sum, terms), as_node(0)))
 
 

@@ -14,7 +14,7 @@ from fermiac.graph.ops.views import broadcast_to
 from fermiac.graph.rewriter import Rewriter
 from fermiac.graph.selection import narrowed
 from fermiac.models.joint.joint import Joint, rewritten
-from fermiac.models.joint.stand_ins import Known, Unweighted
+from fermiac.models.joint.placeholders import Known, Unweighted
 from fermiac.models.joint.terms import add_up, log_parts
 from fermiac.models.marginalisation.enumeration import Table, tabulate
 from fermiac.models.marginalisation.ownership import owners

@@ -15,7 +15,7 @@ from fermiac.distributions.transforms import Angle, Transform, interval
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape, as_node, variable
 from fermiac.models.batch import Batch, corner
-from fermiac.models.joint.stand_ins import Unweighted
+from fermiac.models.joint.placeholders import Unweighted
 from fermiac.models.joint.terms import scored
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.target import Values

@@ -8,7 +8,7 @@ from fermiac.distributions import ZeroInflated
 from fermiac.graph import Array, Node, toposort, variable
 from fermiac.graph.ops.views import narrow
 from fermiac.models.joint.joint import rewritten
-from fermiac.models.joint.pieces import at_rows
+from fermiac.models.joint.partition import at_rows
 from fermiac.models.joint.terms import add_up, log_term
 from fermiac.models.rewrites import counts, gaussian
 from fermiac.models.rewrites.cells import FEW_ROWS

@@ -9,11 +9,11 @@ from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
 from fermiac.results.plots.selection import Selection
 
-_FEWEST_LAGS = 20
+_FEWEST_LAGS = 20  # enough to see that a chain has no memory
 
 
 def draw(selection: Selection) -> Figure:
-    """Lags run to twice that at which the mean autocorrelation dies out."""
+    """A panel for each element, up to twice the lag at which the mean autocorrelation dies out."""
     return canvas.panels(selection, _panel, "lag", "autocorrelation")
 
 

@@ -6,19 +6,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fermiac.errors import ModelError
-from fermiac.results.batches import Batch, estimates, statistic
+from fermiac.results.batches import BatchResults, estimates, statistic
 from fermiac.results.diagnosis import columns_of
 from fermiac.results.plots import canvas, forest
 from fermiac.results.plots.selection import drawable, shortened
 
 Estimates = Mapping[str, Mapping[Hashable, int]]
 
-_MOST_FORESTS = 4
-_MOST_ROWS = 1000
-_MOST_LABELS = 50
+_MOST_FORESTS = 4  # side by side across a page
+_MOST_ROWS = 1000  # about one to a pixel
+_MOST_LABELS = 50  # that fit down a page
 
 
-def plot(batch: Batch, name: str | None, kind: str) -> Figure:
+def plot(batch: BatchResults, name: str | None, kind: str) -> Figure:
     """A panel for each element of a variable, or of all."""
     if kind not in _KINDS:
         raise ModelError(f"a batch has no plot of kind {kind!r}: choose from {', '.join(_KINDS)}")
@@ -32,7 +32,7 @@ def plot(batch: Batch, name: str | None, kind: str) -> Figure:
     return figure
 
 
-def _histogram(batch: Batch, found: Estimates) -> Figure:
+def _histogram(batch: BatchResults, found: Estimates) -> Figure:
     size = (36, 19) if len(found) == 1 else (16, 10)
     figure, axes = canvas.grid(list(map(shortened, found)), "posterior mean", "data sets", size)
     for ax, columns in zip(axes, found.values(), strict=True):
@@ -43,7 +43,7 @@ def _histogram(batch: Batch, found: Estimates) -> Figure:
     return figure
 
 
-def _forest(batch: Batch, found: Estimates) -> Figure:
+def _forest(batch: BatchResults, found: Estimates) -> Figure:
     """Each panel has its data sets in order of their medians. Of very many it shows evenly spaced ranks."""
     height = 2 + 1.25 * min(max(map(len, found.values())), _MOST_LABELS)
     names = {label: shortened(str(label)) for label in batch.runs}

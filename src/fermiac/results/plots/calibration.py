@@ -10,7 +10,7 @@ from fermiac.diagnostics import Columns
 from fermiac.results.plots import canvas
 from fermiac.results.plots.selection import shortened
 
-_BINS = 10
+_BINS = 10  # which divides the 100 ranks evenly
 
 
 def draw(columns: Columns, order: Sequence[int], top: int) -> Figure:

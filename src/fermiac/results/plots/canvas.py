@@ -15,8 +15,8 @@ from matplotlib.transforms import offset_copy
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots.selection import Selection
 
-MOST_PANELS = 16
-_MOST_BINS = 60
+MOST_PANELS = 16  # a grid of 4 by 4 is still legible
+_MOST_BINS = 60  # more would be noise at 4,000 draws
 #: The room around a panel, in ems, for numbers of up to seven characters and a title or a label.
 _LEFT, _RIGHT, _ABOVE, _BELOW = 6.0, 1.6, 2.2, 2.2
 _LINE = 1.6
@@ -31,7 +31,7 @@ _STYLE: Any = {
 
 
 class _ShownOnce(Figure):
-    """A notebook shows a cell's value, and then every open figure. So being shown closes this one."""
+    """A figure that closes when a notebook displays it, which would otherwise show it twice."""
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         if "inline" in plt.get_backend():
@@ -95,7 +95,7 @@ def heading(figure: Figure, text: str) -> None:
 
 
 def note_omissions(figure: Figure, shown: int, selection: Sized) -> None:
-    """Say so when elements were left out."""
+    """Add a heading that says how many elements were left out, if any were."""
     if shown < len(selection):
         heading(figure, f"{shown} of {len(selection):,} elements; choose others with variables=")
 
@@ -109,7 +109,7 @@ def legend(figure: Figure, handles: Sequence[Any] = ()) -> None:
 
 
 def chain_legend(figure: Figure, chains: int) -> None:
-    """Name the colours, while each chain has its own."""
+    """A legend of the chains, if there are few enough for each to have its own colour."""
     if 1 < chains <= 10:
         names = [f"chain {chain}" if chains <= 6 or not chain else str(chain) for chain in range(chains)]
         legend(figure, [Line2D([], [], color=colour(i), label=name) for i, name in enumerate(names)])
@@ -141,7 +141,7 @@ def panels(selection: Selection, draw: Callable[[Axes, Floats], None], xlabel: s
 
 
 def bars(ax: Axes, heights: Floats, edges: Floats, baseline: Any = 0, **style: Any) -> None:
-    """As `ax.stairs`, filled. That finds its limits by a loop in Python over the corners."""
+    """Filled histogram bars, like `ax.stairs` but without its slow search for limits."""
     style = {"color": "C0", "linewidth": 0, **style}
     patch = StepPatch(heights, edges, baseline=baseline, **style)
     patch.sticky_edges.y.append(np.min(baseline))

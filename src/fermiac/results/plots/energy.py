@@ -9,7 +9,7 @@ from fermiac.results.plots.selection import Selection
 
 
 def draw(selection: Selection) -> Figure:
-    """Changes much narrower than the energy itself, a BFMI under about 0.3, mean slowly explored tails."""
+    """Histograms of the energy and of its changes. A BFMI under about 0.3 means slowly explored tails."""
     energy = selection.draws.stats.get("energy")
     if energy is None or energy.shape[1] < 2:
         raise ModelError("an energy plot needs two or more draws from NUTS: try kind='trace' or kind='rank'")

@@ -14,12 +14,12 @@ from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
 from fermiac.results.plots.selection import Selection
 
-_MOST_ROWS = 2000
-_MOST_LABELS = 60
+_MOST_ROWS = 2000  # about two to a pixel
+_MOST_LABELS = 60  # that fit down a page
 
 
 def draw(selection: Selection) -> Figure:
-    """With many elements the rows close up, and only some are named, starting with each variable's first."""
+    """A row for each element. Of very many, only some are labelled, starting with each variable's first."""
     shown = selection.first(_MOST_ROWS)
     crowding = math.ceil(len(shown) / _MOST_LABELS)
     variables = [selection.columns.variable(column) for column in shown]

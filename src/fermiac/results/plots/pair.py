@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from fermiac.results.plots import canvas
 from fermiac.results.plots.selection import Selection, shortened
 
-_MOST_ELEMENTS = 6
-_MOST_POINTS = 4000
+_MOST_ELEMENTS = 6  # a grid of 6 by 6 is still legible
+_MOST_POINTS = 4000  # all draws of a default fit
 
 
 def draw(selection: Selection) -> Figure:

@@ -1,4 +1,4 @@
-"""The data against replicates from the posterior."""
+"""Posterior predictive checks: the data against replicates from the posterior."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -39,7 +39,7 @@ def _marks(ax: Axes, data: Floats, replicates: Floats) -> None:
 
 
 def _histograms(ax: Axes, data: Floats, replicates: Floats) -> None:
-    """Bins suit the size of one data set, and reach over both the data and the replicates."""
+    """Histograms of the data and of the replicates, in bins that suit the size of one data set."""
     mixed = np.concatenate([data, np.resize(replicates.ravel()[:: len(replicates) + 1], data.size)])
     edges = canvas.bin_edges(mixed)
     low, middle, high = np.quantile(
@@ -63,7 +63,7 @@ def _histograms(ax: Axes, data: Floats, replicates: Floats) -> None:
 
 
 def _censored(ax: Axes, lower: Floats, upper: Floats, replicates: Floats) -> None:
-    """Replicates are uncensored, and the data only bracket the share of outcomes below each value."""
+    """The cdfs of the uncensored replicates, against the bounds that censored data put on theirs."""
     edges = canvas.bin_edges(np.concatenate([lower, upper]))
     grid = np.linspace(edges[0], edges[-1], 200)
 

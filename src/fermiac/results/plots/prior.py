@@ -14,7 +14,7 @@ _WIDEST = 12  # times the posterior's range, so that it stays visible beside a v
 
 
 def draw(selection: Selection) -> Figure:
-    """Each density is scaled to its own peak. A prior that cannot be simulated is left out."""
+    """A panel for each element: its posterior and any simulated prior, each scaled to its own peak."""
     shown = selection.first(canvas.MOST_PANELS)
     figure, axes = canvas.grid([selection.name(column) for column in shown], "", "", (18, 10), left=1.6)
     for ax, column in zip(axes, shown, strict=True):

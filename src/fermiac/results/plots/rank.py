@@ -8,7 +8,7 @@ from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
 from fermiac.results.plots.selection import Selection
 
-_BINS = 20
+_BINS = 20  # 50 draws each in a default chain
 
 
 def draw(selection: Selection) -> Figure:

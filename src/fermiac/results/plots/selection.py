@@ -11,7 +11,7 @@ from fermiac.errors import ModelError
 from fermiac.results.diagnosis import columns_of
 from fermiac.results.draws import Arrays, Draws, Replicates
 
-_LONGEST_NAME = 32
+_LONGEST_NAME = 32  # characters, the width of a panel
 _LARGEST = 1e300  # Matplotlib's axes overflow near the end of the floats
 
 
@@ -57,7 +57,7 @@ class Selection:
 
 
 def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
-    """A name as a label."""
+    """A name, abbreviated to fit a label."""
     name = printable(name)
     return name if len(name) <= longest else f"{name[: longest - 11]}…{name[-10:]}"
 

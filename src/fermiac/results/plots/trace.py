@@ -1,4 +1,4 @@
-"""The histogram of each element beside the path of each chain."""
+"""Trace plots: the histogram of each element beside the path of each chain."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -7,12 +7,12 @@ from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
 from fermiac.results.plots.selection import Selection
 
-_MOST_ROWS = 12
+_MOST_ROWS = 12  # that fit down a page
 _STRETCHES = 500  # about one per pixel
 
 
 def draw(selection: Selection) -> Figure:
-    """The warm-up is shaded, at negative draws, and stays out of the histogram."""
+    """A row for each element. The warm-up is shaded, at negative draws, and left out of the histogram."""
     shown = selection.first(_MOST_ROWS)
     figure, add = canvas.new_figure(len(shown), 2, (30, 6.5), 1.6, width_ratios=(1, 2))
     figure.subplots_adjust(wspace=0.2)  # on the grid itself, this would defeat `tight_layout`

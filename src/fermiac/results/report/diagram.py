@@ -52,7 +52,7 @@ class Picture(NamedTuple):
 
 
 def lay_out(outline: Outline) -> Picture:
-    """Each statement stands as near as it can above those that depend on it."""
+    """Place the boxes and arrows, with each statement as close as possible above those that depend on it."""
     every = _boxes(outline)
     boxes = every if len(every) <= _MOST_BOXES else every[: _MOST_BOXES // 2] + every[-_MOST_BOXES // 2 :]
     edges = [(parent, box) for box in boxes for parent in box.parents if parent in boxes]
@@ -73,7 +73,7 @@ def lay_out(outline: Outline) -> Picture:
 
 
 def _boxes(outline: Outline) -> list[Box]:
-    """In a crowded diagram, statements from a loop, whose names differ only in digits, share a box."""
+    """A box for each statement. In a crowded diagram, names that differ only in digits share one."""
     from fermiac.results.plots.selection import shortened
 
     families = defaultdict(list)
@@ -122,7 +122,7 @@ def _spread(wanted: dict[Box, float]) -> None:
 
 
 def _path(route: list[Box]) -> str:
-    """Straight down through each layer, and curved only in the space between layers."""
+    """The SVG path of an arrow: straight down through each layer, and curved between layers."""
     steps = [f"M{route[0].x:.0f},{route[0].y + (_BELOW_PLATE if route[0].plate else _HALF_HEIGHT):.0f}"]
     for a, b in itertools.pairwise(route):
         start, end = a.y + (_BELOW_PLATE if a.plate or not a.name else _HALF_HEIGHT), b.y - _HALF_HEIGHT - 10

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 #: (kind, variables) -> the figure
 Plot = Callable[[str, list[str] | None], "Figure"]
 
-_MOST_ROWS = 5000
-_MOST_TRACES = 12
+_MOST_ROWS = 5000  # keeps the page quick to open
+_MOST_TRACES = 12  # as in a trace plot
 _MOST_LISTED = 200  # data sets with their problems or errors
 
 
@@ -36,7 +36,7 @@ def write_fit(
     plot: Plot,
     absent: str,
 ) -> None:
-    """`absent` says why there is no model to simulate from, if there is none."""
+    """Write the report of a fit. `absent` says why there is no model to simulate from, if there is none."""
 
     def simulated(title: str, caption: str, kind: str, variables: list[str] | None = None) -> Section:
         return (
@@ -72,7 +72,7 @@ def write_fit(
     _write(path, "fit.html", outline, page=page, size=size, sections=sections, most=_MOST_ROWS)
 
 
-def write_batch(path: str | os.PathLike[str], batch: batches.Batch, outline: Outline) -> None:
+def write_batch(path: str | os.PathLike[str], batch: batches.BatchResults, outline: Outline) -> None:
     """An overview: which data sets are in doubt, how the estimates vary, and the rows of each."""
     from fermiac.results.plots.batch import plot
 
@@ -105,7 +105,7 @@ def write_batch(path: str | os.PathLike[str], batch: batches.Batch, outline: Out
 
 
 def _slowest(draws: Draws, diagnosis: Diagnosis) -> list[str] | None:
-    """When a fit has problems and not every trace has room, those that show the trouble."""
+    """The elements that mix worst, to plot when a fit has problems and not every trace has room."""
     columns, statistics = columns_of(draws), diagnosis.statistics
     varying = np.flatnonzero(statistics.sd != 0)
     if not diagnosis.problems or len(varying) <= _MOST_TRACES:

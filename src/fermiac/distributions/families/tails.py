@@ -1,4 +1,4 @@
-"""Tail probabilities without a closed form, as logs that stay accurate far out and can be differentiated."""
+"""Log tail probabilities and saddle-point densities that families share, accurate far from the centre."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.math import logsumexp
 
 _DROP = 40.0
-"""An integrand is cut off where its log has fallen by this much."""
+"""An integrand is cut off where its log has fallen by this much: e^-40 is below the rounding of a sum."""
 
 
 def symmetric(z: Array, beyond: Callable[[Array], Array]) -> Array:

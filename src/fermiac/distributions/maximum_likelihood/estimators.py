@@ -1,4 +1,4 @@
-"""Estimates of each family's parameters in closed form."""
+"""Closed-form estimators of each family's parameters: exact ones, and starts for a search."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from fermiac.errors import ModelError
 from fermiac.graph import Array
 from fermiac.graph.ops.special import logit
 
-Estimates: TypeAlias = dict[str, Callable[[Array, Any], Array]]
+Estimators: TypeAlias = dict[str, Callable[[Array, Any], Array]]
 """For each parameter in turn, an estimate from the sample and the parameters so far."""
 
 
@@ -21,7 +21,7 @@ def _rms(x: Array) -> Array:
 
 
 def _mean(x: Array, p: Any) -> Array:
-    """Weighted by the scales, where they are held, as each value may have its own."""
+    """The mean, weighted by the precisions if the scales are held."""
     if hasattr(p, "cov") and p.cov.ndim > 2:
         precisions = np.linalg.inv(p.cov)
         return np.linalg.solve(np.mean(precisions, axis=0), np.mean(precisions @ x[..., None], axis=0))[:, 0]
@@ -30,7 +30,7 @@ def _mean(x: Array, p: Any) -> Array:
     return x.mean(axis=0)
 
 
-def _middle(x: Array, p: Any) -> Array:
+def _median(x: Array, p: Any) -> Array:
     if hasattr(p, "sigma") and p.sigma.ndim:
         return np.quantile(x, 0.5, weights=_weights(x, p), method="inverted_cdf")
     return np.median(x)
@@ -42,7 +42,7 @@ def _weights(x: Array, p: Any) -> Array:
     return np.broadcast_to(p.sigma.min() / p.sigma, x.shape)
 
 
-def _spread(x: Array, p: Any) -> Array:
+def _robust_scale(x: Array, p: Any) -> Array:
     """A scale that ignores outliers, even when most values are tied."""
     distances = np.abs(x - getattr(p, "mu", 0))
     return np.median(distances) or np.mean(distances)
@@ -76,15 +76,15 @@ def _precision(x: Array) -> Array:
     return max(np.sum(mean * (1 - mean)) / np.sum(x.var(axis=0)) - 1, 0.01)
 
 
-_CENTRE: Estimates = {"mu": _middle, "sigma": _spread}
-_RANGE: Estimates = {"lower": lambda x, p: x.min(), "upper": lambda x, p: x.max()}
-_LKJ: Estimates = {"dim": lambda x, p: x.shape[-1], "eta": lambda x, p: 1.0}
+_CENTRE: Estimators = {"mu": _median, "sigma": _robust_scale}
+_RANGE: Estimators = {"lower": lambda x, p: x.min(), "upper": lambda x, p: x.max()}
+_LKJ: Estimators = {"dim": lambda x, p: x.shape[-1], "eta": lambda x, p: 1.0}
 
 #: The maximum likelihood estimates, whichever parameters are held.
-EXACT: dict[str, Estimates] = {
+EXACT: dict[str, Estimators] = {
     "Normal": {"mu": _mean, "sigma": lambda x, p: _rms(x - p.mu)},
     "LogNormal": {"mu": lambda x, p: _mean(np.log(x), p), "sigma": lambda x, p: _rms(np.log(x) - p.mu)},
-    "Laplace": {"mu": _middle, "sigma": lambda x, p: np.mean(np.abs(x - p.mu))},
+    "Laplace": {"mu": _median, "sigma": lambda x, p: np.mean(np.abs(x - p.mu))},
     "HalfNormal": {"sigma": lambda x, p: _rms(x)},
     "Exponential": {"rate": lambda x, p: 1 / x.mean()},
     "Pareto": {"scale": lambda x, p: x.min(), "alpha": lambda x, p: 1 / np.mean(np.log(x / p.scale))},
@@ -99,8 +99,8 @@ EXACT: dict[str, Estimates] = {
     "MvNormal": {"mu": _mean, "cov": _covariance},
 }
 
-#: Where a search for them starts.
-STARTS: dict[str, Estimates] = {
+#: Rough estimates, mostly by moments, from which a search starts.
+STARTS: dict[str, Estimators] = {
     "StudentT": {"nu": lambda x, p: 4.0, **_CENTRE},
     "Cauchy": _CENTRE,
     "Logistic": _CENTRE,
@@ -120,8 +120,8 @@ STARTS: dict[str, Estimates] = {
     },
     "ChiSquared": {"nu": lambda x, p: x.mean()},
     "Weibull": {"alpha": lambda x, p: 1.28 / np.log(x).std(), "scale": lambda x, p: np.quantile(x, 0.63)},
-    "HalfCauchy": {"sigma": _spread},
-    "HalfStudentT": {"nu": lambda x, p: 4.0, "sigma": _spread},
+    "HalfCauchy": {"sigma": _robust_scale},
+    "HalfStudentT": {"nu": lambda x, p: 4.0, "sigma": _robust_scale},
     "Beta": {
         "alpha": lambda x, p: x.mean() * _precision(x),
         "beta": lambda x, p: (1 - x.mean()) * _precision(x),

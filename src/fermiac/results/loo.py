@@ -1,4 +1,4 @@
-"""How well a model predicts its data: leave-one-out cross-validation, and the evidence."""
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (PSIS), and rankings by it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fermiac.diagnostics import summarize
 from fermiac.diagnostics.columns import Floats
 from fermiac.errors import ModelError
 from fermiac.results.diagnosis import Diagnosis
@@ -38,19 +37,9 @@ class Loo:
     good_k: float = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """An estimate of the marginal likelihood."""
-
-    #: Its log.
-    log: float
-    #: The Monte Carlo standard error of that log.
-    se: float
-
-
 @np.errstate(all="ignore")
-def loo(log_likelihood: Iterable[Floats], shape: Sequence[int], diagnosis: Diagnosis) -> Loo:
-    """From blocks of the columns of an array (draw, observation), which has `shape` as (chain, draw, ...)."""
+def psis_loo(log_likelihood: Iterable[Floats], shape: Sequence[int], diagnosis: Diagnosis) -> Loo:
+    """The estimate from blocks of columns of the pointwise log likelihood, whose whole `shape` is given."""
     chains, draws, *shape = shape
     if (count := chains * draws) < _FEWEST_DRAWS:
         raise ModelError(
@@ -80,7 +69,7 @@ def left_out(log_likelihood: Floats, efficiency: float) -> Floats:
 
 
 def _left_out(values: Floats, efficiency: float) -> Floats:
-    """ArviZ smooths the weights. Its `loo` would sum them too, but slowly, a row at a time."""
+    """The same from an array (observation, draw). ArviZ smooths the weights; its `loo` is slow to sum."""
     from arviz_stats.base import array_stats
 
     log_weights, k = np.full(values.shape, np.nan), np.full(len(values), np.nan)
@@ -121,26 +110,3 @@ def ranking(scores: Mapping[Any, Loo]) -> "pd.DataFrame":
     return pd.DataFrame(
         rows, pd.Index(order, tupleize_cols=False), ["elpd", "se", "elpd_diff", "se_diff", "p", "max_k"]
     )
-
-
-@np.errstate(all="ignore")
-def bridge(at_draws: Floats, at_proposals: Floats) -> Evidence:
-    """Bridge sampling (Meng and Wong), from the log ratios of a posterior's density to a proposal's.
-
-    They are taken at the posterior's draws, shaped (chain, draw), and at independent draws of the proposal.
-    The error adds the relative variances of the two means, allowing for autocorrelation.
-    """
-    from scipy.optimize import brentq
-    from scipy.special import expit
-
-    odds = np.log(at_draws.size / at_proposals.size)
-
-    def balance(log: float) -> float:
-        return float(expit(at_proposals + odds - log).sum() - expit(log - at_draws - odds).sum())
-
-    ratios = np.concatenate([at_draws.ravel(), at_proposals[np.isfinite(at_proposals)]])
-    log = brentq(balance, ratios.min() - 50, ratios.max() + 50, maxiter=2000)
-    proposed, own = expit(at_proposals + odds - log), summarize(expit(log - at_draws - odds))
-    variance = proposed.var() / proposed.mean() ** 2 / proposed.size
-    variance += (own.mcse_mean[0] / own.mean[0]) ** 2 if own.sd[0] else 0
-    return Evidence(float(log), float(np.sqrt(np.nan_to_num(variance, nan=np.inf))))

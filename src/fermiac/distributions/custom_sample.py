@@ -10,7 +10,7 @@ from fermiac.graph import Array, Shape
 
 
 def draw(d: Any, shape: Shape, rng: np.random.Generator) -> Array:
-    """Draws from a `sample` that may take array parameters in either of two ways, or not at all."""
+    """Draws of any shape, whether `sample` takes `size` as a leading axis or the whole, or needs scalars."""
     count = int(np.prod(shape))
     if probed_shape(d) == ():
         values = np.asarray(d.sample(count, rng=rng))

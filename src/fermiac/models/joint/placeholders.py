@@ -1,4 +1,4 @@
-"""Distributions that inference puts in the place of a model's own."""
+"""Internal distributions for missing entries and for latents whose density is counted elsewhere."""
 
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from fermiac.math import logsumexp, softmax
 
 
 class Known(Distribution):
-    """A value that follows from others."""
+    """A point mass: a value that is a deterministic function of others."""
 
     def __init__(self, value: Array) -> None:
         self.value = value
@@ -51,7 +51,7 @@ class Unweighted(Distribution):
         return self.like.draw(shape, rng)
 
 
-class Near(Distribution):
+class StartingValues(Distribution):
     """A support, and values in it to start from."""
 
     def __init__(self, start: Array, lower: Array, upper: Array, discrete: bool) -> None:
@@ -65,7 +65,7 @@ class Near(Distribution):
         return np.broadcast_to(self.start, shape)
 
 
-class Completed(Distribution):
+class Imputed(Distribution):
     """A series whose `missing` entries are drawn by `d.fill`."""
 
     def __init__(self, d: Any, series: Array, missing: Any) -> None:
@@ -78,7 +78,7 @@ class Completed(Distribution):
         return self.d.fill(np.broadcast_to(np.where(self.missing, np.nan, self.series), shape), rng)
 
 
-class GappyHiddenMarkov(HiddenMarkov):
+class MaskedHiddenMarkov(HiddenMarkov):
     """A hidden Markov series that was not observed at the steps that are `skipped`."""
 
     def __init__(self, whole: HiddenMarkov, skipped: Any) -> None:

@@ -1,4 +1,4 @@
-"""Maximum likelihood estimates from a sample."""
+"""Fits a family to a sample: in closed form if there is one, and otherwise by a search from a rough start."""
 
 import inspect
 from types import SimpleNamespace
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions.bfgs import minimise
-from fermiac.distributions.estimates import EXACT, STARTS, Estimates, half_normals
+from fermiac.distributions.maximum_likelihood.bfgs import minimise
+from fermiac.distributions.maximum_likelihood.estimators import EXACT, STARTS, Estimators, half_normals
 from fermiac.distributions.numerics import diagonal, spans
 from fermiac.errors import ModelError, ParameterError, warn
 from fermiac.graph import Array, asarray, gradient, variable
@@ -17,7 +17,7 @@ from fermiac.graph.traverse import run, toposort
 @np.errstate(all="ignore")
 def maximum_likelihood(family: Any, values: Any, known: dict[str, Array]) -> Any:
     """The member of a family under which the values are most probable, with `known` parameters held."""
-    name, estimates = family.__name__, _estimates(family, *known)
+    name, estimates = family.__name__, _estimators(family, *known)
     (x, least, most), (lower, upper) = _sample(family, values), family.support
     inside = lower < least and most < upper
     if least == most and not (known or family.discrete or family.event_ndim) and len(estimates) > 1:
@@ -58,7 +58,7 @@ def _search(family: Any, x: Array, start: dict[str, Array], known: dict[str, Arr
     return d
 
 
-def _estimates(family: Any, *known: str) -> Estimates:
+def _estimators(family: Any, *known: str) -> Estimators:
     """The family's estimates, if these are the right parameters to hold."""
     name = family.__name__
     estimates = EXACT.get(name) or STARTS.get(name)
@@ -87,7 +87,7 @@ def _sample(family: Any, values: Any) -> tuple[Array, float, float]:
     )
 
 
-def _moved(family: Any, key: str, start: dict[str, Array], u: Array) -> Array:
+def _constrained(family: Any, key: str, start: dict[str, Array], u: Array) -> Array:
     """A parameter at unbounded coordinates that are 0 at its start, and of about unit scale."""
     if key == "cov":
         factor = np.linalg.cholesky(start[key]) @ (np.tril(u, -1) + np.eye(len(u)) * np.exp(u))
@@ -117,7 +117,7 @@ def _maximise(family: Any, x: Array, start: dict[str, Array], free: list[str]) -
 
     def member(start: dict[str, Array], u: Array) -> Any:
         moved = {
-            key: _moved(family, key, start, u[span].reshape(np.shape(start[key])))
+            key: _constrained(family, key, start, u[span].reshape(np.shape(start[key])))
             for key, span in zip(free, spans(sizes), strict=True)
         }
         return family(**start | moved)

@@ -1,4 +1,4 @@
-"""The parts into which an observed variable with gaps falls."""
+"""An observed variable with missing entries, partitioned into likelihood terms and latents."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +21,7 @@ def at_rows(d: Any, shape: Shape, rows: Any) -> Any:
 
 
 @dataclass
-class Pieces:
+class Partition:
     site: Site
     #: Observations without gaps.
     terms: list[Site] = field(default_factory=list)

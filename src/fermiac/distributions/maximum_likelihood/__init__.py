@@ -1,0 +1,1 @@
+"""Maximum likelihood estimates of a family's parameters from a sample: `Family.fit`."""
