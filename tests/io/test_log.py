@@ -50,6 +50,20 @@ def test_whole_records_behind_a_damaged_one_do_not_return(path):
     assert extend(path, "B") == ["a"] and extend(path) == ["a", "B"]
 
 
+def test_rewinding_drops_all_but_the_header(path):
+    extend(path, "earlier", "unread")
+    with log.held(path, None) as held:
+        assert held.read() == "earlier"
+        held.rewind()
+        assert held.read() is None
+        held.append("written")
+        held.flush()
+        held.append("waiting")
+        held.rewind()
+        held.append("kept")
+    assert extend(path) == ["kept"]
+
+
 def test_records_are_written_while_the_run_is_busy(path):
     with log.held(path, "header") as held:
         held.append("record")

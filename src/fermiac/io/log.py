@@ -49,6 +49,7 @@ class Log:
         self.new = not self._size()
         self._reading = not self.new
         self.header = self._begin(header) if self.new else self._old_header()
+        self._header_end, self._writing = self._file.tell(), threading.Lock()
         self._waiting: collections.deque[Any] = collections.deque()
         self._writer: threading.Thread | None = None
         self._closing = threading.Event()
@@ -119,14 +120,28 @@ class Log:
 
     def flush(self) -> None:
         """Write the records that wait."""
-        if self._failure or not self._waiting:
-            return
+        with self._changing():
+            if self._waiting and not self._failure:
+                if self._file.tell() < self._size():
+                    self._file.truncate()
+                for _ in range(len(self._waiting)):
+                    self._file.writelines(_encoded(self._waiting.popleft()))
+                self._file.flush()
+
+    def rewind(self) -> None:
+        """Drop every record after the header, whether it is written or still waits."""
+        with self._changing():
+            self._reading = False
+            self._waiting.clear()
+            self._file.seek(self._header_end)
+            self._file.truncate()
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Let one thread at a time change the file, and keep any failure for `_report`."""
         try:
-            if self._file.tell() < self._size():
-                self._file.truncate()
-            for _ in range(len(self._waiting)):
-                self._file.writelines(_encoded(self._waiting.popleft()))
-            self._file.flush()
+            with self._writing:
+                yield
         except (OSError, ValueError) as error:  # Ctrl-C may close the file under the writer
             self._failure = error
 

@@ -7,7 +7,7 @@ from typing import Any
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError
 from fermiac.inference.parallel.executors import Workers
-from fermiac.inference.parallel.jobs import Done, Fitter, Gate, Job
+from fermiac.inference.parallel.jobs import Fitter, Job, JobResult, ThreadState
 from fermiac.inference.parallel.offloading import Offloader
 from fermiac.inference.parallel.scheduler import LOCAL_CHUNK, REMOTE_CHUNK, Scheduler, WorkerPool
 from fermiac.inference.runs import seeds
@@ -30,9 +30,9 @@ def fit_all(
     keys, generator = dict(zip(targets, seeds.keys_of(targets), strict=True)), generator_of(rng)
     outcomes: dict[Hashable, Any] = {}
     with contextlib.ExitStack() as stack:
-        workers, gate, cores = _workers(stack, executor, options["cores"], len(targets))
-        journal, logger = None, None if checkpoint is None else entries.machine()
-        fitter = Fitter(options | {"cores": cores, "progress": False}, init, logger, gate)
+        workers, shared, cores = _workers(stack, executor, options["cores"], len(targets))
+        journal, machine = None, None if checkpoint is None else entries.machine()
+        fitter = Fitter(options | {"cores": cores, "progress": False}, init, machine, shared)
         if checkpoint is not None:
             call = options | {"init": init}, seeds.seed_of(rng, generator), rng is not None
             journal = stack.enter_context(
@@ -41,33 +41,33 @@ def fit_all(
             generator = seeds.generator_at(journal.header["seed"]) if rng is None else generator
         root, bar = int.from_bytes(generator.bytes(16)), stack.enter_context(Progress(options["progress"]))
         jobs = {label: Job(x, root ^ keys[label]) for label, x in targets.items()}
-        for label, outcome in _logged(journal, jobs, keys, fitter) if journal else ():
-            fitter.adopt(outcome, targets[label], options)
+        for label, outcome in _resumed(journal, jobs, keys, fitter) if journal else ():
+            fitter.attach_model(outcome, targets[label], options)
             outcomes[label] = outcome
         bar.begin("Fitting", len(targets))
         bar.advance(len(outcomes))
 
         jobs = {label: job for label, job in jobs.items() if label not in outcomes}
 
-        def deliver(label: Hashable, done: Done | Exception) -> None:
-            if isinstance(done, Done):
-                fitter.adopt(done.outcome, targets[label], options)
+        def deliver(label: Hashable, done: JobResult | Exception) -> None:
+            if isinstance(done, JobResult):
+                fitter.attach_model(done.outcome, targets[label], options)
                 if journal is not None:
                     journal.append([keys[label], done.entry])
                 if executor is None:
                     offloader.record(jobs[label], done.outcome.draws.values, len(targets) - len(outcomes))
-            outcomes[label] = done.outcome if isinstance(done, Done) else done
+            outcomes[label] = done.outcome if isinstance(done, JobResult) else done
             bar.advance(1)
 
-        pace = (LOCAL_CHUNK, options["cores"]) if executor is None else (REMOTE_CHUNK, None)
-        scheduler = Scheduler(WorkerPool(workers, fitter, *pace), deliver)
+        chunking = (LOCAL_CHUNK, options["cores"]) if executor is None else (REMOTE_CHUNK, None)
+        scheduler = Scheduler(WorkerPool(workers, fitter, *chunking), deliver)
         offloader = Offloader(scheduler, fitter, options["cores"])
         stack.callback(scheduler.cancel)
         try:
             scheduler.run(jobs)
         except KeyboardInterrupt:
-            if gate:
-                gate.closed.set()
+            if shared:
+                shared.stopped.set()
             scheduler.salvage()
             offloader.kill()
     return outcomes
@@ -75,18 +75,18 @@ def fit_all(
 
 def _workers(
     stack: contextlib.ExitStack, executor: Any, cores: int, count: int
-) -> tuple[Workers, Gate | None, int]:
-    """Who does the fits, their gate if they are threads of this process, and the cores for each fit."""
+) -> tuple[Workers, ThreadState | None, int]:
+    """The workers, their shared state if they are threads of this process, and the cores for each fit."""
     if executor is None:
-        workers, gate = Workers(thread_pool()), Gate(cores=cores)
+        workers, shared = Workers(thread_pool()), ThreadState(cores=cores)
     else:
-        workers, gate = Workers(executor), Gate(contextlib.nullcontext())
-    stack.callback(gate.closed.set)
+        workers, shared = Workers(executor), ThreadState(contextlib.nullcontext())
+    stack.callback(shared.stopped.set)
     spread = executor is None and count < _FEW * cores
-    return workers, gate if workers.share_memory else None, cores if spread else 1
+    return workers, shared if workers.share_memory else None, cores if spread else 1
 
 
-def _logged(journal: log.Log, jobs: Labelled, keys: Labelled, fitter: Fitter) -> Iterator[tuple[Any, Any]]:
+def _resumed(journal: log.Log, jobs: Labelled, keys: Labelled, fitter: Fitter) -> Iterator[tuple[Any, Any]]:
     """The fits of an earlier call by label, each checked against its model and data."""
     labels = {key: label for label, key in keys.items()}
     if set(journal.header["keys"]) != set(labels):

@@ -1,4 +1,4 @@
-"""Work on someone else's scheduler: a `concurrent.futures.Executor` or a Dask client."""
+"""One interface to a `concurrent.futures.Executor` and a Dask client."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ from fermiac.errors import ModelError
 from fermiac.inference.parallel.serialisation import portable, serialise
 from fermiac.runtime.parallel import available_cores
 
-POLL = 0.1  # seconds of a wait that Ctrl-C does not cut short
+POLL = 0.1  # seconds of each wait for a future, and so the longest that Ctrl-C is put off
 
 
 class Workers:

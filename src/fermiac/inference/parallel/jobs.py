@@ -21,37 +21,43 @@ _QUICK = 0.01  # seconds, below which to log all of a fit would add over 5% to i
 
 
 class Job(NamedTuple):
+    """A model or log density, and the seed of its fit."""
+
     target: Any
     seed: int
 
 
-class Done(NamedTuple):
+class JobResult(NamedTuple):
+    """A fit, and its record for the checkpoint if there is one."""
+
     outcome: Outcome
-    entry: list[Any] | None  # for the checkpoint
+    entry: list[Any] | None
 
 
 @dataclass(frozen=True)
-class Gate:
-    """What the threads of a batch share. Whoever runs the user's Python or the compiler has the `turn`."""
+class ThreadState:
+    """What the threads of a batch share."""
 
-    turn: contextlib.AbstractContextManager[Any] = field(default_factory=threading.Lock)
-    closed: threading.Event = field(default_factory=threading.Event)
-    cores: int = 1  # for a fit that keeps its turn, since no other runs beside it
+    #: Held while a thread runs the user's Python or the compiler.
+    lock: contextlib.AbstractContextManager[Any] = field(default_factory=threading.Lock)
+    stopped: threading.Event = field(default_factory=threading.Event)
+    #: The cores of a fit that holds the lock throughout, so that no other runs beside it.
+    cores: int = 1
 
 
-class _GatedRun(Run):
-    """Gives up its turn once it needs only machine code, and stops when the gate closes."""
+class _BatchRun(Run):
+    """A run that releases the batch's lock once it needs only machine code, and stops with the batch."""
 
     def __init__(
-        self, gate: Gate, release: Callable[[], None], posterior: Posterior, *arguments: Any
+        self, shared: ThreadState, release: Callable[[], None], posterior: Posterior, *arguments: Any
     ) -> None:
         super().__init__(posterior, *arguments)
         native = posterior.compiled and not callbacks(list(posterior.joint.outputs.values()))
-        self._closed, self._release = gate.closed, release if native else None
-        self.cores = self.cores if native else gate.cores
+        self._stopped, self._release = shared.stopped, release if native else None
+        self.cores = self.cores if native else shared.cores
 
     def density(self, gradient: bool) -> Density:
-        if self._closed.is_set():
+        if self._stopped.is_set():
             raise Stopped
         density = super().density(gradient)
         if self._release:
@@ -62,39 +68,38 @@ class _GatedRun(Run):
 
 @dataclass(frozen=True)
 class Fitter:
-    """Does jobs. Without a `gate` it works in another process, and sends no model back."""
+    """Fits data sets. Without `shared` state it is in another process, and sends no model back."""
 
     options: Options
     init: Any
     #: With a checkpoint, `entries.machine` of the process that holds it.
-    logger: int | None
-    gate: Gate | None
+    machine: int | None
+    shared: ThreadState | None
 
-    def __call__(self, job: Job) -> Done:
-        gate, posteriors, entry = self.gate or Gate(), [], None
+    def __call__(self, job: Job) -> JobResult:
+        shared, posteriors, entry = self.shared or ThreadState(), [], None
 
         def new_run(posterior: Posterior, *arguments: Any) -> Run:
             posteriors.append(posterior)
-            return _GatedRun(gate, turn.close, posterior, *arguments)
+            return _BatchRun(shared, locked.close, posterior, *arguments)
 
-        with contextlib.ExitStack() as turn:
-            turn.enter_context(gate.turn)
+        with contextlib.ExitStack() as locked:
+            locked.enter_context(shared.lock)
             began = time.thread_time()
             outcome = running.outcome_of(job.target, self.options, self.init, job.seed, None, new_run)
             if outcome.checked is None:  # Ctrl-C in a terminal reaches the processes of a pool too
                 raise Stopped
-            if self.logger is not None:
-                here = (
-                    self.options["cores"] == 1 and posteriors[0].compiled
-                )  # so this thread did all the work
-                quick = here and time.thread_time() - began < _QUICK and self.logger == entries.machine()
+            if self.machine is not None:
+                one_thread = self.options["cores"] == 1 and posteriors[0].compiled
+                quick = one_thread and time.thread_time() - began < _QUICK
+                quick = quick and self.machine == entries.machine()
                 entry = entries.entry_of(outcome, posteriors[0], quick)
-        if self.gate is None:
+        if self.shared is None:
             outcome.origin = replace(outcome.origin, model=None)
-        return Done(outcome, entry)
+        return JobResult(outcome, entry)
 
-    def adopt(self, outcome: Outcome, target: Any, options: Options) -> None:
-        """Give a finished fit its model, and the `cores` and `progress` with which it will go on."""
+    def attach_model(self, outcome: Outcome, target: Any, options: Options) -> None:
+        """Give a finished fit its model, and the `cores` and `progress` with which it may be extended."""
         origin = outcome.origin
         if not origin.plain:
             origin = replace(origin, model=target)

@@ -20,7 +20,7 @@ class Offloader:
     """Starts processes when the policy asks for them, and adds them once they have repeated a fit exactly."""
 
     def __init__(self, scheduler: Scheduler, fitter: Fitter, cores: int) -> None:
-        self._scheduler, self._fitter = scheduler, replace(fitter, gate=None)
+        self._scheduler, self._fitter = scheduler, replace(fitter, shared=None)
         self._cores = self._threads = cores
         self._usage: CoreUsage | None = None
         self._processes: Processes | None = None

@@ -20,7 +20,9 @@ from fermiac.errors import ModelError
 _REGISTRY = threading.RLock()  # cloudpickle has one list of modules for the whole process
 
 
-class _WithOwnCode(cloudpickle.Pickler):  # type: ignore[misc]
+class _ByValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles the functions and classes of the user's uninstalled modules by value, and not by name."""
+
     def __init__(self, file: io.BytesIO, stack: contextlib.ExitStack) -> None:
         super().__init__(file)
         self._stack = stack
@@ -52,7 +54,7 @@ def _is_uninstalled(file: str) -> bool:
 def serialise(value: Any) -> bytes:
     """A pickle for a worker, with the user's own modules in it. If that fails, the worker imports them."""
     with contextlib.suppress(Exception), _REGISTRY, contextlib.ExitStack() as stack:
-        _WithOwnCode(file := io.BytesIO(), stack).dump(value)
+        _ByValuePickler(file := io.BytesIO(), stack).dump(value)
         return file.getvalue()
     try:
         return bytes(cloudpickle.dumps(value))
