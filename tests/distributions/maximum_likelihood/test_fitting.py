@@ -171,3 +171,11 @@ def test_fit_explains_wrong_input(call, message):
 def test_fit_warns_when_the_likelihood_has_no_peak():
     with pytest.warns(FitWarning, match="no peak"):
         fd.Cauchy.fit([0, 0, 0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "d", [fd.Gamma(0.003, 1e-30), fd.Gumbel(0, 1e200), fd.Cauchy(0, 1e-200), fd.Weibull(0.02, 1)], ids=repr
+)
+def test_a_search_copes_with_values_whose_squares_or_ratios_are_out_of_range(d):
+    x = d.sample(500, rng=1)
+    assert type(d).fit(x).logpdf(x).sum() >= d.logpdf(x).sum()

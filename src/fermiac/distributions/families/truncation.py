@@ -162,12 +162,10 @@ class Censored(WithBounds):
 
     def interval(self, x: Array) -> tuple[Array, Array]:
         """The range of values of `d` that each plain `x` stands for, by the bounds that are known."""
-        (lower, upper), (least, most) = map(
-            attributes.known_bounds, ((self.lower, self.upper), self.d.support)
-        )
-        return np.where((x <= lower) & (lower > least), -np.inf, x), np.where(
-            (x >= upper) & (upper < most), np.inf, x
-        )
+        lower, upper = attributes.known_bounds((self.lower, self.upper))
+        least, most = attributes.known_bounds(self.d.support)
+        low, high = (x <= lower) & (lower > least), (x >= upper) & (upper < most)
+        return np.where(low, -np.inf, x), np.where(high, np.inf, x)
 
     def has_atom_at(self, x: Array) -> Array:
         return np.less(*self.interval(x)) | self.d.has_atom_at(x)

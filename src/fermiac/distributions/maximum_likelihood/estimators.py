@@ -62,7 +62,7 @@ def _covariance(x: Array, p: Any) -> Array:
 def _gamma_shape(x: Array) -> Array:
     """Thom's approximation to the estimate, whose relative error falls as the cube of the shape."""
     ratio = x / x.mean()
-    gap = np.mean((ratio - 1) - np.log(ratio))
+    gap = np.mean((ratio - 1) - np.where(ratio > 0, np.log(ratio), np.log(x) - np.log(x.mean())))
     return (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap)
 
 
@@ -105,12 +105,12 @@ STARTS: dict[str, Estimators] = {
     "Cauchy": _CENTRE,
     "Logistic": _CENTRE,
     "Gumbel": {
-        "mu": lambda x, p: x.mean() - 0.45 * x.std(),
-        "sigma": lambda x, p: np.ptp(x) / 20 + x.std(),
+        "mu": lambda x, p: x.mean() - 0.45 * _rms(x - x.mean()),
+        "sigma": lambda x, p: np.ptp(x) / 20 + _rms(x - x.mean()),
     },
     "SkewNormal": {
         "alpha": lambda x, p: math.copysign(2, np.mean((x - x.mean()) ** 3)),
-        "mu": lambda x, p: x.mean() - np.sign(p.alpha) * x.std(),
+        "mu": lambda x, p: x.mean() - np.sign(p.alpha) * _rms(x - x.mean()),
         "sigma": lambda x, p: _rms(x - p.mu),
     },
     "Gamma": {"alpha": lambda x, p: _gamma_shape(x), "rate": lambda x, p: p.alpha / x.mean()},
