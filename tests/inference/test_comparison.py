@@ -15,7 +15,6 @@ from support.workflow import (
 )
 
 import fermiac as fm
-from fermiac.models.predictive import pointwise_likelihood
 from fermiac.results import loo
 
 X, Y = line_data()
@@ -222,7 +221,7 @@ def test_loo_by_blocks_of_rows_is_that_of_all_rows(make, shape, gaps, blocks, mo
     )()
     fit, widths, left_out = fm.sample(model, 100, rng=1), [], loo.left_out
     whole = fit.loo()
-    monkeypatch.setattr(pointwise_likelihood, "_BLOCK", 2000)
+    monkeypatch.setattr("fermiac.models.batch._HELD", 2000)
     monkeypatch.setattr(loo, "left_out", lambda x, e: widths.append(x.shape[1]) or left_out(x, e))
     np.testing.assert_allclose(fit.loo().pointwise, whole.pointwise, rtol=1e-9)
     assert 1 < len(widths) <= blocks and sum(widths) == 200 - gaps

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import fermiac as fm
-from fermiac.compiler import rows
+from fermiac.compiler import row_program
 from fermiac.graph import variable
 from fermiac.models.batch import Batch
 
@@ -58,10 +58,10 @@ def test_one_invalid_matrix_among_many_is_refused():
 
 @pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
 def test_a_forecast_builds_few_programs_and_is_the_same_on_any_cores(monkeypatch):
-    y, built, build = np.append(np.sin(X[:10]), np.full(90, np.nan)), [], rows.build
+    y, built, build = np.append(np.sin(X[:10]), np.full(90, np.nan)), [], row_program.build
     model = process(lambda cov: fm.MvNormal(0, cov), X, y)
     one = fm.sample(model, 250, rng=1, cores=1)
-    monkeypatch.setattr(rows, "build", lambda *graph: built.append(graph) or build(*graph))
+    monkeypatch.setattr(row_program, "build", lambda *graph: built.append(graph) or build(*graph))
     assert (fm.sample(model, 250, rng=1, cores=2)["y"] == one["y"]).all() and len(built) < 5
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from fermiac.compiler.ir import REAL, Value, select
-from fermiac.graph.ops.special import Output
+from fermiac.graph.ops.special import RoutineOutput
 
 
 def rarely(condition: Value, function: Callable[..., Value], otherwise: Value, *args: Value) -> Value:
@@ -19,7 +19,7 @@ def rarely(condition: Value, function: Callable[..., Value], otherwise: Value, *
     return code.branch(needed, lambda *inner: select(condition, function(*inner), otherwise), otherwise, args)
 
 
-def routine(output: Output, *operands: Value) -> Value:
+def routine(output: RoutineOutput, *operands: Value) -> Value:
     """One result of a routine, lane by lane. Its other results share the call."""
     code = operands[0].code
     function = code.function_pointer(output.routine.address())

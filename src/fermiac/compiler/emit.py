@@ -13,13 +13,13 @@ from fermiac.compiler.lowerings.structure import SINK
 from fermiac.compiler.schedule import schedule
 from fermiac.compiler.storage import (
     Alias,
+    Destination,
     Index,
     Listed,
     Memory,
     Ramp,
     Registers,
     Storage,
-    Target,
     Update,
     cases,
     loops,
@@ -29,7 +29,7 @@ from fermiac.compiler.storage import (
 from fermiac.graph import Node, Shape
 
 
-def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Target]]) -> None:
+def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Destination]]) -> None:
     """Write code that computes each result from the leaves and stores it in its target."""
     sinks = {Node(SINK, (node,), None, node.shape, node.kind): target for node, target in results}
     block = Block(code, leaves, sinks)
@@ -50,10 +50,10 @@ def emit(code: Code, leaves: Mapping[Node, Storage], results: Sequence[tuple[Nod
 class Block:
     """The `Emitter` of one straight run of stages: the whole function, or the body of a loop."""
 
-    def __init__(self, code: Code, leaves: Mapping[Node, Storage], sinks: Mapping[Node, Target]) -> None:
+    def __init__(self, code: Code, leaves: Mapping[Node, Storage], sinks: Mapping[Node, Destination]) -> None:
         self.code: Code = code
         self.storage: dict[Node, Storage] = dict(leaves)
-        self.targets: dict[Node, Target] = dict(sinks)
+        self.targets: dict[Node, Destination] = dict(sinks)
         self.outputs: dict[Node, Sequence[Storage]] = {}
         self.memo: dict[tuple[Node, Index], Any] = {}
 
@@ -88,7 +88,7 @@ class Block:
         self.memo.clear()
         self.storage.update((write.node, self.targets[write.node]) for write in writes)
 
-    def _target(self, write: Write) -> Target:
+    def _target(self, write: Write) -> Destination:
         node = write.node
         if write.part is None:
             return Memory.scratch(self.code, node.shape)
@@ -136,8 +136,8 @@ class Block:
         self.memo.clear()  # the value may belong to a loop of another block
         return found
 
-    def emit(self, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Target]]) -> None:
+    def emit(self, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Destination]]) -> None:
         emit(self.code, leaves, results)
 
-    def copy(self, node: Node, target: Target) -> None:
+    def copy(self, node: Node, target: Destination) -> None:
         self.emit({node: self.alias(node)}, [(node, target)])

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
 from fermiac.compiler.ir import Code, Combine, Value
-from fermiac.compiler.storage import Index, Memory, Storage, Target, long_axes
+from fermiac.compiler.storage import Destination, Index, Memory, Storage, long_axes
 from fermiac.graph import Node, Shape
 from fermiac.graph.op import Op
 
@@ -44,7 +44,7 @@ class Emitter(Protocol):
 
     code: Code
     storage: dict[Node, Storage]
-    targets: dict[Node, Target]
+    targets: dict[Node, Destination]
     #: What the routines with several outputs have left.
     outputs: dict[Node, Sequence[Storage]]
 
@@ -54,10 +54,10 @@ class Emitter(Protocol):
     def alias(self, node: Node, *prefix: Any) -> Storage:
         """A node, or a row of it, as a leaf for `emit`."""
 
-    def emit(self, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Target]]) -> None:
+    def emit(self, leaves: Mapping[Node, Storage], results: Sequence[tuple[Node, Destination]]) -> None:
         """Write a graph of its own, such as the body of a loop, that stores each result in its target."""
 
-    def copy(self, node: Node, target: Target) -> None:
+    def copy(self, node: Node, target: Destination) -> None:
         """Store a node."""
 
 

@@ -223,8 +223,8 @@ class Alias(NamedTuple):
 
 
 Storage = Memory | Registers | Alias
-Target = Memory | Registers
-Update = tuple[Target, Index, Value]
+Destination = Memory | Registers
+Update = tuple[Destination, Index, Value]
 
 
 def varies(index: Index) -> bool:

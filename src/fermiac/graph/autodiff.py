@@ -22,7 +22,7 @@ from fermiac.graph.op import Shape
 from fermiac.graph.ops.elementwise import ADD, apply, where, zeros
 from fermiac.graph.ops.outputs import ITEM, outputs_of
 from fermiac.graph.ops.structure import PLACE, place, reduce_sum
-from fermiac.graph.ops.views import broadcast_shapes, broadcast_to, narrow, view
+from fermiac.graph.ops.views import broadcast_shapes, broadcast_to, unbroadcast, view
 from fermiac.graph.singularities import INFINITE, Singularities
 from fermiac.graph.traverse import toposort
 
@@ -127,4 +127,4 @@ def total(parts: Sequence[Node]) -> Node:
         pieces = [piece for part in placed for piece in part.args]
         merged = place(pieces, [window for part in placed for window in part.param], placed[0].shape)
         parts = [merged, *(part for part in parts if part.op is not PLACE)]
-    return reduce(lambda a, b: apply(ADD, a, b), sorted(parts, key=lambda part: narrow(part).size))
+    return reduce(lambda a, b: apply(ADD, a, b), sorted(parts, key=lambda part: unbroadcast(part).size))

@@ -1,4 +1,4 @@
-"""Follows an axis back through a graph, so that positions along it can be picked before any work is done."""
+"""Selects positions along an axis as early in a graph as possible, so that no other is computed."""
 
 from typing import Any
 

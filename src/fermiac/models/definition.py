@@ -12,7 +12,7 @@ from fermiac.errors import ModelError, absent, guided
 from fermiac.graph import Node, asarray, evaluate, gradient
 from fermiac.models.joint.joint import Joint, joint_of
 from fermiac.models.joint.terms import log_joint
-from fermiac.models.marginalisation.elimination import marginal_of
+from fermiac.models.marginalisation.variable_elimination import marginal_of
 from fermiac.models.priors.learnt import Prior
 from fermiac.models.tracing import randomness
 from fermiac.models.tracing.arguments import lend, snapshot

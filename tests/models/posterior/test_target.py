@@ -7,7 +7,7 @@ from support.moments import assert_moments, least_ess
 
 import fermiac as fm
 from fermiac.models import posterior_of
-from fermiac.models.reparameterisation import Centred
+from fermiac.models.reparameterisation import NonCentred
 from fermiac.target import DENSITY
 
 
@@ -140,7 +140,7 @@ def differences(function, point):
 def test_change_of_variables(name):
     model, rng = observed((CENTRED | PLAIN)[name]), np.random.default_rng(1)
     posterior = posterior_of(model, None)
-    assert any(isinstance(c, Centred) for c in posterior.unknowns) == (name in CENTRED)
+    assert any(isinstance(c, NonCentred) for c in posterior.unknowns) == (name in CENTRED)
     settings = np.append(1.0, rng.uniform(0, 3, len(posterior.settings) - 1))
     point = rng.uniform(-0.5, 0.5, posterior.size)
 
@@ -170,7 +170,7 @@ def test_recentring_finds_a_gaussian_likelihood_and_keeps_the_values(name):
     for key, value in posterior.constrain(move(points), new).items():
         assert value == pytest.approx(posterior.constrain(points, old)[key])
     # The centred coordinates are now standard normals, whatever the others are.
-    (centred,) = [c.free.size for c in posterior.unknowns if isinstance(c, Centred)]
+    (centred,) = [c.free.size for c in posterior.unknowns if isinstance(c, NonCentred)]
     assert density(posterior, points[0], new)[1][-centred:] == pytest.approx(-points[0, -centred:])
 
 

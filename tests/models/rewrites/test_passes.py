@@ -15,7 +15,7 @@ from fermiac.graph import evaluate, gradient, toposort, variable
 from fermiac.graph.node import DATA
 from fermiac.models import Posterior
 from fermiac.models.joint.terms import log_term
-from fermiac.models.rewrites import cells, reduced_term
+from fermiac.models.rewrites import reduced_term, unique_rows
 from fermiac.models.tracing.trace import Role, Site
 
 N, G, H = 600, 12, 6
@@ -311,7 +311,7 @@ def test_data_that_overflow_are_left_alone():
 
 
 def test_rows_with_equal_hashes_are_not_taken_for_equal(monkeypatch):
-    monkeypatch.setattr(cells, "_hashes", lambda columns: np.zeros(len(columns[0]), np.uint64))
+    monkeypatch.setattr(unique_rows, "_hashes", lambda columns: np.zeros(len(columns[0]), np.uint64))
     site = MERGED["logistic"][1](sample_data())
     assert longest(reduced_term(site)) == N
     assert_same(site)
@@ -319,7 +319,7 @@ def test_rows_with_equal_hashes_are_not_taken_for_equal(monkeypatch):
 
 def test_rows_that_differ_in_sign_or_order_have_their_own_cells():
     signs = 1.0 - 2 * (np.arange(1024)[:, None] >> np.arange(10) & 1)
-    found = cells.equal_rows([np.tile(signs, (3, 1))], 3072, 3072)
+    found = unique_rows.equal_rows([np.tile(signs, (3, 1))], 3072, 3072)
     assert found.totals().tolist() == [3] * 1024
 
 
@@ -328,7 +328,7 @@ def test_distinct_rows_are_judged_without_a_copy():
     x = rng.normal(size=(200_000, 10))
     tracemalloc.start()
     try:
-        assert cells.equal_rows([x], len(x), len(x)) is None
+        assert unique_rows.equal_rows([x], len(x), len(x)) is None
         assert tracemalloc.get_traced_memory()[1] < x.nbytes / 5
     finally:
         tracemalloc.stop()

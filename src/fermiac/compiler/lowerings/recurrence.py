@@ -9,7 +9,7 @@ import numpy as np
 
 from fermiac.compiler.ir import Loop, Value, select
 from fermiac.compiler.lowering import LOWERINGS, Emitter, Lowering, Pass, Routine, Write
-from fermiac.compiler.storage import Memory, Registers, Storage, Target, loops, shift
+from fermiac.compiler.storage import Destination, Memory, Registers, Storage, loops, shift
 from fermiac.graph import Node
 from fermiac.graph.ops.recurrence import LINEAR, RECUR, ScanBody
 
@@ -38,7 +38,7 @@ def _recurrence(emitter: Emitter, node: Node) -> list[Memory]:
             **{v: emitter.alias(row, t) for v, row in zip(body.rows, rows, strict=True)},
             **{v: emitter.alias(x) for v, x in zip(body.constants, constants, strict=True)},
         }
-        results: list[tuple[Node, Target]] = []
+        results: list[tuple[Node, Destination]] = []
         for c, result, history in zip(body.carries, body.results, histories, strict=True):
             results += [(result, history.row(then)), *([(result, following[c])] if c in small else [])]
         emitter.emit(leaves, results)

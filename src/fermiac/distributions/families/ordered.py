@@ -12,7 +12,7 @@ from fermiac.distributions.transforms import Increasing, IncreasingWithinBounds,
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Shape
 from fermiac.graph.ops.special import betaln
-from fermiac.graph.ops.views import narrow
+from fermiac.graph.ops.views import unbroadcast
 
 _MOST_FRUITLESS_ROUNDS = 200  # so that a chance of an increasing draw below about 1e-7 is an error
 _CANDIDATES = 20_000  # in a round: enough to hide the overhead of a call
@@ -23,7 +23,7 @@ def _same_along_last(p: Array, core: int = 0) -> bool:
     if np.ndim(p) == core:
         return True
     if traced(p):
-        return bool(narrow(p).ndim == core or narrow(p).shape[-1 - core] == 1)
+        return bool(unbroadcast(p).ndim == core or unbroadcast(p).shape[-1 - core] == 1)
     return always(p == np.take(p, [0], axis=-1 - core))
 
 

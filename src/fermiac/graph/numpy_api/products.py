@@ -13,7 +13,7 @@ from fermiac.errors import ModelError, TraceError
 from fermiac.graph.conversion import as_node, asarray
 from fermiac.graph.node import Node
 from fermiac.graph.ops.elementwise import as_bool, as_number
-from fermiac.graph.ops.linalg import inv, matmul, square
+from fermiac.graph.ops.linalg import as_square, inv, matmul
 from fermiac.graph.ops.views import view
 
 Labels = Sequence[Any]
@@ -125,7 +125,7 @@ def _kron(a: Any, b: Any) -> Any:
 
 
 def _matrix_power(a: Node, n: int) -> Any:
-    x, n = square(a, "np.linalg.matrix_power"), operator.index(n)
+    x, n = as_square(a, "np.linalg.matrix_power"), operator.index(n)
     if n < 0:
         return _matrix_power(inv(x), -n)
     if n < 2:

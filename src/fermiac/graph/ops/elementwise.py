@@ -16,7 +16,7 @@ from fermiac.graph.ops.views import (
     broadcast_axes,
     broadcast_shapes,
     broadcast_to,
-    narrow,
+    unbroadcast,
     view,
 )
 
@@ -83,7 +83,7 @@ def apply(op: Op, *operands: Array) -> Node:
     if not plain:
         if op.on_booleans and all(arg.kind == "bool" for arg in args):
             op = op.on_booleans
-        args = [narrow(arg) for arg in args]  # work on what varies, and broadcast afterwards
+        args = [unbroadcast(arg) for arg in args]  # work on what varies, and broadcast afterwards
         args = op.convert(args) if op.convert else [*map(as_number, args)]
         inner = broadcast_shapes(*[arg.shape for arg in args])
     result: Node | None = op.simplify(*args) if op.simplify else None

@@ -14,7 +14,7 @@ from fermiac.graph.conversion import as_node
 from fermiac.graph.node import Array, Node, make
 from fermiac.graph.op import Op, always
 from fermiac.graph.ops.elementwise import where
-from fermiac.graph.ops.linalg import CHOLESKY, batch_with, halved, matmul, solve_triangular, tril
+from fermiac.graph.ops.linalg import CHOLESKY, batch_with, halved_triangle, matmul, solve_triangular, tril
 from fermiac.graph.ops.views import batched
 from fermiac.runtime.blas import scipy_linalg
 
@@ -60,7 +60,7 @@ def _shortcut_derivative(node: Node, g: Node, position: int) -> Any:
 
 def _volume_by_cov(g: Node, lower: Node) -> Any:
     weight = g[..., None, None]
-    return where(weight == 0, 0, weight * precision(lower) * halved(lower.shape[-1]))
+    return where(weight == 0, 0, weight * precision(lower) * halved_triangle(lower.shape[-1]))
 
 
 def _solved(g: Node, lower: Node, x: Node) -> Any:
@@ -72,7 +72,7 @@ def _solved(g: Node, lower: Node, x: Node) -> Any:
 def _distance_by_cov(g: Node, lower: Node, x: Node) -> Any:
     n, w = lower.shape[-1], _solved(g, lower, x)
     rows = (-1, n) if lower.ndim == 2 else (*g.shape, 1, n)
-    return matmul((-2 * g[..., None] * w).reshape(rows).mT, w.reshape(rows)) * halved(n)
+    return matmul((-2 * g[..., None] * w).reshape(rows).mT, w.reshape(rows)) * halved_triangle(n)
 
 
 def precision(lower: Node) -> Node:

@@ -51,7 +51,7 @@ def batch_with(build: Callable[..., Any]) -> Callable[..., Node]:
     return batch
 
 
-def square(value: Any, caller: str) -> Node:
+def as_square(value: Any, caller: str) -> Node:
     a = as_number(as_node(value))
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ModelError(f"{caller} needs a square matrix, but got shape {a.shape}")
@@ -93,7 +93,7 @@ def triu(x: Any, k: int = 0) -> Any:
 
 def cholesky(value: Any) -> Any:
     """The lower factor, from the lower triangle. It holds NaN if the matrix is not positive definite."""
-    a = square(value, "np.linalg.cholesky")
+    a = as_square(value, "np.linalg.cholesky")
     n = a.shape[-1]
     if n > SHORT:
         return make(CHOLESKY, [a], None, a.shape)
@@ -107,7 +107,7 @@ def cholesky(value: Any) -> Any:
     return stack([stack(row + [zero] * (n - len(row)), -1) for row in rows], -2)
 
 
-def halved(n: int) -> Node:
+def halved_triangle(n: int) -> Node:
     """Ones below the diagonal and halves on it."""
     mask = np.tri(n)
     np.fill_diagonal(mask, 0.5)
@@ -116,7 +116,7 @@ def halved(n: int) -> Node:
 
 def _cholesky_derivative(node: Node, g: Node, position: int) -> Any:
     """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
-    mask = halved(node.shape[-1])
+    mask = halved_triangle(node.shape[-1])
     inner = matmul(node.mT, tril(g)) * mask
     whole = solve_triangular(node, solve_triangular(node, inner, True).mT, True)
     return (whole + whole.mT) * mask
@@ -126,7 +126,7 @@ def solve_triangular(lower: Array, b: Array, transpose: bool = False) -> Array:
     """Solve `lower @ x = b`, or `lower.mT @ x = b`, for a matrix b. Only the lower triangle is read."""
     if not holds_node([lower, b]):
         return _substitute(asarray(lower), asarray(b), transpose)
-    a, rhs = square(lower, "solve_triangular"), as_node(b)
+    a, rhs = as_square(lower, "solve_triangular"), as_node(b)
     n, system = a.shape[-1], _system(a, rhs, "solve_triangular")
     if n <= SHORT:
         return _substitute(a, rhs, transpose)
@@ -164,7 +164,7 @@ def _triangular_derivative(node: Node, g: Node, position: int) -> Any:
 
 
 def solve(left: Any, right: Any) -> Any:
-    a, b = square(left, "np.linalg.solve"), as_number(as_node(right))
+    a, b = as_square(left, "np.linalg.solve"), as_number(as_node(right))
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
     system = _system(a, b, "np.linalg.solve")
@@ -203,7 +203,7 @@ def _solve_derivative(node: Node, g: Node, position: int) -> Any:
 
 
 def inv(value: Any) -> Any:
-    a = square(value, "np.linalg.inv")
+    a = as_square(value, "np.linalg.inv")
     return solve(a, np.eye(a.shape[-1]))
 
 
@@ -212,7 +212,7 @@ def _signed_logdet(a: Node) -> Node:
 
 
 def slogdet(value: Any) -> Any:
-    a, pair = square(value, "np.linalg.slogdet"), type(np.linalg.slogdet([[1.0]]))
+    a, pair = as_square(value, "np.linalg.slogdet"), type(np.linalg.slogdet([[1.0]]))
     if 0 < a.shape[-1] <= _TINY:
         upper, _, sign = _eliminate(a, [])
         pivots = upper.diagonal(0, -2, -1)

@@ -15,7 +15,7 @@ from fermiac.graph.special_functions.scipy_backend import scipy_special, shorten
 from fermiac.runtime import Jitted
 
 
-class Output(NamedTuple):
+class RoutineOutput(NamedTuple):
     """One of the `size` results of a scalar routine."""
 
     routine: Jitted[..., None]
@@ -25,7 +25,7 @@ class Output(NamedTuple):
 
 #: What the compiler needs to know of each primitive here: its formula, its routine, or that SciPy has it.
 FORMULAS: dict[Op, Function] = {}
-OUTPUTS: dict[Op, Output] = {}
+OUTPUTS: dict[Op, RoutineOutput] = {}
 FROM_SCIPY: list[Op] = []
 
 _CHUNK = 8192  # elements, so that the temporaries of a formula stay in the cache
@@ -61,7 +61,7 @@ def _formula(formula: Function, *rules: Function, **traits: Any) -> Function:
     return function_of(op)
 
 
-def _run(output: Output, *args: Any) -> Any:
+def _run(output: RoutineOutput, *args: Any) -> Any:
     out = (ctypes.c_double * output.size)()
     call = ctypes.CFUNCTYPE(None, *[ctypes.c_double] * len(args), ctypes.c_void_p)(output.routine.address())
     each = np.frompyfunc(lambda *row: call(*row, out) or out[output.position], len(args), 1)
@@ -73,7 +73,7 @@ def _routine(routine: Jitted[..., None], slopes: int) -> Function:
 
     def define(position: int, *rules: Function) -> Function:
         name = routine.function.__name__ + (f"_slope_{position}" if position else "")
-        output, poles = Output(routine, position, 1 + slopes), tuple(range(slopes))
+        output, poles = RoutineOutput(routine, position, 1 + slopes), tuple(range(slopes))
         op = primitive(name, shortened(name, partial(_run, output)), *rules, steep=True, poles=poles)
         OUTPUTS[op] = output
         return function_of(op)

@@ -85,7 +85,7 @@ def broadcast_to(x: Node, shape: Shape) -> Node:
     return view(x, [*[None] * (len(shape) - x.ndim), *range(x.ndim)], shape)
 
 
-def narrow(x: Node) -> Node:
+def unbroadcast(x: Node) -> Node:
     """The smallest node that broadcasts to x."""
     if x.op is not VIEW:
         return x

@@ -15,11 +15,11 @@ from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, toposo
 from fermiac.graph.node import data
 from fermiac.graph.ops.elementwise import LESS, LESS_EQUAL
 from fermiac.graph.ops.structure import scatter
-from fermiac.graph.ops.views import broadcast_to, move_axes, narrow, view
+from fermiac.graph.ops.views import broadcast_to, move_axes, unbroadcast, view
 from fermiac.graph.traverse import constant, dependents
 from fermiac.math import logsumexp, take
+from fermiac.models.marginalisation.dependence import NOBODY, owners
 from fermiac.models.marginalisation.hoisting import Hoister
-from fermiac.models.marginalisation.ownership import NOBODY, owners
 
 #: Joint values of an array whose elements meet in one term.
 MAX_COMBINATIONS = 256
@@ -66,7 +66,7 @@ def possible(scores: Array) -> Node:
 
 def _total(scores: Sequence[Array]) -> Node:
     """What is the same in all rows is added up first."""
-    return possible(sum(sorted(map(as_node, scores), key=lambda score: narrow(score).size)))
+    return possible(sum(sorted(map(as_node, scores), key=lambda score: unbroadcast(score).size)))
 
 
 def at_each(z: Node, values: Any, terms: Sequence[Node]) -> list[Node]:
@@ -78,7 +78,7 @@ def at_each(z: Node, values: Any, terms: Sequence[Node]) -> list[Node]:
 
 
 def collect(term: Node, owner: Any, shape: Shape) -> Array:
-    """Each owner's share of a term, which may have more axes after those of `owner`."""
+    """A term summed by the element of the latent that each entry depends on. Later axes are kept."""
     trailing = term.shape[owner.ndim :]
     if (owner == NOBODY).all():
         return np.zeros(shape + trailing)

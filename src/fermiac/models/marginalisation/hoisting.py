@@ -1,4 +1,4 @@
-"""A rewriter that does once what would be done again along a broadcast axis."""
+"""Moves work out of a broadcast axis, so that it is done once and then repeated."""
 
 from collections.abc import Callable, Container
 

@@ -19,10 +19,10 @@ from fermiac.models.batch import Batch, thinned, width
 from fermiac.models.definition import Model
 from fermiac.models.joint.joint import rewritten
 from fermiac.models.joint.terms import add_up
-from fermiac.models.marginalisation.ranges import least_count
+from fermiac.models.marginalisation.value_ranges import least_count
 from fermiac.models.posterior.explanations import explanation, has_extremes
 from fermiac.models.predictive.simulation import draw_unknowns
-from fermiac.models.reparameterisation import Centred, coordinates_of, usable_draws
+from fermiac.models.reparameterisation import NonCentred, coordinates_of, usable_draws
 from fermiac.models.reparameterisation.coordinates import Coordinates, DiscreteCoordinates, as_stored
 from fermiac.models.rewrites import reduced_term
 from fermiac.models.tracing.trace import Role, Site
@@ -162,7 +162,9 @@ class Posterior(Target):
 
     def guess(self, count: int, rng: np.random.Generator) -> Floats:
         def prior_draw(c: Coordinates, batch: Batch) -> Any:
-            if isinstance(c, Centred):  # its coordinates are in standard units, so the box is like its prior
+            if isinstance(
+                c, NonCentred
+            ):  # its coordinates are in standard units, so the box is like its prior
                 return None
             try:
                 value = batch.draw(c.site, rng)

@@ -8,21 +8,17 @@ import numpy as np
 
 from fermiac.distributions.numerics import last_axes
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Node, as_node, evaluate, toposort
+from fermiac.graph import Array, Node, as_node, evaluate
 from fermiac.graph.node import is_constant
-from fermiac.graph.selection import narrowed
-from fermiac.models.batch import Batch, count_of, operations
+from fermiac.models.batch import Batch, count_of
 from fermiac.models.definition import Model
 from fermiac.models.joint.joint import Joint
 from fermiac.models.joint.terms import censored_parts, scored
-from fermiac.models.marginalisation.left_out import summed_pointwise
+from fermiac.models.marginalisation.leave_one_out import summed_pointwise
 from fermiac.models.predictive.factor_rows import FactorError, factor_rows
 from fermiac.models.tracing.trace import Role, Site
-from fermiac.runtime.parallel import available_cores, blocks_of
+from fermiac.runtime.parallel import available_cores
 from fermiac.target import Values
-
-_BLOCK = 1 << 23  # values held at once, which take 64 MB
-_MOST_REPEATS = 8  # of the work that all blocks have in common, as a price for that bound on memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,17 +36,11 @@ class Pointwise:
 
     def at(self, draws: Mapping[str, Any]) -> Any:
         """A row for each draw and a column for each observation."""
-        return _at_draws(self.joint, draws, self.node)
+        return _batch(self.joint, draws).results({"points": self.node})["points"]
 
     def blocks(self, draws: Mapping[str, Any]) -> Iterator[Any]:
-        """The same, some columns at a time. Blocks are few where each must work out all columns."""
-        node, step = self.node, _BLOCK // count_of(draws)
-        if node.size > step:
-            whole, least = (operations(toposort([x])) for x in (node, narrowed(node, np.arange(2), -1)))
-            step = max(step, node.size * least // (_MOST_REPEATS * whole + 1))
-        for block in blocks_of(node.size, step):
-            part = narrowed(node, np.arange(block.start, block.stop), -1) if node.size > step else node
-            yield _at_draws(self.joint, draws, part)
+        """The same, some columns at a time."""
+        return _batch(self.joint, draws).columns(self.node)
 
 
 def observed_sites(model: Model) -> dict[str, Site]:
@@ -141,10 +131,10 @@ def _observed(joint: Joint, site: Site, sum_out_labels: bool) -> Node:
     return _interleaved(parts, [term.rows for term in terms]) if len(terms) > 1 else as_node(parts[0])
 
 
-def _at_draws(joint: Joint, draws: Mapping[str, Any], node: Node) -> Any:
+def _batch(joint: Joint, draws: Mapping[str, Any]) -> Batch:
     values = unknown_values(joint, draws)
     known = {site.node: values[site.name] for site in joint.unknowns if site.name in values}
-    return Batch(count_of(draws), known, cores=available_cores()).results({"points": node})["points"]
+    return Batch(count_of(draws), known, cores=available_cores())
 
 
 def _points(term: Site) -> Node:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.compiler.evaluator import Known
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, guided
-from fermiac.models.batch import Batch, Known, corner, typed
+from fermiac.models.batch import Batch, corner, typed
 from fermiac.models.definition import Model, as_model, checked_values
-from fermiac.models.predictive.blocks import by_blocks
-from fermiac.models.predictive.fused import drawing_of
+from fermiac.models.predictive.drawing import by_blocks, drawing_of
 from fermiac.models.priors.learnt import own_factors
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.runtime.parallel import available_cores

@@ -1,4 +1,4 @@
-"""Automatic centring of latents of the form `x = mu + sigma * z`, where mu or sigma is itself unknown.
+"""The non-centred parameterisation, applied automatically to `x = mu + sigma * z` with unknown mu or sigma.
 
 Warm-up fits a Gaussian, with a `precision` and a `centre`, to what the rest of the model says about each
 element of x. The sampler's coordinate is then x, standardised by the mean and spread that this Gaussian and
@@ -9,6 +9,6 @@ Any settings give an exact change of variables, so a poor fit costs only speed.
 """
 
 from fermiac.models.reparameterisation.choice import coordinates_of
-from fermiac.models.reparameterisation.location_scale import Centred, usable_draws
+from fermiac.models.reparameterisation.non_centred import NonCentred, usable_draws
 
-__all__ = ["Centred", "coordinates_of", "usable_draws"]
+__all__ = ["NonCentred", "coordinates_of", "usable_draws"]

@@ -1,4 +1,4 @@
-"""Which coordinates each unknown gets, and in what order."""
+"""Chooses the parameterisation of each latent, and the order in which they are computed."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -13,53 +13,60 @@ from fermiac.graph import Array, Node, as_node, variables
 from fermiac.graph.rewriter import Rewriter
 from fermiac.models.joint.joint import Joint, rewritten
 from fermiac.models.joint.terms import add_up, scored
+from fermiac.models.reparameterisation.autoregressive import AutoregressiveInnovations
+from fermiac.models.reparameterisation.constrained import NonCentredConstrained
 from fermiac.models.reparameterisation.coordinates import Coordinates, DiscreteCoordinates
-from fermiac.models.reparameterisation.group_effects import MOST_COEFFICIENTS, MOST_GROUPS, Effects, absorbing
-from fermiac.models.reparameterisation.group_scale import Spread
-from fermiac.models.reparameterisation.location_scale import Centred, CentredElements
-from fermiac.models.reparameterisation.non_centred import placements
-from fermiac.models.reparameterisation.random_walks import Walk, walks
-from fermiac.models.reparameterisation.series import CentredSeries
-from fermiac.models.reparameterisation.skewed import CentredSkewed
-from fermiac.models.reparameterisation.state_space import CentredStates
-from fermiac.models.reparameterisation.vectors import CentredVectors
+from fermiac.models.reparameterisation.group_effects import (
+    MOST_COEFFICIENTS,
+    MOST_GROUPS,
+    GroupEffects,
+    coefficient_coordinates,
+)
+from fermiac.models.reparameterisation.group_scale import GroupScale
+from fermiac.models.reparameterisation.multivariate import NonCentredVectors
+from fermiac.models.reparameterisation.non_centred import NonCentred, NonCentredElements
+from fermiac.models.reparameterisation.random_walks import DifferencePrior, difference_priors
+from fermiac.models.reparameterisation.standard_latents import standard_latents
+from fermiac.models.reparameterisation.state_space import StateSpaceInnovations
 from fermiac.models.tracing.trace import Site
 
 _FEWEST_EFFECTS = 20  # fewer cannot give a spread that may be 0 a narrow peak
-_MOST_SPREADS = 8  # more are local scales, each too little known to have a narrow peak
+_MOST_SCALES = 8  # more are local scales, each too little known to have a narrow peak
 _PEAKED_AT_ZERO = Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 
 
 def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
     """Coordinates for every unknown. The rewriter learns each unknown's value in terms of them."""
-    by_hand = placements(joint.unknowns, [x for site in (*joint.unknowns, *joint.terms) for x in site.inputs])
-    later = dict.fromkeys(site for site in joint.unknowns if site.inputs or site in by_hand)
-    walking = walks([site for site in joint.unknowns if site not in later], joint.terms)
-    terms = [term for term in joint.terms if all(term is not walk.statement for walk in walking.values())]
-    children: dict[Site, Sequence[Array]] = {site: walk.series.inputs for site, walk in walking.items()}
-    children |= {site: by_hand.get(site, site.inputs) for site in later}
+    standardised = standard_latents(
+        joint.unknowns, [x for site in (*joint.unknowns, *joint.terms) for x in site.inputs]
+    )
+    later = dict.fromkeys(site for site in joint.unknowns if site.inputs or site in standardised)
+    differenced = difference_priors([site for site in joint.unknowns if site not in later], joint.terms)
+    terms = [term for term in joint.terms if all(term is not walk.statement for walk in differenced.values())]
+    children: dict[Site, Sequence[Array]] = {site: walk.series.inputs for site, walk in differenced.items()}
+    children |= {site: standardised.get(site, site.inputs) for site in later}
     roots = [site for site in joint.unknowns if site not in children]
-    noises = _noises(terms, {site.node for site in roots}) if children else {}
+    noises = _noise_scales(terms, {site.node for site in roots}) if children else {}
     parents = {site: set(variables(map(as_node, inputs))) for site, inputs in children.items()}
     last = _coefficients(roots, set(variables(noises.values())).union(*parents.values())) if children else []
     many = sum(site.node.size for site in children) >= _FEWEST_EFFECTS
     scales = {x for site in children for x in parents[site] - _slopes(site)}
-    spreads = {site for site in roots if many and site.node in scales and _is_spread(site)}
+    spreads = {site for site in roots if many and site.node in scales and _is_group_scale(site)}
     size = sum(site.node.size for site in last)
     found: list[Coordinates] = []
     for site in *(site for site in roots if site not in last), *children:
         noise = rewrite(noises[site.node]) if site.node in noises and site in children else 1
-        if site in by_hand:
-            mu, scale = (rewrite(x) if isinstance(x, Node) else x for x in by_hand[site])
+        if site in standardised:
+            mu, scale = (rewrite(x) if isinstance(x, Node) else x for x in standardised[site])
             found.append(_elements(site, noise, mu, scale, size).as_standard())
-        elif site in walking:
-            found.append(_walked(site, walking[site], rewrite, noise, (*joint.unknowns, *terms)))
+        elif site in differenced:
+            found.append(_random_walk(site, differenced[site], rewrite, noise, (*joint.unknowns, *terms)))
         elif site in spreads:
-            found.append(Spread(site))
+            found.append(GroupScale(site))
         else:
             found.append(_choose(rewritten(site, rewrite), noise, size, (*joint.unknowns, *terms)))
         rewrite[site.node] = found[-1].value
-    tail = absorbing(last, [c for c in found if isinstance(c, Effects)])
+    tail = coefficient_coordinates(last, [c for c in found if isinstance(c, GroupEffects)])
     rewrite.update((c.site.node, c.value) for c in tail)
     return found + tail
 
@@ -72,9 +79,9 @@ def _slopes(site: Site) -> set[Node]:
     return set(variables([as_node(rest.mu)])).difference(variables([as_node(rest.sigma)]))
 
 
-def _is_spread(site: Site) -> bool:
+def _is_group_scale(site: Site) -> bool:
     """Whether the prior of a hierarchy's parameter reaches down to 0 with a density that does not vanish."""
-    if len(site.shape) > 1 or site.node.size > _MOST_SPREADS:
+    if len(site.shape) > 1 or site.node.size > _MOST_SCALES:
         return False
     return always(site.d.lower == 0) if isinstance(site.d, Uniform) else isinstance(site.d, _PEAKED_AT_ZERO)
 
@@ -86,22 +93,26 @@ def _choose(site: Site, noise: Array, coefficients: int, statements: Sequence[Si
     if not site.node.size or not site.inputs:
         return Coordinates(site)
     if d.standard() is None:
-        series = CentredSeries.of(site, noise, statements) or CentredStates.of(site, noise)
-        return series or CentredSkewed.of(site, noise) or Coordinates(site)
+        series = AutoregressiveInnovations.of(site, noise, statements) or StateSpaceInnovations.of(
+            site, noise
+        )
+        return series or NonCentredConstrained.of(site, noise) or Coordinates(site)
     scale = d.chol if d.event_ndim else d.sigma
     if not isinstance(d.mu, Node) and not isinstance(scale, Node):
         return Coordinates(site)
     if d.event_ndim:
-        return CentredVectors(site, noise, d.mu, scale)
+        return NonCentredVectors(site, noise, d.mu, scale)
     return _elements(site, noise, d.mu, scale, coefficients)
 
 
-def _walked(site: Site, walk: Walk, rewrite: Rewriter, noise: Array, others: Sequence[Site]) -> Coordinates:
+def _random_walk(
+    site: Site, walk: DifferencePrior, rewrite: Rewriter, noise: Array, others: Sequence[Site]
+) -> Coordinates:
     series = rewritten(walk.series, rewrite)
     found = (
-        CentredSeries.of(series, noise, others)
+        AutoregressiveInnovations.of(series, noise, others)
         if walk.order == 1
-        else CentredStates.of(series, noise, walk.order)
+        else StateSpaceInnovations.of(series, noise, walk.order)
     )
     assert found
     found.site = site
@@ -109,11 +120,11 @@ def _walked(site: Site, walk: Walk, rewrite: Rewriter, noise: Array, others: Seq
     return found
 
 
-def _elements(site: Site, noise: Array, mu: Array, scale: Array, coefficients: int) -> Centred:
+def _elements(site: Site, noise: Array, mu: Array, scale: Array, coefficients: int) -> NonCentred:
     few = len(site.shape) == 1 and 1 < site.node.size <= MOST_GROUPS
     if coefficients and few and not np.ndim(scale) and always(mu == 0):
-        return Effects(site, noise, mu, scale, coefficients)
-    return CentredElements(site, noise, mu, scale)
+        return GroupEffects(site, noise, mu, scale, coefficients)
+    return NonCentredElements(site, noise, mu, scale)
 
 
 def _coefficients(roots: Sequence[Site], needed: Collection[Node]) -> list[Site]:
@@ -125,7 +136,7 @@ def _coefficients(roots: Sequence[Site], needed: Collection[Node]) -> list[Site]
     return [site for site, end in zip(found, ends, strict=True) if end <= MOST_COEFFICIENTS]
 
 
-def _noises(terms: Sequence[Site], placed: Collection[Node]) -> dict[Node, Node]:
+def _noise_scales(terms: Sequence[Site], placed: Collection[Node]) -> dict[Node, Node]:
     """For unknowns that the data see only as a location with one unknown noise scale, that scale."""
     seen: dict[Node, set[Node | None]] = {}
     for term in terms:

@@ -1,4 +1,4 @@
-"""How the sampler's coordinates stand for one unknown."""
+"""The plain map from the sampler's unconstrained coordinates to a latent, which the others extend."""
 
 from collections.abc import Mapping
 from types import MappingProxyType

@@ -1,7 +1,7 @@
-"""A few group effects beside an intercept. Their scale is uncertain, which brings two troubles.
+"""The reparameterisation of a few group effects beside an intercept. Their scale is uncertain.
 
 The data fix only the sum of the intercept and the effects' mean, a ridge as long as the scale. So the
-intercept's coordinate absorbs that mean, which is left to its prior, and the data pull only on the contrasts.
+intercept's coordinate absorbs that mean, which is left to its prior, and the data inform only the contrasts.
 Warm-up finds the intercept from the gradients, so it may be any mix of coefficients.
 
 And an effect that the data bound on one side only, as in a group without successes, spreads as far as the
@@ -16,15 +16,15 @@ import numpy as np
 from fermiac.graph import Array, Node, as_node, variable
 from fermiac.models.batch import Batch
 from fermiac.models.reparameterisation.coordinates import Coordinates
-from fermiac.models.reparameterisation.location_scale import CentredElements, gaussian_of
+from fermiac.models.reparameterisation.non_centred import NonCentredElements, fit_gaussian
 from fermiac.models.tracing.trace import Site
 
 #: With more groups the scale is known well enough for the metric to follow the ridge.
 MOST_GROUPS = MOST_COEFFICIENTS = 64
-_UNEXPLAINED = 0.02  # the share of the pull on the mean that an intercept may leave
+_UNEXPLAINED = 0.02  # the share of the score of the effects' mean that an intercept may leave
 
 
-class Effects(CentredElements):
+class GroupEffects(NonCentredElements):
     def __init__(self, site: Site, noise: Array, mu: Array, scale: Array, coefficients: int) -> None:
         self.weights = variable(site.shape)  # of the mean; all 0 while nothing absorbs it
         self.loadings = variable((coefficients,))
@@ -61,29 +61,29 @@ class Effects(CentredElements):
         return z, self._widened(shifted, 1 / self.widening)
 
     def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
-        x, pulls = self._pulls(batch, slopes)
+        x, scores = self._scores(batch, slopes)
         others = np.column_stack([slopes[u] for u in self.absorbers])
-        pulls = pulls + np.outer(others @ batch.shared[self.loadings], batch.shared[self.weights])
-        loadings = _loadings(others, pulls.sum(1))
-        weights = np.nan_to_num(pulls.var(0) / pulls.var(0).sum()) * loadings.any()
-        contrasts = (pulls - np.outer(pulls.sum(1), weights)) * self._noise_variances(batch)
-        precision, centre = gaussian_of(x - (x @ weights)[:, None], contrasts)
+        scores = scores + np.outer(others @ batch.shared[self.loadings], batch.shared[self.weights])
+        loadings = _loadings(others, scores.sum(1))
+        weights = np.nan_to_num(scores.var(0) / scores.var(0).sum()) * loadings.any()
+        contrasts = (scores - np.outer(scores.sum(1), weights)) * self._noise_variances(batch)
+        precision, centre = fit_gaussian(x - (x @ weights)[:, None], contrasts)
         if not (weights.any() and precision.any()):
             return [precision, centre, 0 * weights, 0 * loadings]
         weights = precision / precision.sum()
         return [precision, centre - centre @ weights, weights, loadings]
 
 
-def _loadings(pulls: Any, total: Any) -> Any:
-    """The mix of coefficients that is pulled just as the effects' mean is, or zeros if there is none."""
-    scaled = np.nan_to_num(pulls / np.linalg.norm(pulls, axis=0))
-    if not np.isfinite(total).all() or len(total) < 2 * pulls.shape[1]:
-        return np.zeros(pulls.shape[1])
-    mix = np.nan_to_num(np.linalg.lstsq(scaled, total)[0] / np.linalg.norm(pulls, axis=0))
-    return mix * (np.sum((total - pulls @ mix) ** 2) < _UNEXPLAINED * np.sum(total**2))
+def _loadings(scores: Any, total: Any) -> Any:
+    """The mix of coefficients whose score is that of the effects' mean, or zeros if there is none."""
+    scaled = np.nan_to_num(scores / np.linalg.norm(scores, axis=0))
+    if not np.isfinite(total).all() or len(total) < 2 * scores.shape[1]:
+        return np.zeros(scores.shape[1])
+    mix = np.nan_to_num(np.linalg.lstsq(scaled, total)[0] / np.linalg.norm(scores, axis=0))
+    return mix * (np.sum((total - scores @ mix) ** 2) < _UNEXPLAINED * np.sum(total**2))
 
 
-def absorbing(sites: Sequence[Site], effects: Sequence[Effects]) -> list[Coordinates]:
+def coefficient_coordinates(sites: Sequence[Site], effects: Sequence[GroupEffects]) -> list[Coordinates]:
     """Coordinates for the coefficients, which stand for them plus what they absorb."""
     found, start, total = [], 0, as_node(sum(effect.absorbed for effect in effects))
     for site in sites:

@@ -1,4 +1,4 @@
-"""Coordinates for the spread of a hierarchy, which the data often cannot tell from 0.
+"""The transform of a hierarchy's standard deviation, which the data often cannot tell from 0.
 
 In logs such a posterior has a narrow peak and a long tail to the left, in which chains linger. So the spread
 is `knee * expm1(rate * softplus(u))`: exponential above the knee, linear below it, and with a shorter tail.
@@ -23,7 +23,7 @@ _SHARP = 0.04  # a peak this narrow is many widths from any tail
 _BROAD = 0.4  # and one this broad is about as wide as its tail is long
 
 
-class Spread(Coordinates):
+class GroupScale(Coordinates):
     independent = False
 
     def __init__(self, site: Site) -> None:

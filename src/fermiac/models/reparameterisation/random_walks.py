@@ -1,4 +1,4 @@
-"""Vectors that are made a series by a statement such as a factor of `Normal(0, tau).logpdf(np.diff(x))`.
+"""Random walks that are written as a prior on differences, such as `Normal(0, tau).logpdf(np.diff(x))`.
 
 They get the coordinates of the `Markov` series that the statement describes. The density stays as written.
 """
@@ -20,17 +20,20 @@ from fermiac.graph.ops.structure import SLICE
 from fermiac.graph.traverse import constant
 from fermiac.models.tracing.trace import Site
 
-_SHORTEST, _HIGHEST_ORDER = 10, 3
+_SHORTEST = 10  # elements, below which the mass matrix copes
+_HIGHEST_ORDER = 3  # of the differences that smoothing priors use
 
 
-class Walk(NamedTuple):
+class DifferencePrior(NamedTuple):
+    """The `Markov` series that a statement on differences of this order describes."""
+
     series: Site
     order: int
     statement: Site
 
 
-def walks(roots: Sequence[Site], terms: Sequence[Site]) -> dict[Site, Walk]:
-    """Among the latents without parents. Only the rest of those may enter a scale or a coefficient."""
+def difference_priors(roots: Sequence[Site], terms: Sequence[Site]) -> dict[Site, DifferencePrior]:
+    """The random walks among the latents without parents, whose scales and coefficients may use the rest."""
     long = [site for site in roots if len(site.shape) == 1 and site.node.size >= _SHORTEST]
     vectors = {s.node: s for s in long if not s.d.discrete and isinstance(s.d.transform, Identity)}
     free, found = {site.node for site in roots if site.node not in vectors and not site.d.discrete}, {}
@@ -39,7 +42,7 @@ def walks(roots: Sequence[Site], terms: Sequence[Site]) -> dict[Site, Walk]:
         for residual, scale in _residuals(term, lengths):
             site, *others = [vectors.get(x) for x in variables([residual]) if x not in free] or [None]
             usable = (parents := variables([scale])) and free.issuperset(parents) and not others
-            if site and usable and (walk := _walk(site, residual, scale, term)):
+            if site and usable and (walk := _difference_prior(site, residual, scale, term)):
                 found[site] = walk
     return found
 
@@ -52,7 +55,7 @@ def _residuals(term: Site, lengths: Collection[int]) -> Iterator[tuple[Node, Nod
     return ((x, scale) for x, scale in pairs if x.ndim == 1 and len(x) in lengths and not scale.shape)
 
 
-def _walk(site: Site, residual: Node, scale: Node, term: Site) -> Walk | None:
+def _difference_prior(site: Site, residual: Node, scale: Node, term: Site) -> DifferencePrior | None:
     order, weights = len(site.node) - len(residual), _weights(residual, site.node)
     varies = any(np.ptp(1.0 * x.param) for x in toposort([residual]) if x.op is DATA and x.size)
     last = constant(as_node(weights.get(order, 0)))
@@ -65,7 +68,7 @@ def _walk(site: Site, residual: Node, scale: Node, term: Site) -> Walk | None:
         mean = sum((weights[lag] * x for lag, x in enumerate(past) if lag in weights), offset) / -last
         return past[1:], Normal(mean, abs(scale / last))
 
-    return Walk(replace(site, d=Markov(Flat(), step, (0.0,) * (order - 1))), order, term)
+    return DifferencePrior(replace(site, d=Markov(Flat(), step, (0.0,) * (order - 1))), order, term)
 
 
 def _weights(node: Node, x: Node) -> dict[int, Array]:

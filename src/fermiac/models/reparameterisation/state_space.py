@@ -1,4 +1,4 @@
-"""Centred coordinates for a series whose state is several numbers: an AR(2), a local linear trend, a VAR.
+"""The reparameterisation of a series whose state is several numbers: an AR(2), a linear trend, a VAR.
 
 The state is the carry and the latest element, and moves linearly. A backward information filter collects what
 later data say about it, so that the coordinates are the independent innovations of a Kalman smoother.
@@ -28,13 +28,13 @@ from fermiac.graph.ops.elementwise import zeros
 from fermiac.graph.ops.views import broadcast_to
 from fermiac.graph.traverse import dependents
 from fermiac.models.joint.terms import add_up, barrier
-from fermiac.models.reparameterisation.location_scale import Centred
+from fermiac.models.reparameterisation.non_centred import NonCentred
 from fermiac.models.tracing.trace import Site
 
 _LARGEST_STATE = 8  # a step of the filter costs its cube
 
 
-class CentredStates(Centred):
+class StateSpaceInnovations(NonCentred):
     """Inside, time comes first and vectors are columns. Its z is a pair: first values and innovations."""
 
     starting_precision = 1.0  # with none, an unstable transition would make the series explode
@@ -45,7 +45,7 @@ class CentredStates(Centred):
         self.first, self.rest, self.lead = site.d.first, rest.standard(), lead
         self.batch, self.element = site.batch_shape, site.d.shape[1:]
         self.width = math.prod(self.element)
-        super().__init__(site, noise, 0, _root(rest, self.width))
+        super().__init__(site, noise, 0, _cholesky_of(rest, self.width))
 
     @classmethod
     def of(cls, site: Site, noise: Array, lead: int = 1) -> Self | None:
@@ -66,7 +66,7 @@ class CentredStates(Centred):
         mean = broadcast_to(as_node(rest.mu), d.shape[1:]).ravel()
         following = as_node(np.concatenate([space.carry, mean]))
         transition: Array = np.stack([gradient(x, [state])[0] for x in following])
-        fixed = transition, _root(rest, 1), *traced_parameters(rest.standard())
+        fixed = transition, _cholesky_of(rest, 1), *traced_parameters(rest.standard())
         moving = dependents(toposort([following]), [state]) - {state}
         if any(depends(x, state) for x in fixed) or not all(x.op.differentiable for x in moving):
             return None
@@ -77,15 +77,15 @@ class CentredStates(Centred):
 
     def _condition(self, precision: Array, centre: Array) -> Array:
         def pass_back(message: tuple[Node, Node], row: tuple[Node, Node]) -> tuple[Any, Any]:
-            (total, pull), gains = _conditioned(message, row, self.scale)
+            (total, score), gains = _conditioned(message, row, self.scale)
             back = self.transition.T
-            return (back @ total @ self.transition, back @ (pull - total @ self.drift)), gains
+            return (back @ total @ self.transition, back @ (score - total @ self.drift)), gains
 
         size, (first, rest) = len(self.drift), zip(*map(self._split, (precision, centre)), strict=True)
         nothing = zeros((*self.batch, size, size)), zeros((*self.batch, size, 1))
         message, self.gains = scan(pass_back, nothing, rest, reverse=True)
         located = self.first.standard() is not None
-        self.first_scale = _root(self.first, self.width) if located else np.eye(self.lead * self.width)
+        self.first_scale = _cholesky_of(self.first, self.width) if located else np.eye(self.lead * self.width)
         self.expected = self._state(
             np.broadcast_to(as_node(self.first.mu), self.width)[:, None] if located else first[1]
         )
@@ -94,11 +94,11 @@ class CentredStates(Centred):
 
     def _forward(self, shifted: Array) -> tuple[Array, Array]:
         def step(state: Node, row: tuple[Node, ...]) -> tuple[Node, Any]:
-            state, z = _drawn(self.transition @ state + self.drift, self.scale, *row)
+            state, z = _state_from_innovation(self.transition @ state + self.drift, self.scale, *row)
             return state, (z, state[..., -self.width :, :])
 
         first, rest = self._split(shifted)
-        state = _drawn(self.expected, self.first_scale, first, *self.first_gains)[0]
+        state = _state_from_innovation(self.expected, self.first_scale, first, *self.first_gains)[0]
         z, later = scan(step, state, (rest, *self.gains))[1]
         first = state[..., len(self.carry) :, :]
         return (first, z), self._joined(first, later)
@@ -109,9 +109,9 @@ class CentredStates(Centred):
             return np.concatenate([expected[..., : -self.width, :], element], -2), expected
 
         first, rest = self._split(x)
-        z, v = _undrawn(scan(step, self._state(first), rest)[1], self.scale, rest, *self.gains)
+        z, v = _innovation_from_state(scan(step, self._state(first), rest)[1], self.scale, rest, *self.gains)
         return (first, z), self._joined(
-            _undrawn(self.expected, self.first_scale, first, *self.first_gains)[1], v
+            _innovation_from_state(self.expected, self.first_scale, first, *self.first_gains)[1], v
         )
 
     def _log_standard(self, z: Array) -> Node:
@@ -146,26 +146,30 @@ def _conditioned(message: Sequence[Array], data: Sequence[Array], scale: Array) 
 
     The gains give z of that noise: `root.T @ z = v + shift - feedback @ expected state`.
     """
-    (total, pull), (precision, centre), width = message, data, len(scale)
+    (total, score), (precision, centre), width = message, data, len(scale)
     last = np.eye(total.shape[-1])[:, -width:]
-    total, pull = total + last @ (precision * last.T), pull + last @ (precision * centre)
+    total, score = total + last @ (precision * last.T), score + last @ (precision * centre)
     weighted = scale.T @ total[..., -width:, :]
     root = np.linalg.cholesky(np.eye(width) + weighted[..., -width:] @ scale)
-    feedback, shift = (solve_triangular(root, x) for x in (weighted, scale.T @ pull[..., -width:, :]))
-    return (total - feedback.mT @ feedback, pull - feedback.mT @ shift), (root, feedback, shift)
+    feedback, shift = (solve_triangular(root, x) for x in (weighted, scale.T @ score[..., -width:, :]))
+    return (total - feedback.mT @ feedback, score - feedback.mT @ shift), (root, feedback, shift)
 
 
-def _drawn(expected: Array, scale: Array, v: Array, root: Array, feedback: Array, shift: Array) -> Any:
+def _state_from_innovation(
+    expected: Array, scale: Array, v: Array, root: Array, feedback: Array, shift: Array
+) -> Any:
     z = solve_triangular(root, v + shift - feedback @ expected, True)
     return expected + np.eye(expected.shape[-2])[:, -len(scale) :] @ scale @ z, z
 
 
-def _undrawn(expected: Array, scale: Array, x: Array, root: Array, feedback: Array, shift: Array) -> Any:
+def _innovation_from_state(
+    expected: Array, scale: Array, x: Array, root: Array, feedback: Array, shift: Array
+) -> Any:
     z = solve_triangular(scale, x - expected[..., -len(scale) :, :])
     return z, root.mT @ z - shift + feedback @ expected
 
 
-def _root(d: Any, width: int) -> Array:
+def _cholesky_of(d: Any, width: int) -> Array:
     return as_node(d.chol if d.event_ndim else np.eye(width) * d.sigma)
 
 

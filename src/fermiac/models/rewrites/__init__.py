@@ -1,4 +1,4 @@
-"""Exact rewrites that look at the data and leave a term of the log density with fewer rows to loop over."""
+"""Exact rewrites of the likelihood, such as sufficient statistics, that leave fewer rows to loop over."""
 
 from fermiac.models.rewrites.passes import reduced_term
 

@@ -6,18 +6,18 @@ import numpy as np
 
 from fermiac.distributions import ZeroInflated
 from fermiac.graph import Array, Node, toposort, variable
-from fermiac.graph.ops.views import narrow
+from fermiac.graph.ops.views import unbroadcast
 from fermiac.models.joint.joint import rewritten
 from fermiac.models.joint.partition import at_rows
 from fermiac.models.joint.terms import add_up, log_term
-from fermiac.models.rewrites import counts, gaussian
-from fermiac.models.rewrites.cells import FEW_ROWS
-from fermiac.models.rewrites.merging import merged
-from fermiac.models.rewrites.nesting import folded
-from fermiac.models.rewrites.rows import early_selection
+from fermiac.models.rewrites import count_totals, normal_likelihood
+from fermiac.models.rewrites.duplicate_rows import merge_duplicate_rows
+from fermiac.models.rewrites.nested_effects import fold_nested_effects
+from fermiac.models.rewrites.row_graphs import select_rows_early
+from fermiac.models.rewrites.unique_rows import FEW_ROWS
 from fermiac.models.tracing.trace import Site
 
-_BY_FAMILY = gaussian.FAMILIES | counts.FAMILIES
+_BY_FAMILY = normal_likelihood.FAMILIES | count_totals.FAMILIES
 
 
 @np.errstate(all="ignore")
@@ -29,11 +29,13 @@ def reduced_term(site: Site) -> Node:
     if exact and isinstance(site.d, ZeroInflated) and (parts := _zeros_apart(site)):
         return add_up(map(reduced_term, parts))
     if exact and type(site.d) in _BY_FAMILY and (flat := _along_one_axis(site)):
-        term = _BY_FAMILY[type(site.d)](rewritten(flat, early_selection(flat.inputs)))
+        term = _BY_FAMILY[type(site.d)](rewritten(flat, select_rows_early(flat.inputs)))
         if term is not None:
             return term
     term = log_term(site)
-    return folded(merged(gaussian.collapsed_sums(early_selection([term])(term))))
+    return fold_nested_effects(
+        merge_duplicate_rows(normal_likelihood.collapse_sums_of_squares(select_rows_early([term])(term)))
+    )
 
 
 def _zeros_apart(site: Site) -> list[Site]:
@@ -55,11 +57,11 @@ def _along_one_axis(site: Site) -> Site | None:
     """A table of outcomes as a vector, if each traced parameter follows just one of its axes."""
     if len(site.shape) == 1:
         return site
-    if any(p.size > 1 and narrow(p).size not in p.shape for p in site.inputs):
+    if any(p.size > 1 and unbroadcast(p).size not in p.shape for p in site.inputs):
         return None
 
     def flat(p: Array, core: int) -> Array:
-        p = narrow(p) if isinstance(p, Node) else p
+        p = unbroadcast(p) if isinstance(p, Node) else p
         if p.size in (1, site.node.size):
             return p.reshape(-1 if p.size > 1 else ())
         return p.reshape(-1)[np.broadcast_to(np.arange(p.size).reshape(p.shape), site.shape).ravel()]

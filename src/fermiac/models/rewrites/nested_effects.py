@@ -6,10 +6,10 @@ from fermiac.graph import Node, substitute, toposort
 from fermiac.graph.node import DATA, data
 from fermiac.graph.ops.elementwise import ADD
 from fermiac.graph.ops.structure import GATHER, gather
-from fermiac.models.rewrites.cells import FEW_ROWS, KEPT, by_code, constant_in
+from fermiac.models.rewrites.unique_rows import FEW_ROWS, KEPT, by_code, constant_in
 
 
-def folded(root: Node) -> Node:
+def fold_nested_effects(root: Node) -> Node:
     """`region[r] + state[s]` becomes `(region[of_state] + state)[s]` wherever `s` settles `r`."""
     order = toposort([root])
     if sum(map(_is_effect, order)) < 2:

@@ -1,4 +1,4 @@
-"""Writes a vector along the rows as a sum of columns of data times coefficients."""
+"""Writes a mean as a linear predictor: a sum of columns of data times coefficients."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -12,12 +12,12 @@ from fermiac.graph.op import Op
 from fermiac.graph.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from fermiac.graph.ops.linalg import MATMUL
 from fermiac.graph.ops.structure import SUM
-from fermiac.graph.ops.views import VIEW, narrow
+from fermiac.graph.ops.views import VIEW, unbroadcast
 
 _MOST_TERMS = 512  # products of sums could otherwise multiply without end
 
 
-class Column(NamedTuple):
+class Regressor(NamedTuple):
     """The product of some vectors of data, which is 1 if there are none, and perhaps a matrix of data."""
 
     factors: tuple[Node, ...] = ()
@@ -34,12 +34,12 @@ class Column(NamedTuple):
 
 
 #: A matrix has a vector for its coefficient. Any other column has a scalar, or a vector along the rows.
-Form = dict[Column, Node]
+Form = dict[Regressor, Node]
 
-ONES = Column()
+ONES = Regressor()
 
 
-def by_row(column: Column, coefficient: Node) -> bool:
+def by_row(column: Regressor, coefficient: Node) -> bool:
     """Whether a coefficient differs between rows."""
     return column.matrix is None and coefficient.ndim > 0
 
@@ -51,10 +51,10 @@ def linear_form(root: Node) -> Form:
     def form_of(node: Node) -> Form:
         if node in forms:
             return forms[node]
-        if (small := narrow(node)).size == 1:
+        if (small := unbroadcast(node)).size == 1:
             return {ONES: small.reshape(()) if small.ndim else small}
         flat = node if node.ndim == 1 else node.ravel()
-        return {Column((flat,)): literal(1)} if node.op is DATA else {ONES: flat}
+        return {Regressor((flat,)): literal(1)} if node.op is DATA else {ONES: flat}
 
     def is_vector(node: Node) -> bool:
         return node.size == root.size and root.size in node.shape
@@ -108,7 +108,7 @@ def _matmul(node: Node) -> Form | None:
     if node.ndim != 2:
         return None
     matrix, vector = node.args if node.shape[1] == 1 else (node.args[1].T, node.args[0].T)
-    return {Column(matrix=matrix): vector[:, 0]} if matrix.op is DATA else None
+    return {Regressor(matrix=matrix): vector[:, 0]} if matrix.op is DATA else None
 
 
 def _row_sums(node: Node) -> Form | None:
@@ -119,9 +119,9 @@ def _row_sums(node: Node) -> Form | None:
     for matrix, other in product.args, product.args[::-1]:
         if matrix.op is DATA and matrix.shape == product.shape:
             if other.shape == product.shape[1:]:
-                return {Column(matrix=matrix): other}
+                return {Regressor(matrix=matrix): other}
             if other.shape == product.shape and product.shape[1] <= _MOST_TERMS:
-                return {Column((matrix[:, j],)): other[:, j] for j in range(product.shape[1])}
+                return {Regressor((matrix[:, j],)): other[:, j] for j in range(product.shape[1])}
     return None
 
 

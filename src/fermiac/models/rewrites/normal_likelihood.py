@@ -9,12 +9,12 @@ from fermiac.graph import Array, Node, as_node, substitute, toposort
 from fermiac.graph.node import DATA, data, literal
 from fermiac.graph.ops.elementwise import MULTIPLY, apply
 from fermiac.graph.ops.structure import SUM
-from fermiac.graph.ops.views import narrow
+from fermiac.graph.ops.views import unbroadcast
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.models.joint.terms import add_up, barrier
-from fermiac.models.rewrites.cells import FEW_ROWS
-from fermiac.models.rewrites.linear import linear_form
-from fermiac.models.rewrites.squares import sum_of_squares
+from fermiac.models.rewrites.linear_predictor import linear_form
+from fermiac.models.rewrites.sufficient_statistics import sum_of_squares
+from fermiac.models.rewrites.unique_rows import FEW_ROWS
 from fermiac.models.tracing.trace import Site
 
 _DEEPEST = 8  # operations between a sum and its square
@@ -49,7 +49,7 @@ def _split_scale(sigma: Node) -> tuple[Array, Node]:
     return spread, scale
 
 
-def collapsed_sums(term: Node) -> Node:
+def collapse_sums_of_squares(term: Node) -> Node:
     """The term without the sums of squares that no Normal declares: in factors and plain functions, say."""
     replacements = {}
     for node in toposort([term]):
@@ -61,7 +61,7 @@ def collapsed_sums(term: Node) -> Node:
 
 
 def _is_scalar(x: Node) -> bool:
-    return not narrow(x).ndim
+    return not unbroadcast(x).ndim
 
 
 def _is_square(x: Node) -> bool:
@@ -79,7 +79,7 @@ def _is_quadratic(x: Node, depth: int = _DEEPEST) -> bool:
 
 def _mean(x: Node) -> Node | None:
     if _is_scalar(x):
-        return narrow(x)
+        return unbroadcast(x)
     if x.op is DATA:
         return data(x.param.mean())
     if _is_square(x):

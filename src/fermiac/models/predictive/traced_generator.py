@@ -8,7 +8,7 @@ import numpy as np
 from fermiac.compiler.storage import dense_strides
 from fermiac.errors import TraceError
 from fermiac.graph import Array, Node, Shape, as_node, variable
-from fermiac.models.predictive import variates
+from fermiac.models.predictive import random_variates
 
 
 def _offsets(shape: Shape) -> list[Node]:
@@ -17,7 +17,7 @@ def _offsets(shape: Shape) -> list[Node]:
     return [as_node(index * stride) for index, stride in pairs]
 
 
-class Noise:
+class TracedGenerator:
     """Each element of each call takes the next position from `start`, and `used` counts them."""
 
     def __init__(self, high: Node | None = None) -> None:
@@ -32,25 +32,25 @@ class Noise:
         self.used += low.size
         return self.high, low
 
-    def step(self) -> "Noise":
-        """The noise of one step of a loop."""
-        return Noise(self.high)
+    def step(self) -> "TracedGenerator":
+        """The generator for one step of a loop."""
+        return TracedGenerator(self.high)
 
-    def starts(self, step: "Noise", length: int) -> dict[Node, Node]:
+    def starts(self, step: "TracedGenerator", length: int) -> dict[Node, Node]:
         """Where each of `length` such steps starts, once the step has taken all that it needs."""
         starts = self.start + self.used + step.used * np.arange(length)
         self.used += step.used * length
         return {step.start: starts}
 
     def random(self, size: Shape) -> Array:
-        return variates.uniform(*self._take(size))
+        return random_variates.uniform(*self._take(size))
 
     def standard_exponential(self, size: Shape) -> Array:
         return -np.log(self.random(size))
 
     def _direction(self, size: Shape) -> Array:
         """One coordinate of a random point on the unit circle."""
-        return variates.sine(self.random(size) - 0.5)
+        return random_variates.sine(self.random(size) - 0.5)
 
     def standard_normal(self, size: Shape) -> Array:
         """Box and Muller (1958)."""
@@ -62,23 +62,23 @@ class Noise:
         return np.exp(half) * np.sqrt(-nu * np.expm1(-2 * half)) * self._direction(size)
 
     def normal_between(self, lower: Array, upper: Array, size: Shape) -> Array:
-        return variates.normal_between(*self._take(size), lower, upper)
+        return random_variates.normal_between(*self._take(size), lower, upper)
 
     def logistic(self, size: Shape) -> Array:
         u = self.random(size)
         return np.log(u / (1 - u))
 
     def standard_gamma(self, alpha: Array, size: Shape) -> Array:
-        return variates.gamma(*self._take(size), alpha)
+        return random_variates.gamma(*self._take(size), alpha)
 
     def chisquare(self, nu: Array, size: Shape) -> Array:
         return 2 * self.standard_gamma(0.5 * nu, size)
 
     def poisson(self, rate: Array, size: Shape) -> Array:
-        return variates.poisson(*self._take(size), rate)
+        return random_variates.poisson(*self._take(size), rate)
 
     def binomial(self, n: Any, p: Array, size: Shape) -> Array:
-        return variates.binomial(*self._take(size), n, p)
+        return random_variates.binomial(*self._take(size), n, p)
 
     def geometric(self, p: Array, size: Shape) -> Array:
         return np.floor(self.standard_exponential(size) / np.abs(np.log1p(-p))) + 1

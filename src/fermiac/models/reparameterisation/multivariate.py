@@ -1,13 +1,13 @@
-"""Centred coordinates for vectors whose scale is a Cholesky factor."""
+"""The non-centred parameterisation of MvNormal and MvStudentT, through the Cholesky factor."""
 
 import numpy as np
 
 from fermiac.graph import Array, Shape, solve_triangular
 from fermiac.graph.ops.linalg import SHORT
-from fermiac.models.reparameterisation.location_scale import Centred
+from fermiac.models.reparameterisation.non_centred import NonCentred
 
 
-class CentredVectors(Centred):
+class NonCentredVectors(NonCentred):
     def _precision_shape(self) -> Shape:
         """Long vectors share their precisions, since each set of them costs a call of LAPACK."""
         return self.site.shape if self.site.shape[-1] <= SHORT else self.site.shape[-1:]

@@ -1,4 +1,4 @@
-"""Rows that are equal become one row with a weight."""
+"""Duplicate rows become one row with a weight."""
 
 from collections import defaultdict
 
@@ -6,11 +6,11 @@ from fermiac.graph import Node, substitute, toposort
 from fermiac.graph.node import data
 from fermiac.graph.ops.structure import MAX, SUM, reduce_max, reduce_sum
 from fermiac.graph.ops.views import view
-from fermiac.models.rewrites.cells import FEW_ROWS, KEPT, equal_rows
-from fermiac.models.rewrites.rows import rows_of
+from fermiac.models.rewrites.row_graphs import row_graph
+from fermiac.models.rewrites.unique_rows import FEW_ROWS, KEPT, equal_rows
 
 
-def merged(term: Node) -> Node:
+def merge_duplicate_rows(term: Node) -> Node:
     """The term with each long sum or maximum taken over its distinct rows.
 
     Those of one length share their cells, so that they still fuse into one loop.
@@ -23,7 +23,7 @@ def merged(term: Node) -> Node:
                 by_length[length][node] = axis
     replacements: dict[Node, Node] = {}
     for length, reductions in by_length.items():
-        rows = rows_of([(node.args[0], axis) for node, axis in reductions.items()])
+        rows = row_graph([(node.args[0], axis) for node, axis in reductions.items()])
         if rows and (cells := equal_rows(rows.columns, length, KEPT * length)):
             taken, weights = rows.take(cells.examples), data(cells.totals())
             for node, axis in reductions.items():

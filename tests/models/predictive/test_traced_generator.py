@@ -4,15 +4,15 @@ from scipy import stats
 from support.compiled import compile_function
 
 from fermiac.graph import variable
-from fermiac.models.predictive import variates
-from fermiac.models.predictive.noise import Noise
+from fermiac.models.predictive import random_variates
+from fermiac.models.predictive.traced_generator import TracedGenerator
 
 STEP = 0x9E3779B97F4A7C15
 LEVELS = np.array([1e-4, 1e-3, 0.01, *np.linspace(0.05, 0.95, 19), 0.99, 1 - 1e-3, 1 - 1e-4])
 
 
 def run(method, *parameters, size=400_000, position=(7, 11), lanes=0):
-    noise, inputs = Noise(), [variable(np.shape(p)) for p in parameters]
+    noise, inputs = TracedGenerator(), [variable(np.shape(p)) for p in parameters]
     x = getattr(noise, method)(*inputs, (size,) if size else ())
     return compile_function([noise.high, noise.start, *inputs], [x], lanes)(*position, *parameters)[0]
 
@@ -107,4 +107,4 @@ def test_a_draw_depends_neither_on_its_neighbours_nor_on_the_vector_width(method
 
 def test_whole_numbers_are_stored_as_int64():
     x, values = variable((6,), "int"), [0, 1, -1, -7, 2**53, 2**62]
-    assert list(compile_function([x], [variates.as_int64(x)])(values)[0].view(np.int64)) == values
+    assert list(compile_function([x], [random_variates.as_int64(x)])(values)[0].view(np.int64)) == values

@@ -1,4 +1,4 @@
-"""Sorts rows into cells, in each of which all rows are equal."""
+"""Finds the unique rows of the data by hashing. A cell is a set of rows that are equal."""
 
 import functools
 import math

@@ -6,17 +6,16 @@ import pytest
 from scipy import stats
 
 import fermiac as fm
-from fermiac.compiler import rows
-from fermiac.models import batch
-from fermiac.models.predictive import fused
+from fermiac.compiler import evaluator, row_program
+from fermiac.models.predictive import drawing
 from fermiac.models.predictive.posterior_predictive import predict
 from tests.support.distributions import ARRAYS, SCALARS
 
 BY_NUMPY = {"VonMises", "DiscreteUniform", "Distribution", "Multinomial", "Ordered"}
 
 
-def is_fused(model, name, count):
-    return fused.drawing_of(model.trace.sites[name], count) is not None
+def is_compiled(model, name, count):
+    return drawing.drawing_of(model.trace.sites[name], count) is not None
 
 
 @pytest.mark.parametrize("example", SCALARS + ARRAYS, ids=lambda example: example.name)
@@ -31,7 +30,7 @@ def test_compiled_draws_are_like_those_of_numpy(example):
     bound, plain = model(), example.draws(70_000, 2)
     x = fm.simulate(bound, 1400, given=given, rng=1)["x"]
     partly = example.name in ("Hurdle", "Truncated") or (example.name == "Mixture" and example().event_ndim)
-    assert partly or is_fused(bound, "x", 1400) == (example.name not in BY_NUMPY)
+    assert partly or is_compiled(bound, "x", 1400) == (example.name not in BY_NUMPY)
     assert x.dtype == plain.dtype and x.shape == (1400, 50, *plain.shape[1:]) and x.flags.c_contiguous
     a, b = x.reshape(70_000, -1).round(12), plain.reshape(70_000, -1).round(12)
     for part in (lambda x: x[:, 0]), (lambda x: x[:, -1]), (lambda x: x.sum(1).round(9)):
@@ -73,20 +72,21 @@ def bound_regression(columns):
 def test_each_draw_has_its_own_parents_on_any_cores_and_blocks(columns, monkeypatch):
     model, x, group = bound_regression(columns)
     draws = fm.simulate(model, 700, rng=1)
-    assert all(is_fused(model, name, 700) for name in ("alpha", "mu", "y", "positive"))
+    assert all(is_compiled(model, name, 700) for name in ("alpha", "mu", "y", "positive"))
     np.testing.assert_allclose(draws["mu"], draws["alpha"][:, group] + draws["beta"] @ x.T, atol=1e-12)
     assert stats.kstest(((draws["y"] - draws["mu"]) / 0.01).ravel(), "norm").pvalue > 1e-4
     assert (draws["positive"] == (draws["y"] > 0)).all()
-    monkeypatch.setattr(batch, "_BLOCK", 5000)
+    if columns == 3:  # a wider product goes to BLAS, which rounds by the block
+        monkeypatch.setattr(evaluator, "_BLOCK", 5000)
     for cores in 1, 5:
-        monkeypatch.setattr(fused, "available_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(drawing, "available_cores", lambda cores=cores: cores)
         np.testing.assert_equal(fm.simulate(bound_regression(columns)[0], 700, rng=1), draws)
 
 
 def test_later_calls_build_nothing_and_keep_no_model_alive(monkeypatch):
     model = bound_regression(3)[0]
     fm.simulate(model, 700, rng=1)
-    monkeypatch.setattr(rows, "build", None)
+    monkeypatch.setattr(row_program, "build", None)
     fm.simulate(model, 900, rng=2)
     site = weakref.ref(model.trace.sites["y"])
     del model
@@ -124,7 +124,7 @@ def test_one_invalid_parameter_is_refused(make, words):
         fm.observe("y", make(fm.latent("a", fm.Normal(0, 1)), x), np.full(101, np.nan))
 
     bound = model(np.append(np.full(100, 50.0), 2.5))
-    assert is_fused(bound, "y", 2000)
+    assert is_compiled(bound, "y", 2000)
     with pytest.raises(fm.ModelError, match=f"y cannot be drawn.*{words}"):
         fm.simulate(bound, 2000, rng=1)
 
@@ -140,7 +140,7 @@ def test_a_series_has_fresh_noise_at_each_step_and_follows_its_carry():
     draws = fm.simulate(bound, 1000, rng=1)
     x = np.pad(draws["x"], ((0, 0), (2, 0)))
     z = x[:, 2:] - draws["rho"][:, None] * x[:, 1:-1] + 0.3 * x[:, :-2]
-    assert is_fused(bound, "x", 1000) and stats.kstest(z.ravel(), "norm").pvalue > 1e-4
+    assert is_compiled(bound, "x", 1000) and stats.kstest(z.ravel(), "norm").pvalue > 1e-4
     assert np.abs(np.corrcoef(z.T) - np.eye(100)).max() < 5.5 / np.sqrt(1000)
 
 
@@ -150,7 +150,7 @@ def test_a_normal_far_outside_its_bounds_lands_on_the_nearer(sigma):
         lambda: fm.latent("x", fm.Truncated(fm.Normal([[-9], [9]], sigma), 1, 2), shape=(2, 50))
     )()
     x = fm.simulate(bound, 1000, rng=1)["x"]
-    assert is_fused(bound, "x", 1000) and ((x > 1) & (x < 2)).all()
+    assert is_compiled(bound, "x", 1000) and ((x > 1) & (x < 2)).all()
     assert np.abs(x - [[1], [2]]).max() < 1e-5
 
 
@@ -185,7 +185,7 @@ def test_noise_is_correlated_by_a_large_matrix_of_data(matrices):
     chol = np.broadcast_to(np.tri(20), (*matrices, 20, 20))
     bound = fm.model(lambda: fm.latent("x", fm.MvNormal(0, chol=chol), shape=100))()
     steps = np.diff(fm.simulate(bound, 100, rng=1)["x"], prepend=0)
-    assert is_fused(bound, "x", 100) and stats.kstest(steps.ravel(), "norm").pvalue > 1e-4
+    assert is_compiled(bound, "x", 100) and stats.kstest(steps.ravel(), "norm").pvalue > 1e-4
 
 
 @pytest.mark.parametrize("make", [lambda a: fm.Beta(a, a), lambda a: fm.Dirichlet(np.stack([a, a]))])

@@ -16,9 +16,9 @@ from fermiac.graph.selection import narrowed
 from fermiac.models.joint.joint import Joint, rewritten
 from fermiac.models.joint.placeholders import Known, Unweighted
 from fermiac.models.joint.terms import add_up, log_parts
+from fermiac.models.marginalisation.dependence import owners
 from fermiac.models.marginalisation.enumeration import Table, tabulate
-from fermiac.models.marginalisation.ownership import owners
-from fermiac.models.marginalisation.ranges import choices_of, size_limit
+from fermiac.models.marginalisation.value_ranges import choices_of, size_limit
 from fermiac.models.tracing.trace import Role, Site
 
 _PRIORS = Role.LATENT, Role.PRIOR_FACTOR

@@ -1,4 +1,4 @@
-"""Counts whose rows differ only in their outcomes become one total."""
+"""Sufficient statistics for counts: rows with equal predictors become one total."""
 
 from collections.abc import Callable
 
@@ -9,9 +9,9 @@ from fermiac.distributions.numerics import LOG_2, weighted
 from fermiac.graph import Array, Node
 from fermiac.graph.ops.special import gammaln
 from fermiac.models.joint.terms import add_up, barrier
-from fermiac.models.rewrites.cells import KEPT, Cells, equal_rows
-from fermiac.models.rewrites.nesting import folded
-from fermiac.models.rewrites.rows import blindly, rows_of
+from fermiac.models.rewrites.nested_effects import fold_nested_effects
+from fermiac.models.rewrites.row_graphs import row_graph, with_placeholders
+from fermiac.models.rewrites.unique_rows import KEPT, Cells, equal_rows
 from fermiac.models.tracing.trace import Site
 
 _HUGE = 1e9  # a total beyond which these formulas lose digits that the distributions' own would keep
@@ -23,10 +23,10 @@ def _pooled(site: Site) -> tuple[Cells, dict[str, Node]] | None:
     if len(traced) != 1 or "n" in traced or site.value.sum() > _HUGE:
         return None
     ((name, p),), count = traced.items(), len(site.value)
-    rows = rows_of([(p, 0)] if p.size > 1 else [])
+    rows = row_graph([(p, 0)] if p.size > 1 else [])
     if not rows or not (cells := equal_rows(rows.columns, count, KEPT * count)):
         return None
-    return cells, {name: folded(rows.take(cells.examples).get(p, p))}
+    return cells, {name: fold_nested_effects(rows.take(cells.examples).get(p, p))}
 
 
 def _binomial(site: Site) -> Node | None:
@@ -37,7 +37,7 @@ def _binomial(site: Site) -> Node | None:
     n, k = cells.totals(np.broadcast_to(site.d.n, site.shape)), cells.totals(site.value)
     if "logit" in chance:  # one softplus, that of the commoner outcome, so that the two terms cannot cancel
         common = 1.0 * (2 * k > n)
-        parts = [(n, blindly(trial.log_density, common)), (k - common * n, chance["logit"])]
+        parts = [(n, with_placeholders(trial.log_density, common)), (k - common * n, chance["logit"])]
     else:
         parts = [(k, trial.log_density(np.float64(1))), (n - k, trial.log_density(np.float64(0)))]
     constant = 0 if type(site.d) is Bernoulli else np.sum(_log_orders(site.d.n, site.value))
@@ -58,7 +58,7 @@ def _poisson(site: Site) -> Node | None:
 
 
 def _weighted(weights: Array, log_x: Node) -> Node:
-    return blindly(lambda w: weighted(w, log_x), weights)
+    return with_placeholders(lambda w: weighted(w, log_x), weights)
 
 
 FAMILIES: dict[type, Callable[[Site], Node | None]] = {

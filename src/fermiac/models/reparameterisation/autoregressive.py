@@ -1,6 +1,6 @@
-"""Centred coordinates for a series with `x[t] = mu[t] + slope[t] * x[t - 1] + scale[t] * z[t]`.
+"""The reparameterisation of a series with `x[t] = mu[t] + slope[t] * x[t - 1] + scale[t] * z[t]`.
 
-An element is pulled by the later ones too, so the coordinates are the innovations of a Kalman smoother. Its
+Later data inform an element too, so the coordinates are the innovations of a Kalman smoother. Its
 Riccati recursion would cost several times the rest of a gradient, so the gains come from that recursion's
 steady state, which has a closed form. Where the data are uneven, warm-up weights it for each element.
 All is measured from the mean `path` of the draws, so that an inexact gain meets only small residuals.
@@ -17,16 +17,16 @@ from fermiac.distributions.families.real import LocationScale
 from fermiac.distributions.transforms import Identity
 from fermiac.graph import Array, Node, Shape, as_node, depends, gradient, substitute, variable
 from fermiac.graph.ops.recurrence import is_affine_in, linear_recurrence
-from fermiac.graph.ops.views import broadcast_to, narrow
+from fermiac.graph.ops.views import broadcast_to, unbroadcast
 from fermiac.models.batch import Batch
 from fermiac.models.joint.terms import add_up, barrier
 from fermiac.models.reparameterisation.coordinates import as_stored, free_array
-from fermiac.models.reparameterisation.location_scale import Centred, gaussian_of
+from fermiac.models.reparameterisation.non_centred import NonCentred, fit_gaussian
 from fermiac.models.tracing.trace import Site
 
 
-class CentredSeries(Centred):
-    """Its precision is a typical one, its centre is the path, and its z is a pair: the first and the rest."""
+class AutoregressiveInnovations(NonCentred):
+    """`precision` is a typical one and `centre` is the mean path. z is a pair: the first, and the rest."""
 
     starting_precision = 1.0  # with none, a slope above 1 would make the series explode
     shift = 0
@@ -39,9 +39,9 @@ class CentredSeries(Centred):
         (self.means,) = substitute([means], {series[..., :-1]: self.past})
         self.slope = gradient(self.means.sum(), [self.past])[0]
         self.even = even and _is_even(self.slope) and _is_even(scale)
-        (pulls, self.pulls), (near, self.near), (far, self.far) = (free_array(site.shape) for _ in range(3))
+        (scores, self.scores), (near, self.near), (far, self.far) = (free_array(site.shape) for _ in range(3))
         super().__init__(site, noise, 0, scale)
-        self.settings = {**self.settings, pulls: 0.0, near: 1.0, far: 0.0}
+        self.settings = {**self.settings, scores: 0.0, near: 1.0, far: 0.0}
 
     @classmethod
     def of(cls, site: Site, noise: Array, statements: Sequence[Site]) -> Self | None:
@@ -64,7 +64,7 @@ class CentredSeries(Centred):
         return self.shape[:-1]
 
     def _condition(self, precision: Array, centre: Array) -> Array:
-        slope, scale, steady = self.slope, self.scale, _steady(precision, self.slope, self.scale)
+        slope, scale, steady = self.slope, self.scale, _steady_state(precision, self.slope, self.scale)
         if self.even:
             self.spread, log_spread = 1 / np.sqrt(1 + steady), -0.5 * np.log1p(steady)
         else:  # Near data the information grows with theirs. Far from any, it levels off.
@@ -74,19 +74,19 @@ class CentredSeries(Centred):
         variance = self.spread**2
         self.path, self.kept, self.lost = centre, slope * variance, 1 - variance
         self.residual = substitute([self.means], {self.past: centre[..., :-1]})[0] - centre[..., 1:]
-        own = variance / self.noise**2 * self.pulls[..., 1:] - self.lost / scale**2 * self.residual
-        pull = _along_time(_led(slope) * variance, own, 0, reverse=True)
-        self.drift = scale * pull[..., :-1]
-        return add_up([self._condition_first(steady[..., 0], slope[..., 0] * pull[..., 0]), log_spread])
+        own = variance / self.noise**2 * self.scores[..., 1:] - self.lost / scale**2 * self.residual
+        score = _along_time(_shifted_ahead(slope) * variance, own, 0, reverse=True)
+        self.drift = scale * score[..., :-1]
+        return add_up([self._condition_first(steady[..., 0], slope[..., 0] * score[..., 0]), log_spread])
 
-    def _condition_first(self, steady: Array, later_pull: Array) -> Array:
+    def _condition_first(self, steady: Array, later_score: Array) -> Array:
         located, start = self.first.standard() is not None, self.path[..., 0]
         self.first_mu, self.first_scale = (self.first.mu, self.first.sigma) if located else (start, 1)
         total = (self.near[..., 0] + self.far[..., 0] / (1 + steady)) * steady / self.scale[..., 0] ** 2
-        pull = later_pull + (self.pulls[..., 0] / self.noise**2 - total * (self.first_mu - start))
+        score = later_score + (self.scores[..., 0] / self.noise**2 - total * (self.first_mu - start))
         information = 1 + total * self.first_scale**2
         self.first_spread = 1 / np.sqrt(information)
-        self.first_shift = self.first_spread * self.first_scale * pull
+        self.first_shift = self.first_spread * self.first_scale * score
         return -0.5 * np.log(information)
 
     def _forward(self, shifted: Array) -> tuple[Array, Array]:
@@ -114,9 +114,9 @@ class CentredSeries(Centred):
         return np.concatenate([first[..., None], np.log(self.scale)], -1)
 
     def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
-        (x, pulls), variances = self._pulls(batch, slopes), self._noise_variances(batch)
-        precision, centre = gaussian_of(x, pulls * variances)
-        drawn = batch([narrow(self.slope), narrow(self.scale)])
+        (x, scores), variances = self._scores(batch, slopes), self._noise_variances(batch)
+        precision, centre = fit_gaussian(x, scores * variances)
+        drawn = batch([unbroadcast(self.slope), unbroadcast(self.scale)])
         slope, scale = (np.broadcast_to(np.median(each, 0), self.scale.shape) for each in drawn)
         scale = scale / np.sqrt(np.median(variances))
         typical = precision.mean(-1) if self.even else _typical(precision, scale)
@@ -125,10 +125,10 @@ class CentredSeries(Centred):
         return [as_stored(np.nan_to_num(setting, posinf=0, neginf=0), setting.ndim) for setting in found]
 
 
-def _steady(precision: Array, slope: Array, scale: Array) -> Array:
+def _steady_state(precision: Array, slope: Array, scale: Array) -> Array:
     """The fixed point of `total = precision + slope^2 / (1 / total + scale^2)`, times `scale^2`.
 
-    The slope is damped so that, as in the series itself, no pull reaches further than its length.
+    The slope is damped so that, as in the series itself, no score reaches further than its length.
     """
     own = precision[..., None] * scale**2
     half = 0.5 * (1 - slope**2 * (1 - 1 / (1 + slope.shape[-1])) - own)
@@ -146,7 +146,7 @@ def _weights(precision: Any, typical: Any, slope: Any, scale: Any) -> tuple[Any,
     totals = np.multiply.outer((1, 2), precision)
     for t in reversed(range(slope.shape[-1])):
         totals[..., t] += slope[..., t] ** 2 / (1 / totals[..., t + 1] + scale[..., t] ** 2)
-    steady = _steady(np.multiply.outer((1, 2), typical), slope, scale)
+    steady = _steady_state(np.multiply.outer((1, 2), typical), slope, scale)
     steady, scale = (np.concatenate([x[..., :1], x], -1) for x in (steady, scale))
     exact, growing, levelling = totals * scale**2, steady.copy(), steady / (1 + steady)
     exact[..., 1:], growing[..., 1:] = np.log1p(exact[..., 1:]), np.log1p(steady[..., 1:])
@@ -167,10 +167,10 @@ def _informs_evenly(reader: Site, series: Node) -> bool:
 
 
 def _is_even(x: Node) -> bool:
-    return narrow(x).shape[-1:] in ((), (1,))
+    return unbroadcast(x).shape[-1:] in ((), (1,))
 
 
-def _led(x: Node) -> Array:
+def _shifted_ahead(x: Node) -> Array:
     """Each step's value at the next step. The last has none, and keeps its own."""
     return x if _is_even(x) else np.concatenate([x[..., 1:], x[..., -1:]], -1)
 

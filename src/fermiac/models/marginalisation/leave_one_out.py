@@ -7,10 +7,10 @@ import numpy as np
 from fermiac.graph import Array, Node, as_node, depends
 from fermiac.math import logsumexp
 from fermiac.models.joint.joint import Joint
-from fermiac.models.marginalisation.elimination import involved, opened_terms
+from fermiac.models.marginalisation.dependence import NOBODY, owners
 from fermiac.models.marginalisation.enumeration import at_each, collect, largest, possible
-from fermiac.models.marginalisation.ownership import NOBODY, owners
-from fermiac.models.marginalisation.ranges import choices_of, size_limit
+from fermiac.models.marginalisation.value_ranges import choices_of, size_limit
+from fermiac.models.marginalisation.variable_elimination import involved, opened_terms
 from fermiac.models.tracing.trace import Site
 
 

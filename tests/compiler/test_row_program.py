@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fermiac.compiler.rows import RowProgram
+from fermiac.compiler.row_program import RowProgram
 from fermiac.graph import variable
 
 

@@ -11,7 +11,7 @@ import fermiac as fm
 from fermiac.graph import evaluate, gradient, toposort
 from fermiac.models import posterior_of
 from fermiac.models.joint.terms import log_joint, scored
-from fermiac.models.marginalisation.left_out import summed_pointwise
+from fermiac.models.marginalisation.leave_one_out import summed_pointwise
 
 Y = np.array([-1.2, 0.3, 2.1, 1.4, -0.4])
 COUNTS = np.array([4, 0, 5, 1, 0, 2])

@@ -1,6 +1,7 @@
-"""Centred coordinates for hierarchies of rates and shares, which have a funnel where their spread is small.
+"""The non-centred parameterisation of Gamma, Beta, Dirichlet and truncated hierarchies.
 
-In unbounded space they are nearly normal there, so their peak and its width serve as location and scale.
+They have a funnel where their spread is small. There they are nearly normal in unconstrained space, so
+their mode and its width serve as location and scale.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from fermiac.distributions.numerics import always
 from fermiac.graph import Array, Node
 from fermiac.math import softplus
 from fermiac.models.joint.terms import add_up, scored
-from fermiac.models.reparameterisation.location_scale import CentredElements
+from fermiac.models.reparameterisation.non_centred import NonCentredElements
 from fermiac.models.tracing.trace import Site
 
 #: Below this width, rounding in the density exceeds its distance from the normal limit, and soon all else.
@@ -31,16 +32,16 @@ def _truncated(d: Any) -> tuple[Array, Array]:
         return 0, 1
     if not all(always(np.isinf(end)) or always(np.isfinite(end)) for _, end in ends):
         return 0, 1
-    peak = width = 0
+    mode = width = 0
     for side, end in ends:
         if always(np.isfinite(end)):
             log_ratio = np.arcsinh(0.5 * side * (inner.mu - end) / inner.sigma)
-            peak += side * (np.log(inner.sigma) + log_ratio)
+            mode += side * (np.log(inner.sigma) + log_ratio)
             width += np.exp(-0.5 * softplus(2 * log_ratio))
-    return peak, width**2
+    return mode, width**2
 
 
-_PEAK_AND_VARIANCE: dict[type, Callable[[Any], tuple[Array, Array]]] = {
+_MODE_AND_VARIANCE: dict[type, Callable[[Any], tuple[Array, Array]]] = {
     Gamma: lambda d: (np.log(d.alpha / d.rate), 1 / d.alpha),
     Beta: lambda d: (np.log(d.alpha / d.beta), 1 / d.alpha + 1 / d.beta),
     Dirichlet: _dirichlet,
@@ -48,13 +49,13 @@ _PEAK_AND_VARIANCE: dict[type, Callable[[Any], tuple[Array, Array]]] = {
 }
 
 
-class CentredSkewed(CentredElements):
+class NonCentredConstrained(NonCentredElements):
     @classmethod
     def of(cls, site: Site, noise: Array) -> Self | None:
-        if type(site.d) not in _PEAK_AND_VARIANCE:
+        if type(site.d) not in _MODE_AND_VARIANCE:
             return None
-        peak, variance = _PEAK_AND_VARIANCE[type(site.d)](site.d)
-        return cls(site, noise, peak, np.sqrt(variance)) if isinstance(variance, Node) else None
+        mode, variance = _MODE_AND_VARIANCE[type(site.d)](site.d)
+        return cls(site, noise, mode, np.sqrt(variance)) if isinstance(variance, Node) else None
 
     def _log_standard(self, z: Array) -> Node:
         value, log_jacobian = self.transform.forward(self.mu + self.scale * z)

@@ -11,10 +11,10 @@ import numpy as np
 from fermiac.graph import Array, Node
 from fermiac.graph.node import data, is_constant
 from fermiac.models.joint.terms import add_up
-from fermiac.models.rewrites.cells import KEPT, Cells, by_code, constant_in, equal_rows
-from fermiac.models.rewrites.linear import Form, by_row
-from fermiac.models.rewrites.orthogonal import project_out, triangular_factor
-from fermiac.models.rewrites.rows import Rows, blindly, rows_of
+from fermiac.models.rewrites.linear_predictor import Form, by_row
+from fermiac.models.rewrites.qr import project_out, triangular_factor
+from fermiac.models.rewrites.row_graphs import RowGraph, row_graph, with_placeholders
+from fermiac.models.rewrites.unique_rows import KEPT, Cells, by_code, constant_in, equal_rows
 
 
 class Grouping(NamedTuple):
@@ -28,7 +28,7 @@ class Grouping(NamedTuple):
         """No row reads the element of an empty group, so it may be anything, even NaN."""
         if not self.complete:
             return x
-        return blindly(lambda rows: np.where(rows > 0, x, neutral), self.cells.totals())
+        return with_placeholders(lambda rows: np.where(rows > 0, x, neutral), self.cells.totals())
 
 
 def sum_of_squares(y: Array, mean: Form, spread: Array, scale: Node) -> tuple[Node, Grouping | None] | None:
@@ -39,7 +39,7 @@ def sum_of_squares(y: Array, mean: Form, spread: Array, scale: Node) -> tuple[No
     width = len(varying) + sum(column.width for column in shared) + 1
     per_cell = width if scale.ndim else len(varying)  # cells that differ in scale cannot pool anything
     room = KEPT * len(y) - (width - per_cell)
-    rows = rows_of([(x, 0) for x in (*varying.values(), scale) if x.ndim])
+    rows = row_graph([(x, 0) for x in (*varying.values(), scale) if x.ndim])
     grouping = _grouping(rows, len(y), room / per_cell) if rows and per_cell else None
     if room < 0 or (per_cell and not grouping):
         return None
@@ -58,7 +58,7 @@ def sum_of_squares(y: Array, mean: Form, spread: Array, scale: Node) -> tuple[No
     return add_up((r / scale) ** 2 for r in residuals if r.size), grouping
 
 
-def _grouping(rows: Rows, count: int, most: float) -> Grouping | None:
+def _grouping(rows: RowGraph, count: int, most: float) -> Grouping | None:
     """Cells in which the data of `rows` are constant, if there are at most `most`."""
     if tables := rows.tables():
         finest = max(tables, key=tables.__getitem__)

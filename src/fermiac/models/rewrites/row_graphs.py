@@ -9,14 +9,14 @@ from fermiac.graph import Array, Node, substitute, toposort, variable
 from fermiac.graph.node import DATA, data, make
 from fermiac.graph.op import Axes
 from fermiac.graph.ops.structure import GATHER
-from fermiac.graph.ops.views import narrow
+from fermiac.graph.ops.views import unbroadcast
 from fermiac.graph.rewriter import Rewriter
 from fermiac.graph.selection import argument_axes
-from fermiac.models.rewrites.cells import FEW_ROWS
+from fermiac.models.rewrites.unique_rows import FEW_ROWS
 
 
 @dataclass
-class Rows:
+class RowGraph:
     """The nodes that run along the rows. Row i of each depends on the rows only through row i of the data."""
 
     axis: dict[Node, int] = field(default_factory=dict)
@@ -62,16 +62,16 @@ class Rows:
 
 def _plain_key(gather: Node, counting: set[Node], length: int) -> tuple[slice | int, ...] | None:
     """The basic index that does the work of a gather, if one of its indices counts and the rest are fixed."""
-    indices = [narrow(index) for index in gather.args[1:]]
+    indices = [unbroadcast(index) for index in gather.args[1:]]
     moving = [index for index in indices if index.op is not DATA or index.ndim]
     if len(moving) != 1 or moving[0] not in counting or gather.args[1].ndim != 1:
         return None
     return tuple(slice(length) if index.ndim else int(index.param) for index in indices)
 
 
-def rows_of(roots: Sequence[tuple[Node, int]]) -> Rows | None:
+def row_graph(roots: Sequence[tuple[Node, int]]) -> RowGraph | None:
     """The rows along one axis of each root; None if a latent runs along them, or if rows mix."""
-    rows, stack = Rows(), list(roots)
+    rows, stack = RowGraph(), list(roots)
     while stack:
         node, axis = stack.pop()
         if node in rows.axis:
@@ -85,18 +85,20 @@ def rows_of(roots: Sequence[tuple[Node, int]]) -> Rows | None:
     return rows
 
 
-def early_selection(outputs: Sequence[Node]) -> Rewriter:
+def select_rows_early(outputs: Sequence[Node]) -> Rewriter:
     """Turns `f(x)[some]` into `f(x[some])`, so that leaving out missing or censored rows hides nothing."""
     rewrite = Rewriter()
     for node in toposort(outputs):
         if node.op is GATHER and len(node.args) == 2 and node.args[1].op is DATA and node.args[1].ndim == 1:
             table, index = node.args
-            if len(table) >= max(FEW_ROWS, len(index)) and (rows := rows_of([(table := rewrite(table), 0)])):
+            if len(table) >= max(FEW_ROWS, len(index)) and (
+                rows := row_graph([(table := rewrite(table), 0)])
+            ):
                 rewrite[node] = rows.take(index.param)[table]
     return rewrite
 
 
-def blindly(build: Callable[..., Array], *arrays: Array) -> Node:
-    """`build(*arrays)`, with a structure that owes nothing to their values, such as none being zero."""
+def with_placeholders(build: Callable[..., Array], *arrays: Array) -> Node:
+    """`build(*arrays)`, traced without their values, so that the graph is the same for all data."""
     slots: Mapping[Node, Node] = {variable(np.shape(array)): data(array) for array in arrays}
     return substitute([build(*slots)], slots)[0]

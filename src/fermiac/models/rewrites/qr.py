@@ -1,4 +1,4 @@
-"""Orthogonal transformations of a table's rows, which keep the length of every combination of its columns.
+"""QR factorisations of a table, whole or by cell, which keep the length of every mix of its columns.
 
 A table is held as (columns, rows), so that each column is contiguous.
 """
@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from fermiac.graph import Array
-from fermiac.models.rewrites.cells import Cells
+from fermiac.models.rewrites.unique_rows import Cells
 from fermiac.runtime import blas
 
 _BLOCK = 8192  # elements that stay in the cache, and are too few for BLAS to share between threads
