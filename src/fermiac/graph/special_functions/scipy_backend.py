@@ -78,9 +78,16 @@ def _beta_mass(s: Any, a: Array, b: Array, x: Array, side: int) -> tuple[Array, 
     return _log_regularised(*((s.betainc, above) if side < 0 else (above, s.betainc)), a + b < 1e4, a, b, x)
 
 
+def _log_rising(s: Any, x: Array, n: Array) -> tuple[Array, Array]:
+    """The one formula that is too slow on plain numbers. A difference cancels where x is far above n."""
+    value = s.gammaln(x + n) - s.gammaln(x)
+    return value, ~(np.isfinite(value) & (x < 1000 + 4 * n))
+
+
 #: For a primitive: from `scipy.special` and the arguments, its values and a mask of the inaccurate ones.
 #: SciPy loses digits with shapes above 1e4, close to underflow, and in the log of a value close to 1.
 _UFUNCS: dict[str, Callable[..., tuple[Array, Array]]] = {
+    "log_rising": _log_rising,
     "log_scaled_bessel": lambda s, x: (np.log(s.i0e(x)), x < 1e-3),
     "log_gamma_mass": _gamma_mass,
     "log_beta_mass": _beta_mass,
