@@ -54,6 +54,7 @@ CURVES = {
     "arcs": lambda k, s: np.arccos(1 - k * SPEND / 4) + np.arccosh(1 + s * SPEND),
     "deviation": lambda k, s: np.std(k * np.stack([SPEND, 2 * SPEND]), axis=0),
     "normal cdf": lambda k, s: sp.ndtr(s * np.log(SPEND / k)) + sp.erf(k / SPEND),
+    "reciprocal gamma": lambda k, s: np.exp(-s * sp.gammaln(k * SPEND)),
     "gamma cdf": lambda k, s: sp.gammainc(s, k * SPEND) + 2 * sp.gammaincc(s, k * SPEND),
     "beta cdf": lambda k, s: sp.betainc(s, k, k * SPEND / 4),
     "root of a product": lambda k, s: np.sqrt(np.outer(SPEND, SPEND) @ (k * SPEND)),
@@ -89,6 +90,12 @@ def test_data_with_zeros_do_not_reuse_the_code_for_data_without():
         k, slope = variable(), np.empty(1)
         build([[k]], [], np.exp(-k / dose).sum(), [k])(np.zeros(1) + 2, slope)
         assert slope[0] == pytest.approx(-sum(np.exp(-2 / x) / x for x in dose if x))
+
+
+def test_a_scan_that_resets_its_carry_forgets_an_infinity():
+    rows = variable(SPEND.shape)
+    totals = scan(lambda c, row: (np.where(row[1], c, 0) + row[0],) * 2, np.inf, (rows, SPEND > 0))[1]
+    assert list(evaluate([totals], {rows: np.ones(9)})[0]) == [1, 1, 2, 3, 1, 2, 3, 1, 2]
 
 
 def test_ordinary_gradients_have_no_guards():

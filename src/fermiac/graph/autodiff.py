@@ -104,7 +104,9 @@ def _derivative(node: Node, g: Node, position: int, guards: Guards) -> Any:
     if part is not None and op.elementwise and (steep or (guards.saturated and not guards.masked)):
         slope = as_node(op.derivative(node, literal(1), position))
         if steep or known.may_be_infinite(slope):
-            return where(abs(slope) == math.inf, 0, part)
+            infinite = abs(slope) == math.inf
+            # As a product with the cotangent, the step of a loop's derivative stays linear.
+            return where(infinite, 0, part) if guards.masked else g * where(infinite, 0, slope)
     return part
 
 

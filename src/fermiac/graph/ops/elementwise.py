@@ -228,7 +228,7 @@ def _power_by_base(g: Node, out: Node, x: Node, y: Node) -> Any:
 
 
 def _power_by_exponent(g: Node, out: Node, x: Node, y: Node) -> Any:
-    return g * where((x == 0) | (out == 0), 0, out * np.log(x))
+    return g * where((x <= 0) | (out == 0), 0, out * np.log(x))
 
 
 def _over_square(leg: Node, y: Node, x: Node) -> Any:

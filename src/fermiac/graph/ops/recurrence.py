@@ -64,10 +64,10 @@ def _is_linear_step(result: Node, carry: Node) -> bool:
 
 
 def is_affine_in(output: Node, x: Node) -> bool:
-    """Whether the output is affine in x, by steps that do not combine its elements."""
+    """Whether the output is affine in x, by steps that neither combine its elements nor hide a NaN."""
     moving = dependents(toposort([output]), [x])
     return all(
-        (node.op.elementwise or node.op.cost is Cost.FREE)
+        (not node.op.masks(node) if node.op.elementwise else node.op.cost is Cost.FREE)
         and node.op.affine([a in moving for a in node.args])
         for node in moving - {x}
     )

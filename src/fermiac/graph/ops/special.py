@@ -100,7 +100,7 @@ _log_gamma_mass = _routine(iterative.log_gamma_mass, 2)
 _log_beta_mass = _routine(iterative.log_beta_mass, 3)
 _log_scaled_bessel = _routine(iterative.log_scaled_bessel, 1)
 
-digamma = _formula(formulas.digamma, lambda g, out, x: g * _trigamma(x))
+digamma = _formula(formulas.digamma, lambda g, out, x: g * _trigamma(x), poles=(0,))
 gammaln = _formula(formulas.gammaln, lambda g, out, x: g * digamma(x), poles=(0,))
 #: gammaln(x) - ((x - 1/2) log(x) - x + log(2 pi) / 2).
 stirling_error = _formula(formulas.stirling_error, lambda g, out, x: g * _stirling_slope(x))

@@ -64,9 +64,7 @@ def drawing_of(site: Site, count: int) -> CompiledSite | None:
 
     Sizes alone decide, so a seed fixes the result.
     """
-    at_best = Workload.of([])._replace(
-        operations=_VARIATE * site.node.size
-    )  # which spares tracing small ones
+    at_best = Workload.of([])._replace(operations=_VARIATE * site.node.size)  # known without tracing
     if not at_best.is_worth_compiling(count) or max(site.shape, default=0) <= SHORT:
         return None
     if site not in _drawings:
