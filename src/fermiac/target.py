@@ -1,4 +1,4 @@
-"""The one door between models and samplers.
+"""The interface between models and samplers.
 
 A sampler sees *points*: flat float64 vectors of `size` unbounded coordinates followed by `discrete` whole
 numbers. What a point means depends on the chain's *settings*: the temperature, then any centring weights.
@@ -7,7 +7,7 @@ numbers. What a point means depends on the chain's *settings*: the temperature, 
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,9 +74,17 @@ class Target(ABC):
     def explain(self, point: Floats, settings: Floats) -> str:
         """A phrase that says which term of the density, or of its gradient, is not finite at `point`."""
 
-    def runs_out_of_digits(self, point: Floats, settings: Floats) -> bool:
-        """Whether the density meets numbers so large or small at `point` that rounding may cut it off."""
-        return False
+    def raise_failure(self) -> None:
+        """Raise the exception behind a status other than 0."""
+        raise RuntimeError("the log density failed without saying why")
+
+
+# What a target may offer besides. Samplers ask for each by `isinstance`.
+
+
+@runtime_checkable
+class Recentring(Protocol):
+    """A target that can move between centred and non-centred parameterisations."""
 
     def recentre(
         self, points: Floats, gradients: Floats, settings: Floats, always: bool = False
@@ -85,31 +93,44 @@ class Target(ABC):
 
         A slight change is not worth a restart of warm-up, and is offered only with `always`.
         """
-        return None
 
-    def fixed_sums(self) -> Ints:
-        """For each whole number, the start and length of a run of coordinates that keep their sum, or 0s."""
-        return np.zeros((self.discrete, 2), np.int64)
+
+@runtime_checkable
+class Generative(Protocol):
+    """A target whose prior can be sampled, as tempering needs."""
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
         """Points under the starting settings that follow the prior exactly."""
-        raise NotImplementedError("this target has no prior to draw from")
+
+
+@runtime_checkable
+class FixedSums(Protocol):
+    """A target some of whose whole numbers must keep their sum."""
+
+    def fixed_sums(self) -> Ints:
+        """For each whole number, the start and length of a run of coordinates that keep their sum, or 0s."""
+
+
+@runtime_checkable
+class Rounding(Protocol):
+    """A target that can tell the end of the floats from an edge of its density."""
+
+    def runs_out_of_digits(self, point: Floats, settings: Floats) -> bool:
+        """Whether the density meets numbers so large or small at `point` that rounding may cut it off."""
+
+
+@runtime_checkable
+class CallsPython(Protocol):
+    """A target that stands for, or calls, a user's Python functions."""
 
     def use_workers(self, workers: int) -> bool:
         """Whether threads help although the entry calls Python, because processes now take those calls."""
-        return False
 
     def core_reports(self) -> list[str]:
-        """A sentence for each slow Python function that processes could not take."""
-        return []
+        """A sentence for each slow function that processes could not take."""
 
     def nan_reports(self, suspects: Floats, settings: Floats) -> list[str]:
-        """A sentence for each Python function that has returned NaN since the last report.
+        """A sentence for each function that has returned NaN since the last report.
 
         The finite rows of `suspects` are points at which the entry gave NaN.
         """
-        return []
-
-    def raise_failure(self) -> None:
-        """Raise the exception behind a status other than 0."""
-        raise RuntimeError("the log density failed without saying why")

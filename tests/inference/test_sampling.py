@@ -181,6 +181,15 @@ def test_a_fit_shows_itself_and_survives_pickling():
         fit["tau"]
 
 
+def test_the_printed_fit_names_the_trajectories_and_the_textbooks_agree():
+    usual, plain = (fm.sample(COIN, sampler=fm.NUTS(textbook=x), rng=0) for x in (False, True))
+    assert "with static trajectories" in str(usual) and "with textbook no-U-turn trees" in str(plain)
+    assert_moments(plain["p"], 0.56863, 0.04880, ess=1000)
+    steps, depth = plain.stats["n_steps"], plain.stats["tree_depth"]
+    assert ((2 ** (depth - 1) <= steps) & (steps < 2**depth)).all()
+    assert plain.stats["acceptance_rate"].mean() == pytest.approx(0.8, abs=0.1)
+
+
 def test_a_notebook_shows_the_bar_without_widgets(monkeypatch):
     frames = []
     output = types.SimpleNamespace(update=lambda bar: frames.append(bar._repr_mimebundle_(None, None)))
@@ -231,6 +240,7 @@ def test_wrong_options(options, message):
     [
         (fm.NUTS, {"target_accept": 1}),
         (fm.NUTS, {"max_depth": 0}),
+        (fm.NUTS, {"textbook": "no"}),
         (fm.Metropolis, {"scale": np.nan}),
         (fm.Metropolis, {"independent": fm.Uniform}),
         (fm.Metropolis, {"scale": 1, "independent": fm.Uniform(0, 1)}),

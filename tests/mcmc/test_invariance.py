@@ -15,8 +15,8 @@ CHAINS = 40_000
 TILTED = Metric(np.array([1.2, 0.8]), np.array([[0.6, 0.8]]), np.array([0.5]))
 
 
-def tree(metric, halvings=6, depth=4, share=1.0):
-    return hmc.advance, (metric, HmcTuning(depth, share, 2.5, 0.5, 1.0, halvings, 0.8, 0.0))
+def tree(metric, halvings=6, share=1.0, textbook=False):
+    return hmc.advance, (metric, HmcTuning(4, 0.8, 0.0, textbook, 1.0, halvings, share, 2.5, 0.5))
 
 
 def walk(metric, jointly):
@@ -27,8 +27,9 @@ MOVES = {
     "tree": tree,
     "tree without halving": lambda metric: tree(metric, halvings=0),
     "tree with one halving": lambda metric: tree(metric, halvings=1),
-    "arc": lambda metric: tree(metric, share=0.0),
-    "trees and arcs": lambda metric: tree(metric, share=0.3),
+    "textbook": lambda metric: tree(metric, halvings=0, textbook=True),
+    "static": lambda metric: tree(metric, share=0.0),
+    "trees and static": lambda metric: tree(metric, share=0.3),
     "walk": lambda metric: walk(metric, True),
     "sweep": lambda metric: walk(metric, False),
 }
@@ -63,7 +64,7 @@ def test_a_skewed_target_is_kept_and_a_slightly_wrong_one_is_not(move, error):
     assert all(map(is_standard_normal, scores.T)) == (error == 1)
 
 
-@pytest.mark.parametrize("move", ["tree", "tree with one halving", "arc"])
+@pytest.mark.parametrize("move", ["tree", "tree with one halving", "static"])
 def test_halved_steps_keep_a_funnel(move):
     v, z = np.random.default_rng(0).normal(size=(2, CHAINS))
     points = np.column_stack([3 * v, z * np.exp(1.5 * v)])
@@ -73,7 +74,7 @@ def test_halved_steps_keep_a_funnel(move):
     assert is_standard_normal(after[:, 1] * np.exp(-after[:, 0] / 2))
 
 
-@pytest.mark.parametrize("move", ["tree", "arc", "walk"])
+@pytest.mark.parametrize("move", ["tree", "static", "walk"])
 def test_whole_numbers_are_kept_between_continuous_moves(move):
     rng = np.random.default_rng(0)
     switch = rng.random(CHAINS) < 0.3
@@ -86,7 +87,7 @@ def test_whole_numbers_are_kept_between_continuous_moves(move):
     assert is_standard_normal(special.ndtri(smoothed))
 
 
-@pytest.mark.parametrize("move", ["tree", "arc"])
+@pytest.mark.parametrize("move", ["tree", "static"])
 def test_a_coordinate_without_a_scale_is_kept_by_steps_of_its_own(move):
     v, z = np.random.default_rng(0).normal(size=(2, CHAINS))
     points = np.column_stack([3 * v, z * np.exp(1.5 * v)])

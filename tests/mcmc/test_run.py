@@ -7,8 +7,7 @@ import threadpoolctl
 from support import targets
 from support.targets import run_chains
 
-from fermiac.mcmc import NUTS, Metropolis
-from fermiac.mcmc import run as runs
+from fermiac.mcmc import NUTS, Metropolis, scheduler
 from fermiac.runtime import blas
 from fermiac.runtime.parallel import policy
 
@@ -20,7 +19,7 @@ def test_neither_threads_nor_the_length_of_rounds_change_a_draw(sampler, monkeyp
     target = targets.count_and_switch(3)
     plain = run_chains(target, sampler, draws=50)[2]
     monkeypatch.setattr(policy, "THREAD_SECONDS", 0.0)
-    monkeypatch.setattr(runs, "_ROUND_SECONDS", 1e-4)
+    monkeypatch.setattr(scheduler, "ROUND_SECONDS", 1e-4)
     np.testing.assert_array_equal(run_chains(target, sampler, draws=50, cores=3)[2].points, plain.points)
 
 

@@ -8,7 +8,7 @@ from support.workflow import coin, grouped, grouped_data, line, line_data
 
 import fermiac as fm
 from fermiac.io.log import Log
-from fermiac.mcmc import run
+from fermiac.mcmc import scheduler
 
 
 def with_a_gap():
@@ -66,7 +66,7 @@ def write_at_once(patch=setattr):
 
 
 if __name__ == "__main__":
-    run._ROUND_SECONDS = 1e-9  # a record for each draw, so that a kill finds the run at work
+    scheduler.ROUND_SECONDS = 1e-9  # a record for each draw, so that a kill finds the run at work
     write_at_once()
     sampled(sys.argv[1], checkpoint=sys.argv[2])
     sys.stdin.read()

@@ -1,4 +1,4 @@
-"""Targets for testing samplers without models: plain functions behind the same door."""
+"""Targets for testing samplers without models: plain functions as a `Target`."""
 
 import ctypes
 import functools
@@ -7,7 +7,7 @@ import math
 import numba
 import numpy as np
 
-from fermiac.mcmc import Run
+from fermiac.mcmc import Run, warm_up
 from fermiac.target import DENSITY, Entry, Target
 
 _POINTER = numba.types.CPointer(numba.float64)
@@ -166,5 +166,5 @@ def run_chains(target, sampler, seed=0, draws=1000, inits=(), cores=1, warmup=No
     """The run, its transition and its kept trace."""
     run = Run(target, 4, np.random.default_rng(seed), cores)
     with np.errstate(all="ignore"):
-        transition = sampler.warm_up(run, inits, warmup)
+        transition = warm_up(run, sampler, inits, warmup)
     return run, transition, run.advance(transition, draws, transition.thin)

@@ -29,7 +29,7 @@ def sample(
     """Draw from the posterior of a model, or from a log-density function.
 
     Each chain takes `warmup` steps, then keeps `draws` draws that are `thin` steps apart. The default is
-    NUTS where there is a gradient and TailoredMetropolis elsewhere; it chooses the warm-up and the lag.
+    NUTS where there is a gradient and TailoredMetropolis elsewhere; it chooses the warm-up and the thinning.
     Chain 0 starts at `init` and the others around it; a list gives one start per chain. The draws depend on
     `rng` but not on `cores`. The progress bar shows on long runs, unless `progress` says otherwise.
 
@@ -44,7 +44,7 @@ def sample(
     new_run: NewRun = Run
     if executor is not None:
         from fermiac.inference.parallel.executors import Workers
-        from fermiac.inference.parallel.remote import RemoteRun
+        from fermiac.inference.parallel.remote import remote_run
 
-        new_run = functools.partial(RemoteRun, Workers(executor))
+        new_run = functools.partial(remote_run, Workers(executor))
     return Fit(warn_of_problems(outcome_of(target, options, init, rng, checkpoint, new_run)))

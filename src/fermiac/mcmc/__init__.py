@@ -6,7 +6,9 @@ from fermiac.mcmc.metropolis.metropolis import Metropolis
 from fermiac.mcmc.population.ensemble import Ensemble
 from fermiac.mcmc.population.smc import SMC
 from fermiac.mcmc.population.tailored import TailoredMetropolis
-from fermiac.mcmc.run import Run, Sampler, Transition
+from fermiac.mcmc.run import Run
+from fermiac.mcmc.state import Transition
+from fermiac.mcmc.warmup import Sampler, resume, warm_up
 
 __all__ = [
     "NUTS",
@@ -18,4 +20,6 @@ __all__ = [
     "TailoredMetropolis",
     "Transition",
     "default_for",
+    "resume",
+    "warm_up",
 ]

@@ -3,7 +3,7 @@
 from fermiac.mcmc.hmc.nuts import NUTS
 from fermiac.mcmc.metropolis.metropolis import Metropolis
 from fermiac.mcmc.population.tailored import TailoredMetropolis
-from fermiac.mcmc.run import Sampler
+from fermiac.mcmc.warmup import Sampler
 from fermiac.target import Target
 
 _LARGEST_TAILORED = 200  # beyond which a full covariance costs more calls than it saves

@@ -13,9 +13,10 @@ import fermiac as fm
 from fermiac.inference.runs import recording, running
 from fermiac.inference.runs.progress import Progress
 from fermiac.io import log
-from fermiac.mcmc import run
+from fermiac.mcmc import run, scheduler
 
 EACH = pytest.mark.parametrize("name", CALLS)
+CHECKS = 4 * 16  # calls of the density, with which a resumed run tests some of the rounds that it replays
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def short_rounds(monkeypatch):
-    monkeypatch.setattr(run, "_ROUND_SECONDS", 1e-9)
+    monkeypatch.setattr(scheduler, "ROUND_SECONDS", 1e-9)
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def interrupt(monkeypatch, stage, after):
 
     def counted(bar, draws):
         advance(bar, draws)
-        if bar._description == stage and bar._done > after:
+        if bar._description.startswith(stage) and bar._done > after:
             monkeypatch.setattr(Progress, "advance", advance)
             signal.raise_signal(signal.SIGINT)
 
@@ -78,22 +79,22 @@ def test_a_checkpoint_that_is_cut_or_damaged_anywhere_resumes_without_repeating_
 ):
     unbroken = sampled(name)
     with monkeypatch.context() as patch:
-        patch.setattr(run, "_ROUND_SECONDS", 1e-4)
+        patch.setattr(scheduler, "ROUND_SECONDS", 1e-4)
         assert_same(sampled(name, checkpoint=path), unbroken)
     content = path.read_bytes()
     for end in np.sort(np.random.default_rng(0).integers(8000, len(content), 4)):
         path.write_bytes(content[:end] + (b"\xff" * 9 + content[end + 9 :]) * (end % 2))
         assert_same(sampled(name, checkpoint=path, cores=1), unbroken)
-    assert runs[-1].calls < runs[0].calls
+    assert runs[-1].scheduler.calls < runs[0].scheduler.calls
     assert_same(sampled(name, checkpoint=path), unbroken)
-    assert runs[-1].calls == 0
+    assert runs[-1].scheduler.calls <= CHECKS
 
 
 @EACH
 def test_records_that_wait_to_be_written_do_not_change(name, path, runs):
     unbroken = sampled(name, checkpoint=path)
     assert_same(sampled(name, checkpoint=path), unbroken)
-    assert runs[-1].calls == 0
+    assert runs[-1].scheduler.calls <= CHECKS
 
 
 @pytest.mark.parametrize(
@@ -254,17 +255,41 @@ def test_ctrl_c_returns_the_draws_so_far(name, path, monkeypatch, short_rounds):
         assert finished.complete
 
 
+@fm.model
+def many_effects(y):
+    effect = fm.latent("effect", fm.Normal(0, fm.latent("tau", fm.HalfNormal(1))), shape=len(y))
+    fm.observe("y", fm.Normal(effect, 0.5), y)
+
+
+def test_a_wide_models_checkpoint_is_about_as_large_as_its_draws(path, monkeypatch, runs):
+    model = many_effects(np.random.default_rng(0).normal(size=3000))
+
+    def call(**options):
+        return quietly(fm.sample, model, 100, warmup=200, rng=1, **options)
+
+    unbroken = call()
+    interrupt(monkeypatch, "Warming up: step size", 0)
+    with pytest.raises(KeyboardInterrupt):
+        call(checkpoint=path)
+    assert path.stat().st_size < 1.5 * unbroken.warmup["effect"].nbytes
+    assert_same(call(checkpoint=path), unbroken)
+    assert runs[1].scheduler.calls < 0.7 * runs[0].scheduler.calls
+    assert path.stat().st_size < 1.2 * unbroken["effect"].nbytes
+    path.write_bytes(path.read_bytes()[:-5000])
+    assert_same(call(checkpoint=path), unbroken)
+
+
 def test_a_single_draw_can_be_shown(monkeypatch, short_rounds):
     interrupt(monkeypatch, "Sampling", 1)
     assert "after 1 of 200" in repr(sampled("NUTS"))
 
 
 def test_ctrl_c_in_warm_up_raises_and_the_checkpoint_keeps_the_work(path, monkeypatch, runs):
-    interrupt(monkeypatch, "Warming up", 50)
+    interrupt(monkeypatch, "Warming up", 15)
     with pytest.raises(KeyboardInterrupt, match="same call resumes"):
         sampled("NUTS", checkpoint=path)
     assert_same(sampled("NUTS", checkpoint=path), sampled("NUTS"))
-    assert runs[0].calls < runs[1].calls
+    assert runs[0].scheduler.calls < runs[1].scheduler.calls
 
 
 @pytest.mark.parametrize("step", [(running, "diagnose"), (recording, "_kept")], ids=["checks", "recording"])

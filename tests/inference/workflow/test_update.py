@@ -133,8 +133,8 @@ def test_the_old_draws_save_gradients_also_with_new_groups(spread, monkeypatch):
     old = fm.sample(coins(np.arange(195), heads[:195]), rng=1)
 
     def counted(run, *arguments):
-        warm_up, kept = run.calls, keep(run, *arguments)
-        counts.append((warm_up, run.calls))
+        warm_up, kept = run.scheduler.calls, keep(run, *arguments)
+        counts.append((warm_up, run.scheduler.calls))
         return kept
 
     monkeypatch.setattr(Run, "keep", counted)

@@ -17,7 +17,7 @@ def banded(size, correlation):
     return np.linalg.inv(correlation ** np.abs(np.subtract.outer(np.arange(size), np.arange(size))))
 
 
-@BOTH
+@pytest.mark.parametrize("sampler", [NUTS(), NUTS(textbook=True), Metropolis()], ids=repr)
 def test_skewed_moments_are_right_and_a_wrong_target_fails(sampler):
     shapes = np.array([1.0, 3.0, 20.0])
     moments = special.digamma(shapes), np.sqrt(special.polygamma(1, shapes))
@@ -54,13 +54,13 @@ def test_scales_eight_orders_apart_and_far_from_zero(sampler, inits, seed):
 )
 def test_gradients_per_effective_draw(target, most):
     run, _, trace = run_chains(target, NUTS())
-    assert run.calls / least_ess(trace.points) < most
+    assert run.scheduler.calls / least_ess(trace.points) < most
 
 
 def test_the_walk_learns_the_covariance():
     run, _, trace = run_chains(targets.correlated(banded(10, 0.99)), Metropolis())
     assert_moments(trace.points, 0, 1, ess=1500)
-    assert run.calls / least_ess(trace.points) < 80
+    assert run.scheduler.calls / least_ess(trace.points) < 80
     assert trace.stats[state.ACCEPTANCE_RATE].mean() == pytest.approx(0.25, abs=0.05)
 
 
@@ -116,7 +116,7 @@ def test_a_higher_target_accept_gives_smaller_steps():
     assert high[state.ACCEPTANCE_RATE].mean() > 0.98
 
 
-@pytest.mark.parametrize("depth", [2, 3], ids=["trees", "arcs"])
+@pytest.mark.parametrize("depth", [2, 3], ids=["trees", "static"])
 def test_the_depth_limit_holds_and_is_reported(depth):
     stats = run_chains(targets.log_gammas(1, 1), NUTS(0.99, depth))[2].stats
     assert stats[state.TREE_DEPTH].max() == depth
@@ -128,10 +128,12 @@ def test_divergences_lengthen_warmup_boundedly_and_are_reported():
         gradient[0] = -x[0]
         return -(x[0] ** 2) / 2 if x[0] > 0 else -1e6
 
-    target = targets.Toy(cliff, 1)
-    target.runs_out_of_digits = lambda point, settings: True  # or the cliff would count as an edge
-    run, _, trace = run_chains(target, NUTS())
-    assert [window.points.shape[1] for window, _ in run.burn_in][-4:] in ([20] + 3 * [100], [50] + 3 * [100])
+    class Rounded(targets.Toy):
+        def runs_out_of_digits(self, point, settings):  # or the cliff would count as an edge
+            return True
+
+    run, _, trace = run_chains(Rounded(cliff, 1), NUTS())
+    assert 300 < sum(window.points.shape[1] for window, _ in run.burn_in) < 1500
     assert trace.stats[state.DIVERGING].any()
     assert trace.points.min() > 0
 
@@ -142,6 +144,6 @@ def test_no_finite_start_is_explained():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_long_arcs_do_not_mirror_a_fast_coordinate(seed):
+def test_long_trajectories_do_not_mirror_a_fast_coordinate(seed):
     fast = run_chains(targets.log_gammas(1.0, 100.0), NUTS(), seed)[2].points[..., 1]
     assert np.corrcoef(fast[:, 1:].ravel(), fast[:, :-1].ravel())[0, 1] > -0.3

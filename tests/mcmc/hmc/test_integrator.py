@@ -10,10 +10,10 @@ from fermiac.mcmc.hmc.integrator import CURRENT, LEFT, NEXT, STATE_COUNT, Phase,
 TILTED = Metric(np.array([0.7, 1.3]), np.array([[0.6, 0.8]]), np.array([-0.4]))
 
 
-def system_at(target, metric, point, momentum):
+def system_at(target, metric, point, momentum, textbook=False):
     phase = Phase(*np.zeros((4, STATE_COUNT, 2)), *np.zeros((2, STATE_COUNT)))
     system = System(
-        Run(target, 1, np.random.default_rng(0), 1).density(True), 0, metric, phase, 6, np.arange(0)
+        Run(target, 1, np.random.default_rng(0), 1).density(True), 0, metric, phase, textbook, 6, np.arange(0)
     )
     phase.points[CURRENT], phase.momenta[CURRENT] = point, momentum
     integrator.locate(system, CURRENT)
@@ -33,6 +33,14 @@ def test_a_quarter_turn_of_a_gaussian_is_exact_wherever_its_mean_is():
     assert energy_error(system, np.pi / 2, 1) == pytest.approx(0, abs=1e-12)
     np.testing.assert_allclose(system.phase.points[NEXT], [51.0, -3.1])
     np.testing.assert_allclose(system.phase.momenta[NEXT], [-1.5, 2.0])
+
+
+def test_the_textbook_step_is_the_plain_leapfrog():
+    x, p, h = np.array([0.3, -1.0]), np.array([1.0, 0.4]), 0.7
+    system = system_at(targets.normals([0.0, 0.0], [1.0, 1.0]), diagonal(np.ones(2)), x, p, textbook=True)
+    integrator.integrate(system, CURRENT, NEXT, h / 2, 1)
+    np.testing.assert_allclose(system.phase.points[NEXT], after := x + h * (p - h / 2 * x))
+    np.testing.assert_allclose(system.phase.momenta[NEXT], p - h / 2 * (x + after))
 
 
 def test_the_energy_error_is_of_second_order():

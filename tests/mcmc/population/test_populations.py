@@ -6,7 +6,7 @@ from scipy import stats
 from support.moments import assert_moments
 
 import fermiac as fm
-from fermiac.mcmc import Run
+from fermiac.mcmc.scheduler import Scheduler
 
 SAMPLERS = [fm.TailoredMetropolis(), fm.Ensemble(), fm.SMC(200)]
 named = pytest.mark.parametrize("sampler", SAMPLERS, ids=lambda sampler: type(sampler).__name__)
@@ -176,7 +176,7 @@ def test_a_saved_fit_goes_on_as_if_unbroken(sampler, tmp_path):
 @brief
 @named
 def test_a_checkpoint_resumes_to_the_same_draws(sampler, tmp_path, monkeypatch):
-    model, share, left = solved(2)[0], Run._share, [0]
+    model, share, left = solved(2)[0], Scheduler.share, [0]
 
     def dying(*arguments):
         left[0] -= 1
@@ -185,9 +185,9 @@ def test_a_checkpoint_resumes_to_the_same_draws(sampler, tmp_path, monkeypatch):
         return share(*arguments)
 
     whole, fit, deaths = fm.sample(model, 50, sampler=sampler, rng=1), None, 0
-    monkeypatch.setattr(Run, "_share", dying)
+    monkeypatch.setattr(Scheduler, "share", dying)
     while fit is None and deaths < 100:
-        left[0] = 3
+        left[0] = 3 + 2 * deaths  # a resumed run checks a few of the rounds that it replays
         try:
             fit = fm.sample(model, 50, sampler=sampler, rng=1, checkpoint=tmp_path / "run")
         except MemoryError:

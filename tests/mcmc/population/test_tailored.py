@@ -74,7 +74,7 @@ def test_a_rotated_parabola_is_straightened_and_a_gaussian_is_left_alone():
 
 def test_the_autocorrelation_time_of_an_autoregression():
     chains = autoregressive(np.random.default_rng(0), 0.8, (4, 5000, 1))
-    assert thinning.autocorrelation_time(chains) == pytest.approx(9, rel=0.15)
+    assert thinning.autocorrelation_time(chains)[0] == pytest.approx(9, rel=0.15)
 
 
 def counted(f, init, **options):

@@ -54,7 +54,7 @@ class _BatchRun(Run):
         super().__init__(posterior, *arguments)
         native = posterior.compiled and not callbacks(list(posterior.joint.outputs.values()))
         self._stopped, self._release = shared.stopped, release if native else None
-        self.cores = self.cores if native else shared.cores
+        self.scheduler.cores = self.scheduler.cores if native else shared.cores
 
     def density(self, gradient: bool) -> Density:
         if self._stopped.is_set():

@@ -14,7 +14,8 @@ import numpy as np
 from fermiac.inference.parallel.executors import POLL, Workers, uninterrupted
 from fermiac.inference.parallel.serialisation import serialise
 from fermiac.mcmc import Run, Transition
-from fermiac.mcmc.state import KernelArgs, Round, Trace
+from fermiac.mcmc.scheduler import Scheduler, Timing
+from fermiac.mcmc.state import KernelArgs
 from fermiac.models import Posterior
 from fermiac.runtime.blas import one_thread_for
 
@@ -29,51 +30,55 @@ class _Moved(NamedTuple):
     nans: list[str]
 
 
-class RemoteRun(Run):
-    """Has the draws of a `Run`, since a round's length and place change none."""
+def remote_run(workers: Workers, posterior: Posterior, count: int, rng: Any, cores: int) -> Run:
+    """A run with the draws of a local one, since a round's length and place change none."""
+    run = Run(posterior, count, rng, cores)
+    run.scheduler = _RemoteScheduler(workers, posterior, run.rows, count, cores)
+    return run
 
-    def __init__(self, workers: Workers, posterior: Posterior, *arguments: Any) -> None:
-        super().__init__(posterior, *arguments)
-        self._round_seconds = _CHAIN_SECONDS * min(self.count, workers.count())
-        self._workers, self._name, self._model = workers, os.urandom(16), serialise(posterior.model)
 
-    def _move(self, transition: Transition, prepared: tuple[Any, Any], trace: Trace, span: Round) -> int:
-        kernel, own = prepared
+class _RemoteScheduler(Scheduler):
+    def __init__(self, pool: Workers, posterior: Posterior, rows: int, count: int, cores: int) -> None:
+        super().__init__(posterior, rows, count, cores)
+        self.round_seconds = _CHAIN_SECONDS * min(count, pool.count())
+        self._pool, self._name, self._model = pool, os.urandom(16), serialise(posterior.model)
+
+    def run_round(self, transition: Transition, prepared: tuple[Any, Any], args: KernelArgs) -> None:
+        (kernel, own), (density, chains, trace, span, _, count) = prepared, args
         where = f"{kernel.function.__module__}:{kernel.function.__name__}"
         motion = where, own, transition.gradient, transition.carried, trace.gradients.shape[2] > 0
-        moves = self._gather(serialise((motion, self.settings, self.chains, span)))
+        moves = self._gather(serialise((motion, density.settings, chains, span)), count)
         for chain, moved in enumerate(moves):
-            places = _parts(self, transition.carried, trace, span, chain)
-            for place, part in zip(places, moved.parts, strict=True):
+            for place, part in zip(_parts(args, transition.carried, chain), moved.parts, strict=True):
                 place[...] = part
-            self._nans = self._nans or moved.nans
-        calls = sum(moved.calls for moved in moves)
-        self._seconds_per_call = sum(moved.seconds for moved in moves) / max(calls, 1)
-        return calls
+            self.nans = self.nans or moved.nans
+        calls, steps = sum(moved.calls for moved in moves), count * (span.end - span.begin) * span.thin
+        self.timing = Timing(sum(moved.seconds for moved in moves) / max(calls, 1), calls / steps)
 
-    def _gather(self, work: bytes) -> list[_Moved]:
+    def _gather(self, work: bytes, count: int) -> list[_Moved]:
         """Each chain's round. The model and its data travel only to a worker that asks for them."""
-        submit = functools.partial(self._workers.submit, _take_round, self._name, work)
-        running, moves = {submit(chain, None): chain for chain in range(self.count)}, {}
+        submit = functools.partial(self._pool.submit, _take_round, self._name, work)
+        running, moves = {submit(chain, None): chain for chain in range(count)}, {}
         try:
             while running:
                 with uninterrupted():
                     done = futures.wait(running, POLL, futures.FIRST_COMPLETED).done
                 for future in done:
                     chain = running.pop(future)
-                    moves[chain] = self._workers.result(future)
+                    moves[chain] = self._pool.result(future)
                     if moves[chain] is None:
                         running[submit(chain, self._model)] = chain
         finally:
             for future in running:
                 future.cancel()
-        return [moves[chain] for chain in range(self.count)]
+        return [moves[chain] for chain in range(count)]
 
 
-def _parts(run: Run, carried: Any, trace: Trace, span: Round, chain: int) -> list[Any]:
+def _parts(args: KernelArgs, carried: Any, chain: int) -> list[Any]:
     """Views of all that one chain's round changes."""
+    _, chains, trace, span, _, _ = args
     made = [x[chain, span.begin : span.end] for x in (trace.points, trace.gradients, *trace.stats)]
-    return [*(x[chain : chain + 1] for x in (*run.chains, *carried)), *made]
+    return [*(x[chain : chain + 1] for x in (*chains, *carried)), *made]
 
 
 @np.errstate(all="ignore")
@@ -85,11 +90,10 @@ def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _M
         _KEPT.name, _KEPT.posterior = name, Posterior(pickle.loads(model))
     (where, own, gradient, carried, gradients), settings, chains, span = pickle.loads(work)
     run = Run(_KEPT.posterior, len(chains.points), np.random.default_rng(0), 1)
-    run.chains, run.settings = chains, settings
-    trace, kernel = run.new_trace(span.end, gradients), pkgutil.resolve_name(where)
-    call = kernel.bind(*own, KernelArgs(run.density(gradient), chains, trace, span, chain, chain + 1))
-    began = time.perf_counter()
+    run.settings, trace = settings, run.new_trace(span.end, gradients)
+    args = KernelArgs(run.density(gradient), chains, trace, span, chain, chain + 1)
+    call, began = pkgutil.resolve_name(where).bind(*own, args), time.perf_counter()
     with one_thread_for(run.target.size):
-        run.share(lambda first, last: call, 1, 0)
+        calls = run.scheduler.share(lambda first, last: call, 1, 0)
     seconds = time.perf_counter() - began
-    return _Moved(_parts(run, carried, trace, span, chain), run.calls, seconds, run.nan_reports())
+    return _Moved(_parts(args, carried, chain), calls, seconds, run.scheduler.nan_reports(settings))

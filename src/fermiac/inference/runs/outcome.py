@@ -7,6 +7,7 @@ from typing import Any, TypedDict, cast
 from fermiac import results
 from fermiac.errors import ModelError
 from fermiac.inference.runs.options import Options
+from fermiac.mcmc.run import SavedRun
 from fermiac.models import Model
 from fermiac.models.tracing import diagram
 from fermiac.results import Diagnosis, Draws
@@ -17,7 +18,7 @@ from fermiac.target import Floats
 class Ending(TypedDict):
     """Where a run stopped, as plain data from which it can go on."""
 
-    state: dict[str, Any] | None  # None if the sampler cannot go on
+    state: SavedRun | None  # None if the sampler cannot go on
     layout: list[Any]  # under which `state` has its meaning
     sampler: Any  # as `settings.described` gives it
     thin: int

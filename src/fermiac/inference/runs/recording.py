@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.inference.runs.outcome import Ending
-from fermiac.mcmc import Run, Transition
+from fermiac.inference.runs.warming import Warm
+from fermiac.mcmc import Run
 from fermiac.mcmc.state import Trace
 from fermiac.models import Posterior
 from fermiac.results import Draws
@@ -48,16 +49,11 @@ class Lazy(Mapping[str, NDArray[Any]]):
         return dict, (self._arrays(),)
 
 
-def draws_of(
-    posterior: Posterior, run: Run, transition: Transition, trace: Trace, note: str, seed: int
-) -> Draws:
-    """The record of a run whose kept draws are `trace`, with all arrays left for later: see `with_arrays`.
-
-    The seed is for what is drawn afterwards.
-    """
-    settings, constants, cores = run.settings, run.constants, run.cores
+def draws_of(posterior: Posterior, run: Run, warm: Warm, trace: Trace) -> Draws:
+    """The record of a run whose kept draws are `trace`, with all arrays left for later: see `with_arrays`."""
+    settings, constants, cores = run.settings, run.constants, run.scheduler.cores
+    transition, seed, burn_in = warm.transition, warm.seed, warm.burn_in
     no_stats = trace.stats[..., :0].copy()
-    burn_in = [(window, own) for window, own in run.burn_in if window.points.size]
     first = trace.points[:, :1].copy()
 
     def stats() -> Values:
@@ -66,12 +62,16 @@ def draws_of(
 
     def warmup() -> Values:
         rng = np.random.default_rng([1, seed])
-        parts = [_record(posterior, window.points, own, rng, cores) for window, own in burn_in]
+        parts = [
+            _record(posterior, window.points, own, rng, cores)
+            for window, own in burn_in()
+            if window.points.size
+        ]
         return _joined(parts or [{k: x[:, :0] for k, x in _record(posterior, first, settings, rng).items()}])
 
     def warmup_stats() -> Values:
         return transition.read_stats(
-            np.concatenate([no_stats, *(window.stats for window, _ in burn_in)], axis=2)
+            np.concatenate([no_stats, *(window.stats for window, _ in burn_in())], axis=2)
         )
 
     return Draws(
@@ -82,7 +82,7 @@ def draws_of(
         tuple(posterior.latents),
         posterior.dims,
         posterior.coords,
-        (note, *run.notes, *posterior.notes),
+        (*run.notes, *posterior.notes),
         tuple(run.alarms),
         posterior.gaps,
     )

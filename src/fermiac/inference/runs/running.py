@@ -15,6 +15,7 @@ from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, flag_if_incomplete, last_block, layout_of, with_arrays
+from fermiac.inference.runs.warming import warmed_up, warmed_up_with
 from fermiac.mcmc import NUTS, Run, Sampler, default_for
 from fermiac.models import Model, Posterior, posterior_of
 from fermiac.results import Draws, diagnose
@@ -72,31 +73,26 @@ def run_chains(
     """Warm up and sample. Returns the draws, and where the chains stopped."""
     sampler = options["sampler"] or default_for(posterior)
     run, wanted = new_run(posterior, options["chains"], generator, options["cores"]), options["draws"]
-    run.journal = journal
     with running(run, sampler, options["progress"]) as bar:
-        if journal:
-            from fermiac.inference.saving.checkpoints import watch
-
-            watch(run, posterior, sampler, journal)
         try:
-            transition = sampler.warm_up(run, posterior.inits, options["warmup"])
-            thin, seed = options["thin"] or transition.thin, generator.bit_generator.random_raw()
+            call = run, posterior, sampler, options
+            warm = warmed_up_with(journal, *call) if journal else warmed_up(*call)
             bar.begin("Sampling", wanted)
-            trace, state = run.keep(transition, wanted, thin)
+            trace, state = run.keep(warm.transition, wanted, warm.transition.thin)
         except KeyboardInterrupt as interrupt:
             way = (
                 "The same call resumes it" if journal else "With checkpoint=, a run can resume in warm-up too"
             )
             interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
             raise
-        draws = draws_of(posterior, run, transition, trace, _describe(sampler, run, thin), seed)
+        draws = draws_of(posterior, run, warm, trace)
         draws = with_arrays(draws) if trace.points.shape[1] == wanted else draws
     ending = Ending(
         state=state,
         layout=layout_of(posterior),
         sampler=settings.described(sampler),
-        thin=thin,
-        seed=seed,
+        thin=warm.transition.thin,
+        seed=warm.seed,
         last_block=last_block(posterior, trace.points),
         alarms=draws.alarms,
         wanted=wanted,
@@ -110,7 +106,7 @@ def running(run: Run, sampler: Sampler, progress: bool | None) -> Iterator[Progr
     """A context for moving chains: a progress bar, serial BLAS, and no warnings from NumPy."""
     run.density(run.target.has_gradient and isinstance(sampler, NUTS))  # compiling may bring in SciPy's BLAS
     with Progress(progress) as bar, one_thread_for(run.target.size), np.errstate(all="ignore"):
-        run.on_round = bar.advance
+        run.progress = bar
         yield bar
 
 
@@ -138,9 +134,3 @@ def _check_unknowns(posterior: Posterior, chains: int) -> None:
         )
     if not posterior.size + posterior.discrete:
         raise ModelError("there is nothing to sample: declare an unknown with fm.latent")
-
-
-def _describe(sampler: Sampler, run: Run, thin: int) -> str:
-    steps = sum(window.points.shape[1] for window, _ in run.burn_in)
-    lag = f", keeping one step in {thin}" if thin > 1 else ""
-    return f"Sampled by {type(sampler).__name__} after {steps} warm-up steps{lag}."

@@ -1,7 +1,6 @@
 """Whether a checkpoint belongs to a call of `sample`."""
 
 import contextlib
-import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -84,32 +83,13 @@ def _probed(posterior: Posterior, sampler: Any) -> Floats:
     return heights(posterior, sampler, run.chains.points, posterior.settings)
 
 
-def watch(run: Run, posterior: Posterior, sampler: Any, log: Log) -> None:
-    """Log the density where the chains are, ever more rarely, since two models may differ only there."""
-    advance, rounds = run.on_round, itertools.count(1)
-    due = {4**i if posterior.compiled else 2 ** (i - 1) for i in range(1, 30)}  # compiled rounds may be brief
-
-    def on_round(draws: int) -> None:
-        if run.journal and next(rounds) in due:
-            earlier, points = log.read(), run.chains.points
-            if earlier is None:
-                log.append((run.settings.copy(), heights(posterior, sampler, points, run.settings)))
-            elif cause := fingerprints.other_heights(
-                earlier[1], heights(posterior, sampler, points, earlier[0])
-            ):
-                raise refusal(log, cause)
-        advance(draws)
-
-    run.on_round = on_round
-
-
 def heights(posterior: Posterior, sampler: Any, points: Floats, settings: Floats) -> Floats:
     """The log density at points, by the machine code that the sampler needs anyway."""
     run = Run(posterior, 1, _UNUSED, 1)
     run.settings = settings
     found, _ = run.evaluate(points[None], _needs_gradient(posterior, sampler))
     if not posterior.compiled:
-        run.nan_reports()  # or the run itself would report a NaN from here
+        run.scheduler.nan_reports(settings)  # or the run itself would report a NaN from here
     return found.ravel()
 
 

@@ -1,7 +1,6 @@
 """More draws from where a fit's chains stopped."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,9 @@ from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Outcome
 from fermiac.inference.runs.running import diagnosed, run_chains, running
-from fermiac.mcmc import Run
+from fermiac.mcmc import Run, resume
 from fermiac.mcmc.options import whole
+from fermiac.mcmc.run import SavedRun
 from fermiac.models import Posterior
 from fermiac.results import Draws
 from fermiac.runtime.parallel import available_cores
@@ -46,26 +46,30 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
 
 
 def _resumed(
-    old: Draws, ending: Ending, state: Any, posterior: Posterior, options: Options
+    old: Draws, ending: Ending, state: SavedRun, posterior: Posterior, options: Options
 ) -> tuple[Draws, Ending]:
     """Go on from the saved state, with the draws that a longer run would have given."""
     (chains, had), sampler = old.shape, options["sampler"]
     assert sampler
     run = Run(posterior, chains, seeds.generator_at(state["rng"]), options["cores"])
     with running(run, sampler, options["progress"]) as bar:
-        transition = run.restore(sampler, state)
+        transition = resume(run, sampler, state)
         found = run.evaluate(run.chains.points[:, None], transition.gradient)[0][:, 0]
         if not np.allclose(found, old.stats["lp"][:, -1]):  # a function's data may have changed
             raise ModelError("the log density is not what it was when this fit was made: sample anew")
         bar.begin("Sampling", options["draws"])
-        trace, state = run.keep(transition, options["draws"], ending["thin"])
-        values, block = recording.continuation(posterior, ending, trace.points, had, run.settings, run.cores)
+        trace, later = run.keep(transition, options["draws"], ending["thin"])
+        values, block = recording.continuation(
+            posterior, ending, trace.points, had, run.settings, options["cores"]
+        )
     new = recording.extended(old, values, transition.read_stats(trace.stats))
-    return new, ending | {"state": state, "last_block": block, "alarms": tuple(run.alarms)}
+    return new, ending | {"state": later, "last_block": block, "alarms": tuple(run.alarms)}
 
 
 @np.errstate(all="ignore")
-def _tuned_afresh(old: Draws, state: Any, posterior: Posterior, options: Options) -> tuple[Draws, Ending]:
+def _tuned_afresh(
+    old: Draws, state: SavedRun, posterior: Posterior, options: Options
+) -> tuple[Draws, Ending]:
     """Warm up again from each chain's last draw, unless rounding has put one on a bound."""
     chains, had = old.shape
     last = {name: old.values[name][:, -1] for name in posterior.shapes if name in old.values}

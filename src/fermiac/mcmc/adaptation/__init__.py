@@ -1,1 +1,1 @@
-"""What the samplers' warm-ups share: starts, windows, the metric and the lag."""
+"""The parts of warm-up: its windows, the mass matrix, the step size, the centring and the thinning."""

@@ -1,4 +1,4 @@
-"""Edges: places beside the draws where the density jumps, or drops to 0. No gradient warns of them.
+"""Discontinuities, or edges: places beside the draws where the density jumps, or drops to 0.
 
 The trapezoid rule on the gradient predicts the rise of a smooth log density along a short line. An edge is
 where its error stays as the line shrinks.
@@ -11,7 +11,7 @@ import numpy as np
 
 from fermiac.mcmc.adaptation.windows import variables_at
 from fermiac.mcmc.run import Run
-from fermiac.target import Floats, Ints
+from fermiac.target import Floats, Ints, Rounding
 
 _LINES, _WORDS = 64, 2**18  # searched in one window, and the most coordinates in all of them
 _PIECES, _ROUNDS = 8, 8  # each round keeps one piece of a line
@@ -32,10 +32,14 @@ def across_edges(run: Run, draws: Floats, free: Ints) -> list[int]:
         nudge = _NUDGE * gaps.std(axis=0) * run.rng.uniform(1, 2, len(point))
         new = list(itertools.islice(_crossing(run, point, nudge, np.setdiff1d(free, found)), _MOST + 1))
         # An improper posterior ends where the floats do. It must go on diverging there, to be reported.
-        if len(found) + len(new) > _MOST or (new and run.target.runs_out_of_digits(point, run.settings)):
+        if len(found) + len(new) > _MOST or (new and _is_rounding(run, point)):
             return []
         found += new
     return found
+
+
+def _is_rounding(run: Run, point: Floats) -> bool:
+    return isinstance(run.target, Rounding) and run.target.runs_out_of_digits(point, run.settings)
 
 
 def endless(run: Run, edges: list[int]) -> Iterator[str]:

@@ -1,4 +1,7 @@
-"""The linear map under which the posterior looks most like a standard normal, fitted to warm-up draws."""
+"""Mass matrix adaptation: diagonal, low-rank or dense, fitted to the draws and gradients of a window.
+
+The mass matrix, or metric, is kept as the linear map that makes the posterior most like a standard normal.
+"""
 
 import math
 from collections.abc import Mapping
@@ -10,12 +13,12 @@ from fermiac.density import add_scaled, dot
 from fermiac.runtime import jit
 from fermiac.target import Floats, Ints
 
-#: The misfits below which a posterior counts as Gaussian, and as having one time scale.
+#: The non-Gaussianities below which a posterior counts as Gaussian, and as having one time scale.
 GAUSSIAN, REGULAR = 0.1, 1.5
-_RIDGE = 1e-13
+_RIDGE = 1e-13  # just above rounding
 _EXACT = 0.004  # a non_gaussianity that leaves nothing to gain
-_LARGEST_DENSE = 500
-_LARGEST_RANK = 32
+_LARGEST_DENSE = 500  # coordinates, beyond which a dense fit costs more than a window
+_LARGEST_RANK = 32  # beyond which the metric costs more than most gradients
 _SHARE = 0.15  # of the energy error, that a direction must remove to be worth its cost
 _GROWTH = 1e8  # of a scale in one window
 

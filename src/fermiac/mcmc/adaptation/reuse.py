@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.mcmc.run import Run
-from fermiac.target import Floats, Values
+from fermiac.target import Floats, Recentring, Values
 
 _OUTDATED = 12.0  # in log density, with one more for each coordinate
 _VALLEY = 0.5  # a dip in log density that parts two modes
@@ -31,7 +31,8 @@ def adopt(run: Run) -> tuple[Floats, Floats] | None:
     if not old.min() > np.median(found) - _OUTDATED - size:
         return None
     gradients = run.evaluate(points, True)[1]
-    if change := run.target.recentre(np.concatenate(points), np.concatenate(gradients), settings, True):
+    pooled = np.concatenate(points), np.concatenate(gradients)
+    if isinstance(run.target, Recentring) and (change := run.target.recentre(*pooled, settings, True)):
         centring, move = change
         points, peaks = move(np.concatenate(points)).reshape(points.shape), move(peaks)
         run.resettle(centring, starts)

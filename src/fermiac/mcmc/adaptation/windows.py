@@ -1,54 +1,101 @@
-"""What the warm-ups of all tuned samplers share: their windows, and the test for having settled."""
+"""Warm-up in windows, as in Stan: the stages that a sampler lists, and the rule by which a stage ends.
 
-import math
-from typing import Any
+A stage is a series of windows. After each, it updates the sampler's state from the draws of all chains, and
+gives a reason to run another, or None.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from fermiac.mcmc.adaptation.mass_matrix import MetricFit
 from fermiac.mcmc.run import Run
-from fermiac.target import Floats
+from fermiac.mcmc.state import Transition
 
-_MOVED = 2.0  # the factor on a coordinate's scale
-_APART = 2.5
+State = TypeVar("State")
 
-
-def split(length: int, first: int) -> list[int]:
-    """Growing windows for the metric and a last one for the step, of `length` steps in all."""
-    last = max(length // 5, min(length, first))
-    windows, left = [], length - last
-    while left >= first:
-        windows.append(first if left >= 3 * first else left)
-        left, first = left - windows[-1], 2 * first
-    return [*windows, last + left]
+_MOVED = 2.0  # the factor by which a scale must change between two windows, to rule out chance
+_WINDOW_WORDS = 2**22  # of one window's trace, which warm-up keeps
+SHORTEST_WINDOW = 10  # steps, below which nothing is learnt but a step size
 
 
-def has_moved(before: MetricFit, after: MetricFit) -> bool:
-    """Whether some coordinate's scale changed by more than chance explains."""
-    ratio = after.spread / before.spread
-    return not 1 / _MOVED < ratio.min() <= ratio.max() < _MOVED
+class Reason(NamedTuple):
+    """Why warm-up is not done."""
+
+    text: str
+    coordinate: int | None = None  # one whose scale has not settled: a problem, if the windows run out
 
 
-def are_apart(points: Floats, fitted: MetricFit) -> bool:
-    """Whether the chains' means lie several standard deviations apart in some coordinate."""
-    sums = np.add.reduce(points, axis=1)[:, : len(fitted.spread)] / fitted.spread
-    return bool(np.abs(sums - sums[0]).max() > _APART * points.shape[1])
+TOO_FEW_DRAWS = Reason("too few draws to tell")
 
 
-def pool_steps(run: Run) -> float:
-    """Give all chains the geometric mean of their steps, and return it."""
-    step = math.exp(sum(map(math.log, run.chains.steps.tolist())) / run.count)
-    run.chains.steps.fill(step)
-    return step
+class Stage(NamedTuple, Generic[State]):
+    """A part of warm-up."""
+
+    name: str
+    #: Runs a window of so many steps, and returns the new state with any reason to go on.
+    adapt: Callable[[Run, State, int], tuple[State, Reason | None]]
+    windows: Sequence[int]  # their lengths
+    least: int = 1  # of them, whatever the reason
 
 
-def unsettled(run: Run, before: MetricFit, after: MetricFit) -> str:
-    """The problem to report when warm-up ends at its cap, with the variables whose scale changes most."""
-    worst = np.abs(np.log(after.spread / before.spread)).argmax()
-    return (
-        f"Warm-up ended at its cap with the scale of {variables_at(run, [worst])} still changing. "
-        "The posterior may be improper or unidentified: check the priors, or set a longer warmup=."
+class Schedule(NamedTuple, Generic[State]):
+    """A sampler's warm-up. The three middle fields are Stan's initial buffer, windows and terminal buffer."""
+
+    state: State  # at the start
+    initial: Sequence[Stage[State]]  # one window each, to get near the posterior
+    slow: Stage[State] | None  # growing windows that learn its shape
+    terminal: Stage[State]  # which tunes what is left once the shape is fixed
+    finish: Callable[[Run, State], Transition]  # gives the transition that no longer adapts
+    repair: Stage[State] | None = None  # more windows if the terminal one shows trouble
+
+
+def run_stage(
+    run: Run, stage: Stage[State], state: State, reason: Reason | None
+) -> tuple[State, Reason | None]:
+    """Run windows for as long as there is a reason to. At first, that is the last stage's."""
+    for done, steps in enumerate(stage.windows):
+        if reason is None and done >= stage.least:
+            break
+        if run.progress:
+            run.progress.begin(
+                f"Warming up: {stage.name}" + (f" ({reason.text})" if done and reason else ""), steps
+            )
+        state, reason = stage.adapt(run, state, steps)
+    return state, reason
+
+
+def fitted_into(schedule: Schedule[State], steps: int) -> Schedule[State]:
+    """The schedule in exactly so many steps: doubling windows, and a fifth or more for the last stage."""
+    left, initial, slow = steps - max(steps // 5, SHORTEST_WINDOW), [], []
+    for stage in schedule.initial:
+        if (window := min(stage.windows[0], left // 2)) >= SHORTEST_WINDOW:
+            initial.append(stage._replace(windows=[window]))
+            left -= window
+    window = schedule.slow.windows[0] if schedule.slow else 0
+    while 0 < window <= 2 * left:  # the last is stretched or shrunk to fit
+        slow.append(window if left >= 3 * window else left)
+        left, window = left - slow[-1], 2 * window
+    rest = steps - sum(stage.windows[0] for stage in initial) - sum(slow)
+    return schedule._replace(
+        initial=initial,
+        slow=schedule.slow and schedule.slow._replace(windows=slow, least=len(slow)),
+        terminal=schedule.terminal._replace(windows=[rest], least=1),
+        repair=None,
     )
+
+
+def growing(run: Run, first: int, count: int, factor: float = 2.0) -> list[int]:
+    """The lengths of windows that grow by a factor, as far as memory allows."""
+    longest = max(_WINDOW_WORDS // run.chains.points.size, 100)
+    return [min(round(first * factor**i), longest) for i in range(count)]
+
+
+def changed_scale(before: MetricFit, after: MetricFit) -> Reason | None:
+    """A reason to go on, if the scale of some coordinate changed by more than chance explains."""
+    change = np.abs(np.log(after.spread / before.spread))
+    return None if change.max() < np.log(_MOVED) else Reason("a scale is changing", int(change.argmax()))
 
 
 def variables_at(run: Run, coordinates: Any) -> str:

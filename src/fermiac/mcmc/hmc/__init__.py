@@ -1,1 +1,1 @@
-"""NUTS: its options and warm-up, its transitions and their dynamics."""
+"""NUTS: its options and warm-up, its transition, the two kinds of trajectory and their integrator."""

@@ -39,6 +39,7 @@ class System(NamedTuple):
     chain: int
     metric: Metric
     phase: Phase
+    textbook: bool  # whether the drift is the plain leapfrog's: twice the kick
     halvings: int  # how often a step may be halved
     singles: Ints  # the coordinates that stay still: whole numbers, and those that cross an edge
 
@@ -91,7 +92,7 @@ def _leapfrog(system: System, source: int, out: int, kick: float, drift: float) 
 @jit(inline=True)
 def integrate(system: System, source: int, out: int, kick: float, count: int) -> float:
     """Take `count` steps of the angle 2 atan(kick), and return the energy: infinite if the path broke off."""
-    drift, energy = 2.0 * kick / (1.0 + kick * kick), system.phase.energy
+    drift, energy = 2.0 * kick / (1.0 if system.textbook else 1.0 + kick * kick), system.phase.energy
     for remaining in range(count, 0, -1):
         state = out if remaining % 2 else MIDWAY
         _leapfrog(system, source, state, kick, drift)

@@ -1,4 +1,4 @@
-"""The two Hamiltonian transitions: a no-U-turn tree, and an arc of set length."""
+"""The two kinds of trajectory: a no-U-turn tree, and static HMC's set number of steps."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from fermiac.mcmc.stream import Stream, uniform
 from fermiac.runtime import jit
 from fermiac.target import Floats
 
-DIVERGENCE = 1000.0
+DIVERGENCE = 1000.0  # the energy error that counts as one, as in Stan
 #: The momenta that stand for a stretch of trajectory in the U-turn checks.
 _FIRST, _LAST, _SUM = range(3)
 

@@ -1,4 +1,4 @@
-"""The kernel of NUTS: it chooses each trajectory's kind and length, and records the draws."""
+"""The transition of NUTS: it chooses each trajectory's kind and length, and records the draws."""
 
 import math
 from typing import NamedTuple
@@ -8,39 +8,51 @@ import numpy as np
 from fermiac.density import CALLS, PADDING, copy
 from fermiac.mcmc import state
 from fermiac.mcmc.adaptation.mass_matrix import Metric
+from fermiac.mcmc.adaptation.step_size import adapt_step_size
 from fermiac.mcmc.hmc.integrator import CURRENT, STATE_COUNT, Phase, System, locate, set_energy
 from fermiac.mcmc.hmc.trajectories import TrajectoryInfo, nuts_trajectory, static_trajectory
-from fermiac.mcmc.state import Chains, KernelArgs, Round, Trace, adapt
+from fermiac.mcmc.state import Chains, KernelArgs, Round, Trace
 from fermiac.mcmc.stream import Stream, fill_normal, normal, uniform
 from fermiac.mcmc.sweep import nudge, slide
 from fermiac.runtime import jit, kernel
 from fermiac.target import Floats, Ints
 
+STATS = {
+    "diverging": (state.DIVERGING, bool),
+    "energy": (state.ENERGY, float),
+    "lp": (state.LP, float),
+    "step_size": (state.STEP_SIZE, float),
+    "tree_depth": (state.TREE_DEPTH, int),
+    "n_steps": (state.N_STEPS, int),
+    "acceptance_rate": (state.ACCEPTANCE_RATE, float),
+    "reached_max_treedepth": (state.SATURATED, bool),
+}
 _QUARTER_TURN = 0.54 * math.pi  # and a little more
-_JITTER = 0.1
-_LEAP, _LEAP_SHARE = 10.0, 0.15
+_JITTER = 0.1  # of the step size, against resonance
+_LEAP, _LEAP_SHARE = 10.0, 0.15  # some Metropolis steps are this much wider, to leave a plateau's small peaks
 
 
 class HmcTuning(NamedTuple):
     """How the chains move during one stretch of a run."""
 
     max_depth: int
-    tree_share: float  # of the transitions; the others are arcs
-    arc: float  # their mean angle
-    spread: float  # of an arc's length about the one chosen, as a share of it
-    longest_step: float  # less than `arc`
-    halvings: int
     target_accept: float
-    adaptation_rate: float  # of the step's adaptation; 0 after warm-up
+    adaptation_rate: float  # of the step size; 0 after warm-up
+    textbook: bool  # whether the leapfrog is the plain one, with no jitter
+    longest_step: float = 1.0  # less than `angle`
+    halvings: int = 0  # how often a step with a large energy error may be halved
+    tree_share: float = 1.0  # of the trajectories; the others are static
+    angle: float = math.pi  # the mean length of those
+    angle_jitter: float = 0.0  # as a share of it
 
 
 class StepPlan(NamedTuple):
-    """A step in the terms of the integrator. Arcs reach their angle with a mix of two numbers of steps."""
+    """A step size as the integrator's kicks. Static trajectories mix two numbers of steps."""
 
     step: float
     kick: float  # of a tree
     steps: int
-    coarse: float  # the kick of an arc of that many steps
+    coarse: float  # the kick of a static trajectory of that many steps
     fine: float  # and of one more
     fine_share: float
 
@@ -75,23 +87,22 @@ def _around_one(stream: Stream, spread: float) -> float:
 
 @jit
 def _length(stream: Stream, tuning: HmcTuning) -> float:
-    """An arc's length over the mean: about a quarter turn, or three quarters and more.
+    """A static trajectory's length over the mean: about a quarter turn, or three quarters and more.
 
     Near a half turn, the fast coordinates would only be mirrored, which does nothing for their variances.
     """
-    short, long = min(_QUARTER_TURN / tuning.arc, 1.0), max(1.5 * math.pi / tuning.arc, 1.3)
+    short, long = min(_QUARTER_TURN / tuning.angle, 1.0), max(1.5 * math.pi / tuning.angle, 1.3)
     share = long if short < 1.0 and uniform(stream) * (long - short) < 1.0 - short else short
-    return share * _around_one(stream, tuning.spread)
+    return share * _around_one(stream, tuning.angle_jitter)
 
 
 @jit
 def _plan(tuning: HmcTuning, step: float) -> StepPlan:
     step = min(step, tuning.longest_step)
-    steps = min(tuning.arc / step, (1 << tuning.max_depth) - 1)
+    steps = min(tuning.angle / step, (1 << tuning.max_depth) - 1)
     count, half = int(steps), 0.5 * steps * step
-    return StepPlan(
-        step, math.tan(0.5 * step), count, math.tan(half / count), math.tan(half / (count + 1)), steps - count
-    )
+    kick = 0.5 * step if tuning.textbook else math.tan(0.5 * step)
+    return StepPlan(step, kick, count, math.tan(half / count), math.tan(half / (count + 1)), steps - count)
 
 
 @jit
@@ -104,7 +115,7 @@ def _transition(
         if i < len(momentum):
             momentum[i] = 0.0
     set_energy(system.phase, CURRENT)
-    jitter = _around_one(stream, _JITTER)
+    jitter = _around_one(stream, 0.0 if tuning.textbook else _JITTER)
     if uniform(stream) < tuning.tree_share:
         return nuts_trajectory(system, stretches, stream, plan.kick * jitter, tuning.max_depth)
     count, kick = (
@@ -123,7 +134,6 @@ def _move_singly(system: System, chains: Chains, gain: float) -> None:
     stream = chains.streams[chain]
     for _ in range(max(1, 4 // len(system.singles))):  # a walk needs about four steps to match one trajectory
         for i in system.singles:
-            # Between edges lie plateaus with many small peaks, which only a leap can leave.
             noise = normal(stream) * (_LEAP if i < len(gradient) and uniform(stream) < _LEAP_SHARE else 1.0)
             lp = nudge(density, chains, chain, point, gradient, lp, i, noise, gain)[0]
         lp = slide(density, chains, chain, point, gradient, lp)
@@ -161,7 +171,7 @@ def _advance(
         stats[state.N_STEPS, draw], stats[state.TREE_DEPTH, draw] = calls, depth
         stats[state.DIVERGING, draw], stats[state.SATURATED, draw] = diverging, saturated
         if tuning.adaptation_rate:
-            chains.steps[chain] = adapt(
+            chains.steps[chain] = adapt_step_size(
                 plan.step, rates / span.thin - tuning.target_accept, tuning.adaptation_rate, draw
             )
             plan = _plan(tuning, chains.steps[chain])
@@ -175,5 +185,5 @@ def advance(metric: Metric, tuning: HmcTuning, workspace: Workspace, args: Kerne
     for chain in range(first, last):
         vectors, scalars = workspace.vectors[chain], workspace.scalars[chain]
         phase = Phase(workspace.points[chain], vectors[0], vectors[1], vectors[2], scalars[0], scalars[1])
-        system = System(density, chain, metric, phase, tuning.halvings, workspace.singles)
+        system = System(density, chain, metric, phase, tuning.textbook, tuning.halvings, workspace.singles)
         _advance(system, chains, tuning, workspace.stretches[chain], trace, span)

@@ -8,12 +8,12 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.mcmc.metropolis import walks
-from fermiac.mcmc.run import Run, Transition
-from fermiac.mcmc.state import Round
+from fermiac.mcmc.run import Run
+from fermiac.mcmc.state import Round, Transition
 from fermiac.target import Floats, Target, Values
 
 _BLOCK = 1000  # proposals come in blocks of a fixed size, so that rounds may be cut anywhere
-_DISTANCES = np.geomspace(1e-12, 1e12, 500)
+_DISTANCES = np.geomspace(1e-12, 1e12, 500)  # beyond a proposal's ends, at which the density must be 0
 
 
 def check_proposal(proposal: object) -> None:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from fermiac.density import copy, evaluate
 from fermiac.mcmc import state
 from fermiac.mcmc.adaptation.mass_matrix import Metric, stretch_into
-from fermiac.mcmc.state import KernelArgs, Trace, adapt
+from fermiac.mcmc.adaptation.step_size import adapt_step_size
+from fermiac.mcmc.state import KernelArgs, Trace
 from fermiac.mcmc.stream import fill_normal, uniform
 from fermiac.mcmc.sweep import sweep
 from fermiac.runtime import jit, kernel
@@ -27,7 +28,7 @@ class RandomWalk(NamedTuple):
 
     jointly: bool  # whether the continuous coordinates move together, or one at a time like the whole numbers
     target_accept: float
-    adaptation_rate: float  # of the steps' adaptation; 0 after warm-up
+    adaptation_rate: float  # of the step sizes; 0 after warm-up
 
 
 class Proposals(NamedTuple):
@@ -79,7 +80,7 @@ def _walk(metric: Metric, walk: RandomWalk, work: Floats, args: KernelArgs, chai
             rates += rate
         record(trace, chain, draw, point, lp, rates / span.thin, accepted)
         if walk.adaptation_rate and walk.jointly:
-            chains.steps[chain] = adapt(
+            chains.steps[chain] = adapt_step_size(
                 chains.steps[chain], rates / span.thin - walk.target_accept, walk.adaptation_rate, draw
             )
     copy(point, chains.points[chain])

@@ -11,22 +11,24 @@ from fermiac.density import PADDING, Density, copy, evaluate
 from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation.ridges import fit_ridges
-from fermiac.mcmc.adaptation.windows import pool_steps, split
+from fermiac.mcmc.adaptation.step_size import adapt_step_size, pool_step_sizes
+from fermiac.mcmc.adaptation.thinning import autocorrelation_time
+from fermiac.mcmc.adaptation.windows import Reason, Schedule, Stage, growing
+from fermiac.mcmc.metropolis.metropolis import BEST_STEP
 from fermiac.mcmc.options import whole
 from fermiac.mcmc.population.populations import STATS, Population, copy_of, give_draw, population_at
-from fermiac.mcmc.run import Run, Sampler, Transition
-from fermiac.mcmc.state import Chains, KernelArgs, adapt
+from fermiac.mcmc.run import Run
+from fermiac.mcmc.state import Chains, KernelArgs, Transition
 from fermiac.mcmc.stream import Stream, normal, uniform
 from fermiac.mcmc.sweep import sweep
+from fermiac.mcmc.warmup import Sampler
 from fermiac.runtime import jit, kernel
 from fermiac.target import Floats
 
-_STRETCH_SHARE, _HOP_SHARE = 0.25, 0.05
-_ACCEPTANCE = 0.28
-_MOST_WINDOWS = 6
+_STRETCH_SHARE, _HOP_SHARE = 0.25, 0.05  # of the moves; the others are differential evolution
+_ACCEPTANCE = 0.28  # a little above a random walk's best, since the lengths of the steps vary
 _STRAY = 12.0  # in log density, beside the range that the dimension explains
-_MEMORY = 0.3  # the correlation allowed between one walker's successive draws
-_LONGEST_LAG = 20
+_MOST_THIN = 20  # steps, each of which moves every walker
 
 
 @dataclass(frozen=True)
@@ -43,34 +45,22 @@ class Ensemble(Sampler):
         if self.walkers is not None:
             object.__setattr__(self, "walkers", whole("walkers", self.walkers, 4, 10**6))
 
-    def warm_up(self, run: Run, inits: initialisation.Inits, length: int | None) -> Transition:
+    def initialise(self, run: Run, steps: int | None) -> Schedule[Any]:
         size = run.target.size
         walkers = self.walkers or max(4 * size, 16)
         if walkers < 2 * size:
             raise ModelError(
                 f"{walkers} walkers are too few to span {size} dimensions: ask for at least {2 * size}"
             )
-        population = population_at(run, initialisation.crowds(run, inits, walkers))
-        run.chains.steps.fill(2.38 / math.sqrt(2 * max(size, 1)))
-        first = max(50, 2 * walkers)
-        windows = [first << i for i in range(_MOST_WINDOWS)] if length is None else split(length, first)
-        for index, window in enumerate(windows):
-            recalled = index > 0 and _recall_strays(population, size, run.rng)
-            before, points = population.lp.copy(), run.burn(_transition(run, population, 1.0), window).points
-            memory = _memory(points[:, window // 4 :], walkers)
-            pool_steps(run)
-            fit_ridges(run, points[:, window // 4 :])
-            steady = abs(population.lp.mean() - before.mean()) < 4 * population.lp.std() / before.size**0.5
-            if (
-                length is None
-                and index > 1
-                and steady
-                and not recalled
-                and memory ** (window / walkers) < 0.01
-            ):
-                break
-        lag = math.log(_MEMORY) / math.log(min(max(memory, _MEMORY), 0.999))
-        return _transition(run, population, 0.0)._replace(thin=min(math.ceil(lag), _LONGEST_LAG))
+        population = population_at(run, initialisation.crowds(run, run.inits, walkers))
+        run.chains.steps.fill(BEST_STEP / math.sqrt(2 * max(size, 1)))
+        return Schedule(
+            population,
+            initial=[],
+            slow=Stage("ensemble", _gather, growing(run, max(50, 2 * walkers), 6), least=3),
+            terminal=Stage("step size", _adapt_step_size, []),
+            finish=lambda run, population: _transition(run, population, 0.0),
+        )
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
         return _transition(run, Population(**saved), 0.0)
@@ -80,8 +70,29 @@ def _transition(run: Run, population: Population, adaptation_rate: float) -> Tra
     work = np.empty((run.count, 2, population.points.shape[2] + PADDING))
     prepared = advance, (adaptation_rate, run.target.size, work, population)
     return Transition(
-        lambda span: prepared, False, STATS, save=lambda: copy_of(population), carried=population
+        lambda span: prepared,
+        False,
+        STATS,
+        save=lambda: copy_of(population),
+        carried=population,
+        members=population.lp.shape[1],
+        most_thin=_MOST_THIN,
     )
+
+
+def _adapt_step_size(run: Run, population: Population, steps: int) -> tuple[Population, Reason | None]:
+    points = run.burn(_transition(run, population, 1.0), steps).points
+    pool_step_sizes(run.chains.steps)
+    fit_ridges(run, points[:, steps // 4 :])
+    return population, autocorrelation_time(points, population.lp.shape[1])[1]
+
+
+def _gather(run: Run, population: Population, steps: int) -> tuple[Population, Reason | None]:
+    """Move the walkers until none strays, their mean log density is steady, and they have had time to mix."""
+    recalled = bool(run.burn_in) and _recall_strays(population, run.target.size, run.rng)
+    before, (_, reason) = population.lp.mean(), _adapt_step_size(run, population, steps)
+    steady = abs(population.lp.mean() - before) < 4 * population.lp.std() / population.lp.size**0.5
+    return population, reason if steady and not recalled else Reason("the walkers are still arriving")
 
 
 def _recall_strays(population: Population, size: int, rng: np.random.Generator) -> bool:
@@ -96,15 +107,6 @@ def _recall_strays(population: Population, size: int, rng: np.random.Generator) 
         points[strays], lp[strays] = points[hosts], lp[hosts]
         recalled |= len(strays) > 0
     return recalled
-
-
-def _memory(points: Floats, walkers: int) -> float:
-    """The largest correlation between a walker's successive draws."""
-    if points.shape[1] <= walkers:
-        return 0.0
-    gaps = points - points.mean(1, keepdims=True)
-    correlations = (gaps[:, walkers:] * gaps[:, :-walkers]).mean((0, 1)) / (gaps**2).mean((0, 1))
-    return min(float(np.fmax.reduce(correlations, initial=0.0)), 1.0)
 
 
 @jit
@@ -161,7 +163,9 @@ def _step(
             copy(trial, point)
             lp[walker], moved = proposed, moved or walker == population.turn[chain]
         if adaptation_rate and tuned:
-            step = adapt(chains.steps[chain], chance - _ACCEPTANCE, adaptation_rate, draw * len(points))
+            step = adapt_step_size(
+                chains.steps[chain], chance - _ACCEPTANCE, adaptation_rate, draw * len(points)
+            )
             chains.steps[chain] = min(max(step, 0.01), 1.5)
         rates += chance
     return rates / len(points), moved

@@ -9,9 +9,10 @@ from fermiac.approx.mixtures import StudentMixture
 from fermiac.approx.shears import Shears, straighten, unstraighten
 from fermiac.density import LIKELIHOOD, PADDING, Density, add_scaled, copy, dot, evaluate
 from fermiac.mcmc import state
+from fermiac.mcmc.adaptation.step_size import adapt_step_size
 from fermiac.mcmc.population.populations import STATS, Population, give_draw
-from fermiac.mcmc.run import Run, Transition
-from fermiac.mcmc.state import Chains, KernelArgs, Round, Trace, adapt
+from fermiac.mcmc.run import Run
+from fermiac.mcmc.state import Chains, KernelArgs, Round, Trace, Transition
 from fermiac.mcmc.stream import Stream, fill_normal, normal, uniform
 from fermiac.mcmc.sweep import sweep
 from fermiac.runtime import jit, kernel
@@ -66,7 +67,9 @@ def transition(
     """
     work = np.empty((run.count, 4, max(population.points.shape[2], len(mixture.weights)) + PADDING))
     prepared = advance, (mixture, shears, moves, work, population)
-    return Transition(lambda span: prepared, moves.hamiltonian, STATS, carried=population)
+    return Transition(
+        lambda span: prepared, moves.hamiltonian, STATS, carried=population, members=population.lp.shape[1]
+    )
 
 
 def share_for(stats: Floats) -> float:
@@ -257,7 +260,8 @@ def _advance(
             elif size:
                 rate, accepted, merit = _move(mover, population, local, chains.steps[chain])
                 chains.steps[chain] = min(
-                    adapt(chains.steps[chain], merit - aim, moves.adaptation_rate, draw), _LONGEST_STEP
+                    adapt_step_size(chains.steps[chain], merit - aim, moves.adaptation_rate, draw),
+                    _LONGEST_STEP,
                 )
             if mover.density.stop[0]:
                 return

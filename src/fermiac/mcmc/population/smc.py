@@ -9,14 +9,16 @@ import numpy as np
 from fermiac.approx.mixtures import StudentMixture, guarded, mixture_of, refit
 from fermiac.approx.shears import no_shears
 from fermiac.errors import ModelError
-from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation.ridges import fit_ridges
-from fermiac.mcmc.adaptation.windows import pool_steps
+from fermiac.mcmc.adaptation.step_size import pool_step_sizes
+from fermiac.mcmc.adaptation.windows import Schedule
 from fermiac.mcmc.options import whole
 from fermiac.mcmc.population import guided
 from fermiac.mcmc.population.populations import Population, population_at
-from fermiac.mcmc.run import Run, Sampler, Transition
-from fermiac.target import Floats
+from fermiac.mcmc.run import Run
+from fermiac.mcmc.state import Transition
+from fermiac.mcmc.warmup import Sampler, without_adaptation
+from fermiac.target import Floats, Generative
 
 _KEPT = 0.7  # the share of the particles that each reweighting leaves effective
 _MEMORY = 0.1  # the correlation with their starts at which particles have moved far enough
@@ -43,10 +45,12 @@ class SMC(Sampler):
                 self, "particles", whole("particles", self.particles, 2 * _FEWEST_VALID, 10**7)
             )
 
-    def warm_up(self, run: Run, inits: initialisation.Inits, length: int | None) -> Transition:
+    def initialise(self, run: Run, steps: int | None) -> Schedule[Any]:
+        """Tempering brings the particles to the posterior, and leaves warm-up nothing to tune."""
+        assert isinstance(run.target, Generative)
         count = self.particles or (2000 if run.target.compiled else 1000)
         points = run.target.prior_draws(run.count * count, run.rng)
-        if inits:
+        if run.inits:
             raise ModelError("SMC starts from draws of the prior: leave out init=")
         tempering = _Tempering(run, points.reshape(run.count, count, -1))
         while run.settings[0] < 1:
@@ -58,9 +62,7 @@ class SMC(Sampler):
             f"The log evidence is {log:.3f} with a standard error of {error:.3f}."
         )
         run.alarms += tempering.alarms()
-        transition = tempering.transition(adaptation_rate=0.0)
-        run.burn(transition, length or 0)
-        return transition._replace(thin=tempering.steps)
+        return without_adaptation(tempering.transition(0.0)._replace(thin=tempering.steps), 0)
 
 
 class _Tempering:
@@ -137,7 +139,7 @@ class _Tempering:
         gains, noise = [_log_gain(population, rise)], _NOISE / math.sqrt(population.lp.size)
         for _ in range(_MOST_PASSES):
             trace = run.advance(self.transition(adaptation_rate=0.5), population.lp.shape[1], steps)
-            pool_steps(run)
+            pool_step_sizes(run.chains.steps)
             self.independent, total = min(guided.share_for(trace.stats), 0.7), total + steps
             before, memory = memory, float((start * _marks(population)).mean((0, 1)).max())
             gains.append(_log_gain(population, rise))

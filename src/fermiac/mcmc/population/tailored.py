@@ -3,38 +3,30 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.approx.mixtures import (
-    StudentMixture,
-    guarded,
-    mean_log_density,
-    mixture_of,
-    refit,
-    thinned,
-)
+from fermiac.approx.mixtures import StudentMixture, guarded, mean_log_density, mixture_of, refit, thinned
 from fermiac.approx.shears import Shears, fit_shears, no_shears, straightened
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation.ridges import fit_ridges
+from fermiac.mcmc.adaptation.step_size import pool_step_sizes
 from fermiac.mcmc.adaptation.thinning import autocorrelation_time
-from fermiac.mcmc.adaptation.windows import pool_steps, split
+from fermiac.mcmc.adaptation.windows import SHORTEST_WINDOW, TOO_FEW_DRAWS, Reason, Schedule, Stage, growing
 from fermiac.mcmc.metropolis import walks
 from fermiac.mcmc.metropolis.metropolis import sweep_for_scales
 from fermiac.mcmc.population import guided
 from fermiac.mcmc.population.populations import Population, copy_of, population_at
-from fermiac.mcmc.run import Run, Sampler, Transition
+from fermiac.mcmc.run import Run
+from fermiac.mcmc.state import Transition
+from fermiac.mcmc.warmup import Sampler
+from fermiac.target import Floats
 
-_SWEEPS = 60
 #: A short window says little about tails, and a chain sticks wherever those of the mixture are too light.
 _DEGREES, _GUARD = (5, 3), 0.12
-_MOST_WINDOWS, _MOST_DOUBLINGS = 24, 7
-_PROGRESS = 0.1  # in the mean log density of the mixture
-_WINDOW_WORDS = 2**21  # of one window's trace
-_TIMES_PER_WINDOW = 200  # autocorrelation times, of all chains, in a window that is long enough to trust
-_TIME_PER_LAG = 1.8  # with room to spare, since warm-up may have missed the slowest tail
-_LONGEST_LAG = 200
+_PROGRESS = 0.1  # in the mean log density of the mixture, that is worth another window
+_MOST_THIN = 200
 
 
 @dataclass(frozen=True)
@@ -44,20 +36,21 @@ class TailoredMetropolis(Sampler):
     It needs no gradient, and few calls of the density for each effective draw.
     """
 
-    def warm_up(self, run: Run, inits: initialisation.Inits, length: int | None) -> Transition:
-        initialisation.place(run, inits, gradient=False)
+    def initialise(self, run: Run, steps: int | None) -> Schedule[Any]:
+        initialisation.place(run, run.inits, gradient=False)
         size = run.target.size
         mixture = (
-            initialisation.place_at_maxima(run) if size and length != 0 and not run.target.discrete else None
+            initialisation.place_at_maxima(run) if size and steps != 0 and not run.target.discrete else None
         )
-        sweeps = 0 if mixture else _SWEEPS if length is None else min(_SWEEPS, length // 4)
-        warmup, first = _Warmup(run, mixture or _after_sweeps(run, sweeps)), 50 + 5 * size
-        if length is not None:
-            for window in split(length - sweeps, first):
-                warmup.learn(window)
-            return warmup.transition(adaptation_rate=0.0)
-        warmup.until_settled(first)
-        return warmup.transition(adaptation_rate=0.0)
+        run.chains.steps.fill(0.7)
+        return Schedule(
+            _start(run, mixture or _around_chains(run, np.ones(size))),
+            initial=[] if mixture else [Stage("scales", _find_scales, [60])],
+            # Each fit gives better draws for the next, so many short windows beat a few long ones.
+            slow=Stage("proposal", _adapt_proposal, growing(run, 50 + 5 * size, 15, math.sqrt(2)), least=3),
+            terminal=Stage("proposal", _adapt_proposal, []),
+            finish=lambda run, state: state.transition(run, 0.0),
+        )
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
         guide = (
@@ -75,59 +68,58 @@ def _transition(
         guide = {"mixture": mixture._asdict(), "shears": shears._asdict(), "moves": moves._asdict()}
         return guide | {"population": copy_of(population)}
 
-    return guided.transition(run, population, mixture, shears, moves)._replace(stats=walks.STATS, save=save)
+    return guided.transition(run, population, mixture, shears, moves)._replace(
+        stats=walks.STATS, save=save, most_thin=_MOST_THIN
+    )
 
 
-def _after_sweeps(run: Run, sweeps: int) -> StudentMixture:
-    """A component around each chain, after moves of one coordinate at a time have found the scales."""
-    scales = np.array([np.diag(sweep_for_scales(run, sweeps, np.ones(run.target.size)) ** 2)] * run.count)
-    return mixture_of(np.ones(run.count), run.chains.points[:, : run.target.size].copy(), scales, 4)
+class _State(NamedTuple):
+    """What warm-up has learnt so far."""
 
+    population: Population
+    mixture: StudentMixture
+    shears: Shears
+    independent: float  # the share of the proposals that are drawn from the mixture
 
-class _Warmup:
-    """Windows, after each of which the mixture is fitted again to the draws of all chains."""
-
-    def __init__(self, run: Run, mixture: StudentMixture) -> None:
-        self.run, self.mixture, self.independent, self.time = run, mixture, 0.7, 1.0
-        self.shears = no_shears(run.target.size)
-        self.population = population_at(run, run.chains.points[:, None])
-        run.chains.steps.fill(0.7)
-
-    def transition(self, adaptation_rate: float) -> Transition:
+    def transition(self, run: Run, adaptation_rate: float) -> Transition:
         moves = guided.GuidedTuning(self.independent, False, adaptation_rate)
-        lag = min(math.ceil(self.time / _TIME_PER_LAG), _LONGEST_LAG)
-        return _transition(
-            self.run, self.population, guarded(self.mixture, _GUARD), self.shears, moves
-        )._replace(thin=lag)
+        return _transition(run, self.population, guarded(self.mixture, _GUARD), self.shears, moves)
 
-    def until_settled(self, length: int) -> None:
-        """Windows grow whenever the last one taught little, until one is long enough to trust."""
-        longest, doublings = max(_WINDOW_WORDS // self.run.chains.points.size, length), 0
-        for window in range(_MOST_WINDOWS):
-            if self.learn(min(length << doublings, longest)) > _PROGRESS and doublings >= window // 3:
-                continue
-            trusted = (length << doublings) * self.run.count > _TIMES_PER_WINDOW * self.time
-            if (window and trusted) or doublings == _MOST_DOUBLINGS:
-                break
-            doublings += 1
 
-    def learn(self, length: int) -> float:
-        """Run a window and refit. Returns the gain in mean log density, beyond what chance would give."""
-        run, size = self.run, self.run.target.size
-        trace = run.burn(self.transition(adaptation_rate=1.5), length)
-        pool_steps(run)
-        if length < 10:
-            return 0.0
-        points = trace.points[:, length // 10 :]
-        self.independent, self.time = guided.share_for(trace.stats), autocorrelation_time(points)
-        fit_ridges(run, points)
-        if not size:
-            return 0.0
-        draws = points[..., :size].reshape(-1, size)
-        moved = np.count_nonzero(np.diff(draws[:, 0]))
-        effective = max(math.sqrt(moved * len(draws) / self.time), 2.0)  # most directions beat the worst
-        before = mean_log_density(self.mixture, straightened(self.shears, thinned(draws)))
-        self.shears, draws = fit_shears(thinned(draws), effective)
-        self.mixture = refit(draws, effective, self.mixture, _DEGREES, run.rng)
-        chance = len(self.mixture.weights) * size * (size + 3) / 2 / min(effective, len(draws))
-        return mean_log_density(self.mixture, draws) - before - chance
+def _start(run: Run, mixture: StudentMixture) -> _State:
+    return _State(population_at(run, run.chains.points[:, None]), mixture, no_shears(run.target.size), 0.7)
+
+
+def _around_chains(run: Run, scales: Floats) -> StudentMixture:
+    means = run.chains.points[:, : run.target.size].copy()
+    return mixture_of(np.ones(run.count), means, np.array([np.diag(scales**2)] * run.count), 4)
+
+
+def _find_scales(run: Run, state: _State, steps: int) -> tuple[_State, Reason | None]:
+    """Where there is no smooth maximum, begin with a component around each chain."""
+    return _start(run, _around_chains(run, sweep_for_scales(run, steps))), TOO_FEW_DRAWS
+
+
+def _adapt_proposal(run: Run, state: _State, steps: int) -> tuple[_State, Reason | None]:
+    """Refit the mixture to the draws of all chains, until a window that is long enough teaches it little."""
+    size, window = run.target.size, run.burn(state.transition(run, 1.5), steps)
+    pool_step_sizes(run.chains.steps)
+    if steps < SHORTEST_WINDOW:
+        return state, TOO_FEW_DRAWS
+    points, state = (
+        window.points[:, steps // 10 :],
+        state._replace(independent=guided.share_for(window.stats)),
+    )
+    time, reason = autocorrelation_time(points)
+    fit_ridges(run, points)
+    if not size:
+        return state, reason
+    draws = points[..., :size].reshape(-1, size)
+    moved = np.count_nonzero(np.diff(draws[:, 0]))
+    effective = max(math.sqrt(moved * len(draws) / time), 2.0)  # most directions beat the worst
+    before = mean_log_density(state.mixture, straightened(state.shears, thinned(draws)))
+    shears, draws = fit_shears(thinned(draws), effective)
+    mixture = refit(draws, effective, state.mixture, _DEGREES, run.rng)
+    chance = len(mixture.weights) * size * (size + 3) / 2 / min(effective, len(draws))
+    improving = mean_log_density(mixture, draws) - before - chance > _PROGRESS
+    return state._replace(mixture=mixture, shears=shears), Reason("it is improving") if improving else reason

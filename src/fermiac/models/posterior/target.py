@@ -26,14 +26,25 @@ from fermiac.models.reparameterisation import NonCentred, coordinates_of, usable
 from fermiac.models.reparameterisation.coordinates import Coordinates, DiscreteCoordinates, as_stored
 from fermiac.models.rewrites import reduced_term
 from fermiac.models.tracing.trace import Role, Site
-from fermiac.target import Entry, Floats, Target, Values
+from fermiac.target import (
+    CallsPython,
+    Entry,
+    FixedSums,
+    Floats,
+    Generative,
+    Ints,
+    Recentring,
+    Rounding,
+    Target,
+    Values,
+)
 
 _CHUNK = 1 << 20  # elements in the largest array that recording draws may make at once
 _USUAL_DRAWS = 40_000  # ten fits: a model is usually fitted again, and then its code is there
 _SAME = 0.98  # the correlation with the old coordinates above which new ones are not worth a restart
 
 
-class Posterior(Target):
+class Posterior(Target, Recentring, Generative, FixedSums, Rounding, CallsPython):
     """The density of a model over unbounded coordinates, and all that a fit records of it."""
 
     compiled: bool
@@ -106,8 +117,9 @@ class Posterior(Target):
             self._original.confirm_nan(*(x[0] for x in self.constrain(point[None], settings).values()))
         return host_callback.nan_reports([self._original])
 
-    def fixed_sums(self) -> Any:
-        runs, declared = super().fixed_sums(), {site.name: site.d for site in self.model.joint.unknowns}
+    def fixed_sums(self) -> Ints:
+        runs = np.zeros((self.discrete, 2), np.int64)
+        declared = {site.name: site.d for site in self.model.joint.unknowns}
         for c in self.unknowns:
             if isinstance(d := declared.get(c.site.name), Multinomial):
                 if isinstance(d.n, Node):
