@@ -26,7 +26,6 @@ _GROUPS = {
     "warmup": "warmup_posterior",
     "warmup_stats": "warmup_sample_stats",
 }
-_TILE = 1 << 20  # bytes that stay in the processor's cache
 
 
 def as_plain(outcome: Outcome) -> dict[str, Any]:
@@ -127,19 +126,10 @@ def _take_stacks(parts: list[dict[str, Any]], field: str) -> dict[str, Any]:
     for name in list(parts[0][field]) if parts else ():
         first = layout(parts[0], name)
         if all(layout(part, name) == first for part in parts):
-            stacks[name] = _stacked([part[field][name] for part in parts])
+            stacks[name] = np.stack([part[field][name] for part in parts], 2)
             for part in parts:
                 part[field][name] = None
     return stacks
-
-
-def _stacked(arrays: list[Any]) -> Any:
-    """`np.stack` along axis 2, a tile at a time, so that it does not miss the cache at each element."""
-    whole = np.empty((*arrays[0].shape[:2], len(arrays), *arrays[0].shape[2:]), arrays[0].dtype)
-    step = max(1, _TILE // max(arrays[0].nbytes, 1))
-    for i in range(0, len(arrays), step):
-        whole[:, :, i : i + step] = np.moveaxis(np.array(arrays[i : i + step]), 0, 2)
-    return whole
 
 
 def restore(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> Outcome:
