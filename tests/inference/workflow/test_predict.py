@@ -9,7 +9,7 @@ from support.workflow import SD, coin, grouped_fit, line_data, line_fit, line_po
 import fermiac as fm
 from fermiac.inference.fit import behind
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.models.predictive import blocks
+from fermiac.models.predictive import drawing
 
 pytestmark = pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
 X, Y = line_data()
@@ -59,7 +59,7 @@ def test_shapes(arguments, shape):
 def test_draws_follow_the_seed_and_not_the_cores(monkeypatch):
     x, results = np.linspace(0, 1, 300), []
     for cores in (1, 3):
-        monkeypatch.setattr(blocks, "available_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(drawing, "available_cores", lambda cores=cores: cores)
         results.append(line_fit().predict(x=x, rng=1))
     np.testing.assert_array_equal(results[0]["y"], results[1]["y"])
     noise = results[0]["y"] - results[0]["mu"]
@@ -68,7 +68,7 @@ def test_draws_follow_the_seed_and_not_the_cores(monkeypatch):
 
 
 def test_extra_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(blocks, "available_cores", lambda: 2)
+    monkeypatch.setattr(drawing, "available_cores", lambda: 2)
     fit = line_fit()
     tracemalloc.start()
     predicted = fit.predict(x=np.linspace(0, 1, 2000), rng=1)
