@@ -5,9 +5,8 @@ import typing
 from fermiac import distributions, errors, math
 from fermiac.distributions import *  # noqa: F403
 from fermiac.errors import FitWarning, ModelError
-from fermiac.graph import scan
 from fermiac.graph.ops.external import external
-from fermiac.inference import Fit, Fits, calibrate, compare, load, sample, sample_many
+from fermiac.inference import Fit, Fits, calibrate, compare, load, sample, sample_many, simulate
 from fermiac.mcmc import NUTS, SMC, Ensemble, Metropolis, TailoredMetropolis
 from fermiac.models import (
     Model,
@@ -20,7 +19,7 @@ from fermiac.models import (
     model,
     observe,
     optimize,
-    simulate,
+    scan,
     track,
 )
 

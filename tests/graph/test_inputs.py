@@ -142,8 +142,6 @@ REFUSALS = [
     (lambda x: assign(np.zeros(3), x[0]), "np.stack"),
     (lambda x: assign(np.zeros((3, 9)), x), "np.stack"),
     (lambda x: assign(x, 1), "np.where"),
-    (lambda x: operator.iadd(pd.Series(POINT), x), r"mu = mu \+ a"),
-    (lambda x: operator.imul(pd.DataFrame(np.eye(9)), x[0]), r"mu = mu \+ a"),
     (lambda x: 1 if x[0] > 0 else 0, "np.where"),
     (lambda x: max(x[0], 0), "np.maximum"),
     (lambda x: math.exp(x[0]), "np.exp"),
@@ -168,8 +166,6 @@ REFUSALS = [
     (lambda x: np.sum(x, dtype=float), "sum.*dtype"),
     (lambda x: x.max(initial=0), "max.*initial"),
     (lambda x: np.exp(x, out=np.zeros(9)), "exp.*out"),
-    (lambda x: np.add(total := np.zeros(9), x, out=total), "add.*out"),
-    (lambda x: np.add(x, 1, out=x), "add.*out"),
     (lambda x: pd.DataFrame({"a": POINT}).assign(mu=x), "pandas cannot hold"),
     (escape, "inside fm.scan"),
 ]

@@ -81,7 +81,7 @@ def test_a_function_may_change_its_arguments_in_place(wrap):
     assert list(x) == list(model.arguments["x"]) == [1.0, 2.0, 3.0]
 
 
-def test_adding_a_latent_rebinds_what_came_from_a_frame():
+def test_a_latent_can_be_added_to_what_came_from_a_frame():
     @fm.model
     def offset(frame):
         mu = np.log(2 * frame["exposure"])
@@ -93,8 +93,8 @@ def test_adding_a_latent_rebinds_what_came_from_a_frame():
 
 
 @pytest.mark.parametrize("dtype", ["float64", "Int64", "Float32", "category"])
-@pytest.mark.parametrize("index", [[2, 0, 1], [7, 7, 7]])
-def test_pandas_columns_are_taken_by_position(dtype, index):
+@pytest.mark.parametrize("index", [[5, 0, 1], [7, 7, 7]])
+def test_columns_with_other_labels_go_by_position(dtype, index):
     x, y = pd.Series([1, 2, 4], index=index).astype(dtype), pd.Series(Y, index=[1, 2, 0])
     assert line(x, y).logp(beta=0.5) == line(np.array([1.0, 2, 4]), Y).logp(beta=0.5)
 

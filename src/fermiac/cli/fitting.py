@@ -50,7 +50,7 @@ def fit_dataset(
 def _retraced(model: Model, error: BaseException) -> BaseException:
     """An error from a worker comes without its frames, so the model is run again here to find the line."""
     try:
-        model.run()
+        model.trace  # noqa: B018
     except Exception as local:
         return local
     return error

@@ -7,5 +7,6 @@ from fermiac.inference.fit import Fit
 from fermiac.inference.fits import Fits
 from fermiac.inference.loading import load
 from fermiac.inference.sampling import sample
+from fermiac.inference.simulation import simulate
 
-__all__ = ["Fit", "Fits", "calibrate", "compare", "load", "sample", "sample_many"]
+__all__ = ["Fit", "Fits", "calibrate", "compare", "load", "sample", "sample_many", "simulate"]

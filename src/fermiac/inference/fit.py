@@ -12,6 +12,7 @@ from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import warn_of_problems
 from fermiac.inference.saving import storage
 from fermiac.inference.workflow import estimates, extending, updating, views
+from fermiac.inference.workflow.views import read_only
 from fermiac.models import Prior
 from fermiac.results import Evidence, Loo
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Fit:
-    """Posterior draws with their diagnostics. `fit[name]` has the shape (chain, draw, ...)."""
+    """Posterior draws with their diagnostics. `fit[name]` has the shape (chain, draw, ...), and is read-only."""
 
     def __init__(self, outcome: Outcome) -> None:
         self._outcome, self._draws = outcome, outcome.draws
@@ -33,7 +34,7 @@ class Fit:
                 f"the fit has no variable {name!r}; it has {', '.join(map(repr, self))}. "
                 "fit.predict() gives outcomes, and fm.track stores any other value"
             )
-        return self._draws.values[name]
+        return read_only(self._draws.values[name])
 
     if not TYPE_CHECKING:  # which would then accept any name
 
@@ -51,22 +52,22 @@ class Fit:
     @property
     def warmup(self) -> Mapping[str, NDArray[Any]]:
         """The burn-in of each variable, unthinned."""
-        return self._draws.warmup
+        return _read_only_each(self._draws.warmup)
 
     @property
     def stats(self) -> Mapping[str, NDArray[Any]]:
         """The sampler's statistics for each draw, under ArviZ's names."""
-        return self._draws.stats
+        return _read_only_each(self._draws.stats)
 
     @property
     def warmup_stats(self) -> Mapping[str, NDArray[Any]]:
         """The sampler's statistics for each step of the burn-in."""
-        return self._draws.warmup_stats
+        return _read_only_each(self._draws.warmup_stats)
 
     @property
     def coords(self) -> Mapping[str, NDArray[Any]]:
         """The labels of each dimension."""
-        return self._draws.coords
+        return _read_only_each(self._draws.coords)
 
     @property
     def problems(self) -> list[str]:
@@ -105,10 +106,11 @@ class Fit:
 
     @guided
     def predict(self, /, *, rng: Any = None, **arguments: Any) -> dict[str, NDArray[Any]]:
-        """Every observed variable, latent and tracked value for each draw, shaped (chain, draw, ...).
+        """Posterior predictive draws of every observed variable, latent and tracked value: (chain, draw, ...).
 
         Arguments that are not given keep their fitted values. An unseen group is drawn from the population.
-        Later code sees the data that `observe` was given; pass None for them to have it see the draws.
+        Code after an `observe` sees the draws if the new arguments change its distribution, or if its data are
+        None. Otherwise, and if its data are passed again, it sees the data.
         """
         return views.predict(self._outcome, arguments, rng)
 
@@ -157,6 +159,10 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return results.as_html(self._draws, self._outcome.diagnosis)
+
+
+def _read_only_each(arrays: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
+    return {name: read_only(x) for name, x in arrays.items()}
 
 
 def behind(fit: Fit) -> Outcome:

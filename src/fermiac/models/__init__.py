@@ -5,9 +5,8 @@ from fermiac.models.posterior.log_density_function import log_density
 from fermiac.models.posterior.map_estimate import optimize
 from fermiac.models.posterior.sources import posterior_of
 from fermiac.models.posterior.target import Posterior
-from fermiac.models.predictive.simulation import simulate
 from fermiac.models.priors.learnt import Prior
-from fermiac.models.tracing.statements import factor, fixed, groups, latent, observe, track
+from fermiac.models.tracing.statements import factor, fixed, groups, latent, observe, scan, track
 
 __all__ = [
     "Model",
@@ -22,6 +21,6 @@ __all__ = [
     "observe",
     "optimize",
     "posterior_of",
-    "simulate",
+    "scan",
     "track",
 ]

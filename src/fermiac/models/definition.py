@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,10 +14,11 @@ from fermiac.models.joint.joint import Joint, joint_of
 from fermiac.models.joint.terms import log_joint
 from fermiac.models.marginalisation.variable_elimination import marginal_of
 from fermiac.models.priors.learnt import Prior
-from fermiac.models.tracing import randomness
-from fermiac.models.tracing.arguments import lend, snapshot
+from fermiac.models.rebinding.learnt_prior import under_prior
+from fermiac.models.tracing.calls import Call
 from fermiac.models.tracing.diagram import mermaid
-from fermiac.models.tracing.trace import ModelTrace, Reader, Role, trace_model
+from fermiac.models.tracing.snapshots import snapshot
+from fermiac.models.tracing.trace import ModelTrace, Role
 
 
 class ModelFunction:
@@ -29,8 +30,6 @@ class ModelFunction:
         functools.update_wrapper(self, function)
         self.function, self.signature = function, inspect.signature(function)
         self.name: str = getattr(function, "__name__", "model")
-        #: The name of its `**keywords`, if it has any.
-        self.keywords = "".join(n for n, p in self.signature.parameters.items() if p.kind is p.VAR_KEYWORD)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Model":
         try:
@@ -42,12 +41,7 @@ class ModelFunction:
                 f"{self.name}{self.signature} cannot take these arguments: {error}{advice}"
             ) from None
         bound.apply_defaults()
-        return Model(self, {name: snapshot(value) for name, value in bound.arguments.items()})
-
-    @functools.cached_property
-    def may_draw(self) -> bool:
-        """Whether it could draw random numbers, so that a second run is worth its time."""
-        return randomness.may_draw(self.function)
+        return Model(Call.made(self, {name: snapshot(value) for name, value in bound.arguments.items()}))
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in vars(Model) and name[0] != "_":
@@ -71,45 +65,25 @@ def model(function: Callable[..., Any]) -> ModelFunction:
 
 
 class Model:
-    """A model function and a copy of its arguments. It is run, and so checked, on first use."""
+    """A model function with its arguments, as they were when it was called. Errors are raised at first use."""
 
     @guided
-    def __init__(
-        self,
-        function: ModelFunction,
-        arguments: Mapping[str, Any],
-        coords: Mapping[str, Any] | None = None,
-        fixed: Mapping[str, Any] | None = None,
-        prior: Prior | None = None,
-    ) -> None:
-        self.function, self.arguments, self.prior = function, arguments, prior
-        self._inherited = coords or {}, fixed or {}
+    def __init__(self, call: Call, prior: Prior | None = None) -> None:
+        self.call, self.prior = call, prior
+
+    function = property(lambda self: self.call.function, doc="What `@fm.model` made.")
+    arguments = property(lambda self: self.call.arguments, doc="The model's own copy of its arguments.")
 
     @functools.cached_property
     def trace(self) -> ModelTrace:
         """The statements of the model, in order."""
-        trace = self.run()
-        if self.function.may_draw:
-            again = Model(self.function, self.arguments, trace.coords, trace.fixed, self.prior)
-            randomness.check_alike(trace, again.run())
-        return trace
+        return self.prior.applied(self.call.trace) if self.prior else self.call.trace
 
-    def run(self, read: Reader | None = None) -> ModelTrace:
-        """Run the function anew, perhaps with another reading of its observations."""
-        try:
-            return self._run(read, writable=False)
-        except ValueError as error:
-            if "read-only" not in str(error):
-                raise
-        return self._run(read, writable=True)  # only a function that changes its arguments pays for copies
-
-    def _run(self, read: Reader | None, writable: bool) -> ModelTrace:
-        lent = {name: lend(value, writable) for name, value in self.arguments.items()}
-        bound = inspect.BoundArguments(self.function.signature, lent)
-        trace = trace_model(
-            lambda: self.function.function(*bound.args, **bound.kwargs), *self._inherited, read
-        )
-        return self.prior.applied(trace) if self.prior else trace
+    def verified(self) -> "Model":
+        """This model, after a check that any code that it calls as it is has not changed."""
+        if self.call.refresh():
+            self.__dict__ = {"call": self.call, "prior": self.prior}
+        return self
 
     def with_prior(self, prior: Prior) -> "Model":
         """This model with `fit.as_prior()` in place of the priors of the latents that it covers.
@@ -118,31 +92,7 @@ class Model:
         """
         if not isinstance(prior, Prior):
             raise ModelError(f"with_prior takes the result of fit.as_prior(), not {prior!r:.60}")
-        return Model(self.function, self.arguments, prior.coords, prior.fixed, prior)
-
-    @property
-    def named_arguments(self) -> dict[str, Any]:
-        """The arguments, with those that the function takes as `**keywords` under their own names."""
-        rest = self.function.keywords
-        return {**{n: x for n, x in self.arguments.items() if n != rest}, **self.arguments.get(rest, {})}
-
-    def check_names(self, names: Iterable[str]) -> None:
-        """Refuse any name that is not among the `named_arguments`."""
-        for name in names:
-            if name not in (known := self.named_arguments):
-                raise ModelError(
-                    f"{self.function.name} has no argument {name!r}: choose from {', '.join(known)}"
-                )
-
-    def changed(self, changes: Mapping[str, Any], coords: Mapping[str, Any] | None = None) -> "Model":
-        """The model with some arguments replaced. Its labels, or else `coords`, and its fixed values stay."""
-        arguments, rest = dict(self.arguments), self.function.keywords
-        for name, value in changes.items():
-            if name in self.arguments:
-                arguments[name] = snapshot(value)
-            else:
-                arguments[rest] = arguments[rest] | {name: snapshot(value)}
-        return Model(self.function, arguments, coords or self.trace.coords, self.trace.fixed, self.prior)
+        return Model(under_prior(self.call, prior.source, prior.shapes), prior)
 
     @functools.cached_property
     def joint(self) -> Joint:
@@ -170,12 +120,12 @@ class Model:
 
         If later code uses the missing entries of an observed variable, give that variable too, filled in.
         """
-        return float(evaluate([self._density], self._given(values))[0])
+        return float(evaluate([self.verified()._density], self._given(values))[0])
 
     @guided
     def grad(self, /, **values: Any) -> dict[str, Any]:
         """The derivatives of `logp` with respect to each continuous latent."""
-        slopes = evaluate(list(self._gradient.values()), self._given(values))
+        slopes = evaluate(list(self.verified()._gradient.values()), self._given(values))
         return {name: np.array(slope)[()] for name, slope in zip(self._gradient, slopes, strict=True)}
 
     def diagram(self) -> str:
@@ -198,7 +148,7 @@ class Model:
         raise absent("a model", "sample")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.function, self.arguments, *self._inherited, self.prior)
+        return Model, (self.call, self.prior)
 
     def __repr__(self) -> str:
         return f"<Model {self.function.name}({', '.join(self.arguments)})>"
@@ -227,4 +177,4 @@ def as_model(value: Any, caller: str) -> Model:
             "a fit, for which there is fit.predict()" if hasattr(value, "warmup_stats") else f"{value!r:.60}"
         )
         raise ModelError(f"{caller} needs a model, from a function decorated with @fm.model, not {got}")
-    return value
+    return value.verified()

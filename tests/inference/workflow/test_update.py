@@ -9,7 +9,7 @@ from support.workflow import SD, coin, grouped_fit, line, line_data, line_fit, l
 
 import fermiac as fm
 from fermiac.mcmc import Run
-from fermiac.models.rebinding.joining import join
+from fermiac.models.rebinding.arguments import join
 
 
 def test_ten_updates_agree_with_one_fit():

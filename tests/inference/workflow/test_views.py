@@ -7,7 +7,7 @@ from scipy import stats
 from support.workflow import SD, grouped_data, grouped_fit, line, line_data, line_fit
 
 import fermiac as fm
-from fermiac.models.predictive.simulation import prior_draws
+from fermiac.models.predictive.prior_predictive import prior_draws
 
 
 def test_the_tree_has_labels_statistics_data_and_log_likelihood():

@@ -67,7 +67,7 @@ def _with_model(origin: Origin, draws: Draws, target: Any) -> Outcome:
         # An updated fit has the order of labels and the fixed values of its first data.
         given = as_model(target, "fm.load")
         draws = replace(draws, coords={dim: _own_labels(x, given, dim) for dim, x in draws.coords.items()})
-        model = Model(given.function, given.arguments, draws.coords, known["fixed"], given.prior)
+        model = Model(given.call.changed({}, draws.coords, known["fixed"]), given.prior)
     elif isinstance(target, Model):
         raise ModelError("this fit is of a plain function: pass that function as model=")
     else:

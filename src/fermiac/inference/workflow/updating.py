@@ -10,13 +10,18 @@ from fermiac.inference.runs.running import outcome_of
 from fermiac.inference.runs.settings import usable
 from fermiac.mcmc import Run
 from fermiac.models import Model
-from fermiac.models.rebinding.joining import updated
+from fermiac.models.rebinding.appending import appended
 from fermiac.models.tracing.trace import Site
 
 
 def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
     """Sample the joined model with the options of the old fit, and a head start from its draws."""
-    model, options = updated(old.origin.model_for("update"), data), old.origin.options
+    fitted, options = old.origin.model_for("update").verified(), old.origin.options
+    model = Model(appended(fitted.call, data, may_reorder=fitted.prior is None), fitted.prior)
+    same_codes = all(
+        list(labels) == list(model.trace.coords[dim][: len(labels)])
+        for dim, labels in fitted.trace.coords.items()
+    )
     usable(options["sampler"])
     starts = [_still_fitting(start, model) for start in options.get("init", ())]
     sites = model.trace.sites
@@ -28,7 +33,7 @@ def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
 
     def new_run(*arguments: Any) -> Run:
         run = Run(*arguments)
-        run.earlier = earlier if old.ok else {}
+        run.earlier = earlier if old.ok and same_codes else {}
         return run
 
     return outcome_of(model, options, starts if any(starts) else None, rng, new_run=new_run)

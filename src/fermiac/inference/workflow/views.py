@@ -5,12 +5,18 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac import results
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import warn
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.models.predictive import factor_rows, pointwise_likelihood, posterior_predictive, simulation
+from fermiac.models.predictive import (
+    factor_rows,
+    pointwise_likelihood,
+    posterior_predictive,
+    prior_predictive,
+)
 from fermiac.results import Replicates
 from fermiac.results.report import write_fit
 from fermiac.target import Values
@@ -32,7 +38,18 @@ def predict(outcome: Outcome, data: Mapping[str, Any], rng: Any) -> Values:
 
 
 def to_arviz(outcome: Outcome, log_likelihood: bool, warmup: bool) -> "xr.DataTree":
-    return results.to_datatree(arviz_groups(outcome, log_likelihood, warmup))
+    """The tree shares the fit's arrays, which it must not be able to change."""
+    tree = results.to_datatree(arviz_groups(outcome, log_likelihood, warmup))
+    for node in tree.subtree:
+        for variable in node.data_vars.values():
+            variable.variable.data = read_only(variable.to_numpy())
+    return tree
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def arviz_groups(outcome: Outcome, log_likelihood: bool, warmup: bool) -> dict[str, results.Group]:
@@ -77,7 +94,7 @@ def plot(outcome: Outcome, kind: str, variables: str | Sequence[str] | None, war
         model, rng = origin.model_for(f"a {kind} plot"), np.random.default_rng(0)
         if kind == "prior":
             budget = _PLOT_ELEMENTS // max(1, sum(x[0, 0].size for x in draws.values.values()))
-            prior = simulation.prior_draws(model, min(max(budget, 500), 40_000), rng)
+            prior = prior_predictive.prior_draws(model, min(max(budget, 500), 40_000), rng)
             simulated = {name: value[None] for name, value in prior.items()}
         else:
             budget = _PLOT_ELEMENTS // max(1, sum(site.node.size for site in model.trace.sites.values()))

@@ -16,6 +16,7 @@ from fermiac.models.definition import Model
 from fermiac.models.posterior.points import points_of, refuse_discrete
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.priors.learnt import Prior, columns_of, population_of, support_of, unbounded
+from fermiac.models.rebinding.learnt_prior import source_of
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.runtime import blas
 
@@ -59,7 +60,7 @@ def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
         model.prior.factors if model.prior else ()
     )
     flow = pooling._replace(layers=pooling.layers + flows[best].layers)
-    return Prior(errors[best], shapes, flow, supports, trace.coords, trace.fixed, frozenset(factors))
+    return Prior(errors[best], shapes, flow, supports, source_of(model.call, shapes), frozenset(factors))
 
 
 def _covered(trace: ModelTrace) -> list[Site]:

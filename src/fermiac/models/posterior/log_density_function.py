@@ -17,6 +17,7 @@ from fermiac.graph.ops.external import opaque
 from fermiac.graph.special_functions.scipy_backend import with_scipy
 from fermiac.graph.tracer_errors import REFUSALS
 from fermiac.models.definition import Model, model
+from fermiac.models.tracing.calls import Call
 from fermiac.models.tracing.statements import factor, latent
 from fermiac.target import Values
 
@@ -142,7 +143,7 @@ def model_of(density: LogDensity, start: Values, by_name: bool) -> tuple[Model, 
         f"The function was called as it is, because {obstacle}." if obstacle else "The function was compiled."
     )
     original = Callback(function, function.__name__, list(start), [x.shape for x in start.values()], ())
-    return model(log_density)(), note, None if obstacle else original
+    return Model(Call(model(log_density), {}, checked=False)), note, None if obstacle else original
 
 
 def _obstacle(function: _Function, priors: Mapping[str, Box], start: Values) -> str | None:

@@ -21,7 +21,7 @@ from fermiac.models.joint.joint import rewritten
 from fermiac.models.joint.terms import add_up
 from fermiac.models.marginalisation.value_ranges import least_count
 from fermiac.models.posterior.explanations import explanation, has_extremes
-from fermiac.models.predictive.simulation import draw_unknowns
+from fermiac.models.predictive.prior_predictive import draw_unknowns
 from fermiac.models.reparameterisation import NonCentred, coordinates_of, usable_draws
 from fermiac.models.reparameterisation.coordinates import Coordinates, DiscreteCoordinates, as_stored
 from fermiac.models.rewrites import reduced_term

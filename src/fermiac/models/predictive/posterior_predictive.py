@@ -1,4 +1,4 @@
-"""A fitted model run forwards, on its own arguments or on new ones."""
+"""Posterior predictive draws: a model run forwards from the draws of a fit."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph import Node, toposort, variables
 from fermiac.models.batch import count_of
 from fermiac.models.definition import Model
-from fermiac.models.predictive.simulation import forward
-from fermiac.models.rebinding.joining import conformed
-from fermiac.models.rebinding.probe import FORECAST, Probe, same
-from fermiac.models.tracing.arguments import snapshot
-from fermiac.models.tracing.trace import ModelTrace, Role, Site
+from fermiac.models.predictive.forward_sampling import forward
+from fermiac.models.rebinding.arguments import replacements
+from fermiac.models.rebinding.learnt_prior import check_own_rows
+from fermiac.models.rebinding.probe import Probe
+from fermiac.models.rebinding.replacing import replaced
+from fermiac.models.tracing.trace import ModelTrace, Role
 from fermiac.target import Values
 
 
@@ -21,53 +21,61 @@ def predict(
     model: Model, draws: Mapping[str, Any], data: Mapping[str, Any], rng: np.random.Generator
 ) -> Values:
     """Every variable for each draw, with these arguments replaced. Draws have one leading axis."""
-    model.check_names(data)
-    fitted, old = model.trace, model.named_arguments
-    changes = {name: conformed(old.get(name), snapshot(value)) for name, value in data.items()}
-    changes = {name: x for name, x in changes.items() if x is None or not same(old.get(name), x)}
-    given = {site.name: draws[site.name] for site in fitted.with_role(Role.LATENT)}
-    trace = fitted
-    imputed = [site.name for site in fitted.with_role(Role.OBSERVED) if site.name in draws]
-    if changes:
-        probe = Probe(model, given, changes)
-        trace = probe.trace
-        for site in trace.with_role(Role.LATENT):
-            _check_groups(site, fitted, trace)
-        probe.check()
-        dropped = any(x is None for x in changes.values())
-        imputed = [name for name in imputed if probe.unchanged(name, dropped)]
-    given |= {name: draws[name] for name in imputed}
-    count = count_of(draws)
-    return forward(trace, count, {name: x for name, x in given.items() if name in trace.sites}, rng)
+    call = model.verified().call
+    call.check_names(data)
+    trace, gaps = call.trace, [site.name for site in call.trace.with_role(Role.OBSERVED)]
+    if data:
+        call.confirm()
+        probe = Probe(call, trace, _latents(trace, draws))
+        trace, gaps = replaced(probe, replacements(call.named_arguments, data))
+    return _forward(trace, draws, gaps, rng)
 
 
-def _check_groups(site: Site, fitted: ModelTrace, trace: ModelTrace) -> None:
-    """Refuse new groups where there is no population to draw them from."""
-    for axis, dim in enumerate(site.dims):
-        labels = trace.coords[str(dim)][len(fitted.coords[str(dim)]) :]
-        if len(labels) and axis >= len(site.batch_shape):
-            raise ModelError(f"{site.name} is a series over the fitted labels of {dim}. {FORECAST}")
-        if len(labels) and not trace.names(site.inputs) and not _scaled_by_hand(site, str(dim), trace):
+def predict_other(
+    model: Model,
+    fitted: Model | None,
+    inherited: ModelTrace,
+    draws: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> Values:
+    """The same for any model that has latents of the fit. Others are drawn from their priors.
+
+    `inherited` holds the fit's labels and fixed values. What the model takes from an argument that the
+    `fitted` one has too must mean the same under both.
+    """
+    call, own = model.call, model.call.named_arguments
+    if call.has_trace:
+        call.confirm()
+    shared = {name: x for name, x in fitted.call.named_arguments.items() if name in own} if fitted else {}
+    blank = Probe(call, inherited, draws)
+    start = blank.run(shared) if fitted else None
+    if start is None:
+        shared, start = {}, blank.traced({})[1].trace
+    if not (latents := _latents(start, draws)):
+        raise ModelError(
+            f"{model.function.name} has none of the fit's latents, {', '.join(draws)}: use their names"
+        )
+    for site in start.with_role(Role.LATENT):
+        if not site.d.proper and site.name not in latents:
             raise ModelError(
-                f"the fit has not seen the {dim} {str(labels[0])!r}, and the prior of {site.name} has no "
-                "latent parent to learn a population from: check the label, or add data with fit.update"
+                f"{site.name} has an improper prior, and the fit has no draws of it: choose a proper one"
             )
+    base = call.changed(shared, inherited.coords, inherited.fixed)
+    if not shared and not fitted:
+        check_own_rows(base, latents)
+    start.coords = start.coords | inherited.coords  # so that any other labels count as new
+    trace, gaps = replaced(
+        Probe(base, start, latents), replacements(shared, {n: own[n] for n in shared}), redraw=False
+    )
+    return _forward(trace, draws, gaps if fitted and fitted.function is model.function else [], rng)
 
 
-def _scaled_by_hand(site: Site, dim: str, trace: ModelTrace) -> bool:
-    """Whether the latent is the z of `mu + sigma * z`, for a sigma that all groups share."""
-    shared = {s.node for s in trace.with_role(Role.LATENT) if dim not in s.dims}
-    forms = {site.node}
+def _latents(trace: ModelTrace, draws: Mapping[str, Any]) -> Values:
+    return {site.name: draws[site.name] for site in trace.with_role(Role.LATENT) if site.name in draws}
 
-    def is_scale(node: Node) -> bool:
-        parents = variables([node])
-        return bool(parents) and shared.issuperset(parents)
 
-    for node in toposort(x for other in trace.sites.values() for x in other.inputs):
-        if node.op.name in ("view", "slice", "gather") and node.args[0] in forms:
-            forms.add(node)
-        elif node.op.name in ("multiply", "matmul") and not forms.isdisjoint(node.args):
-            if any(map(is_scale, node.args)):
-                return True
-            forms.add(node)
-    return False
+def _forward(
+    trace: ModelTrace, draws: Mapping[str, Any], gaps: list[str], rng: np.random.Generator
+) -> Values:
+    given = _latents(trace, draws) | {name: draws[name] for name in gaps if name in draws}
+    return forward(trace, count_of(draws), given, rng)

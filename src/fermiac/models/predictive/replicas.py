@@ -8,15 +8,17 @@ from fermiac.errors import ModelError
 from fermiac.graph import Shape, variable
 from fermiac.models.batch import Batch
 from fermiac.models.definition import Model
-from fermiac.models.predictive.simulation import draw_rest, learnt_draws
+from fermiac.models.predictive.forward_sampling import draw_rest
+from fermiac.models.predictive.prior_predictive import learnt_draws
 from fermiac.models.priors.learnt import own_factors
-from fermiac.models.tracing import observations
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
+from fermiac.models.tracing.tracer import Tracer
 from fermiac.target import Values
 
 
 def check_generative(model: Model) -> None:
     """Refuse a model whose density says more than its draws do."""
+    model.call.confirm()
     for site in own_factors(model.trace, Role.FACTOR, Role.PRIOR_FACTOR):
         raise ModelError(
             f"the factor {site.name} cannot be simulated, so the model cannot be calibrated: "
@@ -46,13 +48,13 @@ def replica(model: Model, rng: np.random.Generator) -> tuple[Model, Values]:
                     truth[site.name] = draw_rest(batch, site, learnt.get(site.name), rng)
                 batch.known[site.node] = truth[site.name]
 
-    def read(trace: ModelTrace, name: str, d: Any, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
-        catch_up(trace)
-        gaps = np.isnan(model.trace.sites[name].value)
-        truth[name] = batch.draw(Site(name, Role.OBSERVED, variable(gaps.shape), d), rng)
-        return observations.read(trace, name, d, np.where(gaps & ~gaps.all(), np.nan, truth[name][0]), None)
+    class Replicating(Tracer):
+        def read(self, name: str, d: Any, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
+            catch_up(self.trace)
+            gaps = np.isnan(model.trace.sites[name].value)
+            truth[name] = batch.draw(Site(name, Role.OBSERVED, variable(gaps.shape), d), rng)
+            return super().read(name, d, np.where(gaps & ~gaps.all(), np.nan, truth[name][0]), None)
 
-    twin = model.changed({})
-    twin.trace = twin.run(read)
+    twin = Model(model.call.traced_by(Replicating), model.prior)
     catch_up(twin.trace)
     return twin, truth

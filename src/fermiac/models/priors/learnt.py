@@ -17,6 +17,7 @@ from fermiac.graph import Array, Node, Shape, as_node, variable
 from fermiac.models.batch import Batch, corner
 from fermiac.models.joint.placeholders import Unweighted
 from fermiac.models.joint.terms import scored
+from fermiac.models.rebinding.learnt_prior import PriorSource
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.target import Values
 
@@ -40,8 +41,7 @@ class Prior:
     shapes: Mapping[str, Shape]
     flow: Flow = field(repr=False)
     supports: Mapping[str, Any] = field(repr=False)
-    coords: Mapping[str, Any] = field(repr=False)
-    fixed: Mapping[str, Any] = field(repr=False)
+    source: PriorSource = field(repr=False)
     #: The prior factors that the posterior already holds.
     factors: frozenset[str] = field(repr=False)
 

@@ -1,1 +1,1 @@
-"""What a model is written in: its statements, the trace that they tell, and checks on what they are given."""
+"""The statements of a model, its trace, and the check of that trace against a run on plain numbers."""

@@ -1,4 +1,4 @@
-"""pandas objects for which `mu += latent` rebinds `mu`, as it does for an array."""
+"""pandas objects that leave `mu += latent` to the latent, as an array does."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import pandas as pd
 
 from fermiac.graph import Node
+from fermiac.models.tracing.positional import Positional
 
 _IN_PLACE = [f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")]
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def _yielding(method: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, other: NotImplemented if isinstance(other, Node) else method(self, other)
+    return lambda self, other: NotImplemented if isinstance(other, Node | Positional) else method(self, other)
 
 
 def _subclass(base: type, **constructors: Callable[..., type]) -> type:
@@ -29,4 +31,4 @@ DataFrame: type = _subclass(
 def rebinding(value: Any) -> Any:
     """A copy of a pandas object, whose columns and results give way to latents."""
     kind = {pd.Series: Series, pd.DataFrame: DataFrame}.get(type(value))
-    return value.copy() if kind is None else kind(value, copy=True)
+    return value.copy() if kind is None else kind(value, copy=not _COPIES_ON_WRITE)

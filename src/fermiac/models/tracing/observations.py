@@ -1,5 +1,6 @@
 """Checks on observed data, before any sampling."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from fermiac.errors import ModelError
 from fermiac.graph import Node, Shape, asarray
 from fermiac.graph.conversion import is_frozen
 from fermiac.graph.ops.views import broadcasts
+from fermiac.models.tracing.trace import Site
 
 
-def read(trace: Any, name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
-    """The `Reader` of a model that is to be fitted. It gives frozen arrays, with NaN for what is missing."""
+def read(name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any, Shape]:
+    """The value, the upper end and the shape of data that are to be fitted, with NaN for what is missing."""
     if value is None:
         if -1 in d.shape:
             raise ModelError(f"{name} is a series of no set length: pass np.full(n, np.nan) in place of None")
@@ -25,6 +27,13 @@ def read(trace: Any, name: str, d: Distribution, value: Any, upper: Any) -> tupl
         return value, _check_upper(name, d, value, frozen(f"upper of {name}", upper)), value.shape
     _check_support(name, d, value, np.isnan(value))
     return value, None, value.shape
+
+
+def filled(site: Site, unknown: Callable[[], Any]) -> Any:
+    """What `fm.observe` returns: the data, with the `unknown` values in their gaps."""
+    missing, whole = np.isnan(site.value), site.d.discrete and site.upper is None
+    known = np.where(missing, 0, site.value).astype(np.int64) if whole else site.value
+    return np.where(missing, unknown(), known) if missing.any() else known[()]
 
 
 def place(wrong: Any) -> str:

@@ -1,21 +1,13 @@
-"""One run of a model function: what it declared, in order."""
+"""The trace of a model: the statements that one run of its function made, in order."""
 
 import functools
-import itertools
-import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fermiac.distributions.attributes import traced_parameters
-from fermiac.errors import ModelError, TraceError
 from fermiac.graph import Array, Node, Shape, variables
-from fermiac.graph.node import TALLY
 
 
 class Role(Enum):
@@ -66,14 +58,11 @@ class Site:
 
 @dataclass
 class ModelTrace:
-    """`coords` and `fixed` may start with the values of an earlier fit, which then stay."""
+    """The sites of a model, with the labels of its dimensions and the values of `fm.fixed`."""
 
     coords: dict[str, Any] = field(default_factory=dict)
     fixed: dict[str, Any] = field(default_factory=dict)
     sites: dict[str, Site] = field(default_factory=dict)
-    seen: set[Node] = field(default_factory=set)  # nodes whose data have been checked
-    declared: set[str] = field(default_factory=set)  # the names in `fixed` that this run has reached
-    read: "Reader | None" = None
 
     def with_role(self, *roles: Role) -> list[Site]:
         return [site for site in self.sites.values() if site.role in roles]
@@ -82,65 +71,3 @@ class ModelTrace:
         """The variables that the nodes depend on."""
         found = set(variables(nodes))
         return [site.name for site in self.with_role(Role.LATENT, Role.OBSERVED) if site.node in found]
-
-
-#: (trace, name, d, value, upper) -> (value, upper, shape of the site), in place of the checks of `observe`.
-Reader = Callable[[ModelTrace, str, Any, Any, Any], tuple[Any, Any, Shape]]
-
-_current: ContextVar[ModelTrace | None] = ContextVar("trace", default=None)
-
-
-def current(statement: str) -> ModelTrace:
-    trace = _current.get()
-    if trace is None:
-        raise ModelError(f"fm.{statement} works only inside a function that is decorated with @fm.model")
-    return trace
-
-
-def trace_model(
-    function: Callable[[], Any], coords: Mapping[str, Any], fixed: Mapping[str, Any], read: Reader | None
-) -> ModelTrace:
-    """Run a model function. An error gains the line that caused it."""
-    trace = ModelTrace(dict(coords), dict(fixed), read=read)
-    token, tally = _current.set(trace), TALLY.set(itertools.count())
-    try:
-        with np.errstate(all="ignore"):
-            function()
-    except AttributeError as error:
-        if isinstance(error.obj, Node):
-            error.add_note("A latent has no value yet: pass it to NumPy, as in np.exp(x), or to fm.track.")
-        raise
-    except (ValueError, TypeError) as error:
-        cause = error.__cause__ if isinstance(error.__cause__, TraceError) else error  # NumPy wraps some
-        if not isinstance(cause, ModelError):
-            raise
-        cause.args = (f"{cause}{_whereabouts(trace, error, cause)}",)
-        error.__cause__ = None  # or the two would point at each other, which Dask cannot pickle
-        raise cause.with_traceback(error.__traceback__) from None
-    finally:
-        _current.reset(token)
-        TALLY.reset(tally)
-    return trace
-
-
-_PACKAGE = Path(__file__).parents[2]
-
-
-def _whereabouts(trace: ModelTrace, error: Exception, cause: Exception) -> str:
-    """The user's last line, and the variables that it handed to Fermiac."""
-    steps = [*traceback.walk_tb(error.__traceback__)]
-    steps += traceback.walk_tb(cause.__traceback__) if cause is not error else []
-    paths = [Path(frame.f_code.co_filename) for frame, _ in steps]
-    own = [
-        i
-        for i, path in enumerate(paths)
-        if _PACKAGE not in path.parents and "site-packages" not in path.parts and path.suffix != ".pyx"
-    ]
-    if not own:
-        return ""
-    line = traceback.StackSummary.extract(iter([steps[own[-1]]]))[0]
-    handed = [x for frame, _ in steps[own[-1] + 1 : own[-1] + 2] for x in frame.f_locals.values()]
-    nodes = [x for item in handed for x in (item if type(item) is tuple else [item]) if isinstance(x, Node)]
-    names = trace.names(nodes)
-    involved = f"\n  It involves {', '.join(names[:5])}." if names else ""
-    return f"{involved}\n  {Path(line.filename).name}, line {line.lineno}: {line.line}".rstrip(": ")

@@ -1,0 +1,50 @@
+"""`simulate`: prior predictive draws, or a model run on the draws of a fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.numerics import generator_of
+from fermiac.errors import ModelError, guided
+from fermiac.inference.fit import Fit, behind
+from fermiac.models import Model
+from fermiac.models.definition import as_model
+from fermiac.models.predictive.posterior_predictive import predict_other
+from fermiac.models.predictive.prior_predictive import prior_predictive
+from fermiac.models.tracing.trace import ModelTrace
+from fermiac.target import Values
+
+
+@guided
+def simulate(
+    model: Model, draws: int | None = None, *, given: Mapping[str, Any] | Fit | None = None, rng: Any = None
+) -> Values:
+    """Prior predictive draws of every latent, tracked and observed variable, each of shape `(draws, ...)`.
+
+    There are 1,000 by default. Latents that are `given` in a dict keep their values. An improper prior must
+    be given; a prior factor is refused.
+
+    With a fit as `given`, the model runs on each of its draws, or on `draws` of each chain, and the shape is
+    `(chain, draw, ...)`. It takes the fit's latents by name, with its labels and `fm.fixed` values.
+    """
+    model = as_model(model, "fm.simulate")
+    if draws is not None and (not isinstance(draws, int | np.integer) or draws < 1):
+        raise ModelError(f"draws must be a whole number of at least 1, not {draws!r}")
+    if not isinstance(given, Fit):
+        return prior_predictive(model, 1000 if draws is None else int(draws), given, generator_of(rng))
+    origin, record = behind(given).origin, behind(given).draws
+    chains, kept = record.shape
+    if draws is not None and draws > kept:
+        raise ModelError(
+            f"the fit has {kept:,} draws in each chain, not {draws:,}: ask for fewer, or extend it"
+        )
+    picked = slice(None) if draws is None else np.linspace(0, kept - 1, draws, dtype=int)
+    pooled = {
+        name: x[:, picked].reshape(chains * (draws or kept), *x.shape[2:])
+        for name, x in record.values.items()
+    }
+    fixed = origin.model.trace.fixed if origin.model else (origin.saved_model or {}).get("fixed", {})
+    inherited = ModelTrace(dict(record.coords), dict(fixed))
+    values = predict_other(model, origin.model, inherited, pooled, generator_of(rng))
+    return {name: x.reshape(chains, draws or kept, *x.shape[1:]) for name, x in values.items()}

@@ -1,0 +1,246 @@
+"""Arguments as rows: joining, replacing and picking them, whatever their type."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions import Distribution
+from fermiac.errors import ModelError
+from fermiac.graph import asarray
+from fermiac.models.tracing.calls import Arguments
+from fermiac.models.tracing.snapshots import snapshot
+
+
+def length(value: Any) -> int | None:
+    """The length of an argument's first axis, if it has one. The columns in a dict share theirs."""
+    if isinstance(value, dict):
+        return next((n for n in map(length, value.values()) if n is not None), None)
+    has_axes = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    return len(value) if has_axes else None
+
+
+def join(name: str, old: Any, new: Any) -> Any:
+    """`new` after `old`, in the type of `old`. A value with one axis fewer than the other is one row."""
+    if new is None or isinstance(new, Distribution) or callable(new):
+        raise ModelError(f"{name} cannot be extended by {new!r:.60}: pass data, with NaN for what is missing")
+    if old is None:
+        return new
+    if isinstance(old, dict):
+        if not (hasattr(new, "keys") and set(new.keys()) <= set(old)):
+            raise ModelError(f"{name} is a dict: pass its new data under the same keys, {list(old)}")
+        return {key: join(f"{name}[{key!r}]", x, new[key]) if key in new else x for key, x in old.items()}
+    if hasattr(old, "isna"):
+        return _join_frame(name, old, new) if old.ndim == 2 else _join_column(name, old, new)
+    if isinstance(old, list | tuple | str):
+        items = [*(old if length(old) is not None else [old]), *(new if length(new) is not None else [new])]
+        return tuple(items) if isinstance(old, tuple) else items
+    return _join_arrays(name, old, new)
+
+
+def _join_arrays(name: str, old: Any, new: Any) -> Any:
+    try:
+        old, new = np.asanyarray(old), _like(np.asarray(old), new)
+        row = (old if old.ndim >= new.ndim else new).shape[1:]
+        if old.ndim == new.ndim - 1 > 0 and old.shape != row:
+            raise ValueError
+        parts = [x[None] if x.shape == row else x for x in (old, new)]
+        if len({x.dtype.kind in "US" for x in parts if x.size}) > 1:  # NumPy would turn numbers into text
+            parts = [x.astype(object) for x in parts]
+        parts = [x for x in parts if len(x)] or parts
+        return (np.ma.concatenate if any(map(np.ma.isMA, parts)) else np.concatenate)(parts)
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"{name} has rows of shape {np.shape(old)[1:]} and type {np.asarray(old).dtype}, "
+            f"which {new!r:.60} cannot follow: pass rows like the fitted ones"
+        ) from None
+
+
+def _like(old: Any, new: Any) -> Any:
+    """New values as an array, with pandas' gaps and dates in the form that the old array has for them."""
+    array = (
+        np.array(new, object)
+        if isinstance(new, list) and len(set(map(type, new))) > 1
+        else np.asanyarray(new)
+    )
+    if old.dtype.kind == "M" and array.dtype.kind != "M":
+        return array.astype("datetime64")
+    if old.dtype.kind in "biuf" and array.dtype == object and not any(isinstance(x, str) for x in array.flat):
+        whole = all(isinstance(x, numbers.Integral) for x in array.flat)
+        return array.astype(np.int64) if whole else asarray(array)
+    return array
+
+
+def _join_column(name: str, old: Any, new: Any) -> Any:
+    import pandas as pd
+
+    if getattr(new, "ndim", 1) > 1:
+        raise ModelError(
+            f"{name} is one column, but the new data have shape {np.shape(new)}: pass one column"
+        )
+    if isinstance(old, pd.MultiIndex):
+        return old.append(pd.MultiIndex.from_tuples([new] if isinstance(new, tuple) else list(new)))
+    first, second = pd.Series(old), pd.Series(new if length(new) is not None else [new])
+    if isinstance(first.dtype, pd.CategoricalDtype):
+        fresh = [label for label in second.dropna().unique() if label not in first.cat.categories]
+        first = first.cat.add_categories(fresh)
+        second = second.astype(object).astype(first.dtype)
+    elif second.isna().all() and first.dtype.kind in "biuf":
+        first, second = first.astype(float), pd.Series(np.nan, second.index)
+    joined = pd.concat([first, second] if len(second) else [first], ignore_index=True).rename(first.name)
+    if isinstance(old, pd.Series):
+        return joined.set_axis(_joined_index(old, new, len(second)))
+    return pd.Index(joined) if isinstance(old, pd.Index) else joined.array
+
+
+def _join_frame(name: str, old: Any, new: Any) -> Any:
+    import pandas as pd
+
+    given = new.to_frame().T if isinstance(new, pd.Series) and new.name is not None else new
+    if isinstance(new, pd.Series) or (isinstance(new, dict) and length(new) is None):
+        given, new = None if given is new else given, pd.DataFrame([dict(new)])
+    elif not hasattr(new, "keys"):
+        if np.shape(new)[-1:] != old.shape[1:] or np.ndim(new) > 2:
+            raise ModelError(
+                f"{name} has {old.shape[1]} columns, but the new data have shape {np.shape(new)}"
+            )
+        new = pd.DataFrame(np.atleast_2d(new), columns=old.columns)
+    new = pd.DataFrame(new)
+    if absent := [column for column in old.columns if column not in new.columns]:
+        raise ModelError(f"the new {name} lacks the columns {absent}: add them, with NaN for what is missing")
+    columns = [_join_column(name, old[c], new[c]).reset_index(drop=True) for c in old.columns]
+    return (
+        pd.concat(columns, axis=1).set_axis(old.columns, axis=1).set_axis(_joined_index(old, given, len(new)))
+    )
+
+
+def _joined_index(old: Any, new: Any, count: int) -> Any:
+    import pandas as pd
+
+    index = new.index if hasattr(new, "axes") else _unlabelled(old.index, count)
+    taken = index.name is None and index.dtype.kind == "i" and (index < len(old)).any()
+    if _only_counts(old.index) and taken:  # the new rows were only counted too
+        return pd.RangeIndex(len(old) + count)
+    return old.index.append(index) if count else old.index
+
+
+def _only_counts(index: Any) -> bool:
+    """Whether it is the index that pandas gives to rows without labels."""
+    return getattr(index, "start", None) == 0 and index.step == 1 and index.name is None
+
+
+def _unlabelled(index: Any, count: int) -> Any:
+    """An index for rows that came without one. Where labels mean something, they are missing."""
+    import pandas as pd
+
+    if _only_counts(index):
+        return pd.RangeIndex(count)
+    if index.nlevels > 1:
+        return pd.MultiIndex.from_arrays([[np.nan] * count] * index.nlevels, names=index.names)
+    return pd.Index([np.nan] * count, index.dtype if index.dtype.kind in "Mm" else float, name=index.name)
+
+
+def with_one_index(old: Arguments, new: Mapping[str, Any]) -> Arguments:
+    """New rows for pandas columns. Those without an index get that of the others, so that they align."""
+    found = dict(new)
+    for name, x in new.items():
+        if hasattr(old.get(name), "to_frame") and hasattr(old[name], "axes") and not hasattr(x, "axes"):
+            siblings = [s.index for s in new.values() if hasattr(s, "axes") and len(s) == (length(x) or 1)]
+            if siblings and x is not None and np.ndim(x) < 2:
+                found[name] = type(old[name])(x, siblings[0], name=old[name].name)
+    return found
+
+
+def replacements(old: Arguments, new: Mapping[str, Any]) -> Arguments:
+    """New arguments in the types that the model function is known to work with."""
+    given = with_one_index(old, {name: snapshot(x) for name, x in new.items() if length(x) is not None})
+    return {name: _conformed(old.get(name), given.get(name, x)) for name, x in new.items()}
+
+
+def _conformed(old: Any, new: Any) -> Any:
+    if hasattr(old, "columns") and hasattr(new, "keys"):
+        frame = type(old)([dict(new)] if isinstance(new, dict) and length(new) is None else new)
+        labelled = hasattr(new, "axes") or any(hasattr(x, "axes") for x in new.values())
+        return in_order(
+            frame if labelled else frame.set_axis(_index_like(old, len(frame))), list(old.columns)
+        )
+    if isinstance(old, dict):
+        return in_order(new, list(old))
+    if new is None or length(old) is None or hasattr(new, "isna"):
+        return new
+    if length(new) is None:
+        return np.asarray(new)[()] if isinstance(new, int | float) else new
+    if hasattr(old, "to_frame") and hasattr(old, "axes") and np.ndim(new) == 1:
+        return type(old)(new, _index_like(old, len(new)), name=old.name)
+    return _like(old, new) if isinstance(old, np.ndarray) else new
+
+
+def _index_like(old: Any, count: int) -> Any:
+    return old.index if count == len(old) else _unlabelled(old.index, count)
+
+
+def in_order(table: Any, columns: list[Any]) -> Any:
+    """A frame with just these columns, if it has them all, or a dict with these keys first."""
+    if isinstance(table, dict):
+        return {key: table[key] for key in columns if key in table} | table
+    return table[columns] if hasattr(table, "columns") and set(columns) <= set(table.columns) else table
+
+
+def take(value: Any, rows: Any) -> Any:
+    """Some rows of an argument, by a slice or by positions."""
+    if isinstance(value, dict):
+        return {
+            key: take(item, rows) if length(item) == length(value) else item for key, item in value.items()
+        }
+    if isinstance(value, list | tuple | range) and not isinstance(rows, slice):
+        return [value[i] for i in rows]
+    if length(value) is None or not hasattr(value, "axes"):
+        return value if length(value) is None else value[rows]
+    part = value.iloc[rows]
+    return part.reset_index(drop=True) if _only_counts(value.index) else part
+
+
+def stretched(value: Any, rows: int) -> Any:
+    """A scalar, or a single row, as this many rows."""
+    if isinstance(value, dict):
+        return {key: stretched(x, rows) for key, x in value.items() if length(x) is not None}
+    if length(value) is None:
+        return [value] * rows
+    return take(value, np.zeros(rows, int)) if length(value) == 1 else value
+
+
+def shared_part(old: Any, new: Any) -> Any:
+    """A frame or a dict without the columns that the new one leaves out."""
+    if hasattr(old, "columns") and hasattr(new, "columns"):
+        return old if old.columns.equals(new.columns) else old[[c for c in old.columns if c in new.columns]]
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: old[key] if length(x) is not None else x for key, x in new.items() if key in old}
+    return old
+
+
+def mixed(name: str, old: Any, new: Any, restore: Any) -> Any:
+    """`new`, with the rows of `old` where `restore` is true. A table with labels is matched by them."""
+    positions, rows = np.arange(length(new) or 0), length(old) or 0
+    sources = np.where(positions < rows, positions, -1)
+    if (
+        hasattr(old, "axes")
+        and hasattr(new, "axes")
+        and old.index.is_unique
+        and old.index.isin(new.index).all()
+    ):
+        sources = old.index.get_indexer(new.index)
+    result = take(join(name, old, new), np.where(restore & (sources >= 0), sources, rows + positions))
+    return result.set_axis(new.index) if hasattr(result, "axes") and hasattr(new, "axes") else result
+
+
+def map_columns(value: Any, function: Callable[[Any], Any]) -> Any:
+    """An argument with the function applied to each array of numbers in it."""
+    if isinstance(value, dict):
+        return {key: map_columns(x, function) for key, x in value.items()}
+    if hasattr(value, "columns") and hasattr(value, "axes"):
+        return value.apply(map_columns, args=(function,))
+    if length(value) is None or getattr(getattr(value, "dtype", None), "kind", "O") not in "biuf":
+        return value
+    new = function(np.asarray(value))
+    return type(value)(new, value.index, name=value.name) if hasattr(value, "axes") else new

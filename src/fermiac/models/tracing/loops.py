@@ -1,0 +1,95 @@
+"""`fm.scan`: a Python loop on plain numbers, and a recurrence in the graph where latents take part."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fermiac import graph
+from fermiac.graph import Node, asarray, holds_node
+from fermiac.graph.control_flow import run_step
+
+Step = Callable[[Any, Any], tuple[Any, Any]]
+
+
+class TracedLoop(NamedTuple):
+    """What went into and came out of a traced scan and its step. Each field may be a tuple."""
+
+    start: Any
+    xs: Any
+    carry: Any  # the variables that the step was given
+    row: Any
+    returned: Any  # the step's next carry and its out
+    results: Any  # the last carry and the stacked outs
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The arrays in nested tuples."""
+    if isinstance(tree, tuple):
+        return [leaf for branch in tree for leaf in leaves(branch)]
+    return [] if tree is None else [tree]
+
+
+def like(tree: Any, arrays: Any) -> Any:
+    """The tree with these arrays for its leaves."""
+    remaining = iter(arrays)
+    if isinstance(tree, tuple):
+        return tuple(like(branch, remaining) for branch in tree)
+    return None if tree is None else next(remaining)
+
+
+def scan(step: Step, carry: Any, xs: Any, reverse: bool) -> tuple[tuple[Any, Any], TracedLoop | None]:
+    """The results, and the traced loop unless no latent took part."""
+    if not holds_node((carry, xs)):
+        with suppress(Exception):  # the traced loop has the words for a wrong one
+            returns = []
+            for returned in python_steps(step, carry, xs, reverse):
+                if holds_node(returned):
+                    break
+                returns.append(returned)
+            else:
+                return results_of(returns, reverse), None
+    calls = []
+
+    def recorded(carry: Any, row: Any) -> Any:
+        calls.append((carry, row, step(carry, row)))
+        return calls[-1][2]
+
+    results = graph.scan(recorded, carry, xs, reverse=reverse)
+    return results, TracedLoop(carry, xs, *calls[-1], results)
+
+
+def python_steps(step: Step, carry: Any, xs: Any, reverse: bool) -> Iterator[tuple[Any, Any]]:
+    """The next carry and the out of each step, copied, since a later step may write into them."""
+    columns, carry = [as_plain(x)[:: -1 if reverse else 1] for x in leaves(xs)], _copied(carry)
+    for row in zip(*columns, strict=True):
+        new, out = run_step(step, carry, like(xs, row))
+        carry = new if isinstance(carry, tuple) == isinstance(new, tuple) else like(carry, leaves(new))
+        yield _copied((carry, out))
+
+
+def results_of(returns: list[tuple[Any, Any]], reverse: bool) -> tuple[Any, Any]:
+    """The last carry and the stacked outs of a Python loop."""
+    carry, out = returns[-1]
+    return carry, like(out, [x[:: -1 if reverse else 1] for x in stacked([out for _, out in returns])])
+
+
+def stacked(trees: list[Any]) -> list[Any]:
+    """Each leaf of these trees along a new first axis. A number may stand for a vector of them."""
+    columns = zip(*map(leaves, trees), strict=True)
+    return [np.array(x if len({a.shape for a in x}) == 1 else np.broadcast_arrays(*x)) for x in columns]
+
+
+def as_plain(value: Any) -> Any:
+    """A new NumPy value, by position, in which whole numbers stay whole."""
+    if isinstance(value, Node | np.generic):
+        return value
+    array = np.array(value)
+    return (array if array.dtype.kind in "biu" else np.array(asarray(value)))[()]
+
+
+def _copied(tree: Any) -> Any:
+    if isinstance(tree, tuple):
+        return tuple(map(_copied, tree))
+    return tree if tree is None or holds_node(tree) else as_plain(tree)
