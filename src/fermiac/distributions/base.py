@@ -15,7 +15,7 @@ from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
 from fermiac.graph import Array, Shape, as_node, asarray, depends, variable, variables
-from fermiac.graph.listener import LISTENER
+from fermiac.graph.listener import listener
 from fermiac.graph.ops.special import log1mexp
 from fermiac.graph.special_functions.scipy_backend import with_scipy
 
@@ -63,7 +63,7 @@ def _restricted_to_support(logpdf: Callable[..., Array]) -> Callable[..., Array]
             log_p, (lower, upper) = logpdf(self, x, *args, **options), attributes.bounds(self.support)
             inside = True if self.event_ndim else within(x, lower, upper, self.discrete)
             log_p = log_p if always(inside) else result(np.where(inside | np.isnan(x), log_p, -np.inf))
-        LISTENER.get().on_density(self, x, log_p)
+        listener().on_density(self, x, log_p)
         return log_p
 
     confined.bare = logpdf  # type: ignore[attr-defined]

@@ -22,3 +22,8 @@ class Listener:
 
 
 LISTENER = ContextVar("listener", default=Listener())  # noqa: B039
+
+
+def listener() -> Listener:
+    """The current one, for code that is pickled with a user's class, as a context variable cannot be."""
+    return LISTENER.get()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Fit:
-    """Posterior draws with their diagnostics. `fit[name]` has the shape (chain, draw, ...), and is read-only."""
+    """Posterior draws with their diagnostics. `fit[name]` is read-only, of shape (chain, draw, ...)."""
 
     def __init__(self, outcome: Outcome) -> None:
         self._outcome, self._draws = outcome, outcome.draws
@@ -106,11 +106,11 @@ class Fit:
 
     @guided
     def predict(self, /, *, rng: Any = None, **arguments: Any) -> dict[str, NDArray[Any]]:
-        """Posterior predictive draws of every observed variable, latent and tracked value: (chain, draw, ...).
+        """Posterior predictive draws, with every latent and tracked value, shaped (chain, draw, ...).
 
         Arguments that are not given keep their fitted values. An unseen group is drawn from the population.
-        Code after an `observe` sees the draws if the new arguments change its distribution, or if its data are
-        None. Otherwise, and if its data are passed again, it sees the data.
+        Code after an `observe` sees the draws if the new arguments change its distribution, or if its data
+        are None. Otherwise, and if its data are passed again, it sees the data.
         """
         return views.predict(self._outcome, arguments, rng)
 
@@ -139,7 +139,7 @@ class Fit:
         return estimates.as_prior(self._outcome)
 
     def loo(self, name: str | None = None) -> Loo:
-        """Leave-one-out cross-validation of an observed variable; `name` it if there are several."""
+        """Leave-one-out cross-validation of the likelihood. `name` picks one of several observed variables."""
         return estimates.loo(self._outcome, name)
 
     def evidence(self, *, rng: Any = 0) -> Evidence:

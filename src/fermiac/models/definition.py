@@ -65,7 +65,7 @@ def model(function: Callable[..., Any]) -> ModelFunction:
 
 
 class Model:
-    """A model function with its arguments, as they were when it was called. Errors are raised at first use."""
+    """A model function with its arguments, as they were when it was called. Errors wait for first use."""
 
     @guided
     def __init__(self, call: Call, prior: Prior | None = None) -> None:

@@ -1,4 +1,4 @@
-"""A model means what its function means on plain numbers, or is refused with the statement, line and cause."""
+"""A model means what its function means on plain numbers, or is refused with the line and the cause."""
 
 import numpy as np
 import pandas as pd

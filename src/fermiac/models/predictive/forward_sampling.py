@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.models.batch import Batch, corner, typed
 from fermiac.compiler.evaluator import Known
+from fermiac.models.batch import Batch, corner, typed
 from fermiac.models.predictive.drawing import by_blocks, drawing_of
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.runtime.parallel import available_cores

@@ -23,8 +23,10 @@ from fermiac.models.tracing.trace import Role
 
 
 def appended(call: Call, data: Mapping[str, Any], may_reorder: bool) -> Call:
-    """The call with the data appended to its arguments. `fm.fixed` values stay, and so do the codes of groups,
-    unless the model depends on their order and `may_reorder` lets them take that of a fit to all rows.
+    """The call with the data appended to its arguments.
+
+    `fm.fixed` values stay. So do the codes of groups, unless the model depends on their order and
+    `may_reorder` lets them take the order of a fit to all rows.
     """
     old, fitted = call.named_arguments, call.trace
     if not data:
@@ -52,8 +54,8 @@ def appended(call: Call, data: Mapping[str, Any], may_reorder: bool) -> Call:
     ):
         return call.changed(joined, coords, fitted.fixed)
     raise ModelError(
-        f"what {name} gets depends on the order of {', '.join(dims)}, and new groups come after the fitted ones, "
-        f"whatever their labels. Fit all rows with fm.sample. Or: {BY_LABEL}"
+        f"what {name} gets depends on the order of {', '.join(dims)}, and new groups come after the fitted "
+        f"ones, whatever their labels. Fit all rows with fm.sample. Or: {BY_LABEL}"
     )
 
 
@@ -106,8 +108,8 @@ def _check_rows_count(probe: Probe, call: Call, joined: Arguments) -> None:
                 same(site.value, after.sites[name].value) if site.d else probe.alike(after, other, name)
             ):
                 raise ModelError(
-                    f"the new rows of {', '.join(swapped)} would not reach {name}, which reads only the first "
-                    "ones: have the model take the number of rows from the data, as in len(y)"
+                    f"the new rows of {', '.join(swapped)} would not reach {name}, which reads only the "
+                    "first ones: have the model take the number of rows from the data, as in len(y)"
                 )
 
 

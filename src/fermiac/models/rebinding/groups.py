@@ -37,8 +37,9 @@ def check_new_groups(probe: Probe, changes: Arguments, new: ModelTrace) -> None:
         name := order_matters(probe, changes, new, sorted_coords(new, dims))
     ):
         raise ModelError(
-            f"what {name} gets depends on the order of {', '.join(dims)}, and new groups come after the fitted "
-            f"ones, whatever their labels. Give a table the fitted groups first, as in fit.coords. {BY_LABEL}"
+            f"what {name} gets depends on the order of {', '.join(dims)}, and new groups come after the "
+            "fitted ones, whatever their labels. Give a table the fitted groups first, as in fit.coords. "
+            f"{BY_LABEL}"
         )
     for site in latents:
         if not probe.starts(fitted, new, site.name):
@@ -66,8 +67,9 @@ def check_uncoupled(
             raise _factor_refusal(site, f"a new {dims[0]}")
         if not probe.starts(before, padded, site.name):
             raise ModelError(
-                f"a new {dims[0]} changes what {site.name} gets for the known ones, as a mean or a softmax over "
-                "the groups does: add its rows with fit.update, with NaN for the outcomes that are not known"
+                f"a new {dims[0]} changes what {site.name} gets for the known ones, as a mean or a softmax "
+                "over the groups does: add its rows with fit.update, with NaN for the outcomes that are not "
+                "known"
             )
 
 

@@ -76,8 +76,8 @@ def _check_new_groups(probe: Probe, dims: list[str]) -> None:
     )
     if name := groups.order_matters(probe, {}, trace, groups.sorted_coords(trace, dims)):
         raise ModelError(
-            f"what {name} gets depends on the order of {', '.join(dims)}, and new groups come after those of the "
-            f"prior, whatever their labels. {groups.BY_LABEL}"
+            f"what {name} gets depends on the order of {', '.join(dims)}, and new groups come after those of "
+            f"the prior, whatever their labels. {groups.BY_LABEL}"
         )
     spare = {dim: np.fromiter([*trace.coords[dim], object()], object) for dim in dims}
     groups.check_uncoupled(probe, trace, probe.run({}, trace.coords | spare), dims)

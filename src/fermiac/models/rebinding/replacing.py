@@ -127,8 +127,9 @@ def _check_draws_are_used(probe: Probe, changes: Arguments, trace: ModelTrace, n
             if not probe.alike(trace, other, later):
                 raise ModelError(
                     f"the new {', '.join(changes)} changes the distribution of {name}, but {later} reads its "
-                    f"fitted data from the argument {next(iter(others))}. Go on with the value that fm.observe "
-                    "returns, so that the change flows on. To hold the data fixed, use fm.simulate(model, given=fit)"
+                    f"fitted data from the argument {next(iter(others))}. Go on with the value that "
+                    "fm.observe returns, so that the change flows on. To hold the data fixed, use "
+                    "fm.simulate(model, given=fit)"
                 )
 
 

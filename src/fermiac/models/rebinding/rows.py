@@ -54,7 +54,7 @@ def check_rows(probe: Probe, old: Arguments, changes: Arguments, new: ModelTrace
 
 
 def _check_family(probe: Probe, old: Arguments, changes: Arguments, new: ModelTrace, rows: int) -> None:
-    """Check the arguments that had this many rows. Others may have as many by chance, so each way is tried."""
+    """Check the arguments that had this many rows. Others may have as many by chance, so try each way."""
     family = {name: x for name, x in old.items() if length(x) == rows}
     given = {name: x for name, x in family.items() if changes.get(name) is not None}
     kept = {name: x for name, x in family.items() if name not in changes}
@@ -211,7 +211,7 @@ class _Parts:
         return _are_mixtures(parameters) or _are_mixtures(data)
 
     def _grows_harmlessly(self, restored: ModelTrace | None) -> bool:
-        """Whether the rows that a table gains leave the fitted ones alone. New groups have their own check."""
+        """Whether the rows that a table gains leave the fitted ones alone. Groups have their own check."""
         if alone := self._restored(True, self.probe.run):
             return self._starts(self.probe.baseline, alone)
         return self._has_new_groups or self._starts(self.before, restored)
@@ -270,14 +270,15 @@ class _Parts:
     def refusal(self) -> ModelError:
         if not (self.before and self.joined):
             return ModelError(
-                f"the new {self.names} cannot be checked against the fitted one: the model neither runs on the "
-                f"two joined nor treats their rows one by one. Give it rows along its first axis. {FIXED}"
+                f"the new {self.names} cannot be checked against the fitted one: the model neither runs on "
+                f"the two joined nor treats their rows one by one. Give it rows along its first axis. {FIXED}"
             )
         name = self.dependent[0]
         if self._carries_over:
             return ModelError(
-                f"{name} carries over from row to row, and the new {self.names} is shorter than the fitted one, "
-                "so it may be a series of its own or the rest of that one: pass the whole series from its start"
+                f"{name} carries over from row to row, and the new {self.names} is shorter than the fitted "
+                "one, so it may be a series of its own or the rest of that one: pass the whole series from "
+                "its start"
             )
         way = ", or use fit.update" if self.probe.scored else ""
         return ModelError(

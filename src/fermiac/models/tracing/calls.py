@@ -153,7 +153,7 @@ class Call:
     def changed(
         self, changes: Mapping[str, Any], coords: Mapping[str, Any], fixed: Mapping[str, Any]
     ) -> Self:
-        """A call of the same function with some arguments replaced, which inherits these labels and values."""
+        """A call of the same function with some arguments replaced, and these labels and fixed values."""
         call, rest = copy.copy(self), self._keywords()
         call.arguments, call.coords, call.fixed = dict(self.arguments), coords, fixed
         for name, value in changes.items():

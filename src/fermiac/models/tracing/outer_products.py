@@ -24,7 +24,7 @@ def describe(d: Any, x: Any, result: Node) -> str | None:
 
 
 def refuse_in_sum(name: str, total: Node, suspects: Mapping[Node, str]) -> None:
-    """Refuse a factor that just adds up such a table. A mixture, or weights for each pair, do more with it."""
+    """Refuse a factor that just adds up such a table. A mixture, or a weight for each pair, does more."""
     terms, seen = [total] if suspects else [], set[Node]()
     for node in terms:  # which grows
         if node in suspects:

@@ -46,10 +46,10 @@ def meet(every: Sequence[Axes]) -> Axes:
             if reordered(found[i], labels):
                 a, b = (", ".join(map(str, x[:4])) for x in (found[i], labels))
                 raise OrderError(
-                    f"two sides have the same labels in different orders, ({a}, ...) and ({b}, ...), but where "
-                    "a column meets a latent or a statement it goes by position. Put them in one order, as "
-                    "with y.loc[x.index], or with z.sort_index() for a dimension. To go by position, use "
-                    ".to_numpy()"
+                    f"two sides have the same labels in different orders, ({a}, ...) and ({b}, ...), but "
+                    "where a column meets a latent or a statement it goes by position. Put them in one "
+                    "order, as with y.loc[x.index], or with z.sort_index() for a dimension. To go by "
+                    "position, use .to_numpy()"
                 )
             found[i] = labels if found[i] is None or len(found[i]) == 1 else found[i]
     return tuple(found)

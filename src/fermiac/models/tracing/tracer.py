@@ -149,9 +149,9 @@ class Tracer(Handler):
         for node in site.inputs + _operands(fresh):
             if node.op is DATA and node.kind == "real" and np.isnan(node.param.min(initial=0)):
                 raise ModelError(
-                    f"{site.name} depends on data that hold NaN{observations.place(np.isnan(node.param))}: only "
-                    "an observation may be missing, so drop those rows, or give the predictor a distribution "
-                    "with fm.observe"
+                    f"{site.name} depends on data that hold NaN{observations.place(np.isnan(node.param))}: "
+                    "only an observation may be missing, so drop those rows, or give the predictor a "
+                    "distribution with fm.observe"
                 )
 
     def _dims(self, name: str, dims: Any) -> tuple[str, ...]:

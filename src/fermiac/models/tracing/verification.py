@@ -160,7 +160,8 @@ def _explanation(pair: Pair, again: PlainRun | None, tracer: Tracer) -> str:
     if tracer.pandas_axes and not tracer.rebound:
         causes.insert(
             0,
-            "A pandas object becomes an array when it meets a latent, and .mean(), .std() and [...] then mean "
+            "A pandas object becomes an array when it meets a latent, and .mean(), .std() and [...] then "
+            "mean "
             "what they do in NumPy: convert it first with .to_numpy()",
         )
     return (
