@@ -139,7 +139,7 @@ class Fit:
         return estimates.as_prior(self._outcome)
 
     def loo(self, name: str | None = None) -> Loo:
-        """Leave-one-out cross-validation of the likelihood. `name` picks one of several observed variables."""
+        """Leave-one-out cross-validation of the likelihood. `name` picks among observed variables."""
         return estimates.loo(self._outcome, name)
 
     def evidence(self, *, rng: Any = 0) -> Evidence:
