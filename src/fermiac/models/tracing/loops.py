@@ -64,9 +64,8 @@ def python_steps(step: Step, carry: Any, xs: Any, reverse: bool) -> Iterator[tup
     """The next carry and the out of each step, copied, since a later step may write into them."""
     columns, carry = [as_plain(x)[:: -1 if reverse else 1] for x in leaves(xs)], _copied(carry)
     for row in zip(*columns, strict=True):
-        new, out = run_step(step, carry, like(xs, row))
-        carry = new if isinstance(carry, tuple) == isinstance(new, tuple) else like(carry, leaves(new))
-        yield _copied((carry, out))
+        carry, out = run_step(step, carry, like(xs, row) if isinstance(xs, tuple) else row[0])
+        yield _copied(carry), _copied(out)
 
 
 def results_of(returns: list[tuple[Any, Any]], reverse: bool) -> tuple[Any, Any]:
@@ -77,7 +76,7 @@ def results_of(returns: list[tuple[Any, Any]], reverse: bool) -> tuple[Any, Any]
 
 def stacked(trees: list[Any]) -> list[Any]:
     """Each leaf of these trees along a new first axis. A number may stand for a vector of them."""
-    columns = zip(*map(leaves, trees), strict=True)
+    columns = zip(*map(leaves, trees), strict=True) if not isinstance(trees[0], np.generic) else [trees]
     return [np.array(x if len({a.shape for a in x}) == 1 else np.broadcast_arrays(*x)) for x in columns]
 
 
@@ -92,4 +91,4 @@ def as_plain(value: Any) -> Any:
 def _copied(tree: Any) -> Any:
     if isinstance(tree, tuple):
         return tuple(map(_copied, tree))
-    return tree if tree is None or holds_node(tree) else as_plain(tree)
+    return tree if tree is None or type(tree) is np.float64 or holds_node(tree) else as_plain(tree)

@@ -87,12 +87,14 @@ def _check_support(name: str, d: Distribution, value: Any, skip: Any) -> None:
     """Refuse what no value of the latents could produce."""
     lower, upper = known_bounds(d.support)
     kind = type(d).__name__
-    if (wrong := ~skip & d.discrete & (np.floor(value) != value)).any():
+    if d.discrete and (wrong := ~skip & (np.floor(value) != value)).any():
         raise ModelError(
             f"{name} holds {value[wrong][0]:g}{place(wrong)}, but {kind} counts in whole numbers: "
             "pass counts, or choose a continuous distribution"
         )
-    if (wrong := ~skip & ((value < lower) | (value > upper) | np.isinf(value))).any():
+    least, greatest = value.min(initial=np.inf), value.max(initial=-np.inf)
+    within = np.all(lower < least) and np.all(greatest < upper)
+    if not within and (wrong := ~skip & ((value < lower) | (value > upper) | np.isinf(value))).any():
         ends = [np.broadcast_to(end, value.shape)[wrong][0] for end in (lower, upper)]
         raise ModelError(
             f"{name} holds {value[wrong][0]:g}{place(wrong)}, outside the support of {kind}, "

@@ -14,7 +14,9 @@ import numpy as np
 from fermiac.distributions import Distribution, Markov
 from fermiac.distributions.attributes import known_bounds, parameters, parts
 from fermiac.distributions.custom import adopt
+from fermiac.distributions.families.real import LocationScale
 from fermiac.distributions.family import Family
+from fermiac.distributions.numerics import always
 from fermiac.distributions.transforms import interval
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape, as_node, asarray, evaluate, vmap
@@ -115,7 +117,9 @@ class PlainRun(Handler):
         stepped = vmap([as_node(x) for x in loops.leaves(loop.returned)], at_steps, count)
         for traced, plain in zip(loops.leaves((loop.start, loop.xs)), [*starts, *columns], strict=True):
             self._pair("fm.scan", as_node(traced), plain)
-        for traced, plain in zip(stepped, loops.stacked(returns), strict=True):
+        for traced, plain in zip(
+            stepped, [*(x[1:] for x in histories), *loops.stacked([out for _, out in returns])], strict=True
+        ):
             self._pair("the step of fm.scan", traced.T, plain.T, in_step=True)
         # The traced loop never runs. Past the first steps, its history repeats them.
         for last, history in zip(loops.leaves(loop.results[0]), histories, strict=True):
@@ -151,7 +155,7 @@ class PlainRun(Handler):
         return value
 
     def _pair(self, name: str, traced: Any, plain: Any, in_step: bool = False) -> None:
-        if traced is not plain:
+        if traced is not plain and not (type(traced) is type(plain) is np.float64 and traced == plain):
             line = users_line(traceback.walk_stack(sys._getframe()))
             self.pairs.append(Pair(name, line, traced, plain, in_step))
 
@@ -241,9 +245,11 @@ def is_transparent(d: Any) -> bool:
     return built_in and not isinstance(d, Markov) and all(map(is_transparent, parts(d)))
 
 
-def received(d: Distribution, x: Array) -> list[Array]:
+def received(d: Any, x: Array) -> list[Array]:
     """Arrays that tell a distribution from others of its type: its parameters, or its density at `x`."""
-    return [p for p, _ in parameters(d)] if is_transparent(d) else [d.logpdf(x)]
+    if not is_transparent(d):
+        return [d.logpdf(x)]
+    return [*d.parameters.values(), *(p for part in parts(d) for p in received(part, x))]
 
 
 def inside_support(d: Any, shape: Shape, scale: float, start: int) -> Any:
@@ -251,15 +257,15 @@ def inside_support(d: Any, shape: Shape, scale: float, start: int) -> Any:
     lower, upper = known_bounds(d.support)
     transform = None if d.discrete or not d.event_ndim or isinstance(d, Markov) else d.transform
     free = transform.free_shape(shape) if transform else shape
-    z = np.resize(np.roll(_noise(), -start) if math.prod(free) > 1 else _noise()[start % 997], free)
+    z = _noise().take(start + np.arange(math.prod(free)).reshape(free), mode="wrap")
     if d.discrete:
         return np.minimum(
             np.where(lower > -np.inf, lower, np.minimum(upper - 2, 0)) + np.floor(3 * abs(z)), upper
         )
     if transform:
         return transform.forward(scale * z)[0]
-    if np.all(np.isinf(lower) & np.isinf(upper)):
-        centre, spread = (d.mu, np.fmin(abs(d.sigma), 1)) if is_transparent(d) and d.standard() else (0, 1)
+    if always((lower == -np.inf) & (upper == np.inf)):
+        centre, spread = (d.mu, np.fmin(abs(d.sigma), 1)) if isinstance(d, LocationScale) else (0, 1)
         return np.where(np.isfinite(centre), centre, 0) + scale * spread * z
     return interval(lower, upper).forward(z + math.log(scale))[0]
 
