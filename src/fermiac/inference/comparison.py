@@ -11,6 +11,7 @@ from fermiac.distributions.attributes import known_bounds
 from fermiac.errors import ModelError
 from fermiac.inference.fit import Fit, behind
 from fermiac.inference.workflow import estimates
+from fermiac.models.joint.terms import weigh
 from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise, present
 from fermiac.models.tracing.trace import Site
 from fermiac.results.loo import ranking
@@ -48,6 +49,8 @@ def _check_comparable(labels: str, first: Pointwise, second: Pointwise) -> None:
         raise ModelError(
             f"{labels} leave out different parts of {a.name}: use vectors in both, or in neither"
         )
+    if a and b and not np.allclose(weigh(a, 1), weigh(b, 1)):
+        raise ModelError(f"{labels} weigh the values of {a.name} differently: give both the same weights")
     if first.node.size != second.node.size:
         raise ModelError(
             f"{labels} were fitted to different data, of {first.node.size:,} and {second.node.size:,} rows "

@@ -44,13 +44,13 @@ def _labels(trace: ModelTrace) -> dict[str, bytes]:
 
 
 def _data(trace: ModelTrace) -> dict[str, str]:
-    return {site.name: _digest(site.value, site.upper) for site in trace.with_role(Role.OBSERVED)}
+    return {site.name: _digest(*site.data) for site in trace.with_role(Role.OBSERVED)}
 
 
 @np.errstate(all="ignore")
 def _digest(*arrays: Any) -> str:
     """In single precision, since data such as `np.log(y)` differ between processors in their last bit."""
-    rounded = [np.where(np.isnan(x), np.nan, x + 0.0).astype("<f4") for x in arrays if x is not None]
+    rounded = [np.where(np.isnan(x), np.nan, x + 0.0).astype("<f4") for x in arrays]
     return hashlib.blake2b(b"".join(x.tobytes() for x in rounded), digest_size=16).hexdigest()
 
 

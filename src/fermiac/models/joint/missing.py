@@ -148,6 +148,11 @@ def _hidden_markov(partition: Partition) -> None:
 def _as_latents(partition: Partition, gaps: Any) -> None:
     """Make these entries latents, whose density is part of that of the whole value."""
     site = partition.site
+    if site.weights is not None and (site.weights[gaps.any(last_axes(site.d.event_ndim))] != 1).any():
+        raise ModelError(
+            f"{site.name} is missing{place(gaps)}, where a weight would count the unknown part of the value "
+            "too: give that outcome a weight of 1, or make all of it missing"
+        )
     for d in _families(site.d):
         atoms = d.has_atoms and not d.discrete
         if atoms or type(d) in _TIED:

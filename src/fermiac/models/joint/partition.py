@@ -31,8 +31,10 @@ class Partition:
     entries: dict[str, Any] = field(default_factory=dict)
 
     def add_term(self, d: Any, value: Array, upper: Array = None, rows: Any = True) -> None:
-        node = variable(value.shape)
-        self.terms.append(Site(self.site.name, Role.OBSERVED, node, d, (), value, upper, rows))
+        node, weights = variable(value.shape), self.site.weights
+        if weights is not None:
+            weights = weights[rows].reshape(value.shape[: value.ndim - d.event_ndim])
+        self.terms.append(Site(self.site.name, Role.OBSERVED, node, d, (), value, upper, rows, weights))
 
     def add_rows(self, value: Array, rows: Any) -> None:
         """A term for these rows of a value."""

@@ -1,12 +1,14 @@
 """The terms of a log density, as graphs."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from fermiac.distributions.families import truncation
-from fermiac.graph import Array, Node, as_node
+from fermiac.distributions.numerics import weighted
+from fermiac.graph import Array, Node, as_node, variable
 from fermiac.models.joint.joint import Joint
 from fermiac.models.joint.partition import at_rows
 from fermiac.models.tracing.trace import Site
@@ -24,7 +26,29 @@ def barrier(conditions: Iterable[Array]) -> Array:
 
 def scored(site: Site, x: Array) -> Array:
     """The log density of each element of a site's batch, for valid parameters and x in the support."""
-    return np.broadcast_to(site.d.log_density(x), site.batch_shape)
+    log_p = np.broadcast_to(site.d.log_density(x), site.batch_shape)
+    return log_p if site.weights is None else weighted(site.weights, log_p)
+
+
+def weigh(site: Site, x: Array) -> Array:
+    """Plain numbers for the rows of a site, each times its weight."""
+    return x if site.weights is None else site.weights * x
+
+
+def only_rows(site: Site, rows: Array) -> Site:
+    """An observation of single numbers where a mask is true, along one axis."""
+    value, upper, weights = (x if x is None else x[rows] for x in (site.value, site.upper, site.weights))
+    d = at_rows(site.d, rows.shape, rows) if rows.ndim else site.d
+    return replace(
+        site, node=variable(site.value[rows].shape), d=d, value=value, upper=upper, weights=weights
+    )
+
+
+def counted(site: Site) -> Site:
+    """A site without its numbers of weight 0, and without weights if the others are all 1."""
+    if site.weights is not None and not site.weights.all() and not site.d.event_ndim:
+        site = only_rows(site, site.weights > 0)
+    return replace(site, weights=None) if site.weights is not None and (site.weights == 1).all() else site
 
 
 @np.errstate(all="ignore")
@@ -44,7 +68,7 @@ def log_parts(site: Site) -> list[Array]:
 def _weights_and_conditions(site: Site) -> tuple[list[Array], list[Array]]:
     if site.d is None:
         return [site.node], []
-    if not site.node.size:
+    if not (site := counted(site)).node.size:
         return [], []
     if site.upper is not None:
         return [part for _, part in censored_parts(site)], site.d.conditions()
@@ -61,6 +85,7 @@ def censored_parts(site: Site) -> list[tuple[Array, Array]]:
         rows = kinds == kind
         d = at_rows(site.d, lower.shape, rows)
         log_p = truncation.log_mass(d, lower[rows], upper[rows]) if kind else d.logpdf(lower[rows])
+        log_p = log_p if site.weights is None else weighted(np.atleast_1d(site.weights)[rows], log_p)
         parts.append((rows, np.broadcast_to(log_p, lower[rows].shape)))
     return parts
 

@@ -11,6 +11,7 @@ from fermiac.graph.node import is_constant
 from fermiac.graph.op import Op
 from fermiac.graph.ops.elementwise import ADD, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT, WHERE
 from fermiac.models.joint.joint import Joint
+from fermiac.models.joint.terms import counted
 from fermiac.models.tracing.trace import Site
 
 #: A sum may make arrays of this many elements, or this many times the model's own largest array.
@@ -75,7 +76,7 @@ def _range(end: Node, ranges: dict[Node, Range]) -> Range:
 def least_count(joint: Joint, site: Site) -> Any:
     """The largest observation that each element of an unknown count bounds, as n does a Binomial's."""
     least = np.full(site.node.size, -np.inf)
-    for term in joint.terms:
+    for term in map(counted, joint.terms):
         if (
             term.d is None
             or isinstance(term.value, Node)

@@ -24,6 +24,11 @@ def check_generative(model: Model) -> None:
             f"the factor {site.name} cannot be simulated, so the model cannot be calibrated: "
             "write it with fm.observe or as a prior"
         )
+    for site in model.trace.with_role(Role.OBSERVED):
+        if site.weights is not None and (site.weights != 1).any():
+            raise ModelError(
+                f"{site.name} has weights, which simulated data cannot follow: calibrate without them"
+            )
     for site in model.trace.with_role(Role.LATENT):
         if not site.d.proper and not (model.prior and site.name in model.prior.shapes):
             raise ModelError(

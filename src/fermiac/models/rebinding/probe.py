@@ -112,7 +112,7 @@ class Probe:
             return self._batch(trace)([site.node])
         batch = site.batch_shape if self.scored and site.role is Role.OBSERVED else site.d.batch_shape
         arrays = [np.broadcast_to(p, batch + p.shape[p.ndim - core :]) for p, core in parameters(site.d)]
-        arrays += [x for x in (site.value, site.upper) if x is not None and self.scored]
+        arrays += site.data if self.scored else []
         return self._batch(trace)([as_node(x) for x in arrays])
 
     def outcomes(self, *traces: ModelTrace) -> list[str]:

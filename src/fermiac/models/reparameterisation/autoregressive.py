@@ -158,7 +158,7 @@ def _weights(precision: Any, typical: Any, slope: Any, scale: Any) -> tuple[Any,
 def _informs_evenly(reader: Site, series: Node) -> bool:
     """Whether a statement's Fisher information is the same for every element of the series."""
     d = reader.d
-    exact = isinstance(reader.value, np.ndarray) and reader.upper is None
+    exact = isinstance(reader.value, np.ndarray) and reader.upper is None and reader.weights is None
     if not exact or not isinstance(d, LocationScale) or reader.shape != series.shape:
         return False
     mu, log_sigma = (broadcast_to(as_node(x), series.shape) for x in (d.mu, np.log(d.sigma)))

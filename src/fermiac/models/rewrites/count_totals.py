@@ -8,7 +8,7 @@ from fermiac.distributions import Bernoulli, Binomial, Poisson
 from fermiac.distributions.numerics import LOG_2, weighted
 from fermiac.graph import Array, Node
 from fermiac.graph.ops.special import gammaln
-from fermiac.models.joint.terms import add_up, barrier
+from fermiac.models.joint.terms import add_up, barrier, weigh
 from fermiac.models.rewrites.nested_effects import fold_nested_effects
 from fermiac.models.rewrites.row_graphs import row_graph, with_placeholders
 from fermiac.models.rewrites.unique_rows import KEPT, Cells, equal_rows
@@ -20,7 +20,7 @@ _HUGE = 1e9  # a total beyond which these formulas lose digits that the distribu
 def _pooled(site: Site) -> tuple[Cells, dict[str, Node]] | None:
     """The cells in which the one traced parameter is constant, and that parameter for each."""
     traced = {name: p for name, p in site.d.parameters.items() if isinstance(p, Node)}
-    if len(traced) != 1 or "n" in traced or site.value.sum() > _HUGE:
+    if len(traced) != 1 or "n" in traced or weigh(site, site.value).sum() > _HUGE:
         return None
     ((name, p),), count = traced.items(), len(site.value)
     rows = row_graph([(p, 0)] if p.size > 1 else [])
@@ -34,13 +34,13 @@ def _binomial(site: Site) -> Node | None:
         return None
     cells, chance = found
     trial = Bernoulli(**chance)
-    n, k = cells.totals(np.broadcast_to(site.d.n, site.shape)), cells.totals(site.value)
+    n, k = (cells.totals(weigh(site, x)) for x in (np.broadcast_to(site.d.n, site.shape), site.value))
     if "logit" in chance:  # one softplus, that of the commoner outcome, so that the two terms cannot cancel
         common = 1.0 * (2 * k > n)
         parts = [(n, with_placeholders(trial.log_density, common)), (k - common * n, chance["logit"])]
     else:
         parts = [(k, trial.log_density(np.float64(1))), (n - k, trial.log_density(np.float64(0)))]
-    constant = 0 if type(site.d) is Bernoulli else np.sum(_log_orders(site.d.n, site.value))
+    constant = 0 if type(site.d) is Bernoulli else np.sum(weigh(site, _log_orders(site.d.n, site.value)))
     return add_up([_weighted(*parts[0]) + _weighted(*parts[1]), constant, barrier(trial.conditions())])
 
 
@@ -53,8 +53,10 @@ def _poisson(site: Site) -> Node | None:
         return None
     cells, rate = found
     d = Poisson(**rate)
-    kernel = _weighted(cells.totals(site.value), d.log_rate) - cells.totals() * d.rate
-    return add_up([kernel, -np.sum(gammaln(site.value + 1)), barrier(d.conditions())])
+    kernel = (
+        _weighted(cells.totals(weigh(site, site.value)), d.log_rate) - cells.totals(site.weights) * d.rate
+    )
+    return add_up([kernel, -np.sum(weigh(site, gammaln(site.value + 1))), barrier(d.conditions())])
 
 
 def _weighted(weights: Array, log_x: Node) -> Node:

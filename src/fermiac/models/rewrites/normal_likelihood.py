@@ -11,7 +11,7 @@ from fermiac.graph.ops.elementwise import MULTIPLY, apply
 from fermiac.graph.ops.structure import SUM
 from fermiac.graph.ops.views import unbroadcast
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
-from fermiac.models.joint.terms import add_up, barrier
+from fermiac.models.joint.terms import add_up, barrier, weigh
 from fermiac.models.rewrites.linear_predictor import linear_form
 from fermiac.models.rewrites.sufficient_statistics import sum_of_squares
 from fermiac.models.rewrites.unique_rows import FEW_ROWS
@@ -22,23 +22,24 @@ _DEEPEST = 8  # operations between a sum and its square
 
 def _normal(site: Site, y: Array) -> Node | None:
     spread, scale = _split_scale(as_node(site.d.sigma))
-    if not (found := sum_of_squares(y, linear_form(as_node(site.d.mu)), spread, scale)):
+    divisor, count = spread / np.sqrt(weigh(site, 1.0)), np.sum(weigh(site, np.ones(len(y))))
+    if not (found := sum_of_squares(y, linear_form(as_node(site.d.mu)), divisor, scale)):
         return None
     squares, grouping = found
     log_scales: Array
     if grouping and scale.ndim:
         scale = grouping.taken[scale]
-        log_scales = add_up([grouping.cells.totals() * grouping.masked(np.log(scale), 0)])
+        log_scales = add_up([grouping.cells.totals(site.weights) * grouping.masked(np.log(scale), 0)])
         scale = grouping.masked(scale, 1)
     else:
-        log_scales = np.float64(len(y)) * np.log(scale)
-    constant = len(y) * LOG_SQRT_2PI + np.log(spread).sum()
+        log_scales = count * np.log(scale)
+    constant = count * LOG_SQRT_2PI + weigh(site, np.log(spread)).sum()
     return as_node(barrier([scale > 0]) - 0.5 * squares - log_scales - constant)
 
 
 def _log_normal(site: Site) -> Node | None:
     term = _normal(site, log_y := np.log(site.value))
-    return None if term is None else term - log_y.sum()
+    return None if term is None else term - weigh(site, log_y).sum()
 
 
 def _split_scale(sigma: Node) -> tuple[Array, Node]:

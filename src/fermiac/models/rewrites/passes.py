@@ -8,8 +8,7 @@ from fermiac.distributions import ZeroInflated
 from fermiac.graph import Array, Node, toposort, variable
 from fermiac.graph.ops.views import unbroadcast
 from fermiac.models.joint.joint import rewritten
-from fermiac.models.joint.partition import at_rows
-from fermiac.models.joint.terms import add_up, log_term
+from fermiac.models.joint.terms import add_up, counted, log_term, only_rows
 from fermiac.models.rewrites import count_totals, normal_likelihood
 from fermiac.models.rewrites.duplicate_rows import merge_duplicate_rows
 from fermiac.models.rewrites.nested_effects import fold_nested_effects
@@ -23,6 +22,7 @@ _BY_FAMILY = normal_likelihood.FAMILIES | count_totals.FAMILIES
 @np.errstate(all="ignore")
 def reduced_term(site: Site) -> Node:
     """The same function of the latents as `log_term(site)`, from as few rows as the data allow."""
+    site = counted(site)
     if all(node.size < FEW_ROWS for node in toposort([site.node])) or not site.inputs:
         return log_term(site)
     exact = isinstance(site.value, np.ndarray) and site.upper is None
@@ -42,15 +42,7 @@ def _zeros_apart(site: Site) -> list[Site]:
     """The zeros and the other outcomes, if there are both, so that no row pays for two formulas."""
     zero = site.value == 0
     sides = (zero, ~zero) if zero.ndim == 1 and zero.any() and not zero.all() else ()
-    return [
-        replace(
-            site,
-            node=variable((int(rows.sum()),)),
-            d=at_rows(site.d, rows.shape, rows),
-            value=site.value[rows],
-        )
-        for rows in sides
-    ]
+    return [only_rows(site, rows) for rows in sides]
 
 
 def _along_one_axis(site: Site) -> Site | None:
@@ -67,4 +59,5 @@ def _along_one_axis(site: Site) -> Site | None:
         return p.reshape(-1)[np.broadcast_to(np.arange(p.size).reshape(p.shape), site.shape).ravel()]
 
     node = variable((site.node.size,), site.node.kind)
-    return replace(site, node=node, d=site.d.map_parameters(flat), value=site.value.ravel())
+    weights = None if site.weights is None else site.weights.ravel()
+    return replace(site, node=node, d=site.d.map_parameters(flat), value=site.value.ravel(), weights=weights)

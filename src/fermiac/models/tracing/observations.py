@@ -9,7 +9,7 @@ from fermiac.distributions import Distribution
 from fermiac.distributions.attributes import known_bounds
 from fermiac.distributions.numerics import last_axes
 from fermiac.errors import ModelError
-from fermiac.graph import Node, Shape, asarray
+from fermiac.graph import Node, Shape, asarray, holds_node
 from fermiac.graph.conversion import is_frozen
 from fermiac.graph.ops.views import broadcasts
 from fermiac.models.tracing.trace import Site
@@ -27,6 +27,29 @@ def read(name: str, d: Distribution, value: Any, upper: Any) -> tuple[Any, Any, 
         return value, _check_upper(name, d, value, frozen(f"upper of {name}", upper)), value.shape
     _check_support(name, d, value, np.isnan(value))
     return value, None, value.shape
+
+
+def read_weights(name: str, d: Distribution, value: Any, weights: Any, checked: bool) -> Any:
+    """A weight for each outcome, which is 1 where the outcome is missing. Predictions need no valid ones."""
+    if weights is None:
+        return None
+    if holds_node(weights):
+        raise ModelError(f"the weights of {name} depend on a latent, but must be data: use fm.factor")
+    weights, absent = frozen(f"weights of {name}", weights), np.isnan(value).all(last_axes(d.event_ndim))
+    if not broadcasts(weights.shape, absent.shape):
+        if not checked or absent.all():
+            return None
+        raise ModelError(
+            f"{name} has outcomes of shape {absent.shape} but weights of shape {weights.shape}: "
+            "give one weight for each outcome, where a vector or a series is one outcome"
+        )
+    weights = np.where(absent, 1.0, weights)
+    if checked and (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise ModelError(
+            f"the weights of {name} hold {weights[wrong][0]:g}{place(wrong)}: "
+            "each must be finite, and 0 or more"
+        )
+    return weights
 
 
 def filled(site: Site, unknown: Callable[[], Any]) -> Any:

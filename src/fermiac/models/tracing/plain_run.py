@@ -66,12 +66,14 @@ class PlainRun(Handler):
             self._pair_distribution(site, d, value)
         return self.as_latent(value.copy(), site)
 
-    def observe(self, name: str, d: Distribution, value: Any, upper: Any) -> Array:
+    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Array:
         site = self._next_site(name, Role.OBSERVED)
         if self._tracer.scores_data:
             for traced, plain in (site.value, value), (site.upper, upper):
                 if plain is not None:
                     self._pair(name, traced, observations.frozen(name, plain))
+            if site.weights is not None:
+                self._pair(name, site.weights, observations.read_weights(name, d, site.value, weights, False))
         seen = observations.filled(site, lambda: self._value(site, d))
         self._pair_distribution(site, d, seen)
         seen = seen.copy() if self._tracer.rebound else seen
@@ -190,10 +192,12 @@ class PositionalRun(PlainRun):
             _meet_parameters(d, axes_of(value))
         return value
 
-    def observe(self, name: str, d: Distribution, value: Any, upper: Any) -> Array:
+    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Array:
         scored = [axes_of(x) for x in (value, upper) if x is not None and self._tracer.scores_data]
+        if weights is not None and self._tracer.scores_data:
+            scored.append((*axes_of(weights), *[None] * d.event_ndim))
         _meet_parameters(d, meet(scored))
-        return super().observe(name, d, value, upper)
+        return super().observe(name, d, value, upper, weights)
 
     def record(self, name: str, role: Role, value: Any, dims: Any) -> Any:
         if name in self.trace.sites:

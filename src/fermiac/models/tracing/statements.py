@@ -27,13 +27,14 @@ def latent(name: str, d: Distribution, shape: int | Shape | None = None, dims: D
 
 
 @guided
-def observe(name: str, d: Distribution, value: Any, upper: Any = None) -> Array:
+def observe(name: str, d: Distribution, value: Any, upper: Any = None, *, weights: Any = None) -> Array:
     """Declare that `value` was drawn from `d`, and return it, with any missing entries as latents.
 
     `None` stands for data that are not there yet. With `upper`, each outcome is known only to lie in
-    `[value, upper]`: equal for an exact one, infinite for right censoring.
+    `[value, upper]`: equal for an exact one, infinite for right censoring. With `weights`, the log
+    likelihood of each outcome counts that many times.
     """
-    return _handler_of("observe", name).observe(name, adopt(d, name), value, upper)
+    return _handler_of("observe", name).observe(name, adopt(d, name), value, upper, weights)
 
 
 @guided

@@ -34,6 +34,7 @@ class Site:
     value: Array = None  # what was observed, with NaN where it is missing
     upper: Array = None
     rows: Any = True  # for part of an observed variable, its mask over the batch of the whole
+    weights: Array = None  # how many times each element of the batch counts; None if each does once
 
     @property
     def variable_name(self) -> str:
@@ -47,6 +48,11 @@ class Site:
     @property
     def batch_shape(self) -> Shape:
         return self.shape[: len(self.shape) - self.d.event_ndim]
+
+    @property
+    def data(self) -> list[Array]:
+        """The observed values, with their upper ends and their weights if they have any."""
+        return [x for x in (self.value, self.upper, self.weights) if x is not None]
 
     @functools.cached_property
     def inputs(self) -> list[Node]:

@@ -62,11 +62,11 @@ class Tracer(Handler):
         """Whether the prior of a latent of this shape will be used."""
         return True
 
-    def observe(self, name: str, d: Distribution, value: Any, upper: Any) -> Array:
+    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Array:
         value, upper, shape = self.read(name, d, value, upper)
-        site = Site(
-            name, Role.OBSERVED, variable(shape, "int" if d.discrete else "real"), d, (), value, upper
-        )
+        weights = observations.read_weights(name, d, value, weights, self.scores_data)
+        node = variable(shape, "int" if d.discrete else "real")
+        site = Site(name, Role.OBSERVED, node, d, (), value, upper, weights=weights)
         self.add(site)
         return observations.filled(site, lambda: site.node)
 
