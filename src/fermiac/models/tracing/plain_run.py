@@ -166,7 +166,9 @@ class PlainRun(Handler):
             raise Departure(
                 f"{site.name} is a {type(d).__name__} on plain numbers, but not when it is traced"
             )
-        if isinstance(d, Markov) and x.size:
+        if not x.size:
+            return None
+        if isinstance(d, Markov):
             return self._pair_series(site, d, x[(0,) * (x.ndim - d.event_ndim)])
         for traced, plain in zip(received(site.d, as_node(x)), received(d, x), strict=True):
             self._pair(site.name, traced, plain)
@@ -264,7 +266,8 @@ def inside_support(d: Any, shape: Shape, scale: float, start: int) -> Any:
     z = _noise().take(start + np.arange(math.prod(free)).reshape(free), mode="wrap")
     if d.discrete:
         return np.minimum(
-            np.where(lower > -np.inf, lower, np.minimum(upper - 2, 0)) + np.floor(3 * abs(z)), upper
+            np.where(lower > -np.inf, lower, np.minimum(upper - 2, 0)) + np.floor(3 * abs(z) * scale**0.2),
+            upper,
         )
     if transform:
         return transform.forward(scale * z)[0]
