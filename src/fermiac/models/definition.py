@@ -30,6 +30,8 @@ class ModelFunction:
         functools.update_wrapper(self, function)
         self.function, self.signature = function, inspect.signature(function)
         self.name: str = getattr(function, "__name__", "model")
+        #: The name of its `**keywords`, if it has any.
+        self.keywords = "".join(n for n, p in self.signature.parameters.items() if p.kind is p.VAR_KEYWORD)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Model":
         try:

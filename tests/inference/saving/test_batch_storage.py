@@ -55,14 +55,20 @@ def test_a_killed_batch_resumes_to_the_same_draws(tmp_path, fitted):
         import os, signal, sys, time
         import fermiac as fm
 
+        from fermiac.inference.runs import running
+
         @fm.model
         def coin(heads):
-            if heads == 59:
+            fm.observe("heads", fm.Binomial(100, fm.latent("p", fm.Beta(1, 1))), heads)
+
+        def killed_at_the_last(model, *rest, fit=running.outcome_of):
+            if model.arguments["heads"] == 59:
                 while os.path.getsize(sys.argv[1]) < 100_000:
                     time.sleep(0.01)
                 os.kill(os.getpid(), signal.SIGKILL)
-            fm.observe("heads", fm.Binomial(100, fm.latent("p", fm.Beta(1, 1))), heads)
+            return fit(model, *rest)
 
+        running.outcome_of = killed_at_the_last
         fm.sample_many([coin(heads) for heads in range(30, 60)], rng=7, cores=1, checkpoint=sys.argv[1])
     """
     path = tmp_path / "log"

@@ -136,11 +136,8 @@ class Call:
     @property
     def named_arguments(self) -> Arguments:
         """The arguments, with those that the function takes as `**keywords` under their own names."""
-        rest = self._keywords()
+        rest = self.function.keywords
         return {**{n: x for n, x in self.arguments.items() if n != rest}, **self.arguments.get(rest, {})}
-
-    def _keywords(self) -> str:
-        return "".join(n for n, p in self.function.signature.parameters.items() if p.kind is p.VAR_KEYWORD)
 
     def check_names(self, names: Iterable[str]) -> None:
         """Refuse any name that is not among the `named_arguments`."""
@@ -154,7 +151,7 @@ class Call:
         self, changes: Mapping[str, Any], coords: Mapping[str, Any], fixed: Mapping[str, Any]
     ) -> Self:
         """A call of the same function with some arguments replaced, and these labels and fixed values."""
-        call, rest = copy.copy(self), self._keywords()
+        call, rest = copy.copy(self), self.function.keywords
         call.arguments, call.coords, call.fixed = dict(self.arguments), coords, fixed
         for name, value in changes.items():
             if name in self.arguments:

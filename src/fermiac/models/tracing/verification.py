@@ -207,7 +207,7 @@ def _contents(site: Site) -> list[Any]:
     if site.d is None:
         return [site.node]
     x = site.node if site.role is Role.LATENT else observations.filled(site, lambda: site.node)
-    return [*received(site.d, as_node(x)), *site.data]
+    return [*(received(site.d, as_node(x)) if x.size else ()), *site.data]
 
 
 def _checksums(array: Any) -> tuple[float, float]:
