@@ -4,6 +4,8 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,6 +25,15 @@ from fermiac.models.tracing.trace import ModelTrace, Role
 
 class ModelFunction:
     """What `@fm.model` makes of a function. Call it with data to get a `Model`."""
+
+    # What a model that is written for the user, as from a formula, knows beyond its statements.
+    #: The columns whose effects a report shows, and those that are labels even if they hold numbers.
+    predictors: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    #: Lines for the printed fit.
+    notes: tuple[str, ...] = ()
+    #: By latent, the dimensions of its distribution's own axes, which `dims=` cannot name.
+    event_dims: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
@@ -44,6 +55,14 @@ class ModelFunction:
             ) from None
         bound.apply_defaults()
         return Model(Call.made(self, {name: snapshot(value) for name, value in bound.arguments.items()}))
+
+    def accept(self, arguments: Mapping[str, Any], to_fit: bool = False) -> Mapping[str, Any]:
+        """New arguments for a prediction, or `to_fit` in an update, in the form that the function takes."""
+        return arguments
+
+    def describe(self, model: "Model") -> str:
+        """How a model of this function prints."""
+        return f"<Model {self.name}({', '.join(model.arguments)})>"
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in vars(Model) and name[0] != "_":
@@ -79,7 +98,13 @@ class Model:
     @functools.cached_property
     def trace(self) -> ModelTrace:
         """The statements of the model, in order."""
-        return self.prior.applied(self.call.trace) if self.prior else self.call.trace
+        trace = self.prior.applied(self.call.trace) if self.prior else self.call.trace
+        labelled = {
+            name: replace(site, dims=site.dims + dims)
+            for name, dims in self.function.event_dims.items()
+            if (site := trace.sites.get(name)) and len(site.dims + dims) == len(site.shape)
+        }
+        return replace(trace, sites=trace.sites | labelled) if labelled else trace
 
     def verified(self) -> "Model":
         """This model, after a check that any code that it calls as it is has not changed."""
@@ -104,7 +129,8 @@ class Model:
     @functools.cached_property
     def marginal(self) -> Joint:
         """The same with discrete latents summed out where they can be, as samplers see it."""
-        return marginal_of(self.joint)
+        joint = marginal_of(self.joint)
+        return replace(joint, notes=[*self.function.notes, *joint.notes]) if self.function.notes else joint
 
     @functools.cached_property
     def _density(self) -> Node:
@@ -153,7 +179,7 @@ class Model:
         return Model, (self.call, self.prior)
 
     def __repr__(self) -> str:
-        return f"<Model {self.function.name}({', '.join(self.arguments)})>"
+        return str(self.function.describe(self))
 
 
 def checked_values(trace: ModelTrace, values: Mapping[str, Any], allowed: list[str]) -> dict[str, Any]:
