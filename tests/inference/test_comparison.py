@@ -15,7 +15,7 @@ from support.workflow import (
 )
 
 import fermiac as fm
-from fermiac.results import loo
+from fermiac.inference.workflow import psis
 
 X, Y = line_data()
 
@@ -219,10 +219,10 @@ def test_loo_by_blocks_of_rows_is_that_of_all_rows(make, shape, gaps, blocks, mo
     model = fm.model(
         lambda: fm.observe("y", make(x @ fm.latent("beta", fm.Normal(0, 1), shape=6)), y.reshape(shape))
     )()
-    fit, widths, left_out = fm.sample(model, 100, rng=1), [], loo.left_out
+    fit, widths, left_out = fm.sample(model, 100, rng=1), [], psis.left_out
     whole = fit.loo()
     monkeypatch.setattr("fermiac.models.batch._HELD", 2000)
-    monkeypatch.setattr(loo, "left_out", lambda x, e: widths.append(x.shape[1]) or left_out(x, e))
+    monkeypatch.setattr(psis, "left_out", lambda x, e: widths.append(x.shape[1]) or left_out(x, e))
     np.testing.assert_allclose(fit.loo().pointwise, whole.pointwise, rtol=1e-9)
     assert 1 < len(widths) <= blocks and sum(widths) == 200 - gaps
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Node, Shape
+from fermiac.graph import Array, Node, Shape, as_node
+from fermiac.graph.lookups import with_cheap_lookups
 from fermiac.graph.ops.special import log1mexp
 from fermiac.graph.special_functions.scipy_backend import scipy_special as scipy_special
 from fermiac.math import take
@@ -18,6 +19,7 @@ LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
 TINY = float(np.finfo(float).tiny)
 HUGE = float(np.finfo(float).max)
+_FEW_CLASSES = 8  # up to which reading a whole row is as quick as looking up one entry of it
 
 
 def traced(*values: Array) -> bool:
@@ -178,8 +180,11 @@ def pick(table: Array, index: Array) -> Array:
     index = (np.clip(index, 0, last) if traced(index) else np.fmin(np.fmax(index, 0), last)).astype(np.intp)
     if table.ndim == 1:
         return take(table, index)
-    if traced(table, index):  # A masked sum fuses with the loop that fills the table; a gather would not.
-        return np.sum(np.where(expand(index) == np.arange(last + 1), table, 0.0), axis=-1)
+    if traced(table, index):
+        # A masked sum fuses with the loop that fills the table. Looked-up rows need no such loop.
+        if last < _FEW_CLASSES and with_cheap_lookups(table := as_node(table)) is table:
+            return np.sum(np.where(expand(index) == np.arange(last + 1), table, 0.0), axis=-1)
+        return as_node(table)[*np.indices(table.shape[:-1], sparse=True), index]
     batch = np.broadcast_shapes(table.shape[:-1], index.shape)
     return np.take_along_axis(broadcast(table, (*batch, 1)), expand(broadcast(index, batch)), axis=-1)[..., 0]
 

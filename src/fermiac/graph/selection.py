@@ -10,7 +10,7 @@ from fermiac.graph.op import Axes
 from fermiac.graph.ops.structure import PLACE, SLICE, WHOLE, take_window, window_slices
 from fermiac.graph.ops.views import VIEW
 
-_DEEPEST = 60  # operations to go back through, which bounds the recursion
+DEEPEST = 60  # operations to go back through, which bounds the recursion
 
 
 def argument_axes(node: Node, axis: int) -> Axes | None:
@@ -53,7 +53,7 @@ def narrowed(x: Array, positions: Any, axis: int) -> Array:
             taken = narrowed(whole, start + step * np.arange(node.shape[axis])[positions], axis - node.ndim)
             window = tuple(WHOLE if i == axis else part for i, part in enumerate(node.param))
             return take_window(taken, window, shape)
-        if depth >= _DEEPEST or not node.op.rebuild or (axes := argument_axes(node, axis)) is None:
+        if depth >= DEEPEST or not node.op.rebuild or (axes := argument_axes(node, axis)) is None:
             return as_node(np.take(node, positions, axis))
         args = [
             arg if i is None else visit(arg, i, depth + 1) for arg, i in zip(node.args, axes, strict=True)

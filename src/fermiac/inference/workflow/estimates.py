@@ -10,6 +10,7 @@ from fermiac.approx.objective import objective_of
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
 from fermiac.inference.runs.outcome import Outcome
+from fermiac.inference.workflow.psis import psis_loo
 from fermiac.models import Model, Posterior, Prior
 from fermiac.models.posterior.learning import check_spread, learn
 from fermiac.models.posterior.points import refuse_discrete, tuned_points
@@ -17,7 +18,6 @@ from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise
 from fermiac.models.priors.learnt import check_normalised
 from fermiac.results import Draws, Evidence, Loo
 from fermiac.results.evidence import bridge_sampling
-from fermiac.results.loo import psis_loo
 
 _LARGE_PRIOR_ERROR = 0.1  # in a probability: enough to change what a later fit concludes
 _LARGE_EVIDENCE_ERROR = 0.2  # beyond which the error is itself an underestimate

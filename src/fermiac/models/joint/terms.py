@@ -9,6 +9,7 @@ import numpy as np
 from fermiac.distributions.families import truncation
 from fermiac.distributions.numerics import weighted
 from fermiac.graph import Array, Node, as_node, variable
+from fermiac.graph.lookups import with_cheap_lookups
 from fermiac.models.joint.joint import Joint
 from fermiac.models.joint.partition import at_rows
 from fermiac.models.tracing.trace import Site
@@ -26,8 +27,12 @@ def barrier(conditions: Iterable[Array]) -> Array:
 
 def scored(site: Site, x: Array) -> Array:
     """The log density of each element of a site's batch, for valid parameters and x in the support."""
-    log_p = np.broadcast_to(site.d.log_density(x), site.batch_shape)
+    log_p = np.broadcast_to(_cheap(site.d.log_density(x)), site.batch_shape)
     return log_p if site.weights is None else weighted(site.weights, log_p)
+
+
+def _cheap(x: Array) -> Array:
+    return with_cheap_lookups(x) if isinstance(x, Node) else x
 
 
 def weigh(site: Site, x: Array) -> Array:
@@ -67,13 +72,13 @@ def log_parts(site: Site) -> list[Array]:
 
 def _weights_and_conditions(site: Site) -> tuple[list[Array], list[Array]]:
     if site.d is None:
-        return [site.node], []
+        return [_cheap(site.node)], []
     if not (site := counted(site)).node.size:
         return [], []
     if site.upper is not None:
         return [part for _, part in censored_parts(site)], site.d.conditions()
     x = site.node if site.value is None else site.value
-    return [scored(site, x)], [*site.d.conditions(), site.d.contains(x)]
+    return [scored(site, x)], [*map(_cheap, site.d.conditions()), site.d.contains(x)]
 
 
 def censored_parts(site: Site) -> list[tuple[Array, Array]]:

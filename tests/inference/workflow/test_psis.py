@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 
-from fermiac.results.loo import left_out
+from fermiac.inference.workflow.psis import left_out
 
 
 @pytest.mark.parametrize(("draws", "efficiency"), [(30, 1.0), (400, 0.3), (4000, 1.4)])
