@@ -1,11 +1,11 @@
 """The few functions that NumPy and SciPy cannot apply to latents. They take plain arrays too."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fermiac.errors import ModelError, absent
-from fermiac.graph import Array, asarray, holds_node
+from fermiac.graph import Array, ArrayLike, Shape, asarray, holds_node
 from fermiac.graph.numpy_api import indexing, reductions
 from fermiac.graph.ops import elementwise
 
@@ -13,32 +13,33 @@ __all__ = ["logsumexp", "softmax", "softplus", "take"]
 
 
 @np.errstate(all="ignore")
-def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
+def logsumexp(x: ArrayLike, axis: int | Shape | None = None, keepdims: bool = False) -> Array:
     """log(sum(exp(x))) without overflow."""
     return reductions.logsumexp(asarray(x), axis, keepdims)
 
 
 @np.errstate(all="ignore")
-def softmax(x: Array, axis: Any = -1) -> Array:
+def softmax(x: ArrayLike, axis: int | Shape | None = -1) -> Array:
     """exp(x), scaled to sum to 1 along `axis`."""
     scaled, _ = reductions.shifted_exp(asarray(x), axis)
-    return scaled / np.sum(scaled, axis, keepdims=True)
+    return scaled / scaled.sum(axis, keepdims=True)
 
 
-def softplus(x: Array) -> Array:
+def softplus(x: ArrayLike) -> Array:
     """log(1 + exp(x)) without overflow."""
     return elementwise.softplus(asarray(x))
 
 
-def take(values: Array, index: Array, axis: int = 0) -> Array:
+def take(values: ArrayLike, index: ArrayLike, axis: int = 0) -> Array:
     """`values[index]` along `axis`, also where the values are plain data and the index is a latent."""
     if holds_node([values, index]):
         return indexing.take(values, index, axis)
     positions = asarray(index)
-    length = np.shape(values)[axis]
+    table = np.asarray(values)
+    length = table.shape[axis]
     if not np.all((positions == np.floor(positions)) & (-length <= positions) & (positions < length)):
         raise ModelError(f"fm.math.take needs whole numbers from 0 to {length - 1}, but got {index!r:.60}")
-    return np.take(np.asarray(values), positions.astype(np.int64), axis)
+    return np.take(table, positions.astype(np.int64), axis)
 
 
 if not TYPE_CHECKING:  # which would then accept any name

@@ -42,13 +42,13 @@ class Flow(NamedTuple):
         return cls(draws.shape[1], tuple(layers))
 
     def forward(self, u: Array) -> tuple[Array, Array]:
-        total: Array = 0.0
+        total: Any = 0.0
         for layer in self.layers:
             u, log_jacobian = layer.forward(u)
             total = total + log_jacobian
         return u, total
 
-    def log_density(self, u: Array) -> Array:
+    def log_density(self, u: Array) -> Any:
         z, log_jacobian = self.forward(u)
         return log_jacobian - self.size * LOG_SQRT_2PI - 0.5 * np.sum(z * z, -1)
 
@@ -197,7 +197,7 @@ def _binned(draws: Any) -> tuple[Any, Any]:
     return np.add.reduceat(np.sort(draws, 0), edges[:-1]) / counts[:, None], counts / len(draws)
 
 
-def _log_likelihood(layer: Layer, draws: Any, shares: Any = None) -> Array:
+def _log_likelihood(layer: Layer, draws: Any, shares: Any = None) -> Any:
     """The mean log density of the draws, but for a constant, if the layer maps them to standard normals."""
     z, log_jacobian = layer.forward(draws)
     return np.sum((1 / len(draws) if shares is None else shares) * (log_jacobian - 0.5 * np.sum(z * z, -1)))

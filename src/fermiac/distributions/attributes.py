@@ -12,7 +12,7 @@ import numpy as np
 
 from fermiac.distributions.numerics import broadcast, traced
 from fermiac.errors import TraceError
-from fermiac.graph import Array, Shape, asarray
+from fermiac.graph import Array, Node, Operand, Shape, asarray
 from fermiac.graph.ops.views import broadcasts
 
 _NUMBERS = {bool, np.float64, np.ndarray}
@@ -20,17 +20,17 @@ _LAYOUT = "_core_ndims"
 """The attribute in which a mapped copy remembers the core axes of its parameters."""
 
 
-def bounds(support: Any) -> tuple[Array, Array]:
+def bounds(support: Any) -> tuple[Operand, Operand]:
     """A support with infinities in place of None."""
     lower, upper = support
     return _end(lower, -np.inf), _end(upper, np.inf)
 
 
-def _end(end: Any, default: float) -> Array:
+def _end(end: Any, default: float) -> Operand:
     return default if end is None else end if isinstance(end, (float, int)) else asarray(end)
 
 
-def known_bounds(support: Any) -> tuple[Array, Array]:
+def known_bounds(support: Any) -> tuple[Operand, Operand]:
     """The same, with infinities also in place of ends that depend on latents."""
     lower, upper = bounds(support)
     return -np.inf if traced(lower) else lower, np.inf if traced(upper) else upper
@@ -82,9 +82,9 @@ def parameters(d: Any, mapper: Callable[..., Any] | None = None) -> list[tuple[A
     return found
 
 
-def traced_parameters(d: Any) -> list[Array]:
+def traced_parameters(d: Any) -> list[Node]:
     """The traced values among the attributes of a distribution."""
-    return [p for p, _ in parameters(d) if traced(p)]
+    return [p for p, _ in parameters(d) if type(p) is Node]
 
 
 def parts(d: Any) -> list[Any]:
@@ -127,19 +127,19 @@ def select(d: Any, shape: Shape, index: Any) -> Any:
     def take(p: Array, core: int) -> Array:
         if p.ndim == core:
             return p
-        return np.broadcast_to(p, (*shape, *p.shape[p.ndim - core :]))[index]
+        return broadcast(p, (*shape, *p.shape[p.ndim - core :]))[index]
 
     return type(d).map_parameters(d, take)
 
 
 def recompute_where(
-    values: Array, doubtful: Array, function: Callable[..., Array], d: Any, *arrays: Array
+    values: Array, doubtful: Array, function: Callable[..., Array], d: Any, *arrays: Operand
 ) -> Array:
     """Overwrite the doubtful `values` by `function(d, *arrays)`, called on just those elements."""
     if not np.count_nonzero(doubtful):
         return values
     values = np.asarray(values)
-    mask, *whole = (np.asarray(broadcast(x, values.shape)) for x in (doubtful, *arrays))
+    mask, *whole = (np.broadcast_to(x, values.shape) for x in (doubtful, *arrays))
     part = select(d, mask.shape, mask) if probed_shape(d) else d
     values[mask] = function(part, *(x[mask] for x in whole))
     return values

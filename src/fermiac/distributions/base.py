@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.distributions import attributes, custom_sample, quadrature, quantiles
 from fermiac.distributions.domains import within
@@ -14,12 +15,24 @@ from fermiac.distributions.numerics import always, broadcast, generator_of, trac
 from fermiac.distributions.plotting import plot_density
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import CallError, ModelError, guided
-from fermiac.graph import Array, Shape, as_node, asarray, depends, variable, variables
+from fermiac.graph import (
+    Array,
+    ArrayLike,
+    Node,
+    Operand,
+    Shape,
+    as_node,
+    asarray,
+    depends,
+    variable,
+    variables,
+)
 from fermiac.graph.listener import listener
 from fermiac.graph.ops.special import log1mexp
 from fermiac.graph.special_functions.scipy_backend import with_scipy
 
 ParameterMap: TypeAlias = Callable[[Array, int], Array]
+Support: TypeAlias = tuple[Operand, Operand]
 
 if TYPE_CHECKING:
     from functools import cached_property as derived
@@ -35,12 +48,12 @@ else:
             return self if instance is None else self.func(instance)
 
 
-__all__ = ["Distribution", "ParameterMap", "derived", "overrides", "result"]
+__all__ = ["Distribution", "ParameterMap", "Support", "derived", "overrides", "result"]
 
 
-def result(x: Array) -> Array:
+def result(x: Operand) -> Array:
     """A value as users get it: a NumPy scalar in place of an array without axes."""
-    return x if traced(x) else np.array(x)[()]
+    return x if isinstance(x, Node) else np.array(x)[()]
 
 
 def overrides(kind: type, name: str) -> bool:
@@ -77,7 +90,7 @@ class Distribution:
     `logpdf` in NumPy calls and, for simulation, `sample(size, rng=None)`.
     """
 
-    support: tuple[Array, Array] = (-np.inf, np.inf)
+    support: Support = (-np.inf, np.inf)
     """The least and the greatest value, infinite where there is none."""
     discrete = False
     event_ndim = 0
@@ -96,21 +109,21 @@ class Distribution:
         if fresh and inspect.isfunction(cls.logpdf) and overrides(cls, "logpdf"):
             cls.logpdf = _restricted_to_support(cls.logpdf)  # type: ignore[method-assign]
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         """The log of the density, or of the probability if discrete; -inf outside the support."""
         raise ModelError(f"{type(self).__name__} has no density: give it a method logpdf(self, x)")
 
     @np.errstate(all="ignore")
-    def pdf(self, x: Array) -> Array:
+    def pdf(self, x: ArrayLike) -> Array:
         """The density, or the probability if discrete."""
         return np.exp(self.logpdf(x))
 
-    def cdf(self, x: Array) -> Array:
+    def cdf(self, x: ArrayLike) -> Array:
         """The probability of a value of at most `x`."""
         return np.exp(self.logcdf(x))
 
     @np.errstate(all="ignore")
-    def logcdf(self, x: Array) -> Array:
+    def logcdf(self, x: ArrayLike) -> Array:
         """The log of the probability of a value of at most `x`."""
         if overrides(type(self), "cdf"):
             return np.log(self.cdf(x))
@@ -119,13 +132,13 @@ class Distribution:
         return result(quadrature.log_tail(self, x, above=False))
 
     @np.errstate(all="ignore")
-    def logsf(self, x: Array) -> Array:
+    def logsf(self, x: ArrayLike) -> Array:
         """The log of the probability of a value above `x`."""
         if overrides(type(self), "cdf") or overrides(type(self), "logcdf"):
             return log1mexp(self.logcdf(x))
         return result(quadrature.log_tail(self, x, above=True))
 
-    def ppf(self, q: Array) -> Array:
+    def ppf(self, q: ArrayLike) -> Array:
         """The quantile: the least value whose cdf reaches `q`. NaN unless `q` is between 0 and 1."""
         if traced(q := asarray(q)) or not type(self).is_plain(self):
             raise attributes.untraceable(self, "ppf")
@@ -135,8 +148,8 @@ class Distribution:
         """By `_ppf`, or by a search where that gives NaN or the level is so small that SciPy overflows."""
         (lower, upper), usual = attributes.bounds(self.support), (q > 1e-50) & (q < 1)
         levels = q * (1 - 2.0**-53) if self.discrete else q  # a step of the cdf may have been rounded up
-        x = np.minimum(np.maximum(self._ppf(where_valid(usual, levels, 0.5)), lower), upper)
-        x = result(broadcast(x, attributes.probed_shape(self)))
+        found = np.minimum(np.maximum(self._ppf(where_valid(usual, levels, 0.5)), lower), upper)
+        x = result(broadcast(found, attributes.probed_shape(self)))
         if always(sure := usual & (x == x)):
             return x
         x = attributes.recompute_where(x, (q > 0) & (q < 1) & ~sure, quantiles.invert_cdf, self, levels)
@@ -146,7 +159,9 @@ class Distribution:
         return quantiles.invert_cdf(self, q)
 
     @guided
-    def sample(self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None) -> Array:
+    def sample(
+        self, size: int | Shape | None = None, rng: Any = None, *, length: int | None = None
+    ) -> NDArray[Any]:
         """Independent draws, of shape `(size, *self.shape)`. A series of open length needs a `length`."""
         leading = () if size is None else (size,) if type(size) is int else np.atleast_1d(size).tolist()
         if not all(isinstance(n, int) and n >= 0 for n in leading):
@@ -155,10 +170,10 @@ class Distribution:
             rule = "has no length of its own: pass length=" if length is None else "does not take length="
             raise ModelError(f"{type(self).__name__}.sample {rule}")
         own = self.shape if length is None else (length if n == -1 else n for n in self.shape)
-        return result(self.draw((*leading, *own), generator_of(rng)))
+        return np.array(self.draw((*leading, *own), generator_of(rng)))[()]
 
     @classmethod
-    def fit(cls, values: Any, **known: Array) -> Self:
+    def fit(cls, values: Any, **known: ArrayLike) -> Self:
         """The maximum likelihood estimate from a sample, with any parameters given by name held fixed."""
         fitted: Self = fitting.maximum_likelihood(cls, values, known)
         return fitted
@@ -211,7 +226,7 @@ class Distribution:
             probe = variable(np.shape(x))
             if depends(logpdf(self, probe), probe):
                 raise ModelError(f"{name}.logpdf must give one value per element: drop its sum")
-        if traced(log_p) and set(variables([log_p])) - set(
+        if traced(log_p) and set(variables([as_node(log_p)])) - set(
             variables([as_node(x), *attributes.traced_parameters(self)])
         ):
             raise ModelError(

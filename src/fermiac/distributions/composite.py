@@ -11,7 +11,7 @@ from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import at_least, where_valid
 from fermiac.distributions.transforms import Transform, interval
 from fermiac.errors import ModelError
-from fermiac.graph import Array
+from fermiac.graph import Array, Operand
 
 
 def nested(d: Distribution, f: ParameterMap, axes: int) -> Distribution:
@@ -62,7 +62,7 @@ class Composite(Family):
         return super().is_plain() and all(part.is_plain() for part in attributes.parts(self))
 
     def has_atom_at(self, x: Array) -> Array:
-        return self.d.has_atom_at(x)
+        return self._parts()[0].has_atom_at(x)
 
     def conditions(self) -> list[Array]:
         return [*super().conditions(), *(c for part in self._parts() for c in part.conditions())]
@@ -79,7 +79,7 @@ class Composite(Family):
     def _transform(self) -> Transform:
         return interval(*self.support)
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         raise ModelError(f"{type(self).__name__} has no formula for its mean and sd: take them from draws")
 
     def _arguments(self) -> list[str]:

@@ -6,7 +6,7 @@ from fermiac.distributions import attributes
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.family import Family
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Shape
 
 _PROTOCOL = frozenset(name for name in vars(Distribution) if name[0] != "_") - {"support", "discrete"}
 
@@ -17,16 +17,16 @@ class CustomAdapter(Distribution):
     def __init__(self, own: Distribution) -> None:
         self.own, self.support, self.discrete = own, attributes.bounds(own.support), own.discrete
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         return self.own.logpdf(x)
 
     def log_density(self, x: Array) -> Array:
         return Distribution.log_density(self.own, x)
 
-    def logcdf(self, x: Array) -> Array:
+    def logcdf(self, x: ArrayLike) -> Array:
         return type(self.own).logcdf(self.own, x)
 
-    def logsf(self, x: Array) -> Array:
+    def logsf(self, x: ArrayLike) -> Array:
         return type(self.own).logsf(self.own, x)
 
     def draw(self, shape: Shape, rng: Any) -> Array:

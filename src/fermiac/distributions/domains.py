@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.distributions.numerics import HUGE, all_of, always, argument_of, diagonal, traced
-from fermiac.graph import Array
+from fermiac.distributions.numerics import HUGE, TRUE, all_of, all_over, always, argument_of, diagonal, traced
+from fermiac.graph import Array, Operand
+from fermiac.graph.op import Op
+from fermiac.graph.ops.elementwise import EXP, EXPIT
 
 TOLERANCE = 1e-6
 """How far a sum or a symmetry may be off: enough for data that passed through single precision."""
@@ -26,10 +28,10 @@ class Domain(NamedTuple):
         return (self.traced_holds if self.traced_holds and traced(x) else self.holds)(x)
 
 
-def within(x: Array, lower: Array, upper: Array, whole: bool) -> Array:
+def within(x: Array, lower: Operand, upper: Operand, whole: bool) -> Array:
     """Whether `x` is finite, between the bounds (both included) and, if asked, a whole number."""
     return all_of(
-        abs(x) < np.inf,
+        np.abs(x) < np.inf,
         always(lower == -np.inf) or x >= lower,
         always(upper == np.inf) or x <= upper,
         not whole or np.floor(x) == x,
@@ -37,12 +39,12 @@ def within(x: Array, lower: Array, upper: Array, whole: bool) -> Array:
 
 
 def _unchecked(x: Array) -> Array:
-    return np.True_
+    return TRUE
 
 
-def _unless(function: str, holds: Callable[[Array], Array]) -> Callable[[Array], Array]:
+def _unless(function: Op, holds: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """A test that the results of a function pass without being looked at."""
-    return lambda x: holds(x) if argument_of(function, x) is None else np.True_
+    return lambda x: holds(x) if argument_of(function, x) is None else TRUE
 
 
 def _is_probability(x: Array) -> Array:
@@ -50,34 +52,34 @@ def _is_probability(x: Array) -> Array:
 
 
 def _on_simplex(x: Array) -> Array:
-    return np.all(x >= 0, axis=-1) & (np.abs(np.sum(x, axis=-1) - 1) <= TOLERANCE)
+    return (x >= 0).all(axis=-1) & (np.abs(x.sum(axis=-1) - 1) <= TOLERANCE)
 
 
 def increasing(x: Array) -> Array:
     """Whether each vector increases strictly."""
-    return np.all(x[..., 1:] > x[..., :-1], axis=-1)
+    return all_over(x[..., 1:] > x[..., :-1], -1)
 
 
 def _symmetric(x: Array) -> Array:
     gap, variances = x - x.mT, diagonal(x)
     if always(gap == 0):
         return np.ones(x.shape[:-2], bool)
-    return np.all(gap * gap <= TOLERANCE**2 * variances[..., None] * variances[..., None, :], axis=(-2, -1))
+    return (gap * gap <= TOLERANCE**2 * variances[..., None] * variances[..., None, :]).all(axis=(-2, -1))
 
 
 def _cholesky_factor(x: Array) -> Array:
     most = np.tri(x.shape[-1]) * HUGE
-    return np.all((x <= most) & (x >= -most), axis=(-2, -1)) & np.all(diagonal(x) > 0, axis=-1)
+    return all_over((x <= most) & (x >= -most), (-2, -1)) & all_over(diagonal(x) > 0, -1)
 
 
-REAL = Domain("finite", lambda x: abs(x) < np.inf, 0, _unchecked)
+REAL = Domain("finite", lambda x: np.abs(x) < np.inf, 0, _unchecked)
 EXTENDED = Domain("a number", lambda x: x == x, 0, _unchecked)
 LOG_SCALE = Domain("a number below infinity", lambda x: x < np.inf, 0, _unchecked)
-POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf), 0, _unless("exp", lambda x: x > 0))
+POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf), 0, _unless(EXP, lambda x: x > 0))
 NON_NEGATIVE = Domain(
-    "finite and at least 0", lambda x: (x >= 0) & (x < np.inf), 0, _unless("exp", lambda x: x >= 0)
+    "finite and at least 0", lambda x: (x >= 0) & (x < np.inf), 0, _unless(EXP, lambda x: x >= 0)
 )
-PROBABILITY = Domain("between 0 and 1", _is_probability, 0, _unless("expit", _is_probability))
+PROBABILITY = Domain("between 0 and 1", _is_probability, 0, _unless(EXPIT, _is_probability))
 POSITIVE_PROBABILITY = Domain("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
 INTEGER = Domain("a whole number", lambda x: (np.floor(x) == x) & (np.abs(x) < np.inf))
 COUNT = Domain("a whole number, at least 0", lambda x: (np.floor(x) == x) & (x >= 0) & (x < np.inf))

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,16 +11,19 @@ from fermiac.distributions import attributes, quantiles
 from fermiac.distributions.base import Distribution, ParameterMap, derived, overrides, result
 from fermiac.distributions.domains import Domain, within
 from fermiac.distributions.numerics import (
+    TRUE,
     all_of,
+    all_over,
     always,
     broadcast,
     last_axes,
+    scalar,
     strictly_inside,
     traced,
     tracing,
 )
 from fermiac.errors import ModelError, ParameterError, guided
-from fermiac.graph import Array, Shape, asarray
+from fermiac.graph import Array, ArrayLike, Node, Operand, Shape, asarray
 from fermiac.graph.conversion import is_frozen
 from fermiac.graph.listener import LISTENER
 from fermiac.graph.ops.special import log1mexp
@@ -54,23 +57,23 @@ class Family(Distribution):
                 if not overrides(cls, "sample" if name == "draw" else name):
                     setattr(cls, name, vars(Distribution)[name])
 
-    def _bind(self, **values: Array) -> None:
+    def _bind(self, **values: ArrayLike) -> None:
         self._conditions: list[Array] = []
-        batches = {}
+        batches, checked = {}, {}
         for name, value in values.items():
-            values[name] = vars(self)[name] = p = self._checked(name, value)
+            checked[name] = vars(self)[name] = p = self._checked(name, value)
             if p.ndim:
                 batches[name] = p.shape[: p.ndim - self.domains[name].ndim]
-        self.parameters, self.shape = values, self._broadcast(batches) if batches else ()
+        self.parameters, self.shape = checked, self._broadcast(batches) if batches else ()
         self._prepare()
 
     def _prepare(self) -> None:
         """Check the parameters against each other, and set whatever follows from them."""
 
-    def _checked(self, name: str, value: Array) -> Array:
+    def _checked(self, name: str, value: Any) -> Array:
         domain = self.domains[name]
-        if type(value) in (float, np.float64, int) and not domain.ndim and domain.holds(float(value)):
-            return np.float64(value)  # ten times quicker in arithmetic than an array without axes
+        if type(value) in (float, np.float64, int) and not domain.ndim and domain.holds(p := scalar(value)):
+            return p
         rule = f"{type(self).__name__}: {name} must be {domain.text}"
         if isinstance(value, Distribution):
             raise ModelError(f"{rule}, not {value!r}: declare it with fm.latent and pass the result")
@@ -84,7 +87,7 @@ class Family(Distribution):
         if domain.ndim and (len(core) < domain.ndim or core[0] != core[-1] or core[0] == 0):
             raise ModelError(f"{rule}, but has shape {p.shape}")
         self._require(domain.test(p), f"{name} must be {domain.text}", p)
-        if not (traced(p) or "parameters" in vars(self) or is_frozen(p)):
+        if not (isinstance(p, Node) or "parameters" in vars(self) or is_frozen(p)):
             p = p.copy()  # The caller may go on to change the array that it passed.
             p.flags.writeable = False
         return p
@@ -112,7 +115,7 @@ class Family(Distribution):
             listed = ", ".join(f"{name} has {shape}" for name, shape in shapes.items() if shape)
             raise ModelError(f"{type(self).__name__}: the shapes do not broadcast: {listed}") from None
 
-    def _bind_one_of(self, choices: Mapping[str, Array], **values: Array) -> None:
+    def _bind_one_of(self, choices: Mapping[str, ArrayLike | None], **values: ArrayLike) -> None:
         given = {name: value for name, value in choices.items() if value is not None}
         if len(given) != 1:
             raise ModelError(f"{type(self).__name__} takes exactly one of {' and '.join(choices)}")
@@ -136,11 +139,11 @@ class Family(Distribution):
 
     def contains(self, x: Array) -> Array:
         inside, shape = within(x, *self.support, self.discrete), np.shape(x)
-        if not self.event_ndim or inside is np.True_:
+        if not self.event_ndim or inside is TRUE:
             return broadcast(inside, shape[: len(shape) - self.event_ndim])
-        return np.all(broadcast(inside, shape), axis=last_axes(self.event_ndim))
+        return all_over(broadcast(inside, shape), last_axes(self.event_ndim))
 
-    def _value(self, x: Array) -> Array:
+    def _value(self, x: ArrayLike) -> Array:
         """An argument as an array whose shape suits this distribution."""
         x = asarray(x)
         if not self.shape:
@@ -158,10 +161,10 @@ class Family(Distribution):
     def is_plain(self) -> bool:
         return not traced(*self.parameters.values())
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         return self._evaluate(self._logpdf, x)
 
-    def _evaluate(self, function: Function, x: Array) -> Array:
+    def _evaluate(self, function: Function, x: ArrayLike) -> Array:
         x = self._value(x)
         values = with_scipy(not traced(x) and self.is_plain(), function, x)
         LISTENER.get().on_density(self, x, values)
@@ -177,15 +180,15 @@ class Family(Distribution):
     def _per_element(self, condition: Array) -> Array:
         """A condition that broadcasts against the batch. One with core axes rejects the whole batch."""
         simple = not any(domain.ndim for domain in self.domains.values()) and not attributes.parts(self)
-        return condition if simple else np.all(condition)
+        return condition if simple else all_over(condition)
 
-    def cdf(self, x: Array) -> Array:
+    def cdf(self, x: ArrayLike) -> Array:
         return self._evaluate(lambda x: np.exp(self._log_tail(x, False)), x)
 
-    def logcdf(self, x: Array) -> Array:
+    def logcdf(self, x: ArrayLike) -> Array:
         return self._evaluate(lambda x: self._log_tail(x, False), x)
 
-    def logsf(self, x: Array) -> Array:
+    def logsf(self, x: ArrayLike) -> Array:
         return self._evaluate(lambda x: self._log_tail(x, True), x)
 
     def _log_tail(self, x: Array, above: bool) -> Array:
@@ -235,17 +238,17 @@ class Family(Distribution):
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self._ppf(rng.random(shape))
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         """The mean and the standard deviation."""
         raise NotImplementedError
 
     @derived
     def mean(self) -> Array:
-        return result(broadcast(with_scipy(self.is_plain(), self._moments)[0], self.shape))
+        return result(broadcast(asarray(with_scipy(self.is_plain(), self._moments)[0]), self.shape))
 
     @derived
     def sd(self) -> Array:
-        return result(broadcast(with_scipy(self.is_plain(), self._moments)[1], self.shape))
+        return result(broadcast(asarray(with_scipy(self.is_plain(), self._moments)[1]), self.shape))
 
     def _arguments(self) -> list[str]:
         return [f"{name}={_brief(p)}" for name, p in self.parameters.items()]

@@ -4,13 +4,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Node, Shape, as_node
+from fermiac.graph import Array, Node, Operand, Shape, as_node
 from fermiac.graph.lookups import with_cheap_lookups
+from fermiac.graph.op import Op
 from fermiac.graph.ops.special import log1mexp
 from fermiac.graph.special_functions.scipy_backend import scipy_special as scipy_special
 from fermiac.math import take
@@ -21,18 +22,23 @@ TINY = float(np.finfo(float).tiny)
 HUGE = float(np.finfo(float).max)
 _FEW_CLASSES = 8  # up to which reading a whole row is as quick as looking up one entry of it
 
+# NumPy's scalars have the shape and the methods of an array, but are not declared as arrays.
+TRUE = cast(Array, np.True_)
+scalar = cast(Callable[[float], Array], np.float64)  # ten times quicker in arithmetic than a 0-d array
+all_over, any_over = cast(list[Callable[..., Array]], [np.all, np.any])
 
-def traced(*values: Array) -> bool:
+
+def traced(*values: object) -> bool:
     """Whether any of the values depends on a latent."""
     return Node in map(type, values)
 
 
-def argument_of(function: str, x: Array) -> Array | None:
+def argument_of(function: Op, x: Array) -> Node | None:
     """`u`, if `x` was traced as this function of it."""
-    return x.args[0] if isinstance(x, Node) and x.op.name == function else None
+    return x.args[0] if isinstance(x, Node) and x.op is function else None
 
 
-def always(condition: Array) -> bool:
+def always(condition: Array | bool | np.bool_) -> bool:
     """Whether a condition is known, without the value of any latent, to hold everywhere."""
     return bool(condition.all() if isinstance(condition, np.ndarray) else not traced(condition) and condition)
 
@@ -46,12 +52,12 @@ def either(condition: Array, first: Callable[[], Array], second: Callable[[], Ar
     return second()
 
 
-def all_of(*conditions: Array) -> Array:
+def all_of(*conditions: Array | bool) -> Array:
     """The elementwise conjunction, leaving out of the graph what is known to hold."""
-    result: Array = np.True_
+    result = TRUE
     for condition in conditions:
         if not always(condition):
-            result = condition if result is np.True_ else result & condition
+            result = cast(Array, condition) if result is TRUE else result & condition
     return result
 
 
@@ -71,7 +77,7 @@ def for_huge_counts(count: Array, precise: Callable[[], Array], usual: Array) ->
 
 def magnitude(x: Array) -> Array:
     """`abs(x)` with slope 1 at 0, for a smooth function that is written one half at a time."""
-    return np.where(x < 0, -x, x) if traced(x) else abs(x)
+    return np.where(x < 0, -x, x) if traced(x) else np.abs(x)
 
 
 def log1p_square(z: Array) -> Array:
@@ -82,7 +88,7 @@ def log1p_square(z: Array) -> Array:
     return np.where(huge, 2.0, 1.0) * np.log1p(np.where(huge, np.abs(z), z * z))
 
 
-def where_valid(valid: Array, usual: Array, otherwise: Array) -> Array:
+def where_valid(valid: Array, usual: Array, otherwise: Operand) -> Array:
     """`np.where`, for a condition that seldom fails and whose shape does not matter."""
     return usual if always(valid) else np.where(valid, usual, otherwise)
 
@@ -113,7 +119,7 @@ def spans(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
-def expand(x: Array, count: int = 1) -> Array:
+def expand(x: Operand, count: int = 1) -> Array:
     """`x` with `count` more axes of length 1 at its end."""
     return np.reshape(x, (*np.shape(x), *(1,) * count))
 
@@ -131,7 +137,7 @@ def broadcast(x: Array, shape: Shape) -> Array:
     return x if np.shape(x) == full else np.broadcast_to(x, full)
 
 
-def strictly_inside(x: Array, lower: Array, upper: Array) -> Array:
+def strictly_inside(x: Array, lower: Operand, upper: Operand) -> Array:
     """`x`, moved off the ends of a support."""
     if traced(x):  # an instruction each, where a clip takes three
         lower, upper = _inside(lower, 1), _inside(upper, -1)
@@ -142,21 +148,21 @@ def strictly_inside(x: Array, lower: Array, upper: Array) -> Array:
     return np.asarray(np.clip(x, _inside(lower, 1), _inside(upper, -1)))
 
 
-def _inside(end: Array, direction: int) -> Array:
+def _inside(end: Operand, direction: int) -> Operand:
     """A float just inside an end of a support, and not subnormal."""
     if traced(end):
         return end + direction * np.maximum(np.abs(end) * 2.0**-52, TINY)
     return np.where(end == 0, direction * TINY, np.nextafter(end, direction * HUGE))
 
 
-def lesser(a: Array, b: Array) -> Array:
+def lesser(a: Operand, b: Operand) -> Operand:
     """The smaller of two bounds, which stays plain where an infinite one settles it."""
     if always(a == -np.inf) or always(b == np.inf):
         return a
     return b if always(b == -np.inf) or always(a == np.inf) else np.minimum(a, b)
 
 
-def greater(a: Array, b: Array) -> Array:
+def greater(a: Operand, b: Operand) -> Operand:
     """The larger of two bounds."""
     return -lesser(-a, -b)
 
@@ -183,10 +189,11 @@ def pick(table: Array, index: Array) -> Array:
     if traced(table, index):
         # A masked sum fuses with the loop that fills the table. Looked-up rows need no such loop.
         if last < _FEW_CLASSES and with_cheap_lookups(table := as_node(table)) is table:
-            return np.sum(np.where(expand(index) == np.arange(last + 1), table, 0.0), axis=-1)
+            return as_node(np.where(expand(index) == np.arange(last + 1), table, 0.0)).sum(-1)
         return as_node(table)[*np.indices(table.shape[:-1], sparse=True), index]
     batch = np.broadcast_shapes(table.shape[:-1], index.shape)
-    return np.take_along_axis(broadcast(table, (*batch, 1)), expand(broadcast(index, batch)), axis=-1)[..., 0]
+    places = np.broadcast_to(index, batch)[..., None]
+    return np.take_along_axis(broadcast(table, (*batch, 1)), places, -1)[..., 0]
 
 
 def generator_of(rng: Any) -> np.random.Generator:
@@ -204,11 +211,11 @@ def tracing(rng: Any) -> bool:
 
 def choose(p: Array, shape: Shape, rng: np.random.Generator) -> Array:
     """Draws of a position along the last axis of the probabilities `p`."""
-    totals = np.cumsum(p, axis=-1)
-    u = rng.random(shape) * totals[..., -1]
+    totals: Array = np.cumsum(p, axis=-1)
+    u: Array = rng.random(shape) * totals[..., -1]
     if p.ndim == 1 and not traced(u):
         return np.searchsorted(totals, u, side="right")
-    return np.sum(totals <= expand(u), axis=-1)
+    return (totals <= expand(u)).sum(axis=-1)
 
 
 @cache

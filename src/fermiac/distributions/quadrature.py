@@ -8,10 +8,10 @@ import numpy as np
 
 from fermiac.distributions import attributes
 from fermiac.distributions.domains import within
-from fermiac.distributions.numerics import expand, traced
+from fermiac.distributions.numerics import expand, scalar, traced
 from fermiac.distributions.transforms import interval
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph import Array, asarray
+from fermiac.graph import Array, ArrayLike, Operand, asarray
 from fermiac.math import logsumexp
 
 _MOST_TERMS = 2**22  # each side of the mode, in a sum over counts: 64 MB an array
@@ -57,8 +57,8 @@ def _mode(d: Any) -> tuple[float, float]:
 
 
 def _whole_numbers(d: Any, centre: float) -> Panels:
-    lower, upper = attributes.bounds(d.support)
-    middle, reach = np.round(interval(lower, upper).forward(np.array(centre))[0]), 256
+    lower, upper = map(float, attributes.bounds(d.support))
+    middle, reach = float(np.round(interval(lower, upper).forward(np.array(centre))[0])), 256
     while True:
         k = np.arange(max(lower, middle - reach), min(upper, middle + reach) + 1.0)
         log_p = _log_p(d, k)
@@ -86,7 +86,7 @@ def _panels(d: Any) -> Panels:
     return panels
 
 
-def _scalar_tail(d: Any, x: Array, above: bool) -> Array:
+def _scalar_tail(d: Any, x: Array, above: bool) -> Any:
     edges, _, log_masses = _panels(d)
     masses, none = logsumexp(log_masses, axis=-1), [-np.inf]
     before = np.logaddexp.accumulate(np.concatenate([none, masses]))
@@ -100,7 +100,7 @@ def _scalar_tail(d: Any, x: Array, above: bool) -> Array:
     return np.logaddexp(whole, logsumexp(_integrate(d, *ends)[1], axis=-1)) - before[-1]
 
 
-def log_tail(d: Any, x: Array, above: bool) -> Array:
+def log_tail(d: Any, x: ArrayLike, above: bool) -> Array:
     """The log probability of a value above `x`, or of one that is not."""
     x = asarray(x)
     if traced(x, *attributes.traced_parameters(d)):
@@ -136,7 +136,7 @@ def moments(d: Any) -> tuple[Array, Array]:
     batch = attributes.probed_shape(d)
     means, sds = np.empty(batch), np.empty(batch)
     for index, element in attributes.elements(d, batch):
-        panels, open_ends = _panels(element), np.isinf(attributes.bounds(element.support))
+        panels, open_ends = _panels(element), np.isinf(np.array(attributes.bounds(element.support)))
         means[index] = mean = _expectation(panels, panels.points, open_ends)
         squares = (panels.points - mean) ** 2
         sds[index] = np.sqrt(_expectation(panels, squares, open_ends)) if np.isfinite(mean) else abs(mean)
@@ -160,7 +160,7 @@ def _fixed_quadrature(d: Any) -> tuple[Array, Array, Array]:
     """A sum around the median, or the trapezoid rule in the arcsinh of an unbounded coordinate."""
     steps, quartiles = expand(np.arange(-160.0, 161)), d.ppf([[0.25], [0.5], [0.75]])
     if d.discrete:
-        x, log_weights = quartiles[1] + steps, 0.0
+        x, log_weights = quartiles[1] + steps, scalar(0.0)
     else:
         low, middle, high = (transform := interval(*d.support)).inverse(quartiles)
         x, log_weights = transform.forward(middle + (high - low) * np.sinh(steps / 32))
@@ -173,10 +173,10 @@ def _fixed_quadrature(d: Any) -> tuple[Array, Array, Array]:
 
 
 def mixture_moments(
-    weights: Sequence[Array], means: Sequence[Array], sds: Sequence[Array]
+    weights: Sequence[Array], means: Sequence[Operand], sds: Sequence[Operand]
 ) -> tuple[Array, Array]:
     """The mean and the standard deviation of a mixture, from those of its components."""
     parts = list(zip(weights, means, sds, strict=True))
-    mean = sum(np.where(w > 0, w * m, 0.0) for w, m, _ in parts)
+    mean: Any = sum(np.where(w > 0, w * m, 0.0) for w, m, _ in parts)
     variance = sum(np.where(w > 0, w * (s**2 + (m - mean) ** 2), 0.0) for w, m, s in parts)
     return mean, np.where(np.abs(mean) == np.inf, np.inf, np.sqrt(variance))

@@ -4,9 +4,12 @@ import itertools
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.distributions.attributes import bounds, probed_shape, select
-from fermiac.graph import Array
+from fermiac.graph import Array, Operand
+
+Floats = NDArray[np.float64]
 
 SLACK = 1e-12
 """A discrete cdf is met exactly, so rounding must not push its quantile on to the next value."""
@@ -15,13 +18,13 @@ _CLOSE = 1e-9  # a relative error in the log of a tail, whose square, left by on
 _NEWTON_ROUNDS = 8  # enough from a fair start; then every other round bisects, which bounds the work
 
 
-def invert_cdf(d: Any, q: Array, start: Array = np.nan) -> Array:
+def invert_cdf(d: Any, q: Array, start: Operand = np.nan) -> Array:
     """The quantiles of any distribution of single numbers, searched from `start` if there is one."""
     return invert_tails(d, np.log(q), np.log1p(-q), *bounds(d.support), start)
 
 
 def invert_tails(
-    d: Any, log_below: Array, log_above: Array, lower: Array, upper: Array, start: Array = np.nan
+    d: Any, log_below: Array, log_above: Array, lower: Operand, upper: Operand, start: Operand = np.nan
 ) -> Array:
     """The least value within bounds that has this much of the mass at or below it, and the rest above."""
     batch = probed_shape(d)
@@ -35,7 +38,7 @@ def invert_tails(
     return found
 
 
-def _search(d: Any, side: int, target: Array, low: Array, high: Array, x: Array) -> Array:
+def _search(d: Any, side: int, target: Floats, low: Floats, high: Floats, x: Floats) -> Floats:
     """Where `logcdf`, or for a `side` of -1 `logsf`, reaches each target. The answer stays in [low, high].
 
     Newton's method aims just short of the target and ends only there, so it cannot skip a gap or an atom.
@@ -62,7 +65,7 @@ def _search(d: Any, side: int, target: Array, low: Array, high: Array, x: Array)
     return found
 
 
-def _tail_and_run(d: Any, side: int, x: Array) -> tuple[Array, Array]:
+def _tail_and_run(d: Any, side: int, x: Floats) -> tuple[Floats, Floats]:
     """The log of a tail, and the distance over which it changes by 1. Counts that repeat are taken once."""
     x, index = np.unique(x, return_inverse=True) if d.discrete and not probed_shape(d) else (x, ...)
     tail = d.logcdf(x) if side > 0 else d.logsf(x)
@@ -71,10 +74,10 @@ def _tail_and_run(d: Any, side: int, x: Array) -> tuple[Array, Array]:
     return tail[index], 1 / slope[index]
 
 
-def _midpoint(low: Array, high: Array) -> Array:
+def _midpoint(low: Floats, high: Floats) -> Floats:
     """The middle of the floats between two ends, so that 64 halvings reach the last digit at any scale."""
 
-    def mirror(bits: Array) -> Array:
+    def mirror(bits: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
 
     a, b = mirror(low.view(np.int64)), mirror(high.view(np.int64))

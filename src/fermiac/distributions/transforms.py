@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fermiac.distributions.numerics import LOG_2, always, broadcast, greater
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, Operand, Shape
 from fermiac.graph.ops.elementwise import expit, softplus
 from fermiac.graph.ops.special import logit
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
@@ -51,8 +51,8 @@ class Identity(Transform):
 class Interval(Transform):
     """An increasing map onto (lower, upper). Either bound may be traced, or infinite in some elements."""
 
-    lower: Array
-    upper: Array
+    lower: Operand
+    upper: Operand
 
     @np.errstate(all="ignore")
     def forward(self, u: Array) -> tuple[Array, Array]:
@@ -85,7 +85,7 @@ class Interval(Transform):
         return x, np.log(width) + log_slope
 
 
-def _either(condition: Array, chosen: Map, otherwise: Map) -> Map:
+def _either(condition: Array | bool, chosen: Map, otherwise: Map) -> Map:
     """One map or the other for each element. A map that no element needs is never run."""
 
     def mixed(u: Array) -> tuple[Array, Array]:
@@ -95,7 +95,7 @@ def _either(condition: Array, chosen: Map, otherwise: Map) -> Map:
     return chosen if always(condition) else otherwise if always(np.logical_not(condition)) else mixed
 
 
-def interval(lower: Array, upper: Array) -> Transform:
+def interval(lower: Operand, upper: Operand) -> Transform:
     """The transform for a support with these ends."""
     return Identity() if always(lower == -np.inf) and always(upper == np.inf) else Interval(lower, upper)
 
@@ -120,7 +120,8 @@ class Simplex(Transform):
     @np.errstate(all="ignore")
     def inverse(self, x: Array) -> Array:
         k, z = np.arange(1.0, x.shape[-1]), np.log(x)
-        return (k * z[..., 1:] - np.cumsum(z[..., :-1], axis=-1)) / np.sqrt(k * (k + 1))
+        u: Array = (k * z[..., 1:] - np.cumsum(z[..., :-1], axis=-1)) / np.sqrt(k * (k + 1))
+        return u
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +153,8 @@ class IncreasingWithinBounds(Transform):
         return np.minimum.accumulate(self.upper[..., ::-1], axis=-1)[..., ::-1]
 
     def forward(self, u: Array) -> tuple[Array, Array]:
-        steps, x, ceilings = [], -np.inf, self._ceilings
+        x: Operand = -np.inf
+        steps, ceilings = [], self._ceilings
         for i in range(u.shape[-1]):
             x, log_slope = Interval(greater(x, self.lower[..., i]), ceilings[..., i]).forward(u[..., i])
             steps.append((x, log_slope))

@@ -3,7 +3,7 @@
 from fermiac.graph.autodiff import gradient
 from fermiac.graph.control_flow import IN_STEP, scan, trace_step
 from fermiac.graph.conversion import as_node, asarray, holds_node
-from fermiac.graph.node import Array, Node, variable
+from fermiac.graph.node import Array, ArrayLike, Node, Operand, variable
 from fermiac.graph.numpy_api import functions
 from fermiac.graph.op import Shape
 from fermiac.graph.ops import special
@@ -14,7 +14,9 @@ from fermiac.graph.traverse import depends, evaluate, substitute, toposort, vari
 __all__ = [
     "IN_STEP",
     "Array",
+    "ArrayLike",
     "Node",
+    "Operand",
     "Shape",
     "as_node",
     "asarray",

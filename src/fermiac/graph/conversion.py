@@ -1,8 +1,9 @@
 """Conversion of numbers, lists, pandas objects and masked arrays into nodes and float arrays."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.errors import ModelError
 from fermiac.graph.listener import LISTENER
@@ -59,8 +60,14 @@ def asarray(value: Any) -> Array:
     if type(value) is Node or (type(value) is np.ndarray and value.dtype == float):
         return value
     if holds_node(value):
-        return FUNCTIONS["stack"](value)
-    return LISTENER.get().on_conversion(value, _as_floats(value))
+        return as_node(FUNCTIONS["stack"](value))
+    array: Array = LISTENER.get().on_conversion(value, _as_floats(value))
+    return array
+
+
+def moveaxis(x: Array, source: int, destination: int) -> Array:
+    """`np.moveaxis`, which NumPy declares for plain arrays alone."""
+    return np.moveaxis(cast(NDArray[Any], x), source, destination)
 
 
 def _as_floats(value: Any) -> Array:

@@ -8,16 +8,15 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.errors import TraceError
 from fermiac.graph.listener import LISTENER
 from fermiac.graph.op import Kind, Op, Shape
 from fermiac.graph.tracer_errors import refusal, refuse_array
-
-Array = Any  # a NumPy value or a Node: most code serves both
 
 DTYPES: dict[Kind, type] = {"real": np.float64, "int": np.float64, "bool": np.bool_, "index": np.int64}
 
@@ -28,15 +27,15 @@ VARIABLE, DATA, LITERAL = Op("variable"), Op("data", axes=lambda node, axis: [])
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
-def _method(name: str) -> Callable[..., Any]:
+def _method(name: str) -> Callable[..., Node]:
     return lambda self, *args, **options: FUNCTIONS["dispatch"](name, (self, *args), options)
 
 
-def _unary(name: str) -> Callable[[Node], Any]:
+def _unary(name: str) -> Callable[[Node], Node]:
     return lambda self: FUNCTIONS[name](self)
 
 
-def _binary(name: str) -> tuple[Callable[[Node, Any], Any], Callable[[Node, Any], Any]]:
+def _binary(name: str) -> tuple[Callable[[Node, ArrayLike], Node], Callable[[Node, ArrayLike], Node]]:
     """An operator and its reflection."""
     return lambda self, other: FUNCTIONS[name](self, other), lambda self, other: FUNCTIONS[name](other, self)
 
@@ -75,11 +74,11 @@ class Node:
         return np.dtype(DTYPES[self.kind])
 
     @property
-    def T(self) -> Any:
+    def T(self) -> Node:
         return self.transpose()
 
     @property
-    def mT(self) -> Any:
+    def mT(self) -> Node:
         return self.swapaxes(-1, -2)
 
     __add__, __radd__ = _binary("add")
@@ -95,8 +94,9 @@ class Node:
     __xor__, __rxor__ = _binary("bitwise_xor")
     __lt__, __gt__ = _binary("less")
     __le__, __ge__ = _binary("less_equal")
-    __eq__, __ne__ = _binary("equal")[0], _binary("not_equal")[0]
-    __neg__, __pos__, __abs__, __invert__ = map(_unary, ("negative", "positive", "absolute", "invert"))
+    __eq__, __ne__ = _binary("equal")[0], _binary("not_equal")[0]  # type: ignore[assignment]
+    __neg__, __pos__, __invert__ = map(_unary, ("negative", "positive", "invert"))
+    __abs__ = cast("Callable[[Node], Any]", _unary("absolute"))  # or mypy takes abs(an Array) for an object
 
     sum, mean, prod, var, std = map(_method, ("sum", "mean", "prod", "var", "std"))
     max, min, all, any, cumsum = map(_method, ("max", "min", "all", "any", "cumsum"))
@@ -105,21 +105,21 @@ class Node:
     ravel, flatten, copy, cumprod, round = map(_method, ("ravel", "ravel", "copy", "cumprod", "round"))
     argmax, argmin, argsort = map(_method, ("argmax", "argmin", "argsort"))
 
-    def reshape(self, *shape: Any, **options: Any) -> Any:
-        return FUNCTIONS["dispatch"]("reshape", (self, shape[0] if len(shape) == 1 else shape), options)
+    def reshape(self, *shape: Any, **options: Any) -> Node:
+        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
 
-    def transpose(self, *axes: Any) -> Any:
-        return FUNCTIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
+    def transpose(self, *axes: Any) -> Node:
+        return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def __getitem__(self, key: Any) -> Any:
-        return FUNCTIONS["getitem"](self, key)
+    def __getitem__(self, key: Any) -> Node:
+        return cast(Node, FUNCTIONS["getitem"](self, key))
 
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a scalar has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Node]:
         return (self[i] for i in range(len(self)))
 
     def __deepcopy__(self, memo: Any = None) -> Node:
@@ -168,6 +168,21 @@ class Node:
         "build a new one with np.where, np.stack or np.concatenate"
     )
 
+
+class _Convertible(Protocol):
+    """Whatever NumPy can read as an array, such as a pandas column."""
+
+    def __array__(self) -> NDArray[Any]: ...
+
+
+#: A plain or a traced array: most formulas serve both. A protocol cannot say this, as the operators that
+#: NumPy declares for an array depend on its dtype.
+Array: TypeAlias = NDArray[Any] | Node
+#: An array or a Python number: it takes part in arithmetic, but may have no shape or methods.
+Operand: TypeAlias = Array | float
+_Entry: TypeAlias = _Convertible | float
+#: What users may give for an array. The nesting is spelt out, since a recursive type would admit a string.
+ArrayLike: TypeAlias = _Entry | Sequence[_Entry | Sequence[_Entry | Sequence[_Entry]]]
 
 _interned: dict[tuple[Any, ...], weakref.ref[Node]] = {}
 #: Counts the nodes that a user's function makes, so that an endless loop is stopped while it is traced.

@@ -84,6 +84,8 @@ class Op:
     masked_derivative: Callable[..., Any] | None = None
     #: Its slope can be infinite where its value is finite, as that of sqrt is at 0.
     steep: bool = False
+    #: It has kinks or steps, so that it may be constant in some places and not in others.
+    piecewise: bool = False
     #: The arguments at whose 0 the result can be infinite.
     poles: tuple[int, ...] = ()
     #: (whether each argument is 0 only by chance) -> whether the result is.

@@ -1,6 +1,6 @@
 """Selects positions along an axis as early in a graph as possible, so that no other is computed."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from fermiac.graph.node import Array, Node
 from fermiac.graph.op import Axes
 from fermiac.graph.ops.structure import PLACE, SLICE, WHOLE, take_window, window_slices
 from fermiac.graph.ops.views import VIEW
+
+A = TypeVar("A", Node, Array)
 
 DEEPEST = 60  # operations to go back through, which bounds the recursion
 
@@ -33,7 +35,7 @@ def _sole_part(joined: Node, positions: Any, axis: int) -> Node | None:
     return hits[0][0] if len(hits) == 1 and all(map(np.array_equal, hits[0][1], wanted)) else None
 
 
-def narrowed(x: Array, positions: Any, axis: int) -> Array:
+def narrowed(x: A, positions: Any, axis: int) -> A:
     """`np.take(x, positions, axis)`, for a negative axis. An axis that only broadcasts stays as it is."""
     if np.ndim(x) < -axis or x.shape[axis] == 1:
         return x

@@ -1,5 +1,7 @@
 """The number of successes in a fixed number of trials."""
 
+from typing import cast
+
 import numpy as np
 
 from fermiac.distributions import domains
@@ -9,9 +11,9 @@ from fermiac.distributions.families.bounded import Beta
 from fermiac.distributions.families.counts import Count
 from fermiac.distributions.numerics import argument_of, either, expand, for_huge_counts, traced, weighted
 from fermiac.errors import TraceError
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Shape
 from fermiac.graph.ops import special
-from fermiac.graph.ops.elementwise import expit, softplus
+from fermiac.graph.ops.elementwise import EXPIT, expit, softplus
 from fermiac.math import logsumexp
 
 
@@ -34,7 +36,7 @@ class Binomial(Count):
     }
     n: Array
 
-    def __init__(self, n: Array, p: Array = None, *, logit: Array = None) -> None:
+    def __init__(self, n: ArrayLike, p: ArrayLike | None = None, *, logit: ArrayLike | None = None) -> None:
         self._bind_one_of({"p": p, "logit": logit}, n=n)
 
     def _prepare(self) -> None:
@@ -46,7 +48,7 @@ class Binomial(Count):
         return expit(self.parameters["logit"])
 
     def _log_odds(self) -> Array | None:
-        return self.parameters["logit"] if "logit" in self.parameters else argument_of("expit", self.p)
+        return self.parameters["logit"] if "logit" in self.parameters else argument_of(EXPIT, self.p)
 
     def _own_log_odds(self, x: Array) -> Array | None:
         """The log odds, if each value has its own. Shared ones are cheaper to turn into logs just once."""
@@ -98,9 +100,9 @@ class Binomial(Count):
 class Bernoulli(Binomial):
     """1 with probability `p` or log odds `logit`, else 0."""
 
-    n = 1.0
+    n = cast(Array, 1.0)  # a plain number drops out of a graph
 
-    def __init__(self, p: Array = None, *, logit: Array = None) -> None:
+    def __init__(self, p: ArrayLike | None = None, *, logit: ArrayLike | None = None) -> None:
         self._bind_one_of({"p": p, "logit": logit})
 
     def log_density(self, x: Array) -> Array:
@@ -127,7 +129,7 @@ class BetaBinomial(Count):
     alpha: Array
     beta: Array
 
-    def __init__(self, n: Array, alpha: Array, beta: Array) -> None:
+    def __init__(self, n: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> None:
         self._bind(n=n, alpha=alpha, beta=beta)
 
     def _prepare(self) -> None:

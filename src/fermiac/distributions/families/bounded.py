@@ -17,7 +17,7 @@ from fermiac.distributions.numerics import (
     weighted,
 )
 from fermiac.distributions.transforms import Angle
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Shape
 from fermiac.graph.ops import special
 from fermiac.graph.ops.elementwise import expit
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI, horner
@@ -31,7 +31,7 @@ class Uniform(Family):
     upper: Array
     _complement_near_one = True
 
-    def __init__(self, lower: Array = 0.0, upper: Array = 1.0) -> None:
+    def __init__(self, lower: ArrayLike = 0.0, upper: ArrayLike = 1.0) -> None:
         self._bind(lower=lower, upper=upper)
 
     def _prepare(self) -> None:
@@ -62,7 +62,7 @@ class Beta(Family):
     alpha: Array
     beta: Array
 
-    def __init__(self, alpha: Array, beta: Array) -> None:
+    def __init__(self, alpha: ArrayLike, beta: ArrayLike) -> None:
         self._bind(alpha=alpha, beta=beta)
 
     def log_density(self, x: Array) -> Array:
@@ -105,7 +105,7 @@ class VonMises(SeriesCdf):
     mu: Array
     kappa: Array
 
-    def __init__(self, mu: Array, kappa: Array) -> None:
+    def __init__(self, mu: ArrayLike, kappa: ArrayLike) -> None:
         self._bind(mu=mu, kappa=kappa)
 
     def log_density(self, x: Array) -> Array:
@@ -122,8 +122,9 @@ class VonMises(SeriesCdf):
             return np.full(np.shape(x), np.nan)
         k = np.arange(1, 15 + int(9 * np.sqrt(self.kappa)))
         terms = [0, *(scipy_special().ive(k, self.kappa) / (k * scipy_special().i0e(self.kappa))).tolist()]
-        end, start = (horner(np.exp(1j * (angle - self.mu)), terms).imag for angle in (x, -np.pi))
-        return 0.5 + (0.5 * x + end - start) / np.pi
+        end, start = (horner(np.exp(1j * np.subtract(at, self.mu)), terms).imag for at in (x, -np.pi))
+        waves: Array = end - start
+        return 0.5 + (0.5 * x + waves) / np.pi
 
     def _logcdf(self, x: Array) -> Array:
         below, above = self._arcs(x)

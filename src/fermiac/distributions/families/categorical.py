@@ -6,7 +6,7 @@ from fermiac.distributions import domains
 from fermiac.distributions.base import derived
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import choose, expand, pick
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Operand, Shape
 from fermiac.graph.ops.elementwise import expit, softplus
 from fermiac.graph.ops.special import log1mexp
 from fermiac.math import logsumexp, softmax
@@ -31,7 +31,7 @@ class ClassProbabilities(Family):
     def _classes(self) -> int:
         return int(self.parameters["logit" if "logit" in self.parameters else "p"].shape[-1])
 
-    def _log_weights(self) -> tuple[Array, Array]:
+    def _log_weights(self) -> tuple[Array, Operand]:
         """The log of each class's weight, and of their total."""
         if "logit" not in self.parameters:
             return np.log(self.p), 0.0
@@ -49,7 +49,7 @@ class Categorical(ClassProbabilities):
 
     _complement_near_one = True
 
-    def __init__(self, p: Array = None, *, logit: Array = None) -> None:
+    def __init__(self, p: ArrayLike | None = None, *, logit: ArrayLike | None = None) -> None:
         self._bind_one_of({"p": p, "logit": logit})
 
     def _prepare(self) -> None:
@@ -91,7 +91,7 @@ class OrderedLogistic(Family):
     eta: Array
     cuts: Array
 
-    def __init__(self, eta: Array, cuts: Array) -> None:
+    def __init__(self, eta: ArrayLike, cuts: ArrayLike) -> None:
         self._bind(eta=eta, cuts=cuts)
 
     def _prepare(self) -> None:
@@ -107,7 +107,7 @@ class OrderedLogistic(Family):
         below, above = edges[..., :-1], edges[..., 1:]
         over, under = self.eta - pick(above, x), pick(below, x) - self.eta
         u, v = np.exp(-np.abs(over)), np.exp(-np.abs(under))  # two softpluses, which share one log
-        tails = np.maximum(over, 0) + np.maximum(under, 0) + np.log1p(u + v + u * v)
+        tails: Array = np.maximum(over, 0) + np.maximum(under, 0) + np.log1p(u + v + u * v)
         return pick(log1mexp(below - above), x) - tails
 
     def _logcdf(self, x: Array) -> Array:
@@ -117,7 +117,7 @@ class OrderedLogistic(Family):
         return -softplus(pick(self.cuts, x) - self.eta)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return np.sum(expand(self.eta + rng.logistic(size=shape)) > self.cuts, axis=-1)
+        return (expand(self.eta + rng.logistic(size=shape)) > self.cuts).sum(axis=-1)
 
     def _moments(self) -> tuple[Array, Array]:
         return _class_moments(np.diff(expit(self._edges() - expand(self.eta)), axis=-1))

@@ -5,10 +5,10 @@ import numpy as np
 from fermiac.distributions import domains
 from fermiac.distributions.domains import TOLERANCE
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import cholesky, diagonal, expand, log_gamma_draws, traced
+from fermiac.distributions.numerics import all_over, cholesky, diagonal, expand, log_gamma_draws, traced
 from fermiac.distributions.transforms import Correlation, CorrelationCholesky
 from fermiac.errors import ParameterError
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Shape
 from fermiac.graph.ops.special import betaln, log_rising
 
 _LARGEST_COORDINATE = 17.0
@@ -23,7 +23,7 @@ class LKJ(Family):
     event_ndim = 2
     eta: Array
 
-    def __init__(self, dim: int, eta: Array = 1.0) -> None:
+    def __init__(self, dim: int, eta: ArrayLike = 1.0) -> None:
         if traced(dim) or np.shape(dim) or not dim >= 1 or dim % 1:
             raise ParameterError(f"{type(self).__name__}: dim must be a whole number from 1, but got {dim!r}")
         self.dim = int(dim)
@@ -34,7 +34,7 @@ class LKJ(Family):
 
     def _log_constant(self) -> Array:
         m = np.arange(1.0, self.dim)
-        return np.sum(m * betaln(expand(self.eta) + (m - 1) / 2, 0.5), axis=-1)
+        return (betaln(expand(self.eta) + (m - 1) / 2, 0.5) * m).sum(axis=-1)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         # The partial correlations are independent, each a symmetric beta on (-1, 1).
@@ -54,10 +54,11 @@ class LKJCorr(LKJ):
 
     def contains(self, x: Array) -> Array:
         unit = (np.abs(diagonal(x) - 1) <= TOLERANCE) & (diagonal(cholesky(x)) > 0)
-        return np.all(unit, axis=-1) & domains.COVARIANCE.holds(x)
+        return unit.all(axis=-1) & domains.COVARIANCE.holds(x)
 
     def log_density(self, x: Array) -> Array:
-        return 2 * (self.eta - 1) * np.sum(np.log(diagonal(cholesky(x))), axis=-1) - self._log_constant()
+        log_volume: Array = np.sum(np.log(diagonal(cholesky(x))), axis=-1)
+        return 2 * (self.eta - 1) * log_volume - self._log_constant()
 
     def _moments(self) -> tuple[Array, Array]:
         identity = np.eye(self.dim)
@@ -70,11 +71,11 @@ class LKJCholesky(LKJ):
     transform = CorrelationCholesky()
 
     def contains(self, x: Array) -> Array:
-        return np.all(np.abs(np.sum(x * x, axis=-1) - 1) <= TOLERANCE, axis=-1) & domains.CHOLESKY.holds(x)
+        return all_over(np.abs((x * x).sum(axis=-1) - 1) <= TOLERANCE, -1) & domains.CHOLESKY.holds(x)
 
     def log_density(self, x: Array) -> Array:
         powers = 2 * expand(self.eta) + (self.dim - 3 - np.arange(1.0, self.dim))
-        return np.sum(powers * np.log(diagonal(x)[..., 1:]), axis=-1) - self._log_constant()
+        return (powers * np.log(diagonal(x)[..., 1:])).sum(axis=-1) - self._log_constant()
 
     def _moments(self) -> tuple[Array, Array]:
         # The squares along a row are Dirichlet, with weights of 1/2 left of the diagonal.

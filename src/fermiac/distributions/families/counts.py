@@ -3,11 +3,11 @@
 import numpy as np
 
 from fermiac.distributions import domains, quantiles
-from fermiac.distributions.base import derived
+from fermiac.distributions.base import Support, derived
 from fermiac.distributions.families import tails
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import broadcast, either, for_huge_counts, tracing, weighted, where_valid
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Shape
 from fermiac.graph.ops import special
 
 
@@ -15,7 +15,7 @@ class Count(Family):
     """A distribution on the whole numbers from 0."""
 
     discrete = True
-    support = (0.0, np.inf)
+    support: Support = (0.0, np.inf)
 
 
 def _poisson_draws(rate: Array, shape: Shape, rng: np.random.Generator) -> Array:
@@ -35,7 +35,7 @@ class Poisson(Count):
 
     domains = {"rate": domains.NON_NEGATIVE, "log_rate": domains.LOG_SCALE}
 
-    def __init__(self, rate: Array = None, *, log_rate: Array = None) -> None:
+    def __init__(self, rate: ArrayLike | None = None, *, log_rate: ArrayLike | None = None) -> None:
         self._bind_one_of({"rate": rate, "log_rate": log_rate})
 
     @derived
@@ -73,7 +73,7 @@ class NegativeBinomial(Count):
     mu: Array
     phi: Array
 
-    def __init__(self, mu: Array, phi: Array) -> None:
+    def __init__(self, mu: ArrayLike, phi: ArrayLike) -> None:
         self._bind(mu=mu, phi=phi)
 
     def log_density(self, x: Array) -> Array:
@@ -109,7 +109,7 @@ class Geometric(Count):
     support = (1.0, np.inf)
     p: Array
 
-    def __init__(self, p: Array) -> None:
+    def __init__(self, p: ArrayLike) -> None:
         self._bind(p=p)
 
     def log_density(self, x: Array) -> Array:
@@ -140,7 +140,7 @@ class DiscreteUniform(Family):
     upper: Array
     _complement_near_one = True
 
-    def __init__(self, lower: Array, upper: Array) -> None:
+    def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
         self._bind(lower=lower, upper=upper)
 
     def _prepare(self) -> None:

@@ -8,7 +8,7 @@ from fermiac.distributions.families import tails
 from fermiac.distributions.families.positive import Lifetime
 from fermiac.distributions.families.real import Cauchy, Flat, LocationScale, Normal, StudentT
 from fermiac.distributions.numerics import LOG_2, LOG_PI, scipy_special
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Operand, Shape
 from fermiac.graph.ops import special
 
 _NORMAL, _CAUCHY = Normal(), Cauchy()
@@ -19,7 +19,7 @@ class Half(Lifetime):
 
     sigma: Array
 
-    def __init__(self, sigma: Array = 1.0) -> None:
+    def __init__(self, sigma: ArrayLike = 1.0) -> None:
         self._bind(sigma=sigma)
 
     def _whole(self) -> LocationScale:
@@ -52,7 +52,7 @@ class HalfNormal(Half):
     def _ppf(self, q: Array) -> Array:
         return self.sigma * math.sqrt(2) * scipy_special().erfinv(q)
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return self.sigma * math.sqrt(2 / math.pi), self.sigma * math.sqrt(1 - 2 / math.pi)
 
 
@@ -75,7 +75,7 @@ class HalfCauchy(Half):
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.sigma * np.tan(np.pi / 2 * rng.random(shape))
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return np.inf, np.inf
 
 
@@ -90,7 +90,7 @@ class HalfStudentT(Half):
 
     nu: Array
 
-    def __init__(self, nu: Array, sigma: Array = 1.0) -> None:
+    def __init__(self, nu: ArrayLike, sigma: ArrayLike = 1.0) -> None:
         self._bind(nu=nu, sigma=sigma)
 
     def _whole(self) -> LocationScale:
@@ -104,7 +104,7 @@ class HalfStudentT(Half):
         near = np.where(near * near * (1 + 1 / self.nu) < 1e-12, near, np.nan)
         return self.sigma * np.where(q < 1e-6, near, -tails.student_quantile(self.nu, (1 - q) / 2))
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         nu = self.nu
         mean = np.where(nu > 1, 2 * nu / (nu - 1) * np.exp(-tails.student_log_constant(nu)), np.inf)
         return self.sigma * mean, self.sigma * np.where(nu > 2, np.sqrt(nu / (nu - 2) - mean**2), np.inf)

@@ -9,13 +9,13 @@ from fermiac.distributions import domains
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.domains import Domain
 from fermiac.distributions.families.mixtures import WithComponents
-from fermiac.distributions.numerics import broadcast, choose, expand, traced, unless_impossible
+from fermiac.distributions.numerics import all_over, broadcast, choose, expand, unless_impossible
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape, detach, evaluate, scan, toposort, variables
+from fermiac.graph import Array, ArrayLike, Node, Operand, Shape, detach, evaluate, scan, toposort, variables
+from fermiac.graph.conversion import moveaxis
 from fermiac.graph.node import is_constant
+from fermiac.graph.ops.elementwise import EXP
 from fermiac.math import logsumexp
-
-_PIECEWISE = "maximum", "minimum", "max", "absolute", "floor", "floor_divide", "rint"
 
 
 class HiddenMarkov(WithComponents):
@@ -30,7 +30,9 @@ class HiddenMarkov(WithComponents):
     initial: Array
     transition: Array
 
-    def __init__(self, initial: Array, transition: Array, d: Distribution | Sequence[Distribution]) -> None:
+    def __init__(
+        self, initial: ArrayLike, transition: ArrayLike, d: Distribution | Sequence[Distribution]
+    ) -> None:
         self._take_components(d)
         self._bind(initial=initial, transition=transition)
 
@@ -46,19 +48,19 @@ class HiddenMarkov(WithComponents):
         self.event_ndim = 1 + len(self._event)
 
     def contains(self, x: Array) -> Array:
-        return np.all(self._in_any(x), axis=-1)
+        return all_over(self._in_any(x), -1)
 
-    def log_density(self, x: Array, missing: Array = False) -> Array:
+    def log_density(self, x: Array, missing: Array | bool = False) -> Array:
         """The forward algorithm. Steps marked in `missing` are summed out, whatever `x` holds there."""
-        emissions = np.where(expand(missing), 0.0, self._log_densities(x))
+        emissions: Array = np.where(expand(missing), 0.0, self._log_densities(x))
         emissions = broadcast(emissions, (*self.batch_shape, 1, 1))
         start = unless_impossible(np.log(self.initial)) + emissions[..., 0, :]
         forward = _scaled_forward if _fully_connected(self.transition) else _log_forward
         if emissions.shape[-2] == 1:
             return logsumexp(start, axis=-1)
-        return forward(start, self.transition, np.moveaxis(emissions[..., 1:, :], -2, 0))
+        return forward(start, self.transition, moveaxis(emissions[..., 1:, :], -2, 0))
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         if -1 in self.shape:
             return super()._moments()
         chances = [broadcast(self.initial, (*self.batch_shape, 1))]
@@ -82,10 +84,10 @@ def _fully_connected(transition: Array) -> bool:
     A smooth function that is not 0 at one point is 0 almost nowhere. One made of pieces may be, unless the
     pieces are inside an exponential.
     """
-    if traced(transition):
-        inputs, positive = variables([transition]), {x for x in toposort([transition]) if x.op.name == "exp"}
+    if isinstance(transition, Node):
+        inputs, positive = variables([transition]), {x for x in toposort([transition]) if x.op is EXP}
         for x in toposort([transition], positive):
-            if x.op.name in _PIECEWISE or (x.kind != "real" and not is_constant(x)):
+            if x.op.piecewise or (x.kind != "real" and not is_constant(x)):
                 return False
         (transition,) = evaluate([transition], {v: np.full(v.shape, 0.3) for v in inputs})
     return bool(np.all(np.abs(transition) > 1e-100))
@@ -105,7 +107,8 @@ def _scaled_forward(start: Array, transition: Array, emissions: Array) -> Array:
     (first, best_first), (likelihoods, best) = _scaled(start), _scaled(emissions)
     total = np.sum(first, axis=-1)
     _, totals = scan(step, first / expand(total), likelihoods)
-    return np.log(total) + best_first + np.sum(np.log(totals) + best, axis=0)
+    log_p: Array = np.log(total) + best_first + np.sum(np.log(totals) + best, axis=0)
+    return log_p
 
 
 def _scaled(log_p: Array) -> tuple[Array, Array]:

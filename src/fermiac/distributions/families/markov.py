@@ -14,7 +14,16 @@ from fermiac.distributions.composite import Composite, nested
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.domains import within
 from fermiac.distributions.families.markov_step import Step, apply_batched, trace_transition
-from fermiac.distributions.numerics import all_of, always, broadcast, last_axes, spans, traced, tracing
+from fermiac.distributions.numerics import (
+    all_of,
+    all_over,
+    always,
+    broadcast,
+    last_axes,
+    spans,
+    traced,
+    tracing,
+)
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, scan, substitute, variable, vmap
 from fermiac.graph.ops.recurrence import recur
@@ -37,7 +46,8 @@ class Markov(Composite):
 
     def __init__(self, first: Distribution, step: Step, carry: Any = ()) -> None:
         self.first, self._step, self._carry = adopt(first, "Markov"), step, carry
-        self._rule, self.captured = trace_transition(self.first, step, carry)
+        self._rule, captured = trace_transition(self.first, step, carry)
+        self.captured = list[Array](captured)
         self._element = self._rule.previous.shape
         self._bind()
 
@@ -91,11 +101,8 @@ class Markov(Composite):
     def _split(self, series: Array) -> tuple[Array, Array, Array]:
         """The first element, all but the last, and all but the first."""
         element = (slice(None),) * len(self._element)
-        return (
-            series[(..., 0, *element)],
-            series[(..., slice(-1), *element)],
-            series[(..., slice(1, None), *element)],
-        )
+        keys: list[Any] = [(..., steps, *element) for steps in (0, slice(-1), slice(1, None))]
+        return series[keys[0]], series[keys[1]], series[keys[2]]
 
     def conditionals(self, series: Array) -> Distribution:
         """The distribution of each element after the first, given those before it."""
@@ -154,7 +161,7 @@ class Markov(Composite):
         later = broadcast(
             within(rest, *attributes.known_bounds(self.template.support), self.discrete), rest.shape
         )
-        return first & np.all(later, axis=last_axes(self.event_ndim))
+        return first & later.all(axis=last_axes(self.event_ndim))
 
     def has_atom_at(self, x: Array) -> Array:
         (start, _, rest), time = self._split(x), -self.event_ndim
@@ -181,7 +188,7 @@ class Markov(Composite):
             return log_p
         later = self.conditionals(x)
         log_p = log_p + self._over(np.sum, later.log_density(rest), later, rest, self.event_ndim)
-        valid = all_of(*map(np.all, later.conditions()))
+        valid = all_of(*map(all_over, later.conditions()))
         if traced(*template.support) or template.event_ndim or attributes.parts(template):
             valid = all_of(valid, self._over(np.all, later.contains(rest), later, rest, self.event_ndim))
         return log_p if always(valid) else np.where(valid, log_p, -np.inf)
@@ -220,14 +227,14 @@ class Markov(Composite):
         new = vmap(rule.next_carries + rule.parameters, given, size)
         d = rule.distribution(new[n:], len(self._element) - rule.template.event_ndim, 1)
         starts, results = [first, *vmap(rule.starts, given, size)], [d.draw(first.shape, each), *new[:n]]
-        triples = list(zip(wide.values(), starts, results, strict=True))
+        triples = list(zip(wide.values(), map(as_node, starts), map(as_node, results), strict=True))
         return recur(triples, noise.starts(each, steps), steps)[0].swapaxes(0, 1).reshape(shape)
 
     def fill(self, series: Array, rng: np.random.Generator) -> Array:
         """The series with each NaN drawn given the elements before it: a forecast, if the NaN come last."""
         rule, time = self._rule, series.ndim - self.event_ndim
         batch, size = series.shape[:time], math.prod(series.shape[:time])
-        known = np.moveaxis(series, time, 0)
+        known = np.moveaxis(np.asarray(series), time, 0)
         wide = {v: variable((size, *v.shape), v.kind) for v in [rule.previous, *rule.carries, *rule.captured]}
         starts, advance = vmap(rule.starts, wide, size), vmap(rule.next_carries + rule.parameters, wide, size)
         state = {
@@ -270,7 +277,7 @@ class Stepwise(Transform):
             new = substitute(rule.next_carries + rule.parameters, given)
             ends = rule.distribution(new[n:], row.ndim - rule.template.event_ndim, 0).support
             x, log_slope = interval(*ends).forward(row)
-            return (*new[:n], x), (x, as_node(broadcast(log_slope, x.shape)))
+            return (*new[:n], as_node(x)), (as_node(x), as_node(broadcast(log_slope, x.shape)))
 
         outputs = list(scan(step, (*rule.starts, start), rows)[1])
         later, slopes = apply_batched(outputs, {start: first, rows: rest, **d._inputs()}, u.shape[:time])

@@ -106,7 +106,7 @@ def apply_batched(outputs: list[Node], inputs: dict[Node, Array], batch: Shape) 
     results = [
         vmap([out], wide, size)[0].reshape((*batch, *out.shape))
         if depends(out, wide)
-        else at_least(out, len(batch) + out.ndim)
+        else as_node(at_least(out, len(batch) + out.ndim))
         for out in outputs
     ]
     results = substitute(results, {v: as_node(x) for v, x in inputs.items() if v not in wide})

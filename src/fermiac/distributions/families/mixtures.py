@@ -12,6 +12,7 @@ from fermiac.distributions.custom import adopt
 from fermiac.distributions.families.truncation import Truncated
 from fermiac.distributions.numerics import (
     always,
+    any_over,
     broadcast,
     choose,
     greater,
@@ -23,7 +24,7 @@ from fermiac.distributions.numerics import (
 )
 from fermiac.distributions.transforms import Identity, Interval, Transform
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape, asarray
+from fermiac.graph import Array, ArrayLike, Operand, Shape, asarray
 from fermiac.math import logsumexp
 
 
@@ -57,7 +58,7 @@ class WithComponents(Composite):
         self.support = (self._envelope(0, np.min, lesser), self._envelope(1, np.max, greater))
         return batch[:-1]
 
-    def _envelope(self, side: int, reduce: Callable[..., Array], combine: Callable[..., Array]) -> Array:
+    def _envelope(self, side: int, reduce: Callable[..., Array], combine: Callable[..., Operand]) -> Operand:
         end, *others = (part.support[side] for part in self._parts())
         if not isinstance(self.d, list) and np.ndim(end) > len(self._event):
             return reduce(end, axis=-1 - len(self._event))
@@ -68,8 +69,7 @@ class WithComponents(Composite):
     def _each(self, f: Callable[[Any, Array], Array], x: Array) -> Array:
         """`f(component, x)` for every component, along a new last axis."""
         if not isinstance(self.d, list):
-            values = f(self.d, np.expand_dims(x, -1 - len(self._event)))
-            return broadcast(values, self.d.batch_shape)
+            return broadcast(f(self.d, np.expand_dims(x, -1 - len(self._event))), self.d.batch_shape)
         values = [f(part, x) for part in self.d]
         shape = np.broadcast_shapes(*map(np.shape, values))
         return np.stack([broadcast(value, shape) for value in values], axis=-1)
@@ -90,10 +90,10 @@ class WithComponents(Composite):
     def has_atom_at(self, x: Array) -> Array:
         if self._event:
             return Distribution.has_atom_at(self, x)
-        return np.any(self._each(lambda part, x: part.has_atom_at(x), x), axis=-1)
+        return any_over(self._each(lambda part, x: part.has_atom_at(x), x), -1)
 
     def _in_any(self, x: Array) -> Array:
-        return np.any(self._each(lambda part, x: part.contains(x), x), axis=-1)
+        return any_over(self._each(lambda part, x: part.contains(x), x), -1)
 
     def _transform(self) -> Transform:
         first, *others = (part.transform for part in self._parts())
@@ -141,7 +141,7 @@ class Mixture(WithComponents):
     _inner_axes = 1
     weights: Array
 
-    def __init__(self, weights: Array, d: Distribution | Sequence[Distribution]) -> None:
+    def __init__(self, weights: ArrayLike, d: Distribution | Sequence[Distribution]) -> None:
         self._take_components(d)
         self._bind(weights=weights)
 
@@ -180,9 +180,10 @@ class ZeroInflated(Composite):
     """0 with probability `p_zero`, and otherwise a draw from `d`, which may be 0 as well."""
 
     domains = {"p_zero": domains.PROBABILITY}
+    d: Distribution
     p_zero: Array
 
-    def __init__(self, d: Distribution, p_zero: Array) -> None:
+    def __init__(self, d: Distribution, p_zero: ArrayLike) -> None:
         self.d = self._scalar(d)
         self._bind(p_zero=p_zero)
 
@@ -193,17 +194,16 @@ class ZeroInflated(Composite):
 
     def _rest(self) -> Distribution:
         """The distribution of the values that do not come from the extra mass at 0."""
-        rest: Distribution = self.d
-        return rest
+        return self.d
 
     def _log_chances(self) -> tuple[Array, Array]:
         return np.log(self.p_zero), np.log1p(-self.p_zero)
 
     def contains(self, x: Array) -> Array:
-        return (x == 0) | self.d.contains(x)
+        return self.d.contains(x) | (x == 0)
 
     def has_atom_at(self, x: Array) -> Array:
-        return (x == 0) | self.d.has_atom_at(x)
+        return self.d.has_atom_at(x) | (x == 0)
 
     def log_density(self, x: Array) -> Array:
         (log_zero, log_rest), rest = self._log_chances(), self._rest()

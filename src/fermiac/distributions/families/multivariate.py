@@ -1,6 +1,6 @@
 """Distributions of vectors."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     TINY,
     all_of,
+    all_over,
     always,
     cholesky,
     diagonal,
@@ -21,7 +22,7 @@ from fermiac.distributions.numerics import (
 )
 from fermiac.distributions.transforms import Simplex
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Node, Shape
 from fermiac.graph.ops.gaussian import log_volume, squared_distance
 from fermiac.graph.ops.linalg import CHOLESKY
 from fermiac.graph.ops.special import gammaln
@@ -32,10 +33,11 @@ from fermiac.math import softmax
 
 def _is_factor(x: Array) -> Array:
     """A block on the diagonal of what `np.linalg.cholesky` gave needs no pass over its other entries."""
+    assert isinstance(x, Node)
     block = x.op is SLICE and x.param[-2] == x.param[-1] and x.param[-1][1] > 0
     if (x.args[0] if block else x).op is not CHOLESKY:
         return domains.CHOLESKY.holds(x)
-    return np.all(diagonal(x) > 0, axis=-1)
+    return all_over(diagonal(x) > 0, -1)
 
 
 class Elliptical(Family):
@@ -51,13 +53,13 @@ class Elliptical(Family):
     mu: Array
     chol: Array
 
-    def _checked(self, name: str, value: Array) -> Array:
+    def _checked(self, name: str, value: Any) -> Array:
         return super()._checked(name, [value] if name == "mu" and np.shape(value) == () else value)
 
     def _prepare(self) -> None:
         if "cov" in self.parameters:
             self.chol = cholesky(self.cov)
-            self._require((diagonal(self.chol) > 0).all(-1), "cov must be positive definite", self.cov)
+            self._require(all_over(diagonal(self.chol) > 0, -1), "cov must be positive definite", self.cov)
         dim = self.chol.shape[-1]
         if self.mu.shape[-1] not in (1, dim):
             raise ModelError(
@@ -82,13 +84,13 @@ class Elliptical(Family):
         return z @ self.chol.T if self.chol.ndim == 2 else (self.chol @ expand(z))[..., 0]
 
     def _scales(self) -> Array:
-        return np.sqrt(np.sum(self.chol**2, axis=-1))
+        return np.sqrt((self.chol**2).sum(axis=-1))
 
 
 class MvNormal(Elliptical):
     """A Gaussian vector with mean `mu` and covariance `cov`, or `chol @ chol.T`."""
 
-    def __init__(self, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
+    def __init__(self, mu: ArrayLike, cov: ArrayLike | None = None, *, chol: ArrayLike | None = None) -> None:
         self._bind_one_of({"cov": cov, "chol": chol}, mu=mu)
 
     def log_density(self, x: Array) -> Array:
@@ -107,7 +109,9 @@ class MvStudentT(Elliptical):
 
     nu: Array
 
-    def __init__(self, nu: Array, mu: Array, cov: Array = None, *, chol: Array = None) -> None:
+    def __init__(
+        self, nu: ArrayLike, mu: ArrayLike, cov: ArrayLike | None = None, *, chol: ArrayLike | None = None
+    ) -> None:
         self._bind_one_of({"cov": cov, "chol": chol}, nu=nu, mu=mu)
 
     def log_density(self, x: Array) -> Array:
@@ -133,7 +137,7 @@ class Dirichlet(Family):
     transform = Simplex()
     alpha: Array
 
-    def __init__(self, alpha: Array) -> None:
+    def __init__(self, alpha: ArrayLike) -> None:
         self._bind(alpha=alpha)
 
     def _prepare(self) -> None:
@@ -143,8 +147,8 @@ class Dirichlet(Family):
         return domains.SIMPLEX.holds(x)
 
     def log_density(self, x: Array) -> Array:
-        constant = gammaln(np.sum(self.alpha, axis=-1)) - np.sum(gammaln(self.alpha), axis=-1)
-        return np.sum(weighted(self.alpha - 1, np.log(x)), axis=-1) + constant
+        constant: Array = gammaln(np.sum(self.alpha, axis=-1)) - np.sum(gammaln(self.alpha), axis=-1)
+        return weighted(self.alpha - 1, np.log(x)).sum(axis=-1) + constant
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.maximum(softmax(log_gamma_draws(self.alpha, shape, rng), axis=-1), TINY)
@@ -161,7 +165,7 @@ class Multinomial(ClassProbabilities):
     event_ndim = 1
     n: Array
 
-    def __init__(self, n: Array, p: Array = None, *, logit: Array = None) -> None:
+    def __init__(self, n: ArrayLike, p: ArrayLike | None = None, *, logit: ArrayLike | None = None) -> None:
         self._bind_one_of({"p": p, "logit": logit}, n=n)
 
     def _prepare(self) -> None:

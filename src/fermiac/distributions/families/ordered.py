@@ -7,10 +7,10 @@ import numpy as np
 from fermiac.distributions import attributes, domains, quadrature
 from fermiac.distributions.base import Distribution
 from fermiac.distributions.composite import Composite
-from fermiac.distributions.numerics import always, traced, weighted
+from fermiac.distributions.numerics import always, weighted
 from fermiac.distributions.transforms import Increasing, IncreasingWithinBounds, Transform, interval
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Node, Operand, Shape
 from fermiac.graph.ops.special import betaln
 from fermiac.graph.ops.views import unbroadcast
 
@@ -18,11 +18,11 @@ _MOST_FRUITLESS_ROUNDS = 200  # so that a chance of an increasing draw below abo
 _CANDIDATES = 20_000  # in a round: enough to hide the overhead of a call
 
 
-def _same_along_last(p: Array, core: int = 0) -> bool:
+def _same_along_last(p: Operand, core: int = 0) -> bool:
     """Whether an array is known not to vary along its last batch axis."""
     if np.ndim(p) == core:
         return True
-    if traced(p):
+    if isinstance(p, Node):
         return bool(unbroadcast(p).ndim == core or unbroadcast(p).shape[-1 - core] == 1)
     return always(p == np.take(p, [0], axis=-1 - core))
 
@@ -35,7 +35,7 @@ class _OrderStatistic(Distribution):
 
     support = property(lambda self: self.d.support)
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         others = weighted(self.below, self.d.logcdf(x)) + weighted(self.above, self.d.logsf(x))
         return self.d.logpdf(x) + others - betaln(self.below + 1, self.above + 1)
 
@@ -48,6 +48,7 @@ class Ordered(Composite):
 
     event_ndim = 1
     _inner_axes = 1
+    d: Distribution
 
     def __init__(self, d: Distribution) -> None:
         self.d = self._scalar(d)
@@ -76,13 +77,13 @@ class Ordered(Composite):
         return IncreasingWithinBounds(*np.broadcast_arrays(*self.support))
 
     def contains(self, x: Array) -> Array:
-        return np.all(self.d.contains(x), axis=-1) & domains.increasing(x)
+        return self.d.contains(x).all(axis=-1) & domains.increasing(x)
 
     def log_density(self, x: Array) -> Array:
-        log_p = np.sum(self.d.log_density(x), axis=-1)
+        log_p: Array = np.sum(self.d.log_density(x), axis=-1)
         return log_p + math.lgamma(x.shape[-1] + 1) if self.normalised else log_p
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         if self._open or not self._identical:
             return super()._moments()
         below = np.arange(float(self.shape[-1]))

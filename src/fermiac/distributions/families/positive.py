@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from fermiac.distributions.base import Support
 from fermiac.distributions.domains import POSITIVE, REAL
 from fermiac.distributions.families import tails
 from fermiac.distributions.family import Family
-from fermiac.distributions.numerics import for_huge_counts, scipy_special, weighted, where_valid
-from fermiac.graph import Array, Shape
+from fermiac.distributions.numerics import for_huge_counts, scalar, scipy_special, weighted, where_valid
+from fermiac.graph import Array, ArrayLike, Shape
 from fermiac.graph.ops import special
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 
@@ -18,7 +19,7 @@ class Positive(Family):
         "mu": REAL,
         **dict.fromkeys(["alpha", "nu", "rate", "scale", "sigma"], POSITIVE),
     }
-    support = (0.0, np.inf)
+    support: Support = (0.0, np.inf)
 
 
 class Lifetime(Positive):
@@ -33,7 +34,7 @@ class Exponential(Lifetime):
 
     rate: Array
 
-    def __init__(self, rate: Array = 1.0) -> None:
+    def __init__(self, rate: ArrayLike = 1.0) -> None:
         self._bind(rate=rate)
 
     def log_density(self, x: Array) -> Array:
@@ -63,7 +64,7 @@ class Gamma(Positive):
     alpha: Array
     rate: Array
 
-    def __init__(self, alpha: Array, rate: Array) -> None:
+    def __init__(self, alpha: ArrayLike, rate: ArrayLike) -> None:
         self._bind(alpha=alpha, rate=rate)
 
     def log_density(self, x: Array) -> Array:
@@ -94,11 +95,11 @@ class ChiSquared(Gamma):
 
     nu: Array
 
-    def __init__(self, nu: Array) -> None:
+    def __init__(self, nu: ArrayLike) -> None:
         self._bind(nu=nu)
 
     def _prepare(self) -> None:
-        self.alpha, self.rate = 0.5 * self.nu, 0.5
+        self.alpha, self.rate = 0.5 * self.nu, scalar(0.5)
 
 
 class InverseGamma(Positive):
@@ -107,7 +108,7 @@ class InverseGamma(Positive):
     alpha: Array
     scale: Array
 
-    def __init__(self, alpha: Array, scale: Array) -> None:
+    def __init__(self, alpha: ArrayLike, scale: ArrayLike) -> None:
         self._bind(alpha=alpha, scale=scale)
 
     def log_density(self, x: Array) -> Array:
@@ -139,14 +140,15 @@ class LogNormal(Positive):
     mu: Array
     sigma: Array
 
-    def __init__(self, mu: Array = 0.0, sigma: Array = 1.0) -> None:
+    def __init__(self, mu: ArrayLike = 0.0, sigma: ArrayLike = 1.0) -> None:
         self._bind(mu=mu, sigma=sigma)
 
     def standard(self) -> "LogNormal":
         return LogNormal(0.0, 1.0)
 
     def _z(self, x: Array) -> Array:
-        return (np.log(x) - self.mu) / self.sigma
+        log_x: Array = np.log(x)
+        return (log_x - self.mu) / self.sigma
 
     def log_density(self, x: Array) -> Array:
         log_x = np.log(x)
@@ -176,11 +178,11 @@ class Weibull(Lifetime):
     alpha: Array
     scale: Array
 
-    def __init__(self, alpha: Array, scale: Array) -> None:
+    def __init__(self, alpha: ArrayLike, scale: ArrayLike) -> None:
         self._bind(alpha=alpha, scale=scale)
 
     def log_density(self, x: Array) -> Array:
-        constant = np.log(self.alpha) - self.alpha * np.log(self.scale)
+        constant: Array = np.log(self.alpha) - self.alpha * np.log(self.scale)
         log_x = np.log(x)
         return constant + weighted(self.alpha - 1, log_x) + np.where(log_x > -np.inf, self._logsf(x), 0.0)
 
@@ -208,14 +210,14 @@ class Pareto(Lifetime):
     alpha: Array
     scale: Array
 
-    def __init__(self, alpha: Array, scale: Array) -> None:
+    def __init__(self, alpha: ArrayLike, scale: ArrayLike) -> None:
         self._bind(alpha=alpha, scale=scale)
 
     def _prepare(self) -> None:
         self.support = (self.scale, np.inf)
 
     def log_density(self, x: Array) -> Array:
-        return np.log(self.alpha) + self.alpha * np.log(self.scale) - (self.alpha + 1) * np.log(x)
+        return self.alpha * np.log(self.scale) + np.log(self.alpha) - (self.alpha + 1) * np.log(x)
 
     def _logsf(self, x: Array) -> Array:
         return -self.alpha * np.log1p((x - self.scale) / self.scale)

@@ -10,8 +10,8 @@ from fermiac.distributions.families import tails
 from fermiac.distributions.family import Family, SeriesCdf
 from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special
 from fermiac.errors import ModelError
-from fermiac.graph import Array, Node, Shape
-from fermiac.graph.ops.elementwise import softplus
+from fermiac.graph import Array, ArrayLike, Node, Operand, Shape
+from fermiac.graph.ops.elementwise import EXP, softplus
 from fermiac.graph.ops.special import log_ndtr, logit
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 
@@ -23,17 +23,17 @@ class LocationScale(Family):
     mu: Array
     sigma: Array
 
-    def __init__(self, mu: Array = 0.0, sigma: Array = 1.0) -> None:
+    def __init__(self, mu: ArrayLike = 0.0, sigma: ArrayLike = 1.0) -> None:
         self._bind(mu=mu, sigma=sigma)
 
     def standard(self) -> Self:
         standard = self.map_parameters(lambda p, _: p)
         standard._bind(**{**self.parameters, "mu": 0.0, "sigma": 1.0})
-        standard.mu, standard.sigma = 0, 1  # plain numbers drop out of a graph
+        vars(standard).update(mu=0, sigma=1)  # plain numbers drop out of a graph
         return standard
 
-    def _z(self, x: Array) -> Array:
-        if isinstance(sigma := self.sigma, Node) and sigma.shape and sigma.op.name == "exp":
+    def _z(self, x: Operand) -> Array:
+        if isinstance(sigma := self.sigma, Node) and sigma.shape and sigma.op is EXP:
             return (x - self.mu) * np.exp(-sigma.args[0])  # which spares two divisions per row
         return (x - self.mu) / sigma
 
@@ -53,7 +53,7 @@ class LocationScale(Family):
         """The log density of `z`, but for its constant."""
         raise NotImplementedError
 
-    def log_constant(self) -> Array:
+    def log_constant(self) -> Operand:
         """The log of the integral of `exp(kernel)`."""
         return 0.0
 
@@ -75,7 +75,7 @@ class Normal(LocationScale):
     def kernel(self, z: Array) -> Array:
         return -0.5 * z**2
 
-    def log_constant(self) -> Array:
+    def log_constant(self) -> Operand:
         return LOG_SQRT_2PI
 
     def log_below(self, z: Array) -> Array:
@@ -87,7 +87,7 @@ class Normal(LocationScale):
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self.sigma * rng.standard_normal(shape)
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return self.mu, self.sigma
 
 
@@ -96,13 +96,13 @@ class StudentT(LocationScale):
 
     nu: Array
 
-    def __init__(self, nu: Array, mu: Array = 0.0, sigma: Array = 1.0) -> None:
+    def __init__(self, nu: ArrayLike, mu: ArrayLike = 0.0, sigma: ArrayLike = 1.0) -> None:
         self._bind(nu=nu, mu=mu, sigma=sigma)
 
     def kernel(self, z: Array) -> Array:
         return -0.5 * (self.nu + 1) * log1p_square(z * (1 / np.sqrt(self.nu)))
 
-    def log_constant(self) -> Array:
+    def log_constant(self) -> Operand:
         return tails.student_log_constant(self.nu)
 
     def log_below(self, z: Array) -> Array:
@@ -114,7 +114,7 @@ class StudentT(LocationScale):
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self.sigma * rng.standard_t(self.nu, shape)
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return np.where(self.nu > 1, self.mu, np.nan), self.sigma * tails.student_sd(self.nu)
 
 
@@ -124,7 +124,7 @@ class Cauchy(LocationScale):
     def kernel(self, z: Array) -> Array:
         return -log1p_square(z)
 
-    def log_constant(self) -> Array:
+    def log_constant(self) -> Operand:
         return LOG_PI
 
     def log_below(self, z: Array) -> Array:
@@ -137,7 +137,7 @@ class Cauchy(LocationScale):
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.mu + self.sigma * np.tan(np.pi * (rng.random(shape) - 0.5))
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return np.nan, np.nan
 
 
@@ -147,16 +147,17 @@ class Laplace(LocationScale):
     def kernel(self, z: Array) -> Array:
         return -np.abs(z)
 
-    def log_constant(self) -> Array:
+    def log_constant(self) -> Operand:
         return LOG_2
 
     def log_below(self, z: Array) -> Array:
         return tails.symmetric(z, lambda h: -h - LOG_2)
 
     def _quantile(self, q: Array) -> Array:
-        return np.sign(0.5 - q) * np.log(2 * np.minimum(q, 1 - q))
+        log_tail: Array = np.log(2 * np.minimum(q, 1 - q))
+        return np.where(q < 0.5, log_tail, -log_tail)
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return self.mu, self.sigma * math.sqrt(2)
 
 
@@ -176,7 +177,7 @@ class Logistic(LocationScale):
         u = rng.random(shape)
         return self.mu + self.sigma * np.log(u / (1 - u))
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return self.mu, self.sigma * math.pi / math.sqrt(3)
 
 
@@ -195,7 +196,7 @@ class Gumbel(LocationScale):
     def _quantile(self, q: Array) -> Array:
         return -np.log(-np.log(q))
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return self.mu + self.sigma * np.euler_gamma, self.sigma * math.pi / math.sqrt(6)
 
 
@@ -205,13 +206,13 @@ class SkewNormal(LocationScale, SeriesCdf):
     alpha: Array
     _complement_near_one = True
 
-    def __init__(self, mu: Array, sigma: Array, alpha: Array) -> None:
+    def __init__(self, mu: ArrayLike, sigma: ArrayLike, alpha: ArrayLike) -> None:
         self._bind(mu=mu, sigma=sigma, alpha=alpha)
 
     def kernel(self, z: Array) -> Array:
         return log_ndtr(self.alpha * z) - 0.5 * z**2
 
-    def log_constant(self) -> Array:
+    def log_constant(self) -> Operand:
         return LOG_SQRT_2PI - LOG_2
 
     def _series(self, x: Array) -> Array:
@@ -230,7 +231,7 @@ class SkewNormal(LocationScale, SeriesCdf):
         z = self.alpha * np.abs(rng.standard_normal(shape)) + rng.standard_normal(shape)
         return self.mu + self.sigma * z / np.hypot(1, self.alpha)
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         shift = math.sqrt(2 / math.pi) * self.alpha / np.hypot(1, self.alpha)
         return self.mu + self.sigma * shift, self.sigma * np.sqrt(1 - shift**2)
 
@@ -249,5 +250,5 @@ class Flat(Family):
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         raise ModelError(f"{type(self).__name__} is improper, so it has no draws: use a proper prior")
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _moments(self) -> tuple[Operand, Operand]:
         return np.nan, np.nan

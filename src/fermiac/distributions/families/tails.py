@@ -17,7 +17,7 @@ from fermiac.distributions.numerics import (
     scipy_special,
     where_valid,
 )
-from fermiac.graph import Array
+from fermiac.graph import Array, Operand
 from fermiac.graph.ops import special
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.math import logsumexp
@@ -57,7 +57,7 @@ def student_sd(nu: Array) -> Array:
 def student_quantile(nu: Array, q: Array) -> Array:
     """The quantile of a standard t, or NaN so far out that SciPy's search stops short of it."""
     z = scipy_special().stdtrit(nu, q)
-    return where_valid(abs(z) < 1e99, z, np.nan)
+    return where_valid(np.abs(z) < 1e99, z, np.nan)
 
 
 def student_beyond(nu: Array, h: Array) -> Array:
@@ -93,14 +93,14 @@ def skew_normal_below(z: Array, alpha: Array) -> Array:
     )
 
 
-def normal_moments_between(mu: Array, sigma: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+def normal_moments_between(mu: Array, sigma: Array, lower: Operand, upper: Operand) -> tuple[Array, Array]:
     """The mean and sd of a truncated normal, integrated from its mode: the closed forms cancel far out."""
     mode = np.minimum(np.maximum(mu, lower), upper)
     z, (points, weights) = (mode - mu) / sigma, gauss_legendre()
     reach = 2 * _DROP / (np.sqrt(z * z + 2 * _DROP) + abs(z))
     widths = expand(np.stack([np.clip((end - mode) / sigma, -reach, reach) for end in (lower, upper)]))
     t = widths * points
-    masses = abs(widths) * weights * np.exp(-t * (expand(z) + 0.5 * t))
+    masses = np.abs(widths) * weights * np.exp(-t * (expand(z) + 0.5 * t))
     total, first, second = (np.sum(terms, axis=(0, -1)) for terms in (masses, masses * t, masses * t * t))
     return mode + sigma * (first / total), sigma * np.sqrt(second / total - (first / total) ** 2)
 
@@ -123,10 +123,11 @@ def von_mises_arc(start: Array, length: Array, kappa: Array) -> Array:
     excess = np.sin(0.5 * (expand(near) + expand(width) * points)) ** 2 - expand(least)
     pieces = width * np.sum(weights * np.exp(-2 * expand(kappa) * excess), axis=-1)
     log_scale = (-2 * kappa * least - special.log_i0e(kappa))[..., 0] - 2 * LOG_SQRT_2PI
-    return np.log(np.sum(np.where(met, pieces, 0.0), axis=-1)) + log_scale
+    log_mass: Array = np.log(np.sum(np.where(met, pieces, 0.0), axis=-1)) + log_scale
+    return log_mass
 
 
-def beta_below(a: Array, b: Array, x: Array, rest: Array) -> Array:
+def beta_below(a: Operand, b: Operand, x: Array, rest: Array) -> Array:
     """The log of the regularised incomplete beta function, from whichever of `x` and `1 - x` is smaller."""
     small = x < 0.5  # The branch that is not taken gets 0, which costs nothing to evaluate.
     return either(
@@ -138,8 +139,8 @@ def beta_below(a: Array, b: Array, x: Array, rest: Array) -> Array:
 
 def saddle_point(k: Array, mean: Array) -> Array:
     """The log Poisson probability of a positive `k`, as a sum of small terms (Loader, 2000)."""
-    ratio = np.minimum(mean / k, HUGE)
-    return k * (np.log(ratio) - (ratio - 1)) - special.stirling_error(k) - 0.5 * np.log(k) - LOG_SQRT_2PI
+    ratio: Array = np.minimum(mean / k, HUGE)
+    return k * ((1 - ratio) + np.log(ratio)) - special.stirling_error(k) - 0.5 * np.log(k) - LOG_SQRT_2PI
 
 
 def binomial_saddle_point(successes: Array, failures: Array, p: Array, q: Array) -> Array:

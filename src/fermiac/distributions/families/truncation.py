@@ -15,11 +15,12 @@ from fermiac.distributions.numerics import (
     greater,
     lesser,
     log_difference,
+    scalar,
     traced,
     tracing,
     where_valid,
 )
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Operand, Shape
 from fermiac.graph.ops.special import log1mexp
 from fermiac.graph.special_functions.scipy_backend import with_scipy
 
@@ -34,9 +35,9 @@ def _just_below(d: Distribution, bound: Array) -> Array:
     return where_valid(np.logical_not(bound <= d.support[0]), before, -np.inf)
 
 
-def _log_between(d: Distribution, after: Array, upper: Array) -> Array:
+def _log_between(d: Distribution, after: Array, upper: Operand) -> Array:
     if always(after == -np.inf):
-        return 0.0 if always(upper == np.inf) else d.logcdf(upper)
+        return scalar(0.0) if always(upper == np.inf) else d.logcdf(upper)
     if always(upper == np.inf):
         only_first = d.discrete and always(after == d.support[0])
         return log1mexp(d.log_density(after)) if only_first else d.logsf(after)
@@ -53,7 +54,7 @@ def _log_between(d: Distribution, after: Array, upper: Array) -> Array:
     return either(sliver, lambda: d.log_density(0.5 * (after + upper)) + np.log(upper - after), lambda: log_p)
 
 
-def log_mass(d: Distribution, lower: Array, upper: Array) -> Array:
+def log_mass(d: Distribution, lower: Array, upper: Operand) -> Array:
     """The log probability of a value from `lower` to `upper`, both included."""
     return with_scipy(False, lambda: _log_between(d, _just_below(d, lower), upper))
 
@@ -69,10 +70,13 @@ class WithBounds(Composite):
     """A distribution with a lower and an upper bound, each None or infinite where there is none."""
 
     domains = {"lower": domains.EXTENDED, "upper": domains.EXTENDED}
+    d: Distribution
     lower: Array
     upper: Array
 
-    def __init__(self, d: Distribution, lower: Array = None, upper: Array = None) -> None:
+    def __init__(
+        self, d: Distribution, lower: ArrayLike | None = None, upper: ArrayLike | None = None
+    ) -> None:
         self.d = self._scalar(d)
         self._bind(lower=-np.inf if lower is None else lower, upper=np.inf if upper is None else upper)
 
@@ -93,7 +97,7 @@ class Truncated(WithBounds):
 
     def _log_total(self) -> Array:
         if not self.proper:
-            return 0.0
+            return scalar(0.0)
         total = log_mass(self.d, self.lower, self.upper)
         return where_valid(total > -np.inf, total, np.inf)  # Without any mass, every value is impossible.
 
@@ -123,7 +127,8 @@ class Truncated(WithBounds):
         """By rejection while that pays, and by inverting the cdf for the rest."""
         if tracing(rng) and type(d := self.d) is Normal:
             ends = (np.clip(d._z(end), -1e150, 1e150) for end in self.support)  # their squares stay finite
-            return d.mu + d.sigma * rng.normal_between(*ends, shape)  # type: ignore[attr-defined]
+            z: Array = rng.normal_between(*ends, shape)  # type: ignore[attr-defined]
+            return d.mu + d.sigma * z
         values = np.array(self.d.draw(shape, rng), dtype=float)
         pending = np.array((values < self.lower) | (values > self.upper))
         for _ in range(_REJECTION_ROUNDS):
@@ -168,7 +173,7 @@ class Censored(WithBounds):
         return np.where(low, -np.inf, x), np.where(high, np.inf, x)
 
     def has_atom_at(self, x: Array) -> Array:
-        return np.less(*self.interval(x)) | self.d.has_atom_at(x)
+        return self.d.has_atom_at(x) | np.less(*self.interval(x))
 
     def contains(self, x: Array) -> Array:
         low, high = self._at_bounds(x)

@@ -4,10 +4,10 @@ SciPy's line search stops where the loss no longer falls, with half of the digit
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-
-from fermiac.graph import Array
+from numpy.typing import NDArray
 
 _EXACT = 1e-10  # a distance from the minimum, in standard errors of one value, at which to stop
 _NEAR = 1e-3  # the distance that still counts as a minimum, if noise keeps the search from coming closer
@@ -18,8 +18,8 @@ _SHARES = 0.25 ** np.arange(25)  # of a step, tried in turn: down to the roundin
 
 
 def minimise(
-    loss: Callable[[Array], float], gradient: Callable[[Array], Array], size: int
-) -> tuple[Array, bool]:
+    loss: Callable[[NDArray[Any]], float], gradient: Callable[[NDArray[Any]], NDArray[Any]], size: int
+) -> tuple[NDArray[Any], bool]:
     """The best point, for coordinates of about unit scale that start at 0, and whether it is a minimum."""
     u, inverse_hessian = np.zeros(size), np.eye(size)
     slope, first = gradient(u), (value := loss(u))

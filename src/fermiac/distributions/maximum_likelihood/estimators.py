@@ -5,22 +5,23 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.errors import ModelError
-from fermiac.graph import Array
+from fermiac.graph import ArrayLike
 from fermiac.graph.ops.special import logit
 
-Estimators: TypeAlias = dict[str, Callable[[Array, Any], Array]]
+Estimators: TypeAlias = dict[str, Callable[[NDArray[Any], Any], ArrayLike]]
 """For each parameter in turn, an estimate from the sample and the parameters so far."""
 
 
-def _rms(x: Array) -> Array:
+def _rms(x: NDArray[Any]) -> Any:
     """The root mean square, without overflow or underflow."""
     unit = np.max(np.abs(x)) or 1.0
     return unit * np.sqrt(np.mean((x / unit) ** 2))
 
 
-def _mean(x: Array, p: Any) -> Array:
+def _mean(x: NDArray[Any], p: Any) -> Any:
     """The mean, weighted by the precisions if the scales are held."""
     if hasattr(p, "cov") and p.cov.ndim > 2:
         precisions = np.linalg.inv(p.cov)
@@ -30,47 +31,47 @@ def _mean(x: Array, p: Any) -> Array:
     return x.mean(axis=0)
 
 
-def _median(x: Array, p: Any) -> Array:
+def _median(x: NDArray[Any], p: Any) -> Any:
     if hasattr(p, "sigma") and p.sigma.ndim:
         return np.quantile(x, 0.5, weights=_weights(x, p), method="inverted_cdf")
     return np.median(x)
 
 
-def _weights(x: Array, p: Any) -> Array:
+def _weights(x: NDArray[Any], p: Any) -> Any:
     if p.sigma.shape not in ((), (1,), x.shape) or not np.all(p.sigma > 0):
         raise ModelError(f"fit: sigma must be one positive number, or one for each of the {len(x)} values")
     return np.broadcast_to(p.sigma.min() / p.sigma, x.shape)
 
 
-def _robust_scale(x: Array, p: Any) -> Array:
+def _robust_scale(x: NDArray[Any], p: Any) -> Any:
     """A scale that ignores outliers, even when most values are tied."""
     distances = np.abs(x - getattr(p, "mu", 0))
     return np.median(distances) or np.mean(distances)
 
 
-def half_normals(x: Array) -> Iterator[tuple[float, float, float]]:
+def half_normals(x: NDArray[Any]) -> Iterator[tuple[float, float, float]]:
     """The best skew normal whose slant is as good as infinite, to the right and to the left."""
     for end, side in (x.min(), 1), (x.max(), -1):
         sigma = _rms(x - end)
         yield np.nextafter(end - side * 1e-11 * sigma, -side * np.inf), sigma, side * 1e12
 
 
-def _covariance(x: Array, p: Any) -> Array:
+def _covariance(x: NDArray[Any], p: Any) -> Any:
     return (x - p.mu).T @ (x - p.mu) / len(x)
 
 
-def _gamma_shape(x: Array) -> Array:
+def _gamma_shape(x: NDArray[Any]) -> Any:
     """Thom's approximation to the estimate, whose relative error falls as the cube of the shape."""
     ratio = x / x.mean()
     gap = np.mean((ratio - 1) - np.where(ratio > 0, np.log(ratio), np.log(x) - np.log(x.mean())))
     return (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap)
 
 
-def _frequencies(x: Array) -> Array:
+def _frequencies(x: NDArray[Any]) -> Any:
     return np.bincount(np.maximum(x, 0).astype(int)) / len(x)
 
 
-def _precision(x: Array) -> Array:
+def _precision(x: NDArray[Any]) -> Any:
     """The total of the Dirichlet weights whose variance is that of these shares."""
     mean = x.mean(axis=0)
     return max(np.sum(mean * (1 - mean)) / np.sum(x.var(axis=0)) - 1, 0.01)
@@ -143,5 +144,5 @@ STARTS: dict[str, Estimators] = {
 }
 
 
-def _common(values: Array) -> Array:
+def _common(values: NDArray[Any]) -> Any:
     return values[0] if np.all(values == values[0]) else values

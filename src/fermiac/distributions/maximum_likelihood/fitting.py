@@ -5,24 +5,25 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.distributions.maximum_likelihood.bfgs import minimise
 from fermiac.distributions.maximum_likelihood.estimators import EXACT, STARTS, Estimators, half_normals
 from fermiac.distributions.numerics import diagonal, spans
 from fermiac.errors import ModelError, ParameterError, warn
-from fermiac.graph import Array, asarray, gradient, variable
+from fermiac.graph import Array, ArrayLike, Operand, asarray, gradient, variable
 from fermiac.graph.traverse import run, toposort
 
 
 @np.errstate(all="ignore")
-def maximum_likelihood(family: Any, values: Any, known: dict[str, Array]) -> Any:
+def maximum_likelihood(family: Any, values: Any, known: dict[str, ArrayLike]) -> Any:
     """The member of a family under which the values are most probable, with `known` parameters held."""
     name, estimates = family.__name__, _estimators(family, *known)
     (x, least, most), (lower, upper) = _sample(family, values), family.support
     inside = lower < least and most < upper
     if least == most and not (known or family.discrete or family.event_ndim) and len(estimates) > 1:
         raise ModelError(f"{name}.fit: the values are too alike, all {least}: hold a parameter by name")
-    found = {key: asarray(value) for key, value in known.items()}
+    found: dict[str, Any] = {key: asarray(value) for key, value in known.items()}
     for key, estimate in estimates.items():
         if key not in known:
             found[key] = estimate(x, SimpleNamespace(**found))
@@ -38,11 +39,11 @@ def maximum_likelihood(family: Any, values: Any, known: dict[str, Array]) -> Any
     return d if name in EXACT else _search(family, x, found, known)
 
 
-def _outside(name: str, value: Array) -> ModelError:
+def _outside(name: str, value: Operand) -> ModelError:
     return ModelError(f"{name}.fit: the value {value} is outside the support, or on its edge")
 
 
-def _search(family: Any, x: Array, start: dict[str, Array], known: dict[str, Array]) -> Any:
+def _search(family: Any, x: NDArray[Any], start: dict[str, Any], known: dict[str, ArrayLike]) -> Any:
     name = family.__name__
     free = [key for key in start if key not in {*known, "dim"} and (name, key) != ("OrderedLogistic", "eta")]
     if not free:
@@ -74,9 +75,9 @@ def _estimators(family: Any, *known: str) -> Estimators:
     return estimates
 
 
-def _sample(family: Any, values: Any) -> tuple[Array, float, float]:
+def _sample(family: Any, values: Any) -> tuple[NDArray[Any], float, float]:
     """The values, with the least and the greatest."""
-    x = asarray(values)
+    x = np.asarray(asarray(values))
     if x.ndim == family.event_ndim + 1 and x.size:
         least, most = x.min(), x.max()  # NaN if there is one
         if -np.inf < least and most < np.inf:
@@ -87,7 +88,7 @@ def _sample(family: Any, values: Any) -> tuple[Array, float, float]:
     )
 
 
-def _constrained(family: Any, key: str, start: dict[str, Array], u: Array) -> Array:
+def _constrained(family: Any, key: str, start: dict[str, Any], u: Array) -> Any:
     """A parameter at unbounded coordinates that are 0 at its start, and of about unit scale."""
     if key == "cov":
         factor = np.linalg.cholesky(start[key]) @ (np.tril(u, -1) + np.eye(len(u)) * np.exp(u))
@@ -103,19 +104,19 @@ def _constrained(family: Any, key: str, start: dict[str, Array], u: Array) -> Ar
     return start[key] + u * (scale * np.mean(start.get("sigma", 1.0)))
 
 
-def _standardised(x: Array, start: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+def _standardised(x: Array, start: dict[str, Any]) -> tuple[Array, dict[str, Any]]:
     """The sample relative to a starting scale or location, so that it keeps its digits, and the new start."""
     if "scale" in start:
         return x / start["scale"], start | {"scale": 1.0}
     return (x - start["mu"], start | {"mu": 0.0}) if {"mu", "sigma"} <= {*start} else (x, start)
 
 
-def _maximise(family: Any, x: Array, start: dict[str, Array], free: list[str]) -> tuple[Any, bool]:
+def _maximise(family: Any, x: Array, start: dict[str, Any], free: list[str]) -> tuple[Any, bool]:
     """The most likely member near a start, and whether it is at a peak."""
     sizes = [np.size(start[key]) for key in free]
     y, standard = _standardised(x, start)
 
-    def member(start: dict[str, Array], u: Array) -> Any:
+    def member(start: dict[str, Any], u: Array) -> Any:
         moved = {
             key: _constrained(family, key, start, u[span].reshape(np.shape(start[key])))
             for key, span in zip(free, spans(sizes), strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.graph.conversion import as_node, asarray
+from fermiac.graph.conversion import as_node, asarray, moveaxis
 from fermiac.graph.node import Node
 from fermiac.graph.ops.elementwise import where
 
@@ -34,7 +34,7 @@ def _polyval(p: Any, x: Any) -> Any:
 
 
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    heights = np.moveaxis(asarray(y), axis, -1)
+    heights = moveaxis(asarray(y), axis, -1)
     if x is not None:
         dx = np.diff(x if (x := asarray(x)).ndim == 1 else np.moveaxis(x, axis, -1))
     elif np.ndim(dx):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fermiac.errors import ModelError, TraceError
-from fermiac.graph.conversion import as_node, asarray
+from fermiac.graph.conversion import as_node, asarray, moveaxis
 from fermiac.graph.node import Node
 from fermiac.graph.ops.elementwise import as_bool, as_number
 from fermiac.graph.ops.linalg import as_square, inv, matmul
@@ -100,7 +100,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 def _vecdot(a: Any, b: Any, *, axis: int = -1) -> Any:
-    x, y = (np.moveaxis(asarray(z), axis, -1) for z in (a, b))
+    x, y = (moveaxis(asarray(z), axis, -1) for z in (a, b))
     if x.shape[-1] != y.shape[-1]:
         raise ModelError(f"np.vecdot needs vectors of one length, not {x.shape[-1]} and {y.shape[-1]}")
     return np.sum(x * y, -1)

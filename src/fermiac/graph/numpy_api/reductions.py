@@ -48,8 +48,8 @@ def shifted_exp(x: Array, axis: Any) -> tuple[Array, Array]:
 
 def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     scaled, shift = shifted_exp(x, axis)
-    result = np.log(np.sum(scaled, axis, keepdims=True)) + shift
-    return result if keepdims else np.squeeze(result, axis)[()]
+    result: Array = np.log(np.sum(scaled, axis, keepdims=True)) + shift
+    return result if keepdims else result.squeeze(axis)[()]
 
 
 def _product(x: Node, axes: tuple[int, ...]) -> Any:

@@ -70,7 +70,7 @@ def _pad(x: Node, pad_width: Any, mode: str = "constant", *, constant_values: An
     values = broadcast_to(as_node(constant_values), (x.ndim, 2))
     for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2)).tolist()):
         shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in widths]
-        before, after = map(np.broadcast_to, values[axis], shapes)
+        before, after = map(broadcast_to, values[axis], shapes)
         x = indexing.concatenate([before, x, after], axis)
     return x
 

@@ -59,7 +59,7 @@ def _order(rows: Node) -> Any:
         ranks = np.sum(where(places[:, None] < places, ~earlier.mT, earlier), -2, keepdims=True)
         return np.sum(where(ranks == places[:, None], places, 0), -1)
     # LAPACK sorts values alone. So rank and place go into one number, which is sorted again.
-    keys = where(gaps, np.inf, rows)
+    keys = as_node(where(gaps, np.inf, rows))
     ranks = where(gaps, length, _count_before(_ascending(keys), keys, "left"))
     return _ascending(ranks * length + places) % length
 

@@ -3,12 +3,23 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, cast, overload
 
 import numpy as np
 
 from fermiac.graph.conversion import as_node
-from fermiac.graph.node import DATA, LITERAL, VARIABLE, Array, Node, is_constant, is_whole, literal, make
+from fermiac.graph.node import (
+    DATA,
+    LITERAL,
+    VARIABLE,
+    Array,
+    ArrayLike,
+    Node,
+    is_constant,
+    is_whole,
+    literal,
+    make,
+)
 from fermiac.graph.op import Cost, Kind, Op, Shape, always, at_most_one
 from fermiac.graph.ops.views import (
     VIEW,
@@ -21,6 +32,16 @@ from fermiac.graph.ops.views import (
 )
 
 Function = Callable[..., Array]
+
+
+class Ufunc(Protocol):
+    """An elementwise function, whose result is traced if any argument is."""
+
+    @overload
+    def __call__(self, first: Node, /, *others: ArrayLike) -> Node: ...
+    @overload
+    def __call__(self, *args: ArrayLike) -> Array: ...
+
 
 #: Every elementwise primitive.
 ELEMENTWISE: list[Op] = []
@@ -60,14 +81,14 @@ def primitive(name: str, function: Callable[..., Any], *rules: Function | None, 
     return op
 
 
-def function_of(op: Op) -> Function:
+def function_of(op: Op) -> Ufunc:
     """An elementwise primitive as a function of nodes or of plain arrays."""
     assert op.evaluate
     quiet = np.errstate(all="ignore")(op.evaluate)
-    return lambda *args: apply(op, *args) if Node in map(type, args) else quiet(None, *args)
+    return cast(Ufunc, lambda *args: apply(op, *args) if Node in map(type, args) else quiet(None, *args))
 
 
-def apply(op: Op, *operands: Array) -> Node:
+def apply(op: Op, *operands: ArrayLike) -> Node:
     """The node of an elementwise primitive. Tracing spends most of its time here."""
     args: list[Node] = []
     shape: Shape = ()
@@ -134,7 +155,7 @@ def source_of(x: Node) -> Node:
     return x
 
 
-def finite(x: Node) -> Any:
+def finite(x: Node) -> Node:
     """x with 0 for NaN and infinities. A bare variable is trusted to have none."""
     return x if source_of(x).op is VARIABLE else where(abs(x) < math.inf, x, 0)
 
@@ -213,25 +234,25 @@ def _expit(x: Any) -> Any:
     return np.where(x >= 0, 1.0, small) / (1 + small)
 
 
-def _share(g: Node, a: Node, b: Node) -> Any:
+def _share(g: Node, a: Node, b: Node) -> Node:
     """The part of g that goes to a when a is the larger. A tie is split, which keeps max(x, x) right."""
     return where(a > b, g, where(a == b, 0.5 * g, 0))
 
 
-def _gap(a: Node, b: Node) -> Any:
+def _gap(a: Node, b: Node) -> Node:
     return where(a == b, 0, a - b)  # equal infinities too
 
 
-def _power_by_base(g: Node, out: Node, x: Node, y: Node) -> Any:
+def _power_by_base(g: Node, out: Node, x: Node, y: Node) -> Node:
     lower = apply(POWER, x, y - 1)
     return g * where((y == 0) | (lower == 0), 0, y * lower)
 
 
-def _power_by_exponent(g: Node, out: Node, x: Node, y: Node) -> Any:
+def _power_by_exponent(g: Node, out: Node, x: Node, y: Node) -> Node:
     return g * where((x <= 0) | (out == 0), 0, out * np.log(x))
 
 
-def _over_square(leg: Node, y: Node, x: Node) -> Any:
+def _over_square(leg: Node, y: Node, x: Node) -> Node:
     """A slope of an angle, which is flat far away and is taken as flat at the origin."""
     square = x * x + y * y
     return where((square == 0) | (square == math.inf), 0, leg / square)
@@ -245,16 +266,17 @@ NOT: Op = primitive("not", np.logical_not, simplify=lambda x: _undo(NOT, x), **_
 LESS = primitive("less", np.less, kind="bool")
 LESS_EQUAL = primitive("less_equal", np.less_equal, kind="bool")
 EQUAL: Op = primitive("equal", np.equal, kind="bool")
-FLOOR = primitive("floor", np.floor, kind="int")
-RINT = primitive("rint", np.rint, kind="int")
-FLOOR_DIVIDE = primitive("floor_divide", np.floor_divide, kind="int")
+FLOOR = primitive("floor", np.floor, kind="int", piecewise=True)
+RINT = primitive("rint", np.rint, kind="int", piecewise=True)
+FLOOR_DIVIDE = primitive("floor_divide", np.floor_divide, kind="int", piecewise=True)
 #: A number as an index that is never out of bounds.
 INDEX = primitive("index", lambda x, last: np.fmin(np.fmax(x, 0), last).astype(np.int64), kind="index",
                   cost=Cost.FREE)
 
 # These hand on a cotangent, its negative or 0, and so need no masked derivative.
-_PIECEWISE: dict[str, Any] = {"kind": _whole_kind, "masked_derivative": None}
-_LINEAR: dict[str, Any] = {**_PIECEWISE, "affine": always, "cost": Cost.CHEAP}
+_HANDS_ON: dict[str, Any] = {"kind": _whole_kind, "masked_derivative": None}
+_PIECEWISE: dict[str, Any] = {**_HANDS_ON, "piecewise": True}
+_LINEAR: dict[str, Any] = {**_HANDS_ON, "affine": always, "cost": Cost.CHEAP}
 ADD: Op = primitive("add", np.add, lambda g, out, a, b: g, lambda g, out, a, b: g,
                     simplify=_add, on_booleans=OR, nonzero=any, **_LINEAR)
 SUBTRACT: Op = primitive("subtract", np.subtract, lambda g, out, a, b: g, lambda g, out, a, b: -g,
@@ -302,9 +324,9 @@ SOFTPLUS: Op = _slow("softplus", lambda x: np.maximum(x, 0) + np.log1p(np.exp(-n
 DETACH = primitive("detach", lambda x: x)
 # fmt: on
 
-where: Function = function_of(WHERE)
-expit: Function = function_of(EXPIT)
-softplus: Function = function_of(SOFTPLUS)
+where: Ufunc = function_of(WHERE)
+expit: Ufunc = function_of(EXPIT)
+softplus: Ufunc = function_of(SOFTPLUS)
 detach = function_of(DETACH)
 
 

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def opaque(
     """`external`, with the names that messages give to the arguments."""
     traced = [i for i, arg in enumerate(args) if holds_node(arg)]
     if not traced:
-        return f(*args)
+        return cast(Array, f(*args))
     nodes = [as_number(as_node(args[i])) for i in traced]
     shapes, names = [node.shape for node in nodes], [names[i] for i in traced]
     count, fixed = len(args), [(i, arg) for i, arg in enumerate(args) if i not in traced]
@@ -77,7 +77,7 @@ def _given(f: Callable[..., Any], fixed: Sequence[tuple[int, Any]]) -> Callable[
         args = list(values)
         for position, arg in fixed:
             args.insert(position, arg)
-        return f(*args)
+        return cast(Array, f(*args))
 
     return partial if fixed else f
 

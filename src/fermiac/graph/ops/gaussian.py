@@ -48,7 +48,7 @@ def _shortcut(rules: tuple[Callable[..., Any], ...], value: Array, lower: Array,
     """There is a derivative rule for the covariance, and one for each of the others."""
     if not isinstance(lower, Node) or lower.op is not CHOLESKY:
         return value
-    return make(SHORTCUT, [value, lower, lower.args[0], *map(as_node, others)], rules, value.shape)
+    return make(SHORTCUT, [as_node(value), lower, lower.args[0], *map(as_node, others)], rules, value.shape)
 
 
 def _shortcut_derivative(node: Node, g: Node, position: int) -> Any:

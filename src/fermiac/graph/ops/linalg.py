@@ -139,7 +139,7 @@ def _substitute(lower: Array, b: Array, transpose: bool) -> Array:
     """Many small systems are solved together, a row at a time."""
     n = lower.shape[-1]
     if n > SHORT and (n**2 * b.shape[-1] > 400 or n**2 > math.prod(lower.shape[:-2])):
-        return _substitute_by_blas(lower, b, transpose)
+        return asarray(_substitute_by_blas(lower, b, transpose))
     matrix, rows = lower.mT if transpose else lower, dict[int, Any]()
     with np.errstate(all="ignore"):
         for i in range(n)[:: -1 if transpose else 1]:
@@ -180,7 +180,7 @@ def solve(left: Any, right: Any) -> Any:
 
 def _eliminate(a: Node, right: list[Any]) -> tuple[Node, list[Any], Any]:
     """Gaussian elimination with pivoting, as straight code: the upper factor, `right` and the swaps' sign."""
-    left, sign = [a[..., i, :] for i in range(a.shape[-1])], 1
+    left, sign = [a[..., i, :] for i in range(a.shape[-1])], as_node(1)
     sides = [left, right] if right else [left]
     for k in range(len(left)):
         below = range(k + 1, len(left))

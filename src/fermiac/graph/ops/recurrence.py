@@ -178,7 +178,7 @@ def _linear_pullback(node: Node, parts: list[Node], wanted: list[int], guards: G
 
 def _batch_linear(node: Node, size: int, *args: Node) -> Node:
     slopes, offsets, start = (batched(new, old, size) for new, old in zip(args, node.args, strict=True))
-    return linear_recurrence(slopes.T, offsets.T, start, node.param).T  # type: ignore[no-any-return]
+    return linear_recurrence(slopes.T, offsets.T, start, node.param).T
 
 
 #: The history of one number under `x = slope * x + offset`, which compiles to vector code.

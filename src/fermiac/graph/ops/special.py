@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.graph.node import Array, Node
+from fermiac.graph.node import Array, Node, Operand
 from fermiac.graph.op import Cost, Op
-from fermiac.graph.ops.elementwise import Function, expit, function_of, primitive, softplus, where
+from fermiac.graph.ops.elementwise import Function, Ufunc, expit, function_of, primitive, softplus, where
 from fermiac.graph.special_functions import formulas, iterative
 from fermiac.graph.special_functions.scipy_backend import scipy_special, shortened
 from fermiac.runtime import Jitted
@@ -54,7 +54,7 @@ def _evaluate(formula: Function, *operands: Any) -> Any:
         return chunks.operands[-1]
 
 
-def _formula(formula: Function, *rules: Function, **traits: Any) -> Function:
+def _formula(formula: Function, *rules: Function, **traits: Any) -> Ufunc:
     function = shortened(formula.__name__, partial(_evaluate, formula))
     op = primitive(formula.__name__, function, *rules, cost=Cost.SLOW, **traits)
     FORMULAS[op] = formula
@@ -68,10 +68,10 @@ def _run(output: RoutineOutput, *args: Any) -> Any:
     return np.asarray(each(*args), np.float64)[()]
 
 
-def _routine(routine: Jitted[..., None], slopes: int) -> Function:
+def _routine(routine: Jitted[..., None], slopes: int) -> Ufunc:
     """The primitive of a routine that gives a value and the slopes in its first arguments."""
 
-    def define(position: int, *rules: Function) -> Function:
+    def define(position: int, *rules: Function) -> Ufunc:
         name = routine.function.__name__ + (f"_slope_{position}" if position else "")
         output, poles = RoutineOutput(routine, position, 1 + slopes), tuple(range(slopes))
         op = primitive(name, shortened(name, partial(_run, output)), *rules, steep=True, poles=poles)
@@ -84,7 +84,7 @@ def _routine(routine: Jitted[..., None], slopes: int) -> Function:
     return define(0, *[rule(define(1 + i)) for i in range(slopes)])
 
 
-def _scipy(name: str, *rules: Function, **traits: Any) -> Function:
+def _scipy(name: str, *rules: Function, **traits: Any) -> Ufunc:
     FROM_SCIPY.append(primitive(name, lambda *args: getattr(scipy_special(), name)(*args), *rules, **traits))
     return function_of(FROM_SCIPY[-1])
 
@@ -150,22 +150,22 @@ def xlog1py(x: Array, y: Array) -> Array:
     return _times_log(x, y, np.log1p(y))
 
 
-def log_gammainc(a: Array, x: Array) -> Array:
+def log_gammainc(a: Operand, x: Operand) -> Array:
     """The log of the regularised lower incomplete gamma function."""
     return _log_gamma_mass(a, x, -1)
 
 
-def log_gammaincc(a: Array, x: Array) -> Array:
+def log_gammaincc(a: Operand, x: Operand) -> Array:
     """The log of the regularised upper incomplete gamma function."""
     return _log_gamma_mass(a, x, 1)
 
 
-def log_betainc(a: Array, b: Array, x: Array) -> Array:
+def log_betainc(a: Operand, b: Operand, x: Operand) -> Array:
     """The log of the regularised incomplete beta function."""
     return _log_beta_mass(a, b, x, -1)
 
 
-def log_betaincc(a: Array, b: Array, x: Array) -> Array:
+def log_betaincc(a: Operand, b: Operand, x: Operand) -> Array:
     """log(1 - betainc(a, b, x)), which unlike log_betainc(b, a, 1 - x) keeps the digits of a small x."""
     return _log_beta_mass(a, b, x, 1)
 
@@ -181,7 +181,8 @@ def _exp_of(function: Function) -> Function:
 
 def _gamma(x: Array) -> Array:
     negative = (x < 0) & (np.floor(x) % 2 == 1)
-    return where(negative, -1, 1) * np.exp(gammaln(x))
+    value: Array = where(negative, -1, 1) * np.exp(gammaln(x))
+    return value
 
 
 #: SciPy's ufuncs, by the names that they report.

@@ -75,7 +75,7 @@ def _reduction(name: str, ufunc: Any, derivative: Any, **traits: Any) -> Op:
 
 
 SUM = _reduction("sum", np.add, lambda node, g, _: _repeated(node, g), affine=always, nonzero=all)
-MAX = _reduction("max", np.maximum, _max_derivative, masks=always)
+MAX = _reduction("max", np.maximum, _max_derivative, masks=always, piecewise=True)
 
 
 def take_window(x: Node, window: Window, shape: Shape) -> Node:

@@ -8,26 +8,32 @@ outermost call decides, and never what happens to be imported: that would change
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from fermiac.graph.node import Array
 from fermiac.graph.ops.elementwise import Function
 
+T = TypeVar("T")
+
 _WANTED: ContextVar[bool | None] = ContextVar("scipy_wanted", default=None)
 
 
+class _Ufuncs(Protocol):
+    def __getattr__(self, name: str) -> Function: ...
+
+
 @cache
-def scipy_special() -> Any:
+def scipy_special() -> _Ufuncs:
     """`scipy.special`, imported at first use."""
     import scipy.special
 
-    return scipy.special
+    return cast(_Ufuncs, scipy.special)
 
 
 @np.errstate(all="ignore")
-def with_scipy(wanted: bool, function: Function, *args: Any) -> Array:
+def with_scipy(wanted: bool, function: Callable[..., T], *args: Any) -> T:
     """Call a function without NumPy's warnings, and with or without SciPy unless a caller has decided."""
     if _WANTED.get() is not None:
         return function(*args)
@@ -63,12 +69,12 @@ def _log_regularised(share: Function, rest: Function, usual: Array, *args: Array
     return log_p, ~((p > 1e-100) & usual & (args[-1] > 1e-300)) & (args[-1] > 0)
 
 
-def _gamma_mass(s: Any, a: Array, x: Array, side: int) -> tuple[Array, Array]:
+def _gamma_mass(s: _Ufuncs, a: Array, x: Array, side: int) -> tuple[Array, Array]:
     below, above = s.gammainc, s.gammaincc
     return _log_regularised(*((below, above) if side < 0 else (above, below)), a < 1e4, a, x)
 
 
-def _beta_mass(s: Any, a: Array, b: Array, x: Array, side: int) -> tuple[Array, Array]:
+def _beta_mass(s: _Ufuncs, a: Array, b: Array, x: Array, side: int) -> tuple[Array, Array]:
     def above(a: Array, b: Array, x: Array) -> Array:  # betaincc is ten times slower than betainc
         return _recompute_where(s.betainc(b, a, 1 - x), np.less(x, 1e-3) & (x > 0), near_zero, a, b, x)
 
@@ -78,7 +84,7 @@ def _beta_mass(s: Any, a: Array, b: Array, x: Array, side: int) -> tuple[Array, 
     return _log_regularised(*((s.betainc, above) if side < 0 else (above, s.betainc)), a + b < 1e4, a, b, x)
 
 
-def _log_rising(s: Any, x: Array, n: Array) -> tuple[Array, Array]:
+def _log_rising(s: _Ufuncs, x: Array, n: Array) -> tuple[Array, Array]:
     """The one formula that is too slow on plain numbers. A difference cancels where x is far above n."""
     value = s.gammaln(x + n) - s.gammaln(x)
     return value, ~(np.isfinite(value) & (x < 1000 + 4 * n))

@@ -103,7 +103,7 @@ def _entries(mu: Array, order: Any) -> Array:
     return np.take_along_axis(np.broadcast_to(mu, (len(order), mu.shape[-1])), order, -1)
 
 
-def _factor(d: Any, order: Any) -> Array:
+def _factor(d: Elliptical, order: Any) -> Array:
     """The Cholesky factor for these entries, which are the same in all rows or differ by row."""
     length = order.shape[-1]
     if "chol" in d.parameters and (order == np.arange(length)).all():
@@ -136,7 +136,7 @@ def _whole_steps(missing: Any, event_ndim: int) -> bool:
 
 def _hidden_markov(partition: Partition) -> None:
     site, missing = partition.site, np.isnan(partition.site.value)
-    skipped, series = missing.all(last_axes(site.d.event_ndim - 1)), partition.filled()
+    skipped, series = np.asarray(missing.all(last_axes(site.d.event_ndim - 1))), partition.filled()
     partition.add_rows(series, rows := ~skipped.all(-1))
     term = partition.terms.pop()
     partition.terms.append(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions.attributes import select
-from fermiac.graph import Array, Shape, variable
+from fermiac.graph import Array, Shape, as_node, variable
 from fermiac.graph.node import data
 from fermiac.graph.ops.structure import scatter
 from fermiac.graph.selection import narrowed
@@ -30,7 +30,7 @@ class Partition:
     #: Each gap's index into the variable.
     entries: dict[str, Any] = field(default_factory=dict)
 
-    def add_term(self, d: Any, value: Array, upper: Array = None, rows: Any = True) -> None:
+    def add_term(self, d: Any, value: Array, upper: Array | None = None, rows: Any = True) -> None:
         node, weights = variable(value.shape), self.site.weights
         if weights is not None:
             weights = weights[rows].reshape(value.shape[: value.ndim - d.event_ndim])
@@ -38,8 +38,8 @@ class Partition:
 
     def add_rows(self, value: Array, rows: Any) -> None:
         """A term for these rows of a value."""
-        d = self.site.d
-        self.add_term(*((d, value) if rows.all() else (at_rows(d, rows.shape, rows), value[rows])), rows=rows)
+        d = self.site.d if rows.all() else at_rows(self.site.d, rows.shape, rows)
+        self.add_term(d, value if rows.all() else value[rows], rows=rows)
 
     def add_gap(self, d: Any, index: Any) -> None:
         name = f"{self.site.name}/missing{len(self.gaps)}"
@@ -51,14 +51,13 @@ class Partition:
     def filled(self) -> Array:
         """The variable, with the gaps so far in their places and 0 in any others."""
         site, nodes = self.site, [gap.node for gap in self.gaps]
-        known = np.where(np.isnan(site.value), 0, site.value)
+        known: Array = np.where(np.isnan(site.value), 0, site.value)
         known = known.astype(int) if site.d.discrete and site.upper is None else known
         if not nodes:
             return known
         if self.entries[self.gaps[-1].name] is ...:
             return nodes[-1]
-        flattened = [node.ravel() for node in nodes]
-        source: Array = np.concatenate(flattened) if len(nodes) > 1 else flattened[0]
+        source = as_node(np.concatenate([node.ravel() for node in nodes]))
         flat = np.arange(site.node.size).reshape(site.shape)
         places = np.concatenate([flat[index].ravel() for index in self.entries.values()])
         if not site.d.discrete:  # a scatter visits only the gaps, but does not keep whole numbers whole

@@ -3,11 +3,12 @@
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fermiac.distributions import Distribution, HiddenMarkov
+from fermiac.distributions import Distribution, HiddenMarkov, Markov
 from fermiac.distributions.base import ParameterMap
-from fermiac.distributions.numerics import choose
-from fermiac.graph import Array, Shape
+from fermiac.distributions.numerics import TRUE, all_over, choose
+from fermiac.graph import Array, ArrayLike, Operand, Shape, as_node
 from fermiac.math import logsumexp, softmax
 
 
@@ -29,7 +30,7 @@ class Unweighted(Distribution):
 
     proper = False  # its draws are not from the prior
 
-    def __init__(self, like: Any) -> None:
+    def __init__(self, like: Distribution) -> None:
         self.like, self.discrete, self.event_ndim = like, like.discrete, like.event_ndim
 
     support = property(lambda self: self.like.support)
@@ -38,11 +39,11 @@ class Unweighted(Distribution):
     def map_parameters(self, f: ParameterMap) -> Self:
         return type(self)(self.like.map_parameters(f))
 
-    def logpdf(self, x: Array) -> Array:
-        return 0.0
+    def logpdf(self, x: ArrayLike) -> Array:
+        return as_node(0)
 
     def contains(self, x: Array) -> Array:
-        return np.True_
+        return TRUE
 
     def conditions(self) -> list[Array]:
         return []
@@ -54,12 +55,12 @@ class Unweighted(Distribution):
 class StartingValues(Distribution):
     """A support, and values in it to start from."""
 
-    def __init__(self, start: Array, lower: Array, upper: Array, discrete: bool) -> None:
+    def __init__(self, start: Array, lower: Operand, upper: Operand, discrete: bool) -> None:
         self.start, self.support, self.discrete = start, (lower, upper), discrete
 
     def map_parameters(self, f: ParameterMap) -> Self:
-        start, lower, upper = (f(p, 0) if hasattr(p, "shape") else p for p in (self.start, *self.support))
-        return type(self)(start, lower, upper, self.discrete)
+        lower, upper = (end if isinstance(end, float | int) else f(end, 0) for end in self.support)
+        return type(self)(f(self.start, 0), lower, upper, self.discrete)
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.broadcast_to(self.start, shape)
@@ -68,7 +69,7 @@ class StartingValues(Distribution):
 class Imputed(Distribution):
     """A series whose `missing` entries are drawn by `d.fill`."""
 
-    def __init__(self, d: Any, series: Array, missing: Any) -> None:
+    def __init__(self, d: "Markov | MaskedHiddenMarkov", series: Array, missing: NDArray[np.bool_]) -> None:
         self.d, self.series, self.missing, self.event_ndim = d, series, missing, d.event_ndim
 
     def map_parameters(self, f: ParameterMap) -> Self:
@@ -86,13 +87,13 @@ class MaskedHiddenMarkov(HiddenMarkov):
         self.skipped = skipped
 
     def contains(self, x: Array) -> Array:
-        return np.all(self._in_any(x) | self.skipped, axis=-1)
+        return all_over(self._in_any(x) | self.skipped, -1)
 
-    def log_density(self, x: Array, missing: Array = False) -> Array:
+    def log_density(self, x: Array, missing: Array | bool = False) -> Array:
         return super().log_density(x, self.skipped | missing)
 
     @np.errstate(all="ignore")
-    def fill(self, series: Any, rng: np.random.Generator) -> Any:
+    def fill(self, series: Array, rng: np.random.Generator) -> Array:
         """The series with its gaps drawn given the rest: filter forwards, then draw the states backwards."""
         gaps = np.isnan(series)
         emissions = np.where(self.skipped[..., None], 0, self._log_densities(np.where(gaps, 0, series)))

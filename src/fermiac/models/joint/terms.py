@@ -3,19 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from fermiac.distributions.families import truncation
 from fermiac.distributions.numerics import weighted
-from fermiac.graph import Array, Node, as_node, variable
+from fermiac.graph import Array, Node, Operand, as_node, variable
 from fermiac.graph.lookups import with_cheap_lookups
 from fermiac.models.joint.joint import Joint
 from fermiac.models.joint.partition import at_rows
 from fermiac.models.tracing.trace import Site
 
 
-def add_up(terms: Iterable[Array]) -> Node:
+def add_up(terms: Iterable[Operand]) -> Node:
     """The sum of all entries of all terms."""
     return as_node(sum(map(np.sum, terms), as_node(0)))
 
@@ -35,7 +36,7 @@ def _cheap(x: Array) -> Array:
     return with_cheap_lookups(x) if isinstance(x, Node) else x
 
 
-def weigh(site: Site, x: Array) -> Array:
+def weigh(site: Site, x: Operand) -> Any:
     """Plain numbers for the rows of a site, each times its weight."""
     return x if site.weights is None else site.weights * x
 
@@ -85,7 +86,7 @@ def censored_parts(site: Site) -> list[tuple[Array, Array]]:
     """For each kind of outcome that occurs: where it does, and its log probabilities there."""
     lower, upper = np.atleast_1d(site.value, site.upper)
     kinds = np.select([lower == upper, upper == np.inf, lower == -np.inf], [0, 1, 2], 3)
-    parts = []
+    parts: list[tuple[Array, Array]] = []
     for kind in np.unique(kinds):
         rows = kinds == kind
         d = at_rows(site.d, lower.shape, rows)

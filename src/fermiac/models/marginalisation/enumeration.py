@@ -66,7 +66,7 @@ def possible(scores: Array) -> Node:
 
 def _total(scores: Sequence[Array]) -> Node:
     """What is the same in all rows is added up first."""
-    return possible(sum(sorted(map(as_node, scores), key=lambda score: unbroadcast(score).size)))
+    return possible(sum(sorted(map(as_node, scores), key=lambda score: unbroadcast(score).size), as_node(0)))
 
 
 def at_each(z: Node, values: Any, terms: Sequence[Node]) -> list[Node]:
@@ -83,7 +83,7 @@ def collect(term: Node, owner: Any, shape: Shape) -> Array:
     if (owner == NOBODY).all():
         return np.zeros(shape + trailing)
     shared = tuple(axis for axis in range(owner.ndim) if (owner == owner.take([0], axis)).all())
-    term = np.sum(term, shared)
+    term = term.sum(shared)
     owner = owner[tuple(0 if i in shared else slice(None) for i in range(owner.ndim))]
     if owner.shape == shape and (owner.ravel() == np.arange(owner.size)).all():
         return term

@@ -39,7 +39,8 @@ def _left_out(cases: list[Node], found: list[Any], z: Node, given: Node) -> Node
     index = np.unravel_index(np.maximum(found[0], 0), z.shape)
 
     def of_others(parts: list[Array]) -> Array:
-        total: Array = sum(collect(part, owner, z.shape) for part, owner in zip(parts, found, strict=True))
+        owned = zip(map(as_node, parts), found, strict=True)
+        total: Array = sum((collect(part, owner, z.shape) for part, owner in owned), as_node(0))
         return total[index] - parts[0]
 
     finite = of_others([np.where(case > -np.inf, case, 0) for case in cases])

@@ -70,7 +70,7 @@ class Box(Distribution):
         if not np.all((lower < start) & (start < upper)):
             raise ModelError(f"{name} starts at {start}, which is not strictly inside its bounds {ends!r}")
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: Any) -> Array:
         return np.zeros(np.shape(x))
 
 
@@ -96,7 +96,7 @@ class _Function:
         return function(**dict(zip(self.names, values, strict=True))) if self.by_name else function(*values)
 
     def traced(self, *nodes: Node) -> Node:
-        return as_node(self._call(self.density.function, nodes)).reshape(())  # type: ignore[no-any-return]
+        return as_node(self._call(self.density.function, nodes)).reshape(())
 
     def __call__(self, *values: Any) -> float:
         try:
@@ -136,7 +136,11 @@ def model_of(density: LogDensity, start: Values, by_name: bool) -> tuple[Model, 
     def log_density() -> None:
         nodes = [latent(name, prior, start[name].shape) for name, prior in priors.items()]
         grad = function.slopes if density.grad else None
-        term = opaque(function, nodes, (), grad, list(start)) if obstacle else function.traced(*nodes)
+        term = (
+            opaque(function, nodes, (), grad, list(start))
+            if obstacle
+            else function.traced(*map(as_node, nodes))
+        )
         factor("log density", term)
 
     note = (
@@ -167,7 +171,7 @@ def _obstacle(function: _Function, priors: Mapping[str, Box], start: Values) -> 
     nodes, refusals = [variable(x.shape) for x in start.values()], list[str]()
     token = REFUSALS.set(refusals)
     try:
-        trace = function.traced(*nodes)
+        trace = function.traced(*map(as_node, nodes))
     except Exception as error:
         return f"tracing it failed: {(refusals or [str(error)])[0].partition(': ')[0]}"
     finally:

@@ -9,7 +9,7 @@ import numpy as np
 from fermiac.compiler.evaluator import CompiledDraws, Workload, in_blocks
 from fermiac.distributions import Markov
 from fermiac.distributions.attributes import parts
-from fermiac.distributions.numerics import all_of, traced
+from fermiac.distributions.numerics import all_of, all_over, traced
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, as_node
 from fermiac.graph.ops.linalg import SHORT
@@ -34,7 +34,7 @@ class CompiledSite:
             self.outputs = [site.node]
         else:
             x = as_node(site.d.draw(site.shape, self._noise))
-            valid = as_node(np.all(all_of(*map(np.all, _conditions(site.d, x)))))
+            valid = as_node(np.all(all_of(*map(all_over, _conditions(site.d, x)))))
             self.outputs = [as_int64(x) if self._whole else x, valid]
         self.workload = Workload.of(self.outputs)._replace(operations=_VARIATE * site.node.size)
 

@@ -5,12 +5,12 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.graph import Node, as_node, toposort
 from fermiac.graph.node import DATA
-from fermiac.graph.ops.elementwise import apply
+from fermiac.graph.ops.elementwise import DIVIDE, MULTIPLY, NEGATIVE, apply
 from fermiac.graph.ops.structure import SUM
 from fermiac.models.tracing.trace import Site
 
-#: Operations that are linear in an argument at these positions, and so commute with a sum over it.
-_LINEAR_IN = {"negative": (0,), "multiply": (0, 1), "divide": (0,)}
+#: Operations that are linear, and not just affine, in these arguments: they commute with a sum over one.
+_LINEAR_IN = {NEGATIVE: (0,), MULTIPLY: (0, 1), DIVIDE: (0,)}
 
 
 class FactorError(ModelError):
@@ -39,8 +39,7 @@ def _summands(node: Node) -> Node | None:
         return node
     if node.op is SUM:
         return node.args[0]
-    inner = {i: _summands(node.args[i]) for i in _LINEAR_IN.get(node.op.name, ())}
-    sums = {i: terms for i, terms in inner.items() if terms is not None}
+    sums = {i: terms for i in _LINEAR_IN.get(node.op, ()) if (terms := _summands(node.args[i])) is not None}
     if len(sums) != 1:
         return None
     return apply(node.op, *(sums.get(i, arg) for i, arg in enumerate(node.args)))

@@ -50,7 +50,7 @@ class TracedGenerator:
 
     def _direction(self, size: Shape) -> Array:
         """One coordinate of a random point on the unit circle."""
-        return random_variates.sine(self.random(size) - 0.5)
+        return as_node(random_variates.sine(self.random(size) - 0.5))
 
     def standard_normal(self, size: Shape) -> Array:
         """Box and Muller (1958)."""
@@ -59,7 +59,8 @@ class TracedGenerator:
     def standard_t(self, nu: Array, size: Shape) -> Array:
         """The same with the radius of a bivariate t (Bailey, 1994), whose square could overflow."""
         half = self.standard_exponential(size) * (1 / nu)
-        return np.exp(half) * np.sqrt(-nu * np.expm1(-2 * half)) * self._direction(size)
+        radius: Array = np.exp(half) * np.sqrt(-nu * np.expm1(-2 * half))
+        return radius * self._direction(size)
 
     def normal_between(self, lower: Array, upper: Array, size: Shape) -> Array:
         return random_variates.normal_between(*self._take(size), lower, upper)

@@ -84,12 +84,12 @@ class Prior:
                 f"{name} has another support than in the prior: give it the same one in both models"
             )
         if site.shape == shape:
-            return 0.0
+            return as_node(0)
         if not site.d.normalised:
             raise ModelError(f"{name} has new groups, which keep its own prior: choose a normalised one")
         fresh = np.ones(site.batch_shape, bool)
         fresh[corner(shape[: fresh.ndim])] = False
-        return np.sum(np.where(fresh, site.d.logpdf(site.node), 0))
+        return as_node(np.where(fresh, site.d.logpdf(site.node), 0)).sum()
 
     def draws(self, trace: ModelTrace, count: int, rng: np.random.Generator) -> Values:
         """Draws of the latents that it covers, without any groups that they have gained in the trace."""

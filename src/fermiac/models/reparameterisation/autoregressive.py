@@ -15,7 +15,7 @@ from fermiac.distributions import Markov
 from fermiac.distributions.attributes import traced_parameters
 from fermiac.distributions.families.real import LocationScale
 from fermiac.distributions.transforms import Identity
-from fermiac.graph import Array, Node, Shape, as_node, depends, gradient, substitute, variable
+from fermiac.graph import Node, Shape, as_node, depends, gradient, substitute, variable
 from fermiac.graph.ops.recurrence import is_affine_in, linear_recurrence
 from fermiac.graph.ops.views import broadcast_to, unbroadcast
 from fermiac.models.batch import Batch
@@ -30,9 +30,9 @@ class AutoregressiveInnovations(NonCentred):
 
     starting_precision = 1.0  # with none, a slope above 1 would make the series explode
     shift = 0
-    first_scale: Array
+    first_scale: Any
 
-    def __init__(self, site: Site, noise: Array, rest: Any, series: Node, even: bool) -> None:
+    def __init__(self, site: Site, noise: Any, rest: Any, series: Node, even: bool) -> None:
         """`rest` is the distribution of the later elements, given `series[..., :-1]`."""
         self.first, self.rest, self.past = site.d.first, rest.standard(), variable(series[..., :-1].shape)
         means, scale = (broadcast_to(as_node(x), self.past.shape) for x in (rest.mu, rest.sigma))
@@ -44,7 +44,7 @@ class AutoregressiveInnovations(NonCentred):
         self.settings = {**self.settings, scores: 0.0, near: 1.0, far: 0.0}
 
     @classmethod
-    def of(cls, site: Site, noise: Array, statements: Sequence[Site]) -> Self | None:
+    def of(cls, site: Site, noise: Any, statements: Sequence[Site]) -> Self | None:
         d, series = site.d, variable(site.shape)
         if not isinstance(d, Markov) or d.event_ndim != 1 or site.shape[-1] < 2:
             return None
@@ -63,7 +63,7 @@ class AutoregressiveInnovations(NonCentred):
     def _precision_shape(self) -> Shape:
         return self.shape[:-1]
 
-    def _condition(self, precision: Array, centre: Array) -> Array:
+    def _condition(self, precision: Any, centre: Any) -> Any:
         slope, scale, steady = self.slope, self.scale, _steady_state(precision, self.slope, self.scale)
         if self.even:
             self.spread, log_spread = 1 / np.sqrt(1 + steady), -0.5 * np.log1p(steady)
@@ -79,7 +79,7 @@ class AutoregressiveInnovations(NonCentred):
         self.drift = scale * score[..., :-1]
         return add_up([self._condition_first(steady[..., 0], slope[..., 0] * score[..., 0]), log_spread])
 
-    def _condition_first(self, steady: Array, later_score: Array) -> Array:
+    def _condition_first(self, steady: Any, later_score: Any) -> Any:
         located, start = self.first.standard() is not None, self.path[..., 0]
         self.first_mu, self.first_scale = (self.first.mu, self.first.sigma) if located else (start, 1)
         total = (self.near[..., 0] + self.far[..., 0] / (1 + steady)) * steady / self.scale[..., 0] ** 2
@@ -89,7 +89,7 @@ class AutoregressiveInnovations(NonCentred):
         self.first_shift = self.first_spread * self.first_scale * score
         return -0.5 * np.log(information)
 
-    def _forward(self, shifted: Array) -> tuple[Array, Array]:
+    def _forward(self, shifted: Any) -> tuple[Any, Any]:
         first = self.first_spread * (shifted[..., 0] + self.first_shift)
         fresh = self.spread * shifted[..., 1:] + self.drift
         start = self.first_mu - self.path[..., 0] + self.first_scale * first
@@ -97,26 +97,26 @@ class AutoregressiveInnovations(NonCentred):
         # Not from differences of x, which a small scale would round to 0.
         return (first, fresh - self.slope / self.scale * self.lost * away[..., :-1]), self.path + away
 
-    def _backward(self, x: Array) -> tuple[Array, Array]:
+    def _backward(self, x: Any) -> tuple[Any, Any]:
         first, away = (x[..., 0] - self.first_mu) / self.first_scale, x - self.path
         step = away[..., 1:] - self.residual
         z, fresh = ((step - slope * away[..., :-1]) / self.scale for slope in (self.slope, self.kept))
         start = first / self.first_spread - self.first_shift
         return (first, z), np.concatenate([start[..., None], (fresh - self.drift) / self.spread], -1)
 
-    def _log_standard(self, z: Array) -> Node:
+    def _log_standard(self, z: Any) -> Node:
         standard = self.first.standard()
         first = standard.log_density(z[0]) if standard else self.first.log_density(self.first_mu + z[0])
         return add_up([first, self.rest.log_density(z[1])])
 
-    def _log_scale(self) -> Array:
-        first: Array = np.broadcast_to(as_node(np.log(self.first_scale)), self.shape[:-1])
+    def _log_scale(self) -> Any:
+        first: Any = np.broadcast_to(as_node(np.log(self.first_scale)), self.shape[:-1])
         return np.concatenate([first[..., None], np.log(self.scale)], -1)
 
     def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
         (x, scores), variances = self._scores(batch, slopes), self._noise_variances(batch)
         precision, centre = fit_gaussian(x, scores * variances)
-        drawn = batch([unbroadcast(self.slope), unbroadcast(self.scale)])
+        drawn = batch([unbroadcast(self.slope), unbroadcast(as_node(self.scale))])
         slope, scale = (np.broadcast_to(np.median(each, 0), self.scale.shape) for each in drawn)
         scale = scale / np.sqrt(np.median(variances))
         typical = precision.mean(-1) if self.even else _typical(precision, scale)
@@ -125,7 +125,7 @@ class AutoregressiveInnovations(NonCentred):
         return [as_stored(np.nan_to_num(setting, posinf=0, neginf=0), setting.ndim) for setting in found]
 
 
-def _steady_state(precision: Array, slope: Array, scale: Array) -> Array:
+def _steady_state(precision: Any, slope: Any, scale: Any) -> Any:
     """The fixed point of `total = precision + slope^2 / (1 / total + scale^2)`, times `scale^2`.
 
     The slope is damped so that, as in the series itself, no score reaches further than its length.
@@ -170,12 +170,12 @@ def _is_even(x: Node) -> bool:
     return unbroadcast(x).shape[-1:] in ((), (1,))
 
 
-def _shifted_ahead(x: Node) -> Array:
+def _shifted_ahead(x: Node) -> Any:
     """Each step's value at the next step. The last has none, and keeps its own."""
     return x if _is_even(x) else np.concatenate([x[..., 1:], x[..., -1:]], -1)
 
 
-def _along_time(slopes: Array, offsets: Array, start: Array, reverse: bool = False) -> Array:
+def _along_time(slopes: Any, offsets: Any, start: Any, reverse: bool = False) -> Any:
     slopes, offsets = np.moveaxis(slopes, -1, 0), np.moveaxis(offsets, -1, 0)
-    history: Array = linear_recurrence(slopes, offsets, as_node(start), reverse)
+    history: Any = linear_recurrence(slopes, offsets, as_node(start), reverse)
     return np.moveaxis(history, 0, -1)

@@ -55,7 +55,7 @@ def coordinates_of(joint: Joint, rewrite: Rewriter) -> list[Coordinates]:
     size = sum(site.node.size for site in last)
     found: list[Coordinates] = []
     for site in *(site for site in roots if site not in last), *children:
-        noise = rewrite(noises[site.node]) if site.node in noises and site in children else 1
+        noise: Any = rewrite(noises[site.node]) if site.node in noises and site in children else 1
         if site in standardised:
             mu, scale = (rewrite(x) if isinstance(x, Node) else x for x in standardised[site])
             found.append(_elements(site, noise, mu, scale, size).as_standard())

@@ -25,14 +25,15 @@ def _dirichlet(d: Any) -> tuple[Array, Array]:
     return d.transform.inverse(d.alpha), np.mean(1 / d.alpha, axis=-1, keepdims=True)
 
 
-def _truncated(d: Any) -> tuple[Array, Array]:
+def _truncated(d: Any) -> tuple[Any, Any]:
     """As for a Normal, in the log of the distance from each bound."""
     inner, ends = d.d, list(zip((1, -1), d.support, strict=True))
     if inner.standard() is None or inner.support[0] > -np.inf:
         return 0, 1
     if not all(always(np.isinf(end)) or always(np.isfinite(end)) for _, end in ends):
         return 0, 1
-    mode = width = 0
+    mode: Any = 0
+    width: Any = 0
     for side, end in ends:
         if always(np.isfinite(end)):
             log_ratio = np.arcsinh(0.5 * side * (inner.mu - end) / inner.sigma)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph import Array, Node, Shape, as_node, variable
+from fermiac.graph import Array, Node, Operand, Shape, as_node, variable
 from fermiac.models.batch import Batch
 from fermiac.models.joint.terms import add_up, barrier, scored
 from fermiac.models.tracing.trace import Site
@@ -40,7 +40,7 @@ class Coordinates:
     independent: bool  # whether the map from coordinates to values is fixed
     free: Node
     value: Node
-    log_jacobian: Array
+    log_jacobian: Operand
     log_prior: Node  # of the coordinates, so with the Jacobian
 
     def __init__(self, site: Site, offset: Node | None = None) -> None:

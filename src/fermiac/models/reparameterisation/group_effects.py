@@ -33,7 +33,7 @@ class GroupEffects(NonCentredElements):
         self.settings = {**self.settings, self.weights: 0.0, self.loadings: 0.0}
         self.absorbed = self.loadings * np.sum(self.weights * self.x)
 
-    def _condition(self, precision: Array, centre: Array) -> Array:
+    def _condition(self, precision: Array, centre: Array) -> Any:
         log_spread = super()._condition(precision, centre)
         self.direction = self.weights * self.spread
         left = np.abs(1 - np.sum(self.weights)) + np.sum(self.direction * self.spread)

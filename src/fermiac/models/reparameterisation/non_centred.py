@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fermiac.graph import Array, Node, Shape, as_node, gradient, variable
+from fermiac.graph import Array, Node, Operand, Shape, as_node, gradient, variable
 from fermiac.models.batch import Batch
 from fermiac.models.joint.terms import add_up, barrier, scored
 from fermiac.models.reparameterisation.coordinates import Coordinates, as_stored, free_array
@@ -22,9 +22,9 @@ class NonCentred(Coordinates, ABC):
 
     independent = standard = False
     starting_precision = 0.0
-    shift: Array  # the mean of z, in units of its spread
+    shift: Any  # the mean of z, in units of its spread
 
-    def __init__(self, site: Site, noise: Array, mu: Array, scale: Array) -> None:
+    def __init__(self, site: Site, noise: Array, mu: Operand, scale: Array) -> None:
         self.site, self.transform, self.mu, self.scale = site, site.d.transform, mu, scale
         self.noise = noise
         self.shape: Shape = self.transform.free_shape(site.shape)
@@ -77,14 +77,14 @@ class NonCentred(Coordinates, ABC):
         """Work out the spread of z and its `shift`. Returns the log of the spread."""
 
     @abstractmethod
-    def _forward(self, shifted: Array) -> tuple[Array, Array]:
+    def _forward(self, shifted: Array) -> tuple[Any, Array]:
         """z and x, from `v + shift`."""
 
     @abstractmethod
-    def _backward(self, x: Array) -> tuple[Array, Array]:
+    def _backward(self, x: Array) -> tuple[Any, Array]:
         """z and `v + shift`, from x."""
 
-    def _warp(self, u: Array) -> tuple[Array, Array]:
+    def _warp(self, u: Array) -> tuple[Array, Operand]:
         """v from the sampler's coordinates, and the log of its slope."""
         return u, 0
 
@@ -125,10 +125,10 @@ class NonCentredElements(NonCentred):
         self.shift = self.spread * self.scale * precision * (centre - self.mu)
         return -0.5 * np.log(information)
 
-    def _forward(self, shifted: Array) -> tuple[Array, Array]:
+    def _forward(self, shifted: Array) -> tuple[Any, Array]:
         z = shifted * self.spread
         return z, self.mu + self.scale * z
 
-    def _backward(self, x: Array) -> tuple[Array, Array]:
+    def _backward(self, x: Array) -> tuple[Any, Array]:
         z = (x - self.mu) / self.scale
         return z, z / self.spread

@@ -13,7 +13,7 @@ import numpy as np
 from fermiac.distributions import Flat, Markov, Normal
 from fermiac.distributions.families.real import LocationScale
 from fermiac.distributions.transforms import Identity
-from fermiac.graph import Array, Node, as_node, substitute, toposort, variables
+from fermiac.graph import Node, as_node, substitute, toposort, variables
 from fermiac.graph.node import DATA
 from fermiac.graph.ops.elementwise import DIVIDE, zeros
 from fermiac.graph.ops.structure import SLICE
@@ -71,9 +71,9 @@ def _difference_prior(site: Site, residual: Node, scale: Node, term: Site) -> Di
     return DifferencePrior(replace(site, d=Markov(Flat(), step, (0.0,) * (order - 1))), order, term)
 
 
-def _weights(node: Node, x: Node) -> dict[int, Array]:
+def _weights(node: Node, x: Node) -> dict[int, Any]:
     """w with `node[t] = sum(w[lag] * x[t + lag]) + offset`, which is empty if there is none."""
-    found: dict[Node, dict[int, Array]] = {x: {0: 1}}
+    found: dict[Node, dict[int, Any]] = {x: {0: 1}}
     for each in toposort([node]):
         if not any(moving := [arg in found for arg in each.args]):
             continue

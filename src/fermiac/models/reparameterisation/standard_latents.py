@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.graph import Array, Node, Shape, toposort, variables
+from fermiac.graph import Node, Shape, toposort, variables
 from fermiac.graph.op import Op
 from fermiac.graph.ops.elementwise import ADD, MULTIPLY
 from fermiac.graph.ops.structure import GATHER
@@ -15,7 +15,7 @@ from fermiac.models.tracing.trace import Site
 
 
 class LocationAndScale(NamedTuple):
-    mu: Array
+    mu: Any
     sigma: Node
 
 

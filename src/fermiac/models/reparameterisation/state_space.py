@@ -14,7 +14,6 @@ from fermiac.distributions import Markov
 from fermiac.distributions.attributes import traced_parameters
 from fermiac.distributions.transforms import Identity
 from fermiac.graph import (
-    Array,
     Node,
     as_node,
     depends,
@@ -40,7 +39,7 @@ class StateSpaceInnovations(NonCentred):
     starting_precision = 1.0  # with none, an unstable transition would make the series explode
     shift = 0
 
-    def __init__(self, site: Site, noise: Array, rest: Any, motion: list[Array], lead: int) -> None:
+    def __init__(self, site: Site, noise: Any, rest: Any, motion: list[Any], lead: int) -> None:
         self.transition, self.drift, self.carry = motion
         self.first, self.rest, self.lead = site.d.first, rest.standard(), lead
         self.batch, self.element = site.batch_shape, site.d.shape[1:]
@@ -48,7 +47,7 @@ class StateSpaceInnovations(NonCentred):
         super().__init__(site, noise, 0, _cholesky_of(rest, self.width))
 
     @classmethod
-    def of(cls, site: Site, noise: Array, lead: int = 1) -> Self | None:
+    def of(cls, site: Site, noise: Any, lead: int = 1) -> Self | None:
         """The first `lead` elements follow `first`. All but the last of them stand in for the carry."""
         d = site.d
         if (
@@ -65,7 +64,7 @@ class StateSpaceInnovations(NonCentred):
         state, rest = space.state, space.d
         mean = broadcast_to(as_node(rest.mu), d.shape[1:]).ravel()
         following = as_node(np.concatenate([space.carry, mean]))
-        transition: Array = np.stack([gradient(x, [state])[0] for x in following])
+        transition: Any = np.stack([gradient(x, [state])[0] for x in following])
         fixed = transition, _cholesky_of(rest, 1), *traced_parameters(rest.standard())
         moving = dependents(toposort([following]), [state]) - {state}
         if any(depends(x, state) for x in fixed) or not all(x.op.differentiable for x in moving):
@@ -75,7 +74,7 @@ class StateSpaceInnovations(NonCentred):
         found.log_prior += barrier(c for c in rest.conditions() if not depends(c, state))
         return found
 
-    def _condition(self, precision: Array, centre: Array) -> Array:
+    def _condition(self, precision: Any, centre: Any) -> Any:
         def pass_back(message: tuple[Node, Node], row: tuple[Node, Node]) -> tuple[Any, Any]:
             (total, score), gains = _conditioned(message, row, self.scale)
             back = self.transition.T
@@ -92,7 +91,7 @@ class StateSpaceInnovations(NonCentred):
         self.first_gains = _conditioned(message, first, self.first_scale)[1]
         return -add_up(_log_diagonal(gains[0]) for gains in (self.first_gains, self.gains))
 
-    def _forward(self, shifted: Array) -> tuple[Array, Array]:
+    def _forward(self, shifted: Any) -> tuple[Any, Any]:
         def step(state: Node, row: tuple[Node, ...]) -> tuple[Node, Any]:
             state, z = _state_from_innovation(self.transition @ state + self.drift, self.scale, *row)
             return state, (z, state[..., -self.width :, :])
@@ -103,8 +102,8 @@ class StateSpaceInnovations(NonCentred):
         first = state[..., len(self.carry) :, :]
         return (first, z), self._joined(first, later)
 
-    def _backward(self, x: Array) -> tuple[Array, Array]:
-        def step(state: Node, element: Node) -> tuple[Array, Array]:
+    def _backward(self, x: Any) -> tuple[Any, Any]:
+        def step(state: Node, element: Node) -> tuple[Any, Any]:
             expected = self.transition @ state + self.drift
             return np.concatenate([expected[..., : -self.width, :], element], -2), expected
 
@@ -114,34 +113,34 @@ class StateSpaceInnovations(NonCentred):
             _innovation_from_state(self.expected, self.first_scale, first, *self.first_gains)[1], v
         )
 
-    def _log_standard(self, z: Array) -> Node:
+    def _log_standard(self, z: Any) -> Node:
         first, rest = (x.reshape(-1, *self.element) for x in z)
         scales = math.prod(self.batch) * _log_diagonal(self.first_scale)
         return add_up([self.first.log_density(first), scales, self.rest.log_density(rest)])
 
-    def _log_scale(self) -> Array:
+    def _log_scale(self) -> Any:
         first, rest = (_log_diagonal(x)[:, None] for x in (self.first_scale, self.scale))
         times = self.shape[len(self.batch)] - self.lead
         shapes = (*self.batch, *first.shape), (times, *self.batch, *rest.shape)
         return self._joined(*map(np.broadcast_to, (first, rest), shapes))
 
-    def _state(self, first: Array) -> Array:
+    def _state(self, first: Any) -> Any:
         return np.concatenate(
             [np.broadcast_to(self.carry, (*first.shape[:-2], *self.carry.shape)), first], -2
         )
 
-    def _split(self, x: Array) -> tuple[Array, Array]:
+    def _split(self, x: Any) -> tuple[Any, Any]:
         x = x.reshape(*self.batch, -1, self.width, 1)
         return x[..., : self.lead, :, :].reshape(*self.batch, -1, 1), np.moveaxis(
             x[..., self.lead :, :, :], -3, 0
         )
 
-    def _joined(self, first: Array, rest: Array) -> Array:
+    def _joined(self, first: Any, rest: Any) -> Any:
         parts = first.reshape(*self.batch, self.lead, self.width, 1), np.moveaxis(rest, 0, -3)
         return np.concatenate(parts, -3).reshape(self.shape)
 
 
-def _conditioned(message: Sequence[Array], data: Sequence[Array], scale: Array) -> tuple[Any, Any]:
+def _conditioned(message: Sequence[Any], data: Sequence[Any], scale: Any) -> tuple[Any, Any]:
     """A Gaussian message about a state, with data on its last numbers added and their noise integrated out.
 
     The gains give z of that noise: `root.T @ z = v + shift - feedback @ expected state`.
@@ -155,23 +154,19 @@ def _conditioned(message: Sequence[Array], data: Sequence[Array], scale: Array) 
     return (total - feedback.mT @ feedback, score - feedback.mT @ shift), (root, feedback, shift)
 
 
-def _state_from_innovation(
-    expected: Array, scale: Array, v: Array, root: Array, feedback: Array, shift: Array
-) -> Any:
+def _state_from_innovation(expected: Any, scale: Any, v: Any, root: Any, feedback: Any, shift: Any) -> Any:
     z = solve_triangular(root, v + shift - feedback @ expected, True)
     return expected + np.eye(expected.shape[-2])[:, -len(scale) :] @ scale @ z, z
 
 
-def _innovation_from_state(
-    expected: Array, scale: Array, x: Array, root: Array, feedback: Array, shift: Array
-) -> Any:
+def _innovation_from_state(expected: Any, scale: Any, x: Any, root: Any, feedback: Any, shift: Any) -> Any:
     z = solve_triangular(scale, x - expected[..., -len(scale) :, :])
     return z, root.mT @ z - shift + feedback @ expected
 
 
-def _cholesky_of(d: Any, width: int) -> Array:
+def _cholesky_of(d: Any, width: int) -> Any:
     return as_node(d.chol if d.event_ndim else np.eye(width) * d.sigma)
 
 
-def _log_diagonal(matrix: Array) -> Array:
+def _log_diagonal(matrix: Any) -> Any:
     return np.log(np.diagonal(as_node(matrix), 0, -2, -1))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fermiac.distributions import Bernoulli, Binomial, Poisson
-from fermiac.distributions.numerics import LOG_2, weighted
+from fermiac.distributions.numerics import LOG_2, scalar, weighted
 from fermiac.graph import Array, Node
 from fermiac.graph.ops.special import gammaln
 from fermiac.models.joint.terms import add_up, barrier, weigh
@@ -35,11 +35,12 @@ def _binomial(site: Site) -> Node | None:
     cells, chance = found
     trial = Bernoulli(**chance)
     n, k = (cells.totals(weigh(site, x)) for x in (np.broadcast_to(site.d.n, site.shape), site.value))
+    parts: list[tuple[Array, Array]]
     if "logit" in chance:  # one softplus, that of the commoner outcome, so that the two terms cannot cancel
         common = 1.0 * (2 * k > n)
         parts = [(n, with_placeholders(trial.log_density, common)), (k - common * n, chance["logit"])]
     else:
-        parts = [(k, trial.log_density(np.float64(1))), (n - k, trial.log_density(np.float64(0)))]
+        parts = [(k, trial.log_density(scalar(1))), (n - k, trial.log_density(scalar(0)))]
     constant = 0 if type(site.d) is Bernoulli else np.sum(weigh(site, _log_orders(site.d.n, site.value)))
     return add_up([_weighted(*parts[0]) + _weighted(*parts[1]), constant, barrier(trial.conditions())])
 
@@ -59,7 +60,7 @@ def _poisson(site: Site) -> Node | None:
     return add_up([kernel, -np.sum(weigh(site, gammaln(site.value + 1))), barrier(d.conditions())])
 
 
-def _weighted(weights: Array, log_x: Node) -> Node:
+def _weighted(weights: Array, log_x: Array) -> Node:
     return with_placeholders(lambda w: weighted(w, log_x), weights)
 
 

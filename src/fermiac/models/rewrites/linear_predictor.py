@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.graph import Array, Node, toposort
+from fermiac.graph import Node, Operand, toposort
 from fermiac.graph.node import DATA, literal
 from fermiac.graph.op import Op
 from fermiac.graph.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
@@ -27,7 +27,7 @@ class Regressor(NamedTuple):
     def width(self) -> int:
         return 1 if self.matrix is None else self.matrix.shape[1]
 
-    def values(self) -> Array:
+    def values(self) -> Operand:
         """What broadcasts to the shape (width, rows)."""
         start = 1.0 if self.matrix is None else self.matrix.param.T
         return reduce(np.multiply, [factor.param for factor in self.factors], start)

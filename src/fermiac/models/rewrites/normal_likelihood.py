@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fermiac.distributions import LogNormal, Normal
-from fermiac.graph import Array, Node, as_node, substitute, toposort
+from fermiac.graph import Array, Node, Operand, as_node, substitute, toposort
 from fermiac.graph.node import DATA, data, literal
 from fermiac.graph.ops.elementwise import MULTIPLY, apply
 from fermiac.graph.ops.structure import SUM
@@ -29,7 +29,9 @@ def _normal(site: Site, y: Array) -> Node | None:
     log_scales: Array
     if grouping and scale.ndim:
         scale = grouping.taken[scale]
-        log_scales = add_up([grouping.cells.totals(site.weights) * grouping.masked(np.log(scale), 0)])
+        log_scales = add_up(
+            [grouping.cells.totals(site.weights) * grouping.masked(as_node(np.log(scale)), 0)]
+        )
         scale = grouping.masked(scale, 1)
     else:
         log_scales = count * np.log(scale)
@@ -42,7 +44,7 @@ def _log_normal(site: Site) -> Node | None:
     return None if term is None else term - weigh(site, log_y).sum()
 
 
-def _split_scale(sigma: Node) -> tuple[Array, Node]:
+def _split_scale(sigma: Node) -> tuple[Operand, Node]:
     """Positive data along the rows, or 1, and a factor that is a scalar or runs along the rows too."""
     (column, scale), *others = linear_form(sigma).items()
     if others or column.matrix is not None or not np.all((spread := column.values()) > 0):
@@ -86,8 +88,8 @@ def _mean(x: Node) -> Node | None:
     if _is_square(x):
         found = sum_of_squares(np.zeros(x.size), linear_form(x.args[0]), 1.0, literal(1))
         return found and found[0] / np.float64(x.size)
-    args = [_mean(arg) for arg in x.args]
-    return None if any(arg is None for arg in args) else apply(x.op, *args)
+    args = [mean for arg in x.args if (mean := _mean(arg)) is not None]
+    return apply(x.op, *args) if len(args) == len(x.args) else None
 
 
 FAMILIES: dict[type, Callable[[Site], Node | None]] = {

@@ -4,10 +4,11 @@ A table is held as (columns, rows), so that each column is contiguous.
 """
 
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fermiac.graph import Array
 from fermiac.models.rewrites.unique_rows import Cells
 from fermiac.runtime import blas
 
@@ -15,7 +16,7 @@ _BLOCK = 8192  # elements that stay in the cache, and are too few for BLAS to sh
 _NEGLIGIBLE = 1e-140  # a length whose square is close to underflow
 
 
-def project_out(table: Array, count: int, cells: Cells) -> Array:
+def project_out(table: NDArray[Any], count: int, cells: Cells) -> NDArray[Any]:
     """Modified Gram-Schmidt on the first `count` columns, in all cells at once.
 
     It returns the rows of the triangular factors, as (count, cells, columns), and leaves in the other columns
@@ -37,7 +38,7 @@ def project_out(table: Array, count: int, cells: Cells) -> Array:
     return factors.swapaxes(1, 2)
 
 
-def triangular_factor(table: Array) -> Array:
+def triangular_factor(table: NDArray[Any]) -> NDArray[Any]:
     """The R of a Householder QR, as (rows, columns), from a tree of blocks of rows. It spoils the table.
 
     The means are split off as one row first, so that a column far from zero meets few roundings at its size.
@@ -48,4 +49,4 @@ def triangular_factor(table: Array) -> Array:
     with blas.one_thread() if step * width > _BLOCK else nullcontext():
         while len(rows) >= step:
             rows = np.vstack([np.linalg.qr(rows[i : i + step], "r") for i in range(0, len(rows), step)])
-        return np.linalg.qr(np.vstack([np.sqrt(count) * means.T, rows]), "r")
+        return np.asarray(np.linalg.qr(np.vstack([np.sqrt(count) * means.T, rows]), "r"))

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fermiac.graph import Array, Node, substitute, toposort, variable
+from fermiac.graph import Array, Node, as_node, substitute, toposort, variable
 from fermiac.graph.node import DATA, data, make
 from fermiac.graph.op import Axes
 from fermiac.graph.ops.structure import GATHER
@@ -27,11 +29,11 @@ class RowGraph:
         return [node for node in self.axis if node.op is DATA]
 
     @property
-    def columns(self) -> list[Array]:
+    def columns(self) -> list[NDArray[Any]]:
         """The data, each array with its rows first."""
         return [leaf.param.swapaxes(0, self.axis[leaf]) for leaf in self.leaves]
 
-    def take(self, index: Array, groups: Sequence[Node] = ()) -> dict[Node, Node]:
+    def take(self, index: NDArray[Any], groups: Sequence[Node] = ()) -> dict[Node, Node]:
         """Each node on the rows at `index`. The index leaves in `groups` count 0, 1, 2, ... instead."""
         new = {leaf: data(leaf.param.take(index, self.axis[leaf]), leaf.kind) for leaf in self.leaves}
         new |= {leaf: data(np.arange(len(index)), "index") for leaf in groups}
@@ -101,4 +103,4 @@ def select_rows_early(outputs: Sequence[Node]) -> Rewriter:
 def with_placeholders(build: Callable[..., Array], *arrays: Array) -> Node:
     """`build(*arrays)`, traced without their values, so that the graph is the same for all data."""
     slots: Mapping[Node, Node] = {variable(np.shape(array)): data(array) for array in arrays}
-    return substitute([build(*slots)], slots)[0]
+    return substitute([as_node(build(*slots))], slots)[0]

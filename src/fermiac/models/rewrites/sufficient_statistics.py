@@ -4,11 +4,12 @@ The residuals are a table of data times a vector of coefficients, and only their
 cell, where the coefficients and the scale are the same for all rows, the rows may be rotated.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fermiac.graph import Array, Node
+from fermiac.graph import Array, Node, Operand
 from fermiac.graph.node import data, is_constant
 from fermiac.models.joint.terms import add_up
 from fermiac.models.rewrites.linear_predictor import Form, by_row
@@ -24,14 +25,14 @@ class Grouping(NamedTuple):
     #: Whether the cells are all the groups of one index, empty ones too.
     complete: bool = False
 
-    def masked(self, x: Array, neutral: int) -> Array:
+    def masked(self, x: Node, neutral: int) -> Node:
         """No row reads the element of an empty group, so it may be anything, even NaN."""
         if not self.complete:
             return x
         return with_placeholders(lambda rows: np.where(rows > 0, x, neutral), self.cells.totals())
 
 
-def sum_of_squares(y: Array, mean: Form, spread: Array, scale: Node) -> tuple[Node, Grouping | None] | None:
+def sum_of_squares(y: Array, mean: Form, spread: Operand, scale: Node) -> tuple[Node, Grouping | None] | None:
     """The sum of `((y - mean) / (spread * scale)) ** 2` and its cells, or None if too many rows remain."""
     offsets = {column: c for column, c in mean.items() if is_constant(c) and column.matrix is None}
     varying = {column: c for column, c in mean.items() if by_row(column, c) and column not in offsets}
@@ -74,7 +75,7 @@ def _grouping(rows: RowGraph, count: int, most: float) -> Grouping | None:
     return found and Grouping(found, rows.take(found.examples))
 
 
-def _table(form: Form, y: Array, spread: Array) -> Array:
+def _table(form: Form, y: Array, spread: Operand) -> NDArray[Any]:
     table, start = np.empty((sum(column.width for column in form) + 1, len(y))), 0
     for column in form:
         table[start : start + column.width] = column.values()

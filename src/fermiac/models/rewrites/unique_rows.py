@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fermiac.graph import Array
 from fermiac.graph.ops.linalg import SHORT
 
 FEW_ROWS = 64  # a loop shorter than this costs a whole fit less than a rewrite does
@@ -17,15 +17,15 @@ _CHUNK = 1 << 16  # elements in a temporary array
 
 
 class Cells(NamedTuple):
-    labels: Array  # the cell of each row
-    examples: Array  # a row of each cell
+    labels: NDArray[Any]  # the cell of each row
+    examples: NDArray[Any]  # a row of each cell
 
-    def totals(self, values: Array = None) -> Array:
+    def totals(self, values: NDArray[Any] | None = None) -> NDArray[Any]:
         """The sum of the values in each cell, or the number of its rows."""
         return np.bincount(self.labels, values, len(self.examples)).astype(float, copy=False)
 
 
-def equal_rows(columns: Sequence[Array], count: int, most: float) -> Cells | None:
+def equal_rows(columns: Sequence[NDArray[Any]], count: int, most: float) -> Cells | None:
     """The cells of `count` rows, or None if there are more than `most`.
 
     They come in the order of their hashes, so that neighbours seldom add to the same group's gradient.
@@ -42,14 +42,14 @@ def equal_rows(columns: Sequence[Array], count: int, most: float) -> Cells | Non
     return cells if len(cells.examples) <= most and constant_in(cells, columns) else None
 
 
-def by_code(codes: Array, length: int) -> Cells:
+def by_code(codes: NDArray[Any], length: int) -> Cells:
     """One cell for each code below `length`. An empty one has the first row for its example."""
     examples = np.zeros(length, np.int64)
     examples[codes] = np.arange(len(codes))
     return Cells(codes, examples)
 
 
-def constant_in(cells: Cells, columns: Sequence[Array]) -> bool:
+def constant_in(cells: Cells, columns: Sequence[NDArray[Any]]) -> bool:
     """Whether each row equals its cell's example, bit for bit."""
     return all(
         np.array_equal(bits, _bits(column.take(cells.examples[cells.labels[span]], 0)))
@@ -58,7 +58,7 @@ def constant_in(cells: Cells, columns: Sequence[Array]) -> bool:
     )
 
 
-def _has_repeats(columns: Sequence[Array], count: int) -> bool:
+def _has_repeats(columns: Sequence[NDArray[Any]], count: int) -> bool:
     """Judged from 8 sqrt(count) rows, which hold 16 repeats on average if a quarter of all rows are spare."""
     sample = _sample(count)
     hashes = np.sort(_hashes([column[sample] for column in columns]))
@@ -66,16 +66,16 @@ def _has_repeats(columns: Sequence[Array], count: int) -> bool:
 
 
 @functools.lru_cache(32)
-def _sample(count: int) -> Array:
+def _sample(count: int) -> NDArray[Any]:
     return np.sort(np.random.default_rng(0).choice(count, min(count, 8 * math.isqrt(count)), replace=False))
 
 
 @functools.lru_cache(256)
-def _multipliers(position: int, width: int) -> Array:
+def _multipliers(position: int, width: int) -> NDArray[Any]:
     return np.random.PCG64(position).random_raw(width) | np.uint64(1)
 
 
-def _hashes(columns: Sequence[Array]) -> Array:
+def _hashes(columns: Sequence[NDArray[Any]]) -> NDArray[Any]:
     hashes = np.zeros(len(columns[0]), np.uint64)
     for position, column in enumerate(columns):
         for span, bits in _chunks(column):
@@ -84,17 +84,17 @@ def _hashes(columns: Sequence[Array]) -> Array:
     return hashes
 
 
-def _chunks(column: Array) -> Iterator[tuple[slice, Array]]:
+def _chunks(column: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
     step = max(1, _CHUNK * len(column) // column.size)
     for start in range(0, len(column), step):
         yield slice(start, start + step), _bits(column[start : start + step])
 
 
-def _bits(rows: Array) -> Array:
+def _bits(rows: NDArray[Any]) -> NDArray[Any]:
     return (rows.view(np.uint64) if rows.itemsize == 8 else rows.astype(np.uint64)).reshape(len(rows), -1)
 
 
-def _equal_values(values: Array) -> Cells:
+def _equal_values(values: NDArray[Any]) -> Cells:
     """`np.unique` would find the examples by a stable sort, which is several times slower."""
     distinct, labels = np.unique(values, return_inverse=True)
     return by_code(labels, len(distinct))

@@ -59,14 +59,14 @@ class PlainRun(Handler):
         self.sites = iter(self.trace.sites.values())
         self._loops, self._codes, self._used = iter(tracer.loops), iter(tracer.codes), 0
 
-    def latent(self, name: str, d: Distribution, shape: Any, dims: Any) -> Array:
+    def latent(self, name: str, d: Distribution, shape: Any, dims: Any) -> Any:
         site = self._next_site(name, Role.LATENT)
         value = self._value(site, d)
         if self._tracer.needs_prior(name, site.shape):
             self._pair_distribution(site, d, value)
         return self.as_latent(value.copy(), site)
 
-    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Array:
+    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Any:
         site = self._next_site(name, Role.OBSERVED)
         if self._tracer.scores_data:
             for traced, plain in (site.value, value), (site.upper, upper):
@@ -188,13 +188,13 @@ class PlainRun(Handler):
 class PositionalRun(PlainRun):
     """A plain run in which latents meet pandas objects by position, and `a += latent` never fails."""
 
-    def latent(self, name: str, d: Distribution, shape: Any, dims: Any) -> Array:
+    def latent(self, name: str, d: Distribution, shape: Any, dims: Any) -> Any:
         value = super().latent(name, d, shape, dims)
         if self._tracer.needs_prior(name, value.shape):
             _meet_parameters(d, axes_of(value))
         return value
 
-    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Array:
+    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Any:
         scored = [axes_of(x) for x in (value, upper) if x is not None and self._tracer.scores_data]
         if weights is not None and self._tracer.scores_data:
             scored.append((*axes_of(weights), *[None] * d.event_ndim))

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any
 
 from fermiac.distributions.attributes import traced_parameters
-from fermiac.graph import Array, Node, Shape, variables
+from fermiac.graph import Node, Shape, variables
 
 
 class Role(Enum):
@@ -31,10 +31,10 @@ class Site:
     node: Node
     d: Any = None
     dims: tuple[str | None, ...] = ()
-    value: Array = None  # what was observed, with NaN where it is missing
-    upper: Array = None
+    value: Any = None  # what was observed, with NaN where it is missing
+    upper: Any = None
     rows: Any = True  # for part of an observed variable, its mask over the batch of the whole
-    weights: Array = None  # how many times each element of the batch counts; None if each does once
+    weights: Any = None  # how many times each element of the batch counts; None if each does once
 
     @property
     def variable_name(self) -> str:
@@ -50,7 +50,7 @@ class Site:
         return self.shape[: len(self.shape) - self.d.event_ndim]
 
     @property
-    def data(self) -> list[Array]:
+    def data(self) -> list[Any]:
         """The observed values, with their upper ends and their weights if they have any."""
         return [x for x in (self.value, self.upper, self.weights) if x is not None]
 

@@ -62,7 +62,7 @@ class Tracer(Handler):
         """Whether the prior of a latent of this shape will be used."""
         return True
 
-    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Array:
+    def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Any:
         value, upper, shape = self.read(name, d, value, upper)
         weights = observations.read_weights(name, d, value, weights, self.scores_data)
         node = variable(shape, "int" if d.discrete else "real")
