@@ -5,6 +5,7 @@ import typing
 from fermiac import distributions, errors, math
 from fermiac.distributions import *  # noqa: F403
 from fermiac.errors import FitWarning, ModelError
+from fermiac.formula import regression
 from fermiac.graph.ops.external import external
 from fermiac.inference import Fit, Fits, calibrate, compare, load, sample, sample_many, simulate
 from fermiac.mcmc import NUTS, SMC, Ensemble, Metropolis, TailoredMetropolis
@@ -50,6 +51,7 @@ __all__ = [
     "model",
     "observe",
     "optimize",
+    "regression",
     "sample",
     "sample_many",
     "scan",

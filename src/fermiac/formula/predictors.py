@@ -1,0 +1,99 @@
+"""A linear predictor: the sum of a formula's coefficients, group effects, curves and offsets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions import HalfStudentT, Normal
+from fermiac.formula import splines
+from fermiac.formula.coefficients import Coefficients
+from fermiac.formula.design import Matrix, Rows
+from fermiac.formula.group_effects import GroupEffects, group_labels
+from fermiac.formula.latents import WIDTH, Latents, slopes_of
+from fermiac.formula.moments import moments_of
+from fermiac.formula.outcomes import Scale
+from fermiac.formula.parsing import Curve, Term, Terms, label_of
+from fermiac.graph import Array
+from fermiac.models import groups
+
+_CURVE_DEGREES = 3  # of freedom: a sharp bend needs weights many times the size of the curve
+
+
+def name_of(*parts: Any) -> str:
+    """The parts joined as a name that a variable may have."""
+    return "_".join(str(part) for part in parts if part is not None).replace("/", "_")
+
+
+class Predictor:
+    """The predictor of the mean or, with `parameter`, of another. `dims` names each grouping's dimension."""
+
+    def __init__(
+        self, terms: Terms, parameter: str | None, rows: Rows, latents: Latents, dims: Mapping[Term, str]
+    ) -> None:
+        self._terms, self._parameter, self._dims = terms, parameter, dims
+        self._rows, self._latents = rows, latents
+        self.offset = sum(rows.numbers(x) for x in terms.offsets)
+
+    def declare(self, scale: Scale) -> Array:
+        """A value for each row."""
+        common, _ = self._common(self._rows.matrix(self._terms.common), scale)
+        return self._total(common, scale, None)
+
+    def without_intercept(self, scale: Scale) -> tuple[Array, Array]:
+        """The same for an outcome whose cuts stand for the intercept, and its value at the mean row."""
+        matrix = self._rows.matrix([(), *self._terms.common])
+        common, centre = self._common(matrix.columns(slopes_of(matrix.names)), scale, centred=True)
+        offset = self._rows.remember("mean offset", lambda: float(np.mean(self.offset)))
+        return self._total(common, scale, None), centre + offset
+
+    def for_each(self, categories: Sequence[Any], scale: Scale) -> Array:
+        """A value for each row and each of these categories."""
+        dim = self._latents.dimension("contrast", categories)
+        common, _ = self._common(self._rows.matrix(self._terms.common), scale, [dim])
+        rest = np.stack([self._total(None, scale, category) for category in categories], axis=1)
+        return rest if common is None else common + rest
+
+    def _common(
+        self, matrix: Matrix, scale: Scale, leading: Sequence[str] = (), centred: bool = False
+    ) -> tuple[Array | None, Array]:
+        if not matrix.names:
+            return None, 0.0
+        rows, name = self._rows, name_of("b", self._parameter)
+        moments = rows.remember(f"moments of {name}", lambda: moments_of(matrix.values))
+        coefficients = Coefficients(self._latents, name, matrix.names, moments, scale, leading, centred)
+        b = coefficients.declare(rows.remember("fitted rows", lambda: len(rows.frame)))
+        return matrix.values @ b.T, b @ moments[0]
+
+    def _total(self, common: Array | None, scale: Scale, category: Any) -> Array:
+        rows, parts = self._rows, [] if common is None else [common]
+        for grouping, varying in self._terms.groupings.items():
+            codes = groups(self._dims[grouping], group_labels(rows, grouping))
+            name = name_of(self._parameter, label_of(grouping), category)
+            effects = GroupEffects(rows, self._latents, name, varying)
+            parts.append(effects.declare(self._dims[grouping], codes, scale.spread))
+        parts += [self._curve(curve, scale.spread, category) for curve in self._terms.curves]
+        parts += [self.offset] if self._terms.offsets else []
+        return sum(parts[1:], parts[0]) if parts else np.zeros(len(rows.frame))
+
+    def _curve(self, curve: Curve, spread: float, category: Any) -> Array:
+        """The penalised part of a spline. The rest is among the coefficients."""
+        rows, latents, (x, by, period, k) = self._rows, self._latents, curve
+        name = name_of("s", self._parameter, x.label, by and by.label, period and f"{period:g}", category)
+        values = rows.numbers(x)
+        fitted = rows.remember(
+            f"basis of {name}", lambda: splines.fit_basis(x.label, values, period, k or splines.DEFAULT_SIZE)
+        )
+        basis, levels = splines.basis_at(fitted, values), by and rows.levels(by)
+        if by and not levels:
+            factor = rows.numbers(by)
+            spread /= rows.remember(f"size of {by.label}", lambda: float(np.sqrt(np.mean(factor**2))))
+            basis = basis * factor[:, None]
+        default, text = HalfStudentT(_CURVE_DEGREES, WIDTH * spread), f"Normal(0, sd_{name})"
+        if not (by and levels):
+            sd = latents.scalar(f"sd_{name}", default)
+            return basis @ latents.declare(name, Normal(0, sd), shape=basis.shape[1], text=text)
+        dim = latents.dimension(f"{name}_level", levels)
+        sd = latents.spreads(f"sd_{name}", levels, dim, default)
+        weights = latents.declare(name, Normal(0, sd[:, None]), [dim], basis.shape[1], text)
+        return np.sum(basis * weights[rows.codes(by, levels)], axis=1)
