@@ -36,7 +36,9 @@ def test_the_prior_of_the_outcome_does_not_depend_on_the_units(right, options):
     ("formula", "family"), [("y ~ x * f + t + (x | g)", "normal"), ("h ~ x + t", "ordinal")]
 )
 def test_other_units_change_no_conclusion(formula, family):
-    a, b = (fm.sample(fm.regression(formula, data, family), rng=1) for data in (DATA, in_other_units(DATA)))
+    data, g = table(200), np.resize(np.arange(20), 200)
+    data = data.assign(g=g, y=data.y + np.sin(g) + np.cos(2 * g) * data.x)
+    a, b = (fm.sample(fm.regression(formula, x, family), rng=1) for x in (data, in_other_units(data)))
     assert a.ok and b.ok
     unit = 300 if family == "normal" else 1
     for row, factor in ("b[x]", unit / 0.01), ("b[t]", unit / 1e6):

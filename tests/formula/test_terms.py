@@ -23,7 +23,8 @@ HIGH, LOW, MID = (DATA.f == level for level in ("high", "low", "mid"))
         ("C(h)", {"Intercept": ONE, "C(h)[T.2]": DATA.h == 2}),
         ("C(h, Treatment(2))", {"Intercept": ONE, "C(h, Treatment(2))[T.1]": DATA.h == 1}),
         ("C(h, Sum)", {"Intercept": ONE, "C(h, Sum)[S.1]": 3 - 2 * DATA.h}),
-        ("0 + np.log(z) + sqrt(`z`) + I(x**2)", {"np.log(z)": np.log(Z), "sqrt(z)": Z**0.5, "I(x ** 2)": X**2}),
+        ("0 + np.log(z) + sqrt(`z`)", {"np.log(z)": np.log(Z), "sqrt(z)": Z**0.5}),
+        ("0 + I(x**2)", {"I(x ** 2)": X**2}),
         ("0 + scale(x)", {"scale(x)": (X - X.mean()) / X.std()}),
         ("0 + I(x - np.median(x))", {"I(x - np.median(x))": X - X.median()}),
         ("0 + I((f == 'low') + (x > 3))", {"I((f == 'low') + (x > 3))": 1 * LOW + (X > 3)}),
@@ -79,7 +80,11 @@ def test_names_cells_and_formulas_run_no_code(tmp_path):
 def test_group_effects_are_picked_by_label():
     model, u = fm.regression("y ~ 0 + (x | g)", DATA), np.arange(10.0).reshape(5, 2)
     codes = np.resize(range(5), len(DATA))
-    np.testing.assert_allclose(mean_at(model, u_g=u), u[codes, 0] + u[codes, 1] * X, atol=1e-9)
+    draw = fm.simulate(model, 1, given={"u_g_std": u, "sigma": 1e-12}, rng=0)
+    intercepts, slopes = draw["u_g"][0, codes].T
+    np.testing.assert_allclose(draw["y"][0], intercepts + slopes * X, atol=1e-9)
+    independent = fm.regression("y ~ 0 + (x || g)", DATA)
+    np.testing.assert_allclose(mean_at(independent, u_g=u), u[codes, 0] + u[codes, 1] * X, atol=1e-9)
 
 
 @pytest.mark.parametrize(

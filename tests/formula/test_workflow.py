@@ -38,7 +38,7 @@ def test_any_form_of_data_gives_the_same_model_and_predictions(fit, form):
 
 
 def test_a_row_gets_the_same_whatever_rows_are_beside_it(fit):
-    model, point = fm.regression(FORMULA, DATA), {name: fit[name][0, 0] for name in ("b", "u_g", "s_t")}
+    model, point = fm.regression(FORMULA, DATA), {name: fit[name][0, 0] for name in ("b", "u_g_std", "s_t")}
     whole = fm.simulate(model, 1, given=point | {"sigma": 1e-12})["y"][0]
     alone = fit.predict(data=DATA[7:8], rng=1)["y"][..., 0]
     among = fit.predict(data=pd.concat([DATA.assign(x=100, t=-5, z=9)[:4], DATA[7:8]]), rng=2)["y"][..., -1]

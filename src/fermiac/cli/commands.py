@@ -9,9 +9,10 @@ import typer
 
 import fermiac
 from fermiac.cli import terminal
-from fermiac.cli.dataset import ReadOptions, read_dataset
+from fermiac.cli.dataset import ModelMaker, ReadOptions, read_dataset
 from fermiac.cli.demo import DATA, INTRODUCTION, schools
 from fermiac.cli.fitting import fit_dataset
+from fermiac.cli.formulas import Formula, is_formula
 from fermiac.cli.options import sampler_of, start_of, with_flags_in_verdict
 from fermiac.cli.paths import check_paths
 from fermiac.cli.source import load_model
@@ -60,9 +61,20 @@ def main(
 
 @app.command()
 def fit(
-    source: Annotated[Path, typer.Argument(metavar="MODEL.py", help="A file with an @fm.model function.")],
+    source: Annotated[
+        str,
+        typer.Argument(metavar="MODEL", help='A formula such as "y ~ x", or a .py file with an @fm.model.'),
+    ],
     data: Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, Excel, Parquet or Stan's JSON.")],
     model: Annotated[str | None, _option("NAME", "The model, if the file has several.", "--model")] = None,
+    family: Annotated[str | None, _option("NAME", "A formula's family; by default, normal.")] = None,
+    link: Annotated[str | None, _option("NAME", "Its link; by default, the family's usual one.")] = None,
+    trials: Annotated[str | None, _option("COLUMN", "The totals of a binomial outcome.")] = None,
+    weights: Annotated[str | None, _option("COLUMN", "How many times each row counts.")] = None,
+    se: Annotated[str | None, _option("COLUMN", "The known error of each outcome.")] = None,
+    upper: Annotated[str | None, _option("COLUMN", "The upper ends of a censored outcome.")] = None,
+    also: Annotated[list[str] | None, _option("FORMULA", 'One for another parameter: "sigma ~ x".')] = None,
+    prior: Annotated[list[str] | None, _option("NAME=CALL", 'A formula\'s prior: "b=Normal(0, 1)".')] = None,
     by: Annotated[str | None, _option("COLUMN", "Fit each group of rows on its own.")] = None,
     draws: Annotated[int, _option("N", "Draws to keep per chain.", min=1)] = 1000,
     seed: Annotated[int | None, _option("N", "The same seed gives the same draws.", min=0)] = None,
@@ -87,16 +99,28 @@ def fit(
         str | None, _option("ADDRESS", "Sample on the Dask cluster at this address.")
     ] = None,
 ) -> None:
-    """Fit a model to a data file. The model's argument names pick the columns."""
-    with terminal.user_errors(source):
-        check_paths([source, data], [output, report])
+    """Fit a formula or a model to a data file. The model's argument names pick the columns."""
+    path = None if is_formula(source) else Path(source)
+    with terminal.user_errors(path):
+        check_paths([path, data] if path else [data], [output, report])
         options = {"warmup": warmup, "thin": thin, "sampler": sampler_of(sampler), "init": start_of(init)}
-        function = load_model(source, model)
         reading = ReadOptions(column or (), labels or (), by, sheet, decimal and decimal.value, encoding)
-        dataset = read_dataset(data, function, reading)
+        about = {"trials": trials, "weights": weights, "se": se, "upper": upper}
+        if any([family, link, also, prior, *about.values()] if path else [model]):
+            raise fermiac.ModelError(
+                "--model is for a model file, and --family, --link, --trials, --weights, --se, --upper, "
+                "--also and --prior are for a formula"
+            )
+        function: ModelMaker
+        if path:
+            function = load_model(path, model)
+            dataset = read_dataset(data, function, reading)
+        else:
+            function = Formula(source, family or "normal", link, about, prior or (), also or ())
+            dataset = function.read(data, reading)
         for note in dataset.notes:
             terminal.say(f"note: {note}")
-        result = fit_dataset(function, source, dataset, scheduler, draws=draws, rng=seed, **options)
+        result = fit_dataset(function, path, dataset, scheduler, draws=draws, rng=seed, **options)
         if output:
             result.save(output)
         result = with_flags_in_verdict(result)

@@ -3,7 +3,7 @@
 import bisect
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,9 @@ from fermiac.cli.sheets import Column
 from fermiac.cli.source import grouped_arguments
 from fermiac.errors import ModelError
 from fermiac.models.definition import Model, ModelFunction
+
+#: A model function or a formula, which gives a model when it is called with columns by name.
+ModelMaker = Callable[..., Model]
 
 _INDEX = re.compile(r" at index (\d+)(?:, \d+)*(?: \(and ([\d,]+) more\))?")
 _NOT_FINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
@@ -42,7 +45,7 @@ class Dataset:
     groups: dict[Any, NDArray[np.intp]]
     notes: list[str]
 
-    def model(self, function: ModelFunction, label: Any = None) -> Model:
+    def model(self, function: ModelMaker, label: Any = None) -> Model:
         """The model of all rows, or of one group's."""
         return function(**self._arguments(label))
 
@@ -50,7 +53,7 @@ class Dataset:
         rows = ... if label is None else self.groups[label]
         return {name: x[rows] if x.ndim else x.item() for name, x in self.arguments.items()}
 
-    def located(self, message: str, function: ModelFunction, label: Any = None) -> str:
+    def located(self, message: str, function: ModelMaker, label: Any = None) -> str:
         """An error's message with the cells that may lie behind it: a model knows only indices and arrays."""
         tabular = [column for column, _ in self.columns if column.rows is not None]
         hints = []
@@ -79,7 +82,7 @@ class Dataset:
                 yield f"In {self.path.name}, {column.holds(0)}, so the model got {kind} and not numbers."
 
 
-def _first_fatal_gap(function: ModelFunction, arguments: Mapping[str, Any], count: int) -> int | None:
+def _first_fatal_gap(function: ModelMaker, arguments: Mapping[str, Any], count: int) -> int | None:
     """The first of `count` rows whose missing or infinite value makes the model fail, if any does.
 
     A gap may be harmless, as in an observation, or spread to all rows, as in `x - x.mean()`. So the model is
@@ -137,7 +140,7 @@ def _read(
     table = sheets.read(sheets.Request(path, [*names, *by], options.encoding, options.sheet))
     picked, notes = _pick(table, sources)
     grouped = grouped_arguments(function)
-    verbatim = {_require(table, name, "--labels").name for name in options.labels}
+    verbatim = {require(table, name, "--labels").name for name in options.labels}
     labelled = verbatim | {column.name for argument in grouped & picked.keys() for column in picked[argument]}
     used = {column.name: column for columns in picked.values() for column in columns}
     marks = cells.decimal_marks(column for name, column in used.items() if name not in labelled)
@@ -154,10 +157,8 @@ def _read(
         argument: _joined(argument, {column.name: arrays[column.name] for column in columns})
         for argument, columns in picked.items()
     }
-    groups = {}
-    for column in (_require(table, name, "--by") for name in by):
-        labels = cells.as_labels(column, column.name in verbatim)
-        groups, notes = _split(column.name, labels, arguments), notes + cells.notes_on(column, labels, True)
+    groups, remarks = groups_by(table, options.by, verbatim, arguments)
+    notes += remarks
     values = [(used[name], array) for name, array in arrays.items() if name not in labelled]
     return Dataset(path, arguments, values, groups, [f"{path}: {note}" for note in dict.fromkeys(notes)])
 
@@ -170,7 +171,7 @@ def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str,
         if names:
             advice = f"the argument {argument} (rename it, or pass --column {argument}=COLUMN)"
             picked[argument] = [
-                _require(table, name, advice, free if name == argument else None) for name in names
+                require(table, name, advice, free if name == argument else None) for name in names
             ]
         elif column := sheets.find(free, argument):
             picked[argument] = [column]
@@ -179,7 +180,8 @@ def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str,
     return picked, notes
 
 
-def _require(table: sheets.Table, name: str, purpose: str, among: sheets.Table | None = None) -> Column:
+def require(table: sheets.Table, name: str, purpose: str, among: sheets.Table | None = None) -> Column:
+    """The column of this name, which is needed for a `purpose`."""
     if column := sheets.find(table if among is None else among, name):
         return column
     titles = ", ".join(repr(title) for title, _ in table if title) or "none"
@@ -194,6 +196,17 @@ def _joined(argument: str, arrays: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
     if others and any(x.dtype.kind not in "if" or x.shape != first.shape for x in arrays.values()):
         raise ModelError(f"{', '.join(arrays)} must be numbers of one length to form the matrix {argument}")
     return np.stack([first, *others], axis=-1) if others else first
+
+
+def groups_by(
+    table: sheets.Table, by: str | None, verbatim: set[str], arguments: Mapping[str, NDArray[Any]]
+) -> tuple[dict[Any, Any], list[str]]:
+    """The positions of the rows of each `--by` group, and any notes on its labels."""
+    if by is None:
+        return {}, []
+    column = require(table, by, "--by")
+    labels = cells.as_labels(column, column.name in verbatim)
+    return _split(column.name, labels, arguments), cells.notes_on(column, labels, True)
 
 
 def _split(name: str, labels: NDArray[Any], arguments: Mapping[str, NDArray[Any]]) -> dict[Any, Any]:

@@ -5,20 +5,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fermiac.cli.dataset import Dataset
+from fermiac.cli.dataset import Dataset, ModelMaker
 from fermiac.cli.options import with_flags
 from fermiac.cli.source import explain
 from fermiac.cli.terminal import say
 from fermiac.errors import ModelError
 from fermiac.inference import Fit, Fits, sample, sample_many
-from fermiac.models.definition import Model, ModelFunction
+from fermiac.models.definition import Model
 
 _MOST_FAILURES = 5  # that are explained, which is about a screenful
 _CONNECT_SECONDS = 10  # for a scheduler to answer
 
 
 def fit_dataset(
-    function: ModelFunction, source: Path, dataset: Dataset, scheduler: str | None, **options: Any
+    function: ModelMaker, source: Path | None, dataset: Dataset, scheduler: str | None, **options: Any
 ) -> Fit | Fits:
     """One fit, or one for each group. A group that fails is explained, and only stops the rest if all do."""
 

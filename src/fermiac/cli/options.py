@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fermiac import mcmc
+from fermiac import distributions, mcmc
 from fermiac.errors import ModelError
 from fermiac.inference.fit import Fit, behind
 from fermiac.inference.fits import Fits
@@ -16,6 +16,8 @@ _FLAGS = {
     rf"(?:sampler=)?fm\.((?:{'|'.join(_SAMPLERS)})\([^()]*\))": r'--sampler "\1"',
     r"\binit=(?=[\s.,)]|$)": "--init",
     r"\b(warmup|thin|sampler)=(?=[\s.,)]|$)": r"--\1",
+    r'\bfamily="(\w+)"': r"--family \1",
+    r'priors=\{"(\w+)": fm\.(.*?)\}': r'--prior "\1=\2"',
     r"longer warm-up": r"\g<0> (--warmup)",
     r"(more|several hundred) draws": r"\g<0> (--draws)",
     r"the trace plot": r"\g<0> (--report)",
@@ -28,10 +30,7 @@ def sampler_of(text: str | None) -> Any:
     if text is None:
         return None
     try:
-        call: Any = ast.parse(text if "(" in text else f"{text}()", mode="eval").body
-        name = _SAMPLERS[_SAMPLERS.index(ast.unparse(call.func).removeprefix("fm."))]
-        keywords = {word.arg: ast.literal_eval(word.value) for word in call.keywords}
-        return getattr(mcmc, name)(*map(ast.literal_eval, call.args), **keywords)
+        return _constructed(text, mcmc, _SAMPLERS)
     except ModelError:
         raise
     except (AttributeError, SyntaxError, TypeError, ValueError):
@@ -39,6 +38,29 @@ def sampler_of(text: str | None) -> Any:
             f"--sampler takes one of {', '.join(_SAMPLERS)} with any of its options, "
             f'as in "NUTS(target_accept=0.99)", not {text!r}'
         ) from None
+
+
+def priors_of(pairs: Sequence[str]) -> dict[str, Any]:
+    """Each NAME=CALL as an item of `priors`."""
+    priors = {}
+    for pair in pairs:
+        try:
+            name, text = re.split(r"\s*=\s*(?=[\w.]+(?:\([^()]*\))?$)", pair.strip(), maxsplit=1)
+            families = distributions.__all__
+            priors[name] = text if text == "horseshoe" else _constructed(text, distributions, families)
+        except ModelError:
+            raise
+        except (AttributeError, SyntaxError, TypeError, ValueError):
+            raise ModelError(f'--prior takes NAME=CALL, as in "b[x]=Normal(0, 1)", not {pair!r}') from None
+    return priors
+
+
+def _constructed(text: str, module: Any, names: Sequence[str]) -> Any:
+    """An instance of one of these classes, from its name or a call with constants."""
+    call: Any = ast.parse(text if "(" in text else f"{text}()", mode="eval").body
+    name = names[names.index(ast.unparse(call.func).removeprefix("fm."))]
+    keywords = {word.arg: ast.literal_eval(word.value) for word in call.keywords}
+    return getattr(module, name)(*map(ast.literal_eval, call.args), **keywords)
 
 
 def start_of(pairs: Sequence[str] | None) -> dict[str, Any] | None:

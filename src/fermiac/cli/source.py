@@ -23,7 +23,7 @@ def load_model(path: Path, name: str | None) -> ModelFunction:
     if path.suffix != ".py":
         raise ModelError(
             f"{path} is not a Python file: give the model first, as an @fm.model function in a .py file, "
-            "as in fermiac fit model.py data.csv"
+            'as in fermiac fit model.py data.csv, or as a formula in quotes, such as "y ~ x"'
         )
     sys.path.append(str(path.resolve().parent))
     try:

@@ -80,7 +80,7 @@ class Regression(ModelFunction):
         super().__init__(self.regression)
         self.specification, self.columns, self.notes = specification, columns, notes
         self.predictors = tuple(columns_of([x for t in specification.terms.values() for x in t.predictors]))
-        self.labels = tuple(specification.labels)
+        self.labels = tuple(specification.label_columns)
         self.memory: dict[str, Any] = {}
 
     def regression(self, data: Any) -> None:

@@ -68,7 +68,7 @@ class Rows:
         """The values as a pandas column of labels. Whole numbers lose their decimal point."""
         import pandas as pd
 
-        x = _unmarked(x)
+        x = x.unmarked()
         values = self.values(x)  # which refuses gaps
         labels = column_of(self.frame, x.label) if isinstance(x.node, ast.Name) else pd.Series(values)
         if isinstance(labels.dtype, pd.CategoricalDtype):
@@ -143,15 +143,6 @@ def codes_among(name: str, labels: Any, levels: list[Any]) -> Any:
             f"{listed(levels)}, or fit all rows anew. Only a grouping, as in (1 | g), can take new levels"
         )
     return codes
-
-
-def _unmarked(x: Expression) -> Expression:
-    """The expression without any `C()` round it."""
-    if not (isinstance(x.node, ast.Call) and x.function in AS_LABELS):
-        return x
-    if not x.node.args or {word.arg for word in x.node.keywords} - {"contrasts", "levels"}:
-        raise ModelError(f"{x.label} must be written as in C(x), C(x, Sum) or C(x, levels=['low', 'high'])")
-    return Expression.of(x.node.args[0])
 
 
 def _argument(x: Expression, name: str, position: int) -> ast.expr | None:

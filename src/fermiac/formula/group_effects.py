@@ -15,10 +15,6 @@ from fermiac.formula.parsing import INTERCEPT, Term, Varying
 from fermiac.graph import Array
 from fermiac.models import track
 
-# Of the columns, which have it when one lies 3 sds from 0. Beyond it, a group's intercept and slope are so
-# closely tied that the standardised effects are sampled in their place.
-_MOST_CONDITION = 6
-
 
 def group_labels(rows: Rows, grouping: Term) -> Any:
     """Each row's group. That of `a:b` is the two labels with a colon between, and any other one escaped."""
@@ -72,7 +68,7 @@ class GroupEffects:
         """Whether the priors are for the effects of orthonormalised columns.
 
         The spread of intercepts, and their correlation with slopes, depend on where a column has its 0. So a
-        default prior for them would not survive a shift.
+        default prior for them would not survive a shift, and far from 0 the two are hard to sample.
         """
         name, labels = self._name, self._matrix.names
         asked = [f"cor_{name}", f"sd_{name}", *(f"sd_{name}[{label}]" for label in labels)]
@@ -89,10 +85,8 @@ class GroupEffects:
         sd = track(f"sd_{name}", np.sqrt(np.diagonal(covariance)), dims[1])
         correlation = (covariance / np.outer(sd, sd))[np.ix_(block, block)]
         track(f"cor_{name}", np.where(np.eye(len(block), dtype=bool), 1.0, correlation), self._axes(dims[1]))
-        self._latents.listing.append((f"sd_{name}, cor_{name}", "those two, in the data's own units"))
-        if np.linalg.cond(self._sizes[:, None] * basis) < _MOST_CONDITION:
-            return self._effects(name, covariance, dims), values
         u = self._effects(f"{name}_std", standard, dims)
+        self._latents.listing.append((f"sd_{name}, cor_{name}, u_{name}", "those, in the data's own units"))
         track(f"u_{name}", u @ basis.T, dims)
         return u, values @ basis
 

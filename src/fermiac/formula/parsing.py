@@ -40,6 +40,14 @@ class Expression:
     def columns(self) -> list[str]:
         return list(dict.fromkeys(_columns(self.node)))
 
+    def unmarked(self) -> "Expression":
+        """The expression without any `C()` round it."""
+        if not (isinstance(self.node, ast.Call) and self.function in AS_LABELS):
+            return self
+        if not self.node.args or {word.arg for word in self.node.keywords} - {"contrasts", "levels"}:
+            raise ModelError(f"{self.label} must be as in C(x), C(x, Sum) or C(x, levels=['low', 'high'])")
+        return Expression.of(self.node.args[0])
+
 
 def _columns(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Name) and not node.id.startswith("np."):

@@ -59,9 +59,10 @@ class Specification:
         return list(dict.fromkeys(columns_of([self.outcome, *self.about.values()]) + self.complete_columns))
 
     @property
-    def labels(self) -> list[str]:
+    def label_columns(self) -> list[str]:
         """The columns that are read as labels, whatever they hold."""
-        return columns_of([x for terms in self.terms.values() for x in terms.labels])
+        labels = (x.unmarked() for terms in self.terms.values() for x in terms.labels)
+        return list(dict.fromkeys(x.label for x in labels if x.columns == [x.label]))
 
 
 def specify(
