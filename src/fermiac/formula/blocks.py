@@ -8,9 +8,9 @@ import numpy as np
 from fermiac.distributions import Distribution, MvNormal, Normal
 from fermiac.distributions.attributes import bounds, untraceable
 from fermiac.distributions.base import ParameterMap
-from fermiac.distributions.numerics import tracing
+from fermiac.distributions.numerics import all_over, tracing
 from fermiac.formula.moments import triangle_of
-from fermiac.graph import Array, Shape
+from fermiac.graph import Array, ArrayLike, Shape, asarray
 
 
 class Block(NamedTuple):
@@ -63,13 +63,14 @@ class Blocks(Distribution):
     def shape(self) -> Shape:
         return (len(self._shear),)
 
-    def logpdf(self, x: Array) -> Array:
-        z = x + x @ self._shear.T if self._shear.any() else x
+    def logpdf(self, x: ArrayLike) -> Array:
+        z = asarray(x)
+        z = z + z @ self._shear.T if self._shear.any() else z
         parts = ((d.logpdf(z[..., positions]), d.event_ndim) for positions, d in self._blocks)
-        return sum(log_p if joint else np.sum(log_p, axis=-1) for log_p, joint in parts)
+        return asarray(sum(log_p if joint else np.sum(log_p, axis=-1) for log_p, joint in parts))
 
     def contains(self, x: Array) -> Array:
-        return np.all(super().contains(x), axis=-1)
+        return all_over(super().contains(x), -1)
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         if tracing(rng):
@@ -77,7 +78,7 @@ class Blocks(Distribution):
         z = np.zeros(shape)
         for positions, d in self._blocks:
             z[..., positions] = d.draw((*shape[:-1], len(positions)), rng)
-        return z - z @ self._shear.T
+        return asarray(z - z @ self._shear.T)
 
     @property
     def proper(self) -> bool:  # type: ignore[override]

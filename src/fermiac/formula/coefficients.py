@@ -64,7 +64,8 @@ class Coefficients:
         dims = [*self._leading, latents.dimension(f"{name}_term".removeprefix("b_"), labels)]
         if not shrunk:
             return latents.declare(name, joined(blocks, shear), dims, text="")
-        return track(name, self._with_horseshoe(shrunk, blocks, shear, rows), dims)
+        b: Array = track(name, self._with_horseshoe(shrunk, blocks, shear, rows), dims)
+        return b
 
     def _g_prior(self, positions: list[int]) -> tuple[Distribution, Any]:
         """The default prior of these columns, and the coefficients that add 1 to each row, or zeros."""
@@ -111,4 +112,5 @@ class Coefficients:
         slab = latents.scalar(f"{name}_slab", InverseGamma(_SLAB_DEGREES / 2, _SLAB_DEGREES / 2))
         local = latents.declare(f"{name}_local", HalfCauchy(1), dims)
         z = latents.declare(f"{name}_z", Normal(0, 1), dims)
-        return z * (self._scale.spread / sds / np.sqrt((overall * local) ** -2 + 1 / (WIDTH**2 * slab)))
+        scales: Array = self._scale.spread / sds / np.sqrt((overall * local) ** -2 + 1 / (WIDTH**2 * slab))
+        return z * scales

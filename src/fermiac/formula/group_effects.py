@@ -111,4 +111,5 @@ class GroupEffects:
         if size < len(labels):
             spread_out = np.eye(len(labels))[:, self._correlated]
             correlation = spread_out @ correlation @ spread_out.T + np.diag(1 - spread_out.sum(1))
-        return np.outer(sd, sd) * correlation
+        covariance: Array = np.outer(sd, sd) * correlation
+        return covariance

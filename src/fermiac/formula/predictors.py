@@ -14,7 +14,7 @@ from fermiac.formula.latents import WIDTH, Latents, slopes_of
 from fermiac.formula.moments import moments_of
 from fermiac.formula.outcomes import Scale
 from fermiac.formula.parsing import Curve, Term, Terms, label_of
-from fermiac.graph import Array
+from fermiac.graph import Array, Operand
 from fermiac.models import groups
 
 _CURVE_DEGREES = 3  # of freedom: a sharp bend needs weights many times the size of the curve
@@ -33,14 +33,14 @@ class Predictor:
     ) -> None:
         self._terms, self._parameter, self._dims = terms, parameter, dims
         self._rows, self._latents = rows, latents
-        self.offset = sum(rows.numbers(x) for x in terms.offsets)
+        self.offset: Any = sum(rows.numbers(x) for x in terms.offsets)
 
     def declare(self, scale: Scale) -> Array:
         """A value for each row."""
         common, _ = self._common(self._rows.matrix(self._terms.common), scale)
         return self._total(common, scale, None)
 
-    def without_intercept(self, scale: Scale) -> tuple[Array, Array]:
+    def without_intercept(self, scale: Scale) -> tuple[Array, Operand]:
         """The same for an outcome whose cuts stand for the intercept, and its value at the mean row."""
         matrix = self._rows.matrix([(), *self._terms.common])
         common, centre = self._common(matrix.columns(slopes_of(matrix.names)), scale, centred=True)
@@ -56,7 +56,7 @@ class Predictor:
 
     def _common(
         self, matrix: Matrix, scale: Scale, leading: Sequence[str] = (), centred: bool = False
-    ) -> tuple[Array | None, Array]:
+    ) -> tuple[Array | None, Operand]:
         if not matrix.names:
             return None, 0.0
         rows, name = self._rows, name_of("b", self._parameter)
@@ -84,7 +84,8 @@ class Predictor:
         fitted = rows.remember(
             f"basis of {name}", lambda: splines.fit_basis(x.label, values, period, k or splines.DEFAULT_SIZE)
         )
-        basis, levels = splines.basis_at(fitted, values), by and rows.levels(by)
+        basis: Array = splines.basis_at(fitted, values)
+        levels = by and rows.levels(by)
         if by and not levels:
             factor = rows.numbers(by)
             spread /= rows.remember(f"size of {by.label}", lambda: float(np.sqrt(np.mean(factor**2))))
@@ -96,4 +97,5 @@ class Predictor:
         dim = latents.dimension(f"{name}_level", levels)
         sd = latents.spreads(f"sd_{name}", levels, dim, default)
         weights = latents.declare(name, Normal(0, sd[:, None]), [dim], basis.shape[1], text)
-        return np.sum(basis * weights[rows.codes(by, levels)], axis=1)
+        heights: Array = np.sum(basis * weights[rows.codes(by, levels)], axis=1)
+        return heights

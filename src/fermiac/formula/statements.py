@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.distributions import Distribution, HalfNormal, Normal, Ordered
 from fermiac.errors import ModelError
@@ -13,7 +14,7 @@ from fermiac.formula.links import LINKS
 from fermiac.formula.outcomes import Outcome, Scale, check_ends, outcome_scale, read_outcome
 from fermiac.formula.predictors import Predictor
 from fermiac.formula.specification import Specification
-from fermiac.graph import Array
+from fermiac.graph import Array, Operand
 from fermiac.models import observe
 from fermiac.models.tracing.observations import place
 
@@ -64,16 +65,16 @@ class Statements:
         spec, parameter = self._spec, Parameter("log", noise, HalfNormal(WIDTH * noise))
         if "se" not in spec.about:
             return self._parameter("sigma", parameter)
-        se = self._rows.numbers(spec.about["se"])
+        se: NDArray[Any] = self._rows.numbers(spec.about["se"])
         if (wrong := se <= 0).any():
             raise ModelError(
                 f"se= must be positive, but {spec.about['se'].label} is {se[wrong][0]:g}{place(wrong)}"
             )
         if "sigma" not in spec.terms and "sigma" not in spec.priors:
             return se
-        return np.sqrt(se**2 + self._parameter("sigma", parameter) ** 2)
+        return (self._parameter("sigma", parameter) ** 2 + se**2) ** 0.5
 
-    def _cuts(self, count: int, centre: Array) -> Array:
+    def _cuts(self, count: int, centre: Operand) -> Array:
         """By default they lie round the `centre` of the predictor, and so follow a shift of a column."""
         if (d := self.latents.prior("cuts", REAL, count)) is None:
             text = f"Ordered(Normal(the predictor at the mean row, {WIDTH}))"
