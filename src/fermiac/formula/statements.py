@@ -72,7 +72,8 @@ class Statements:
             )
         if "sigma" not in spec.terms and "sigma" not in spec.priors:
             return se
-        return (self._parameter("sigma", parameter) ** 2 + se**2) ** 0.5
+        total: Array = np.sqrt(se**2 + self._parameter("sigma", parameter) ** 2)
+        return total
 
     def _cuts(self, count: int, centre: Operand) -> Array:
         """By default they lie round the `centre` of the predictor, and so follow a shift of a column."""
