@@ -14,6 +14,9 @@ class Listener:
         """An object such as a pandas column has become an array. Returns the array to go on with."""
         return array
 
+    def on_lookup(self, index: Any, key: Any) -> None:
+        """A pandas column with this index has been given a key in square brackets."""
+
     def on_rebinding(self, array: Any) -> None:
         """`array += latent` has given a new value, where NumPy would write into the array."""
 

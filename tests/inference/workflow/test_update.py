@@ -109,7 +109,7 @@ def test_joining_masks_dicts_and_pandas():
     assert join("x", np.ones(1), np.ma.array([1.0, 2.0], mask=[0, 1])).mask.tolist() == [False, False, True]
     assert join("x", {"a": ["p"], "k": 3}, {"a": "q"}) == {"a": ["p", "q"], "k": 3}
     old = pd.DataFrame({"g": pd.Categorical(["z", "m"], ["z", "m"]), "y": [1, 2]})
-    joined = join("x", old, pd.DataFrame({"y": [pd.NA], "extra": [0], "g": ["a"]}, index=[0]))
+    joined = join("x", old, pd.DataFrame({"y": [pd.NA], "extra": [0], "g": ["a"]}))
     expected = pd.DataFrame({"g": pd.Categorical(["z", "m", "a"], ["z", "m", "a"]), "y": [1, 2, np.nan]})
     pd.testing.assert_frame_equal(joined, expected)
     pd.testing.assert_series_equal(join("x", old["y"], 3), pd.Series([1, 2, 3], name="y"))

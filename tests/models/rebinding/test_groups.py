@@ -44,6 +44,7 @@ def levels(g, y, order=None):
         (DAYS.strftime("%Y-%m-%d"), np.datetime64("2020-01-01")),
         (DAYS.date, pd.Timestamp("2020-01-01")),
         (CODE.astype(bytes), "1"),
+        (pd.cut(CODE, range(6)), "(0, 1]"),
         (pd.MultiIndex.from_arrays([CODE, CODE > 2]), ("1", False)),
     ],
 )
@@ -172,6 +173,13 @@ def test_a_prior_that_is_not_needed_cannot_stop_a_prediction():
     assert fit.predict(data=data[data.g >= "c4"])["y"].shape == (2, 100, 8)
     with pytest.raises(fm.ModelError, match="order of g"):
         fit.predict(data=pd.concat([data, data[:1].assign(g="a")]))
+
+
+def test_an_updated_fit_loads_with_the_model_of_all_rows(tmp_path):
+    data = county_data(np.random.default_rng(0))
+    data = pd.concat([data[data.g > "c0"], data[data.g == "c0"]])
+    quick(counties(data[:20], "plain")).update(data=data[20:], rng=1).save(tmp_path / "fit.nc")
+    assert fm.load(tmp_path / "fit.nc", model=counties(data, "plain")).coords["g"][-1] == "c0"
 
 
 def test_a_learnt_prior_refuses_a_table_in_another_order():

@@ -1,5 +1,7 @@
 """Statistics of the rows, series and mediators, when a fit is carried to other data."""
 
+import collections
+import dataclasses
 import pickle
 
 import numpy as np
@@ -60,6 +62,7 @@ STATISTICS = {
     "mean in a scan": lambda x, decay: SERIES["scan"](x - x.mean(), decay),
     "largest in a scan": lambda x, decay: SERIES["scan"](x / x.max(), decay),
     "first in a scan": lambda x, decay: SERIES["scan"](x / x[0], decay),
+    "largest of a scan": lambda x, decay: (s := SERIES["scan"](x, decay)) / s.max(),
     "mean of a cumsum": lambda x, decay: np.cumsum(x) - np.cumsum(x).mean(),
 }
 
@@ -90,6 +93,81 @@ def test_codes_made_by_hand_are_refused(labels):
     ):
         with pytest.raises(fm.ModelError, match=r"fm\.groups"):
             carry()
+
+
+def test_codes_made_by_hand_are_never_wrong_for_shuffled_rows():
+    @fm.model
+    def coded(g, y):
+        fm.observe("y", fm.Normal(fm.track("mu", fm.latent("a", fm.Normal(), 3)[pd.factorize(g)[0]]), 1), y)
+
+    g = pd.Series(list("abc") * 4)
+    fit, refused = quick(coded(g, Y[:12])), 0
+    for seed in range(30):
+        new = g.sample(frac=1, random_state=seed)
+        try:
+            np.testing.assert_array_equal(fit.predict(g=new)["mu"], fit["mu"][..., new.index])
+        except fm.ModelError:
+            refused += 1
+    assert 0 < refused < 30
+
+
+def test_time_from_the_first_date_is_refused():
+    dates = pd.Series(pd.date_range("2020-01-01", periods=60))
+    fit = quick(response(dates[:24], Y, lambda date, _: (date - date.iloc[0]).dt.days))
+    assert fit.predict(x=dates)["mu"].shape == (2, 100, 60)
+    with pytest.raises(fm.ModelError, match=r"fm\.fixed"):
+        fit.predict(x=dates[24:])
+
+
+def test_rows_along_the_second_axis():
+    plain, centred = (
+        quick(
+            response(np.stack([X, Y]), Y, lambda x, decay, c=c: [1, 2] @ (x - c * x.mean(1, keepdims=True)))
+        )
+        for c in (0, 1)
+    )
+    np.testing.assert_allclose(plain.predict(x=np.ones((2, 3)))["mu"][..., 0], 3 * plain["b"])
+    with pytest.raises(fm.ModelError, match=r"fm\.fixed"):
+        centred.predict(x=np.stack([X, Y]) + 1)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [collections.namedtuple("Data", "x y"), dataclasses.make_dataclass("Data", "xy"), lambda *pair: pair],
+)
+def test_columns_in_a_tuple_or_an_object_are_rows_too(kind):
+    @fm.model
+    def line(data, centred):
+        x, y = data if isinstance(data, tuple) else (data.x, data.y)
+        fm.observe(
+            "y", fm.Normal(fm.track("mu", fm.latent("b", fm.Normal()) * (x - centred * x.mean())), 1), y
+        )
+
+    old, new = kind(X[:20], Y[:20]), kind(X[20:], Y[20:])
+    fit = quick(line(old, False))
+    np.testing.assert_allclose(fit.predict(data=new)["mu"], fit["b"][..., None] * X[20:])
+    assert fit.update(data=new, rng=1)["mu"].shape == (2, 100, 24)
+    fit = quick(line(old, True))
+    for carry in lambda: fit.predict(data=new), lambda: quick(line(new, True).with_prior(fit.as_prior())):
+        with pytest.raises(fm.ModelError, match=r"fm\.fixed"):
+            carry()
+
+
+def test_a_statistic_of_another_models_own_argument_is_refused():
+    other = fm.model(lambda later: fm.track("mu", fm.latent("b", fm.Normal()) * (later - later.mean())))
+    with pytest.raises(fm.ModelError, match=r"rows of later.*fm\.fixed"):
+        fm.simulate(other(X + 10), given=quick(response(X, Y, STATISTICS["mean"])))
+
+
+def test_an_index_that_is_not_read_may_repeat_in_an_update():
+    @fm.model
+    def located(data):
+        fm.observe(
+            "y", fm.Normal(fm.track("mu", fm.latent("b", fm.Normal()) * data.x.loc[data.index]), 1), data.y
+        )
+
+    data = pd.DataFrame({"x": X, "y": Y})
+    assert quick(located(data[::2])).update(data=data[:5], rng=1)["mu"].shape == (2, 100, 17)
 
 
 LIKELIHOODS = {

@@ -164,6 +164,11 @@ def test_any_container_is_copied(wrap, read):
     assert (fit.predict(shift=1.0)["data"] == 1).all()
 
 
+def test_an_iterator_starts_afresh_at_each_run():
+    model = fm.model(lambda pairs: [fm.observe(name, fm.Normal(), y) for name, y in pairs])
+    assert model(zip("pq", [0.0, 0.0], strict=True)).logp() == 2 * stats.norm.logpdf(0)
+
+
 def test_an_argument_keeps_its_identity():
     wide = Options(5.0)
     model = fm.model(lambda kind: fm.latent("x", fm.Normal(0, 5 if kind is wide else 1)))(wide)

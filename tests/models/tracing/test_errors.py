@@ -27,7 +27,7 @@ def step(carry, x):
 MISTAKES = [
     (lambda: fm.Normal(0, sd=1), r"'sd'.*Normal\(mu=, sigma=\)"),
     (lambda: fm.latent("a", fm.Normal(), size=3), r"latent\(name, d, shape=, dims=\)"),
-    (lambda: fm.observe(fm.Normal(), X), r"observe\(name, d, value, upper=\)"),
+    (lambda: fm.observe(fm.Normal(), X), r"observe\(name, d, value, upper=, weights=\)"),
     (lambda: fm.sample(np.sum, seed=1), "'seed'.*rng="),
     (lambda: X * fm.Normal(), "Normal is a distribution.*fm.latent"),
     (lambda: fm.Normal() + 1, "Normal is a distribution.*fm.latent"),

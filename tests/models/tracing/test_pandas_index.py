@@ -100,6 +100,38 @@ def test_the_same_labels_in_another_order_are_refused(name):
         model(ordered, X).diagram()
 
 
+def test_a_table_of_groups_that_only_counts_its_rows_goes_by_position():
+    @fm.model
+    def shops(table):
+        fm.groups("site", [0, 1, 2], levels=table["id"])
+        fm.observe("y", fm.Normal(effects(), 1), table["y"])
+
+    model = shops(pd.DataFrame({"id": [2, 0, 1], "y": [5.0, 6, 7]}))
+    assert model.logp(a=[5, 6, 7]) == pytest.approx(3 * stats.norm.logpdf(0))
+
+
+def test_codes_are_not_looked_up_as_labels():
+    model = fm.model(lambda g, u: fm.track("t", u[fm.groups("g", g)]))
+    u = pd.Series([1.0, 2, 3], [1, 2, 0])
+    assert fm.simulate(model([0, 1, 2], u), 1)["t"].tolist() == [[3, 1, 2]]
+    with pytest.raises(fm.ModelError, match=r"to_numpy\(\)\[codes\]"):
+        fm.simulate(model(list("abc"), u))
+
+
+def test_labels_that_are_sorted_under_unsorted_data_are_refused():
+    @fm.model
+    def channels(table, keep_order):
+        fm.groups("site", table.columns, table.columns if keep_order else None)
+        fm.observe("y", fm.Normal(table.to_numpy() @ effects(), 0.01), 5 * table["tv"])
+
+    table = pd.DataFrame({"tv": [1.0, 0], "radio": [0.0, 1]})
+    assert fm.sample(channels(table, True), rng=1).summary().loc["a[tv]", "mean"] == pytest.approx(
+        5, abs=0.01
+    )
+    with pytest.raises(fm.ModelError, match="pass them as levels="):
+        fm.sample(channels(table, False))
+
+
 def test_orders_that_never_meet_are_allowed():
     @fm.model
     def two(first, second):

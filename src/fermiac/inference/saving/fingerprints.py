@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.io.packing import pack
+from fermiac.io.packing import pack, unpack
 from fermiac.models import Model
 from fermiac.models.tracing.trace import ModelTrace, Role
 from fermiac.results import Draws
@@ -69,6 +69,9 @@ def probes_of(draws: Draws) -> list[Values]:
 def difference(known: Mapping[str, Any], model: Model) -> str | None:
     """A phrase that says how a model differs from a fingerprint, if it does."""
     found = fingerprint(model, [])
+    for name, labels in known["labels"].items():  # NumPy's text equals Python's, but is packed otherwise
+        if name in found["labels"] and unpack(labels) == unpack(found["labels"][name]):
+            found["labels"][name] = labels
     for part, phrase in [
         ("variables", "another model or other data, where the variable {} differs"),
         ("labels", "other data, where {} has other labels"),

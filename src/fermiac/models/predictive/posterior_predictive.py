@@ -10,9 +10,9 @@ from fermiac.models.batch import count_of
 from fermiac.models.definition import Model
 from fermiac.models.predictive.forward_sampling import forward
 from fermiac.models.rebinding.arguments import replacements
-from fermiac.models.rebinding.learnt_prior import check_own_rows
 from fermiac.models.rebinding.probe import Probe
 from fermiac.models.rebinding.replacing import replaced
+from fermiac.models.rebinding.rows import check_own_rows
 from fermiac.models.tracing.trace import ModelTrace, Role
 from fermiac.target import Values
 
@@ -61,8 +61,7 @@ def predict_other(
                 f"{site.name} has an improper prior, and the fit has no draws of it: choose a proper one"
             )
     base = call.changed(shared, inherited.coords, inherited.fixed)
-    if not shared and not fitted:
-        check_own_rows(base, latents)
+    check_own_rows(Probe(base, start, latents), own.keys() - shared.keys())
     start.coords = start.coords | inherited.coords  # so that any other labels count as new
     trace, gaps = replaced(
         Probe(base, start, latents), replacements(shared, {n: own[n] for n in shared}), redraw=False

@@ -34,6 +34,7 @@ def appended(call: Call, data: Mapping[str, Any], may_reorder: bool) -> Call:
     call.check_names(data)
     call.confirm()
     joined = {name: join(name, *pair) for name, pair in _aligned(call, with_one_index(old, data)).items()}
+    joined = _with_unique_index(call, joined)
     result = _runnable(call.changed(joined, fitted.coords, fitted.fixed), old, list(data))
     probe = Probe.at_point(result, result.point)
     _check_rows_count(probe, call, joined)
@@ -57,6 +58,27 @@ def appended(call: Call, data: Mapping[str, Any], may_reorder: bool) -> Call:
         f"what {name} gets depends on the order of {', '.join(dims)}, and new groups come after the fitted "
         f"ones, whatever their labels. Fit all rows with fm.sample. Or: {BY_LABEL}"
     )
+
+
+def _with_unique_index(call: Call, joined: Arguments) -> Arguments:
+    """Count the joined rows afresh if their labels repeat, unless the model reads those labels."""
+    old = call.named_arguments
+    names = [
+        n
+        for n, x in joined.items()
+        if hasattr(x, "axes") and hasattr(old[n], "axes") and not x.index.is_unique
+    ]
+    if not names:
+        return joined
+    probe, fitted = Probe.at_point(call, call.point), call.trace
+    other = probe.run({name: old[name].set_axis(-1 - np.arange(len(old[name]))) for name in names})
+    unread = (
+        other
+        and other.sites.keys() == fitted.sites.keys()
+        and not grown(fitted.coords, other.coords)
+        and all(probe.alike(fitted, other, name) for name in fitted.sites)
+    )
+    return joined | {name: joined[name].reset_index(drop=True) for name in names if unread}
 
 
 def _keeps_its_start(probe: Probe, call: Call, name: str) -> bool:

@@ -1,5 +1,6 @@
 """Arguments as rows: joining, replacing and picking them, whatever their type."""
 
+import copy
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,13 +11,41 @@ from fermiac.distributions import Distribution
 from fermiac.errors import ModelError
 from fermiac.graph import asarray
 from fermiac.models.tracing.calls import Arguments
-from fermiac.models.tracing.snapshots import snapshot
+from fermiac.models.tracing.positional import only_counts
+from fermiac.models.tracing.snapshots import is_record, same, snapshot
+
+
+def fields_of(value: Any) -> dict[Any, Any] | None:
+    """The parts of a dict, of a tuple of arrays, or of an object that holds arrays."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple):
+        columns = hasattr(value, "_fields") or all(getattr(x, "ndim", 0) for x in value)
+        fields = dict(enumerate(value)) if columns else {}
+    else:
+        fields = (
+            vars(value)
+            if is_record(value) and not (isinstance(value, Distribution) or callable(value))
+            else {}
+        )
+    return fields if any(length(x) is not None for x in fields.values()) else None
+
+
+def with_fields(value: Any, fields: dict[Any, Any]) -> Any:
+    """Such a value with other parts."""
+    if isinstance(value, Mapping):
+        return fields
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), fields.values())
+    own = copy.copy(value)
+    vars(own).update(fields)
+    return own
 
 
 def length(value: Any) -> int | None:
     """The length of an argument's first axis, if it has one. The columns in a dict share theirs."""
-    if isinstance(value, dict):
-        return next((n for n in map(length, value.values()) if n is not None), None)
+    if (fields := fields_of(value)) is not None:
+        return next((n for n in map(length, fields.values()) if n is not None), None)
     has_axes = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
     return len(value) if has_axes else None
 
@@ -27,10 +56,22 @@ def join(name: str, old: Any, new: Any) -> Any:
         raise ModelError(f"{name} cannot be extended by {new!r:.60}: pass data, with NaN for what is missing")
     if old is None:
         return new
-    if isinstance(old, dict):
+    if isinstance(old, Mapping):
         if not (hasattr(new, "keys") and set(new.keys()) <= set(old)):
             raise ModelError(f"{name} is a dict: pass its new data under the same keys, {list(old)}")
         return {key: join(f"{name}[{key!r}]", x, new[key]) if key in new else x for key, x in old.items()}
+    if fields := fields_of(old):
+        added = fields_of(new)
+        if added is None or added.keys() != fields.keys():
+            raise ModelError(
+                f"{name} is a {type(old).__name__}: pass its new data as another with the same parts"
+            )
+        settings = {key: x for key, x in fields.items() if length(x) is None and same(x, added[key])}
+        joined = {
+            key: x if key in settings else join(f"{name}[{key!r}]", x, added[key])
+            for key, x in fields.items()
+        }
+        return with_fields(old, joined)
     if hasattr(old, "isna"):
         return _join_frame(name, old, new) if old.ndim == 2 else _join_column(name, old, new)
     if isinstance(old, list | tuple | str):
@@ -119,22 +160,16 @@ def _joined_index(old: Any, new: Any, count: int) -> Any:
     import pandas as pd
 
     index = new.index if hasattr(new, "axes") else _unlabelled(old.index, count)
-    taken = index.name is None and index.dtype.kind == "i" and (index < len(old)).any()
-    if _only_counts(old.index) and taken:  # the new rows were only counted too
+    if only_counts(old.index) and only_counts(index):
         return pd.RangeIndex(len(old) + count)
     return old.index.append(index) if count else old.index
-
-
-def _only_counts(index: Any) -> bool:
-    """Whether it is the index that pandas gives to rows without labels."""
-    return getattr(index, "start", None) == 0 and index.step == 1 and index.name is None
 
 
 def _unlabelled(index: Any, count: int) -> Any:
     """An index for rows that came without one. Where labels mean something, they are missing."""
     import pandas as pd
 
-    if _only_counts(index):
+    if only_counts(index):
         return pd.RangeIndex(count)
     if index.nlevels > 1:
         return pd.MultiIndex.from_arrays([[np.nan] * count] * index.nlevels, names=index.names)
@@ -189,16 +224,17 @@ def in_order(table: Any, columns: list[Any]) -> Any:
 
 def take(value: Any, rows: Any) -> Any:
     """Some rows of an argument, by a slice or by positions."""
-    if isinstance(value, dict):
-        return {
-            key: take(item, rows) if length(item) == length(value) else item for key, item in value.items()
-        }
+    if fields := fields_of(value):
+        count = length(value)
+        return with_fields(
+            value, {key: take(x, rows) if length(x) == count else x for key, x in fields.items()}
+        )
     if isinstance(value, list | tuple | range) and not isinstance(rows, slice):
         return [value[i] for i in rows]
     if length(value) is None or not hasattr(value, "axes"):
         return value if length(value) is None else value[rows]
     part = value.iloc[rows]
-    return part.reset_index(drop=True) if _only_counts(value.index) else part
+    return part.reset_index(drop=True) if only_counts(value.index) else part
 
 
 def stretched(value: Any, rows: int) -> Any:
@@ -219,12 +255,13 @@ def shared_part(old: Any, new: Any) -> Any:
     return old
 
 
-def mixed(name: str, old: Any, new: Any, restore: Any) -> Any:
-    """`new`, with the rows of `old` where `restore` is true. A table with labels is matched by them."""
+def mixed(name: str, old: Any, new: Any, restore: Any, by_label: bool = True) -> Any:
+    """`new`, with the rows of `old` where `restore` is true. A table may be matched `by_label`."""
     positions, rows = np.arange(length(new) or 0), length(old) or 0
     sources = np.where(positions < rows, positions, -1)
     if (
-        hasattr(old, "axes")
+        by_label
+        and hasattr(old, "axes")
         and hasattr(new, "axes")
         and old.index.is_unique
         and old.index.isin(new.index).all()
@@ -236,8 +273,8 @@ def mixed(name: str, old: Any, new: Any, restore: Any) -> Any:
 
 def map_columns(value: Any, function: Callable[[Any], Any]) -> Any:
     """An argument with the function applied to each array of numbers in it."""
-    if isinstance(value, dict):
-        return {key: map_columns(x, function) for key, x in value.items()}
+    if fields := fields_of(value):
+        return with_fields(value, {key: map_columns(x, function) for key, x in fields.items()})
     if hasattr(value, "columns") and hasattr(value, "axes"):
         return value.apply(map_columns, args=(function,))
     if length(value) is None or getattr(getattr(value, "dtype", None), "kind", "O") not in "biuf":

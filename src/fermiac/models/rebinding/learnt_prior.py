@@ -1,19 +1,17 @@
 """A model under a learnt prior. The old data are gone by then, so each model is probed with its own rows."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.models.rebinding import groups
-from fermiac.models.rebinding.arguments import in_order, length, take
+from fermiac.models.rebinding.arguments import in_order
 from fermiac.models.rebinding.probe import Probe, grown
-from fermiac.models.rebinding.rows import check_latents, check_rows
+from fermiac.models.rebinding.rows import check_own_rows
 from fermiac.models.tracing.calls import Call
 from fermiac.models.tracing.trace import Role
-
-_MOST_ROWS = 200  # that a probe takes: it tests the function, and needs no more
 
 
 class PriorSource(NamedTuple):
@@ -31,7 +29,7 @@ class PriorSource(NamedTuple):
 def source_of(call: Call, covered: Collection[str]) -> PriorSource:
     call.confirm()
     try:
-        check_own_rows(call, covered)
+        check_own_rows(Probe.at_point(call, covered), call.named_arguments)
         flaw = None
     except ModelError as error:
         flaw = str(error)
@@ -61,7 +59,7 @@ def under_prior(call: Call, source: PriorSource, covered: Collection[str]) -> Ca
         trace, known = result.trace, source.function == _name_of(call)
         if source.flaw and known:
             raise ModelError(f"the prior cannot be carried to other data: {source.flaw}")
-        check_own_rows(result, covered, thorough=not known)
+        check_own_rows(Probe.at_point(result, covered), arguments, thorough=not known)
         if dims := grown(source.coords, trace.coords):
             _check_new_groups(Probe.at_point(result, covered), dims)
 
@@ -81,35 +79,6 @@ def _check_new_groups(probe: Probe, dims: list[str]) -> None:
         )
     spare = {dim: np.fromiter([*trace.coords[dim], object()], object) for dim in dims}
     groups.check_uncoupled(probe, trace, probe.run({}, trace.coords | spare), dims)
-
-
-def check_own_rows(call: Call, covered: Collection[str], thorough: bool = True) -> None:
-    """Refuse a model whose `covered` latents would mean something else on some of its own rows."""
-    probe, arguments = Probe.at_point(call, covered), call.named_arguments
-    for rows in dict.fromkeys(filter(None, map(length, arguments.values()))):
-        family = {name: x for name, x in arguments.items() if length(x) == rows}
-        totals = [name for name, x in arguments.items() if isinstance(x, int | np.integer) and x == rows]
-        first = np.linspace(0, rows - 1, min(rows, _MOST_ROWS), dtype=int)
-        old = (
-            arguments
-            if rows == len(first)
-            else arguments | {name: take(x, first) for name, x in family.items()}
-        )
-        for picked in _selections(rows, thorough):
-            part = {name: take(x, picked) for name, x in family.items()}
-            for changes in (part, part | dict.fromkeys(totals, len(picked)))[: 1 + bool(totals)]:
-                if new := probe.run(changes):
-                    check_latents(probe, new, ", ".join(family))
-                    counts = dict.fromkeys(totals, len(first))
-                    check_rows(probe, old | counts, changes, new)
-                    break
-
-
-def _selections(rows: int, thorough: bool) -> Iterator[Any]:
-    """Some rows backwards, and single rows, which lack most labels and have a mean of their own."""
-    yield np.unique(np.linspace(rows // 3, rows - 1, min(rows, _MOST_ROWS) // 2 + 1, dtype=int))[::-1]
-    if thorough:
-        yield from np.unique(np.linspace(0, rows - 1, 4, dtype=int))[:, None]
 
 
 def _name_of(call: Call) -> str:

@@ -45,6 +45,8 @@ class Probe:
         }
         #: The observed variables whose draws later code sees.
         self.redrawn: Collection[str] = ()
+        #: Whether the new rows are just some of the model's own, as where there are no fitted ones to try.
+        self.on_own_rows = False
         self._batches: dict[int, tuple[ModelTrace, Batch]] = {}
 
     @classmethod

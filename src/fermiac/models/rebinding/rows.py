@@ -6,7 +6,7 @@ rows may be a series. Then no row may depend on later ones, and the plain data m
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from fermiac.models.rebinding.probe import Probe, close, grown, is_corner, plain
 from fermiac.models.tracing.calls import Arguments
 from fermiac.models.tracing.snapshots import same
 from fermiac.models.tracing.trace import ModelTrace, Role
+
+_MOST_ROWS = 200  # for a model that is probed with its own rows: that tests the function, and needs no more
 
 FORECAST = (
     "It belongs to the fitted rows, so it cannot move to others. Append the new rows with their outcomes "
@@ -32,7 +34,7 @@ FIXED = (
 def check_latents(probe: Probe, trace: ModelTrace, names: str) -> None:
     """Refuse a latent that has draws, and has changed by anything but new groups."""
     for site in trace.with_role(Role.LATENT):
-        if site.name not in probe.fitted.sites and not probe.scored:
+        if site.name not in probe.fitted.sites and not probe.on_own_rows:
             raise ModelError(f"with the new {names} there is a latent {site.name} without draws. {FORECAST}")
         before, named = (
             probe.draws[site.name].shape[1:] if site.name in probe.draws else site.shape,
@@ -66,19 +68,26 @@ def _check_family(probe: Probe, old: Arguments, changes: Arguments, new: ModelTr
         for totals, (chosen, added) in itertools.product([[], counters] if counters else [[]], choices)
     ]
     joinable = []
-    for parts in ways:
-        if parts.before and parts.joined:
+    for parts in itertools.chain(ways, _sideways(probe, changes, new, given)):
+        if parts.before and parts.joined and not (parts.transposed and joinable):
             parts.check_shapes()
             if not parts.dependent:
                 return
-            joinable.append(parts)
+            joinable += [parts] if parts.grows else []
     first = [*joinable, *ways][0]
-    if not (
-        first.continues()
-        or first.is_mixed_row_by_row()
-        or (joinable and any(x.is_series() for x in joinable))
-    ):
+    if probe.on_own_rows and not joinable:  # their number is tied to something else, so nothing shows
+        return
+    if not (first.continues() or first.is_mixed_row_by_row() or any(x.is_series() for x in joinable)):
         raise first.refusal()
+
+
+def _sideways(probe: Probe, changes: Arguments, new: ModelTrace, given: Arguments) -> Iterator["_Parts"]:
+    """The same for matrices whose rows of data run along the second axis."""
+    pairs = [(x, changes[name]) for name, x in given.items()]
+    if all(np.ndim(a) == np.ndim(b) == 2 and hasattr(b, "T") and len(a) == len(b) for a, b in pairs):
+        turned = changes | {name: changes[name].T for name in given}
+        chosen = {name: x.T for name, x in given.items()}
+        yield _Parts(probe, {}, turned, new, chosen, [], len(pairs[0][1].T), transposed=True)
 
 
 class _Parts:
@@ -93,7 +102,9 @@ class _Parts:
         chosen: Arguments,
         totals: list[str],
         added: int,
+        transposed: bool = False,
     ) -> None:
+        self.transposed = transposed
         self.probe, self.changes, self.after, self.totals = probe, changes, after, totals
         self.old = {name: shared_part(x, changes.get(name, x)) for name, x in chosen.items()}
         self.new = {name: stretched(changes.get(name, x), added) for name, x in chosen.items()}
@@ -117,6 +128,7 @@ class _Parts:
             }
         except Exception:  # pandas may refuse in any way
             return None
+        rows = {name: x.T for name, x in rows.items()} if self.transposed else rows
         return self.probe.run(self.changes | rows | dict.fromkeys(self.totals, sum(map(_count, parts))))
 
     @functools.cached_property
@@ -136,7 +148,7 @@ class _Parts:
         assert self.before and self.joined
         check_latents(self.probe, self.joined, self.names)
         for name in filter(
-            self._is_joint, [] if self.probe.scored else self.probe.outcomes(self.before, self.joined)
+            self._is_joint, [] if self.probe.on_own_rows else self.probe.outcomes(self.before, self.joined)
         ):
             raise ModelError(f"{name} has a joint distribution along the rows of {self.names}. {FORECAST}")
 
@@ -165,6 +177,13 @@ class _Parts:
     def dependent(self) -> list[str]:
         """The sites in which a part of the joined rows gets something else than it gets alone."""
         return [name for name in self.sites if not self._adds_up(name)]
+
+    @functools.cached_property
+    def grows(self) -> bool:
+        """Whether the joined rows reach the sites. Those of a table that the rows look up do not."""
+        if not (self.before and self.joined):
+            return False
+        return not all(self.probe.alike(self.before, self.joined, name) for name in self.dependent)
 
     def _adds_up(self, name: str) -> bool:
         assert self.before and self.joined
@@ -197,18 +216,24 @@ class _Parts:
 
         This serves a changed series, and a table whose length is tied to something else, such as the groups.
         """
-        if self.added < self.rows or self.probe.scored:
+        if self.added < self.rows or self.probe.on_own_rows:
             return False
-        some = np.random.default_rng(0).permutation(self.added) % 2 == 0
-        old, *mixtures = (self._restored(rows, self.run) for rows in (True, some, ~some))
-        if self.added > self.rows and not self._grows_harmlessly(old):
+        order = np.random.default_rng(0).permutation(self.added)
+        first = np.arange(self.added) == 0
+        masks = [order % 2 == 0, order % 2 == 1, first, ~first]
+        old, *mixtures = (self._restored(rows, self.run) for rows in (True, *masks))
+        if self.added > self.rows and (self.grows or not self._grows_harmlessly(old)):
             return False
         if not old or not all(x and set(self.sites) <= x.sites.keys() & old.sites.keys() for x in mixtures):
             return False
         traces = [old, self.after, *filter(None, mixtures)]
         parameters = [[x for name in self.sites for x in self.probe.reading(trace, name)] for trace in traces]
         data = [[x.param for x in plain_data(trace, self.sites)] for trace in traces]
-        return _are_mixtures(parameters) or _are_mixtures(data)
+        if not self.grows:
+            return _are_mixtures(parameters) or _are_mixtures(data)
+        # The first row may not depend on the others, even through latents, as it does in s / s.max().
+        pairs = zip(parameters[0] + parameters[1], parameters[-2] + parameters[-1], strict=False)
+        return _are_mixtures(data, masks) and all(close(a.flat[:1], b.flat[:1]).all() for a, b in pairs)
 
     def _grows_harmlessly(self, restored: ModelTrace | None) -> bool:
         """Whether the rows that a table gains leave the fitted ones alone. Groups have their own check."""
@@ -218,19 +243,19 @@ class _Parts:
 
     def _restored(self, rows: Any, run: Callable[[Arguments], ModelTrace | None]) -> ModelTrace | None:
         try:
-            return run({name: mixed(name, x, self.new[name], rows) for name, x in self.old.items()})
+            return run(
+                {name: mixed(name, x, self.new[name], rows, not self.grows) for name, x in self.old.items()}
+            )
         except Exception:  # pandas may refuse in any way
             return None
 
     def is_series(self) -> bool:
         """Whether the new rows are a whole series, in which a row depends only on those before it."""
-        return (self.added >= self.rows or self.probe.scored) and self._carries_over
+        return (self.added >= self.rows or self.probe.on_own_rows) and self._carries_over
 
     @functools.cached_property
     def _carries_over(self) -> bool:
-        if not (self.before and self.joined) or all(
-            self.probe.alike(self.before, self.joined, n) for n in self.dependent
-        ):
+        if not (self.before and self.grows):
             return False
         swapped = self.run(self.new, self.old)
         return self._is_causal(self.old, self.before, self.joined, self.new, swapped) and self._is_causal(
@@ -250,7 +275,7 @@ class _Parts:
         Each array of their plain data must be unchanged by earlier rows, or by earlier rows of zeros as a
         running sum is, or else follow from the position alone.
         """
-        zeros = {name: map_columns(x, np.zeros_like) for name, x in own.items()}
+        zeros = {name: map_columns(x, np.zeros_like) for name, x in other.items()}
         if not (self._starts(alone, first) or self._starts(alone, self.run(own, zeros, other))):
             return False
         left = _unmatched(plain_data(alone, self.dependent), last, self.dependent)
@@ -300,11 +325,21 @@ def _longer(part: Any, whole: Any) -> list[int]:
     return [axis for axis in range(whole.ndim) if shape[axis] != whole.shape[axis]]
 
 
-def _are_mixtures(versions: list[list[Any]]) -> bool:
-    """Whether each element of each array is, in the later versions, as in one of the first two."""
+def _are_mixtures(versions: list[list[Any]], masks: Sequence[Any] = ()) -> bool:
+    """Whether each element of each array is, in the later versions, as in one of the first two.
+
+    Where `masks` say which rows are from the first, an array along the rows must follow them.
+    """
     if len({tuple(x.shape for x in arrays) for arrays in versions}) > 1:
         return False
-    return all((close(a, x) | close(b, x)).all() for a, b, *rest in zip(*versions, strict=True) for x in rest)
+    for a, b, *rest in zip(*versions, strict=True):
+        if masks and a.shape[:1] == masks[0].shape:
+            agree = [close(np.where(mask, a.T, b.T), x.T) for mask, x in zip(masks, rest, strict=True)]
+        else:
+            agree = [close(a, x) | close(b, x) for x in rest]
+        if not all(x.all() for x in agree):
+            return False
+    return True
 
 
 def _unmatched(
@@ -326,3 +361,27 @@ def _corners(part: Any, arrays: list[Any], at_end: bool) -> Iterator[bool]:
             yield any(
                 is_corner(part[None], whole[None], far) for far in (ends if at_end and longer else [()])
             )
+
+
+def check_own_rows(probe: Probe, names: Collection[str], thorough: bool = True) -> None:
+    """Refuse a model whose latents would mean something else on some of the rows of these arguments."""
+    arguments, probe.on_own_rows = probe.call.named_arguments, True
+    for rows in dict.fromkeys(filter(None, (length(arguments[name]) for name in names))):
+        family = {name: x for name, x in arguments.items() if length(x) == rows}
+        totals = [name for name, x in arguments.items() if isinstance(x, int | np.integer) and x == rows]
+        first = np.linspace(0, rows - 1, min(rows, _MOST_ROWS), dtype=int)
+        old = arguments | {name: take(x, first) for name, x in family.items() if rows > _MOST_ROWS}
+        for picked in _selections(rows, thorough):
+            part = {name: take(x, picked) for name, x in family.items()}
+            for changes in (part, part | dict.fromkeys(totals, len(picked)))[: 1 + bool(totals)]:
+                if new := probe.run(changes):
+                    check_latents(probe, new, ", ".join(family))
+                    check_rows(probe, old | dict.fromkeys(totals, len(first)), changes, new)
+                    break
+
+
+def _selections(rows: int, thorough: bool) -> Iterator[Any]:
+    """Some rows backwards, and single rows, which lack most labels and have a mean of their own."""
+    yield np.unique(np.linspace(rows // 3, rows - 1, min(rows, _MOST_ROWS) // 2 + 1, dtype=int))[::-1]
+    if thorough:
+        yield from np.unique(np.linspace(0, rows - 1, 4, dtype=int))[:, None]

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from fermiac.graph import Node
+from fermiac.graph.listener import listener
 from fermiac.models.tracing.positional import Positional
 
 _IN_PLACE = [f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")]
@@ -16,9 +17,15 @@ def _yielding(method: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, other: NotImplemented if isinstance(other, Node | Positional) else method(self, other)
 
 
+def _looking_up(column: Any, key: Any) -> Any:
+    listener().on_lookup(column.index, key)
+    return pd.Series.__getitem__(column, key)
+
+
 def _subclass(base: type, **constructors: Callable[..., type]) -> type:
     members: dict[str, Any] = {name: _yielding(getattr(base, name)) for name in _IN_PLACE}
     members |= {key: property(f) for key, f in constructors.items()} | {"__module__": __name__}
+    members |= {"__getitem__": _looking_up} if base is pd.Series else {}
     return type(base.__name__, (base,), members)
 
 

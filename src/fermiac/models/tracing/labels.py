@@ -98,7 +98,7 @@ def _plain_form(label: Any) -> Any:
     with suppress(TypeError, ValueError, ArithmeticError), np.errstate(over="ignore"):
         number = Decimal(label if isinstance(label, str) else str(label + 0))
         return int(number) if number == int(number) else float(np.float32(number))
-    return label
+    return str(label)
 
 
 def _is_conversion(a: Any, b: Any) -> bool:
@@ -107,7 +107,8 @@ def _is_conversion(a: Any, b: Any) -> bool:
         return all(x == y or _is_conversion(x, y) for x, y in zip(a, b, strict=True))
     if _kind(a) == _kind(b) == "real":
         return any(float(np.float32(x)) == float(x) for x in (a, b))
-    return not _kind(a) == _kind(b) == "text"
+    kinds = _kind(a), _kind(b)
+    return kinds[0] != kinds[1] or kinds[0] == "time"
 
 
 def _may_be_date(a: Any, b: Any) -> bool:

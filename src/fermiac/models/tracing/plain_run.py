@@ -51,7 +51,9 @@ class PlainRun(Handler):
 
     defers_checks = True  # the values are arbitrary, and may make a parameter invalid
 
-    def __init__(self, tracer: Tracer, scale: float, given: Mapping[str, Any]) -> None:
+    def __init__(self, tracer: Tracer, scale: float, given: Mapping[str, Any], uncoded: str) -> None:
+        """The dimension `uncoded`, if any, gets its rows' positions in place of their codes."""
+        self._uncoded = uncoded
         self.trace, self._tracer, self._scale, self._given = tracer.trace, tracer, scale, given
         self.pairs: list[Pair] = []
         #: The values of the trace's variables, and of the histories of its loops.
@@ -86,6 +88,8 @@ class PlainRun(Handler):
 
     def groups(self, name: str, labels: Any, levels: Any) -> Any:
         before, codes = next(self._codes, ((), np.zeros(0, int)))
+        if name == self._uncoded:
+            return np.arange(len(codes))
         return (
             codes.copy() if same(before, labels) else encode(name, labels, levels, self.trace.coords[name])[0]
         )

@@ -15,10 +15,17 @@ class OrderError(ModelError):
     """The same labels met in two orders."""
 
 
+def only_counts(index: Any) -> bool:
+    """Whether it is the index that pandas gives to rows without labels."""
+    return getattr(index, "start", None) == 0 and index.step == 1 and index.name is None
+
+
 def reordered(a: Any, b: Any) -> bool:
     """Whether two axes have the same labels in different orders."""
     if a is None or b is None or a is b or len(a) != len(b):
         return False
+    if any(isinstance(x, np.ndarray) and only_counts(y) for x, y in ((a, b), (b, a))):
+        return False  # the rows of a table, beside the labels of a dimension
     import pandas as pd
 
     a, b = (x if isinstance(x, pd.Index) else pd.Index(list(x)) for x in (a, b))
@@ -47,9 +54,9 @@ def meet(every: Sequence[Axes]) -> Axes:
                 a, b = (", ".join(map(str, x[:4])) for x in (found[i], labels))
                 raise OrderError(
                     f"two sides have the same labels in different orders, ({a}, ...) and ({b}, ...), but "
-                    "where a column meets a latent or a statement it goes by position. Put them in one "
-                    "order, as with y.loc[x.index], or with z.sort_index() for a dimension. To go by "
-                    "position, use .to_numpy()"
+                    "where a column meets a latent or a statement it goes by position. If the labels belong "
+                    "together, put them in one order, as with y.loc[x.index], or give fm.groups that order "
+                    "as levels=. If the rows already match, as after a merge, use .reset_index(drop=True)"
                 )
             found[i] = labels if found[i] is None or len(found[i]) == 1 else found[i]
     return tuple(found)

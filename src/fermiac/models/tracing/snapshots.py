@@ -5,9 +5,10 @@ import copy
 import dis
 import enum
 import functools
+import itertools
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
@@ -18,6 +19,7 @@ import numpy as np
 from fermiac.graph import asarray
 
 _PACKAGE = Path(__file__).parents[2]
+_TEE: type = type(itertools.tee(())[0])
 _ATOMS = {type(None), bool, int, float, str, bytes, np.float64, np.int64, np.str_}
 # A global may hold the data of a thousand models, so a larger one is not copied for each. A change inside it
 # is found when the function runs again.
@@ -32,6 +34,8 @@ def snapshot(value: Any) -> Any:
     if type(value) is list and _is_numeric(value):
         value = np.array(value)
         value = asarray(value) if value.dtype == object else value
+    if isinstance(value, Iterator) and not hasattr(value, "read"):
+        return itertools.tee(value, 1)[0]  # each run gets a copy, which starts at its start
     if not _is_table(value):
         return _map_items(value, snapshot)
     own = value.copy()
@@ -44,6 +48,8 @@ def lend(value: Any, writable: bool) -> Any:
     """An argument for one run, through which that run cannot change the snapshot."""
     if type(value) is np.ndarray:
         return value.copy() if writable else value
+    if isinstance(value, _TEE):
+        return copy.copy(value)
     if hasattr(value, "isna"):
         from fermiac.models.tracing.columns import rebinding
 
@@ -166,7 +172,7 @@ class Copier:
         elif _is_table(value) and np.prod(value.shape) <= _MOST_ELEMENTS:
             self.state.append(np.asarray(value).tobytes())
             return value.copy()
-        elif _is_record(value):
+        elif is_record(value):
             own = self._copies[id(value)] = copy.copy(value)
             vars(own).update({name: self(x) for name, x in vars(value).items()})
             return own
@@ -176,7 +182,7 @@ class Copier:
     def _element(self, value: Any) -> Any:
         """An object in a list may be a label, which only equals itself."""
         by_identity = not any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
-        return value if by_identity and _is_record(value) else self(value)
+        return value if by_identity and is_record(value) else self(value)
 
     def function(self, live: FunctionType) -> FunctionType:
         """A copy of a function, with its own globals and closure."""
@@ -194,7 +200,7 @@ class Copier:
         return own
 
 
-def _is_record(value: Any) -> bool:
+def is_record(value: Any) -> bool:
     """Whether it is an instance of the user's own class, or a namespace, that a shallow copy cannot harm."""
     kind = type(value)
     if isinstance(value, SimpleNamespace) or kind.__name__ == "Namespace":
@@ -205,7 +211,8 @@ def _is_record(value: Any) -> bool:
         or not getattr(value, "__dict__", None)
     ):
         return False
-    return _is_users_module(kind.__module__)
+    made = kind.__module__ == "types" and hasattr(kind, "__dataclass_fields__")  # by make_dataclass
+    return made or _is_users_module(kind.__module__)
 
 
 def _is_users_module(name: str) -> bool:

@@ -16,6 +16,7 @@ from fermiac.graph.ops.views import broadcasts
 from fermiac.models.tracing import loops, observations, outer_products
 from fermiac.models.tracing.handlers import Handler
 from fermiac.models.tracing.labels import encode, row_labels
+from fermiac.models.tracing.snapshots import same
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 
 
@@ -30,6 +31,8 @@ class Tracer(Handler):
         self._checked: set[Node] = set()  # nodes whose data hold no NaN
         self._declared: set[str] = set()  # the names in `fixed` that this run has reached
         self._outer_products: dict[Node, str] = {}
+        self._listed: dict[str, bool] = {}
+        self._lent_codes: list[tuple[str, Any]] = []
         # What the plain run needs besides the trace.
         self.loops: list[loops.TracedLoop | None] = []
         self.codes: list[tuple[Any, Any]] = []
@@ -101,10 +104,33 @@ class Tracer(Handler):
                 f"new labels join {name} after {sized[0]} took its length from it: "
                 "call fm.groups on every column first, or pass levels="
             )
+        listed = name not in trace.coords and levels is None and codes.shape == extended.shape[:1]
+        self._listed[name] = listed and len(set(codes)) == len(codes) and bool((np.diff(codes) < 0).any())
         trace.coords[name] = extended
         self.codes.append((labels, codes))
         self.pandas_axes += row_labels(labels)
-        return codes.copy()
+        self._lent_codes.append((name, codes.copy()))
+        return self._lent_codes[-1][1]
+
+    def listed_unsorted(self) -> list[str]:
+        """The dimensions in use whose labels came as one list, which `fm.groups` put in another order."""
+        used = {dim for site in self.trace.sites.values() for dim in site.dims}
+        found = [dim for dim, unsorted in self._listed.items() if unsorted and dim in used]
+        # A column with the labels in their new order is matched to them.
+        return [
+            d
+            for d in found
+            if not any(same(axis.to_numpy(), self.trace.coords[d]) for axis in self.pandas_axes)
+        ]
+
+    def on_lookup(self, index: Any, key: Any) -> None:
+        for name in (name for name, codes in self._lent_codes if codes is key):
+            count = len(self.trace.coords[name])
+            if list(index[:count]) != list(range(count)) != list(self.trace.coords[name]):
+                raise ModelError(
+                    f"the codes of {name} are positions, but pandas looks them up as labels of the column's "
+                    "index: use column.to_numpy()[codes], or column.loc[labels]"
+                )
 
     def fixed(self, name: str, value: Any) -> Any:
         if holds_node(value):

@@ -49,8 +49,8 @@ def check_against_plain_run(
     """Refuse a trace that differs from its function. Returns the values of the unknowns that were tried."""
     trace, results = tracer.trace, list[_Result]()
 
-    def attempt(kind: type[PlainRun], scale: float, tolerance: float) -> _Result:
-        return _attempt(lambda: kind(tracer, scale, given or {}), tracer, program, tolerance)
+    def attempt(kind: type[PlainRun], scale: float, tolerance: float, uncoded: str = "") -> _Result:
+        return _attempt(lambda: kind(tracer, scale, given or {}, uncoded), tracer, program, tolerance)
 
     if any_reordered(tracer.pandas_axes, trace.coords.values()):
         attempt(PositionalRun, *_POINTS[0])
@@ -59,6 +59,8 @@ def check_against_plain_run(
         if result.doubt and not result.difference:  # as where pandas aligns unrelated labels
             result = attempt(PositionalRun, *point)
         if result.run and not (result.doubt or result.difference):
+            for dim in tracer.listed_unsorted():
+                _refuse_unused_codes(dim, attempt(type(result.run), *point, dim))
             return _point_of(result.run)
         results.append(result)
     for result in (x for x in results if x.difference):
@@ -69,6 +71,14 @@ def check_against_plain_run(
     if len(errors) == len(results) and not _calls_python(trace):  # whose errors are reported as it is called
         raise _failure(errors[0]) from errors[0]
     return next((_point_of(x.run) for x in results if x.run), {})
+
+
+def _refuse_unused_codes(dim: str, without_codes: _Result) -> None:
+    if not (without_codes.difference or without_codes.doubt):
+        raise ModelError(
+            f"fm.groups sorts the labels of {dim}, but the model never uses their codes, so each element "
+            "would be shown under another's label: to keep their order, pass them as levels= too"
+        )
 
 
 def _attempt(new_run: Any, tracer: Tracer, program: Program, tolerance: float) -> _Result:
@@ -158,8 +168,7 @@ def _explanation(pair: Pair, again: PlainRun | None, tracer: Tracer) -> str:
             "pass such values as arguments of fm.external"
         ]
     if tracer.pandas_axes and not tracer.rebound:
-        causes.insert(
-            0,
+        causes.append(
             "A pandas object becomes an array when it meets a latent, and .mean(), .std() and [...] then "
             "mean "
             "what they do in NumPy: convert it first with .to_numpy()",
