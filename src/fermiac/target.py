@@ -134,3 +134,25 @@ class CallsPython(Protocol):
 
         The finite rows of `suspects` are points at which the entry gave NaN.
         """
+
+
+class Remainder(NamedTuple):
+    """What a quadratic expansion leaves out of a regression's log likelihood, row by row."""
+
+    #: `steps(data, scratch, settings, point, out)` gives the coefficients less the centre of the expansion,
+    #: and then that step in units of standard errors.
+    steps: Entry
+    design: Floats
+    eta: Floats  # the linear predictor at the centre
+    exposures: Floats  # trials or exposures, times weights; 0 for a row that the density holds exactly
+    cumulative: Floats  # the running sum of each row's curvature times the cube of its reach
+    reach: float  # the most that a step of one standard error moves any row's predictor
+    logistic: bool  # or else Poisson
+
+
+@runtime_checkable
+class Expanded(Protocol):
+    """A target whose density is an approximation, for which a sampler must correct by the remainder."""
+
+    remainder: Remainder
+    pilot: Mapping[str, Any]  # the saved state of a run of NUTS on the approximation

@@ -2,6 +2,7 @@
 
 from fermiac.mcmc.choice import default_for
 from fermiac.mcmc.hmc.nuts import NUTS
+from fermiac.mcmc.hmc.subsampling import SubsampledNUTS
 from fermiac.mcmc.metropolis.metropolis import Metropolis
 from fermiac.mcmc.population.ensemble import Ensemble
 from fermiac.mcmc.population.smc import SMC
@@ -17,6 +18,7 @@ __all__ = [
     "Metropolis",
     "Run",
     "Sampler",
+    "SubsampledNUTS",
     "TailoredMetropolis",
     "Transition",
     "default_for",

@@ -18,6 +18,7 @@ from fermiac.mcmc.scheduler import Scheduler, Timing
 from fermiac.mcmc.state import KernelArgs
 from fermiac.models import Posterior
 from fermiac.runtime.blas import one_thread_for
+from fermiac.target import Expanded
 
 _CHAIN_SECONDS = 1.0  # of a round, which is long beside its trip
 _KEPT = threading.local()  # on a worker: the last run's name and its compiled posterior
@@ -33,7 +34,8 @@ class _Moved(NamedTuple):
 def remote_run(workers: Workers, posterior: Posterior, count: int, rng: Any, cores: int) -> Run:
     """A run with the draws of a local one, since a round's length and place change none."""
     run = Run(posterior, count, rng, cores)
-    run.scheduler = _RemoteScheduler(workers, posterior, run.rows, count, cores)
+    if not isinstance(posterior, Expanded):  # whose rounds are shorter than the trip of its rows
+        run.scheduler = _RemoteScheduler(workers, posterior, run.rows, count, cores)
     return run
 
 

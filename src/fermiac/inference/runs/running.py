@@ -15,6 +15,7 @@ from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, flag_if_incomplete, last_block, layout_of, with_arrays
+from fermiac.inference.runs.subsampling import cheapest
 from fermiac.inference.runs.warming import warmed_up, warmed_up_with
 from fermiac.mcmc import NUTS, Run, Sampler, default_for
 from fermiac.models import Model, Posterior, posterior_of
@@ -40,6 +41,7 @@ def outcome_of(
     _check_unknowns(posterior, options["chains"])
     check_size(posterior, options["chains"], options["draws"] + (options["warmup"] or 0))
     check_population(posterior, options["chains"], options["sampler"])
+    posterior = cheapest(posterior, options)
     origin = origin_of(target, posterior, options, init, seeds.seed_of(rng, generator))
     if checkpoint is None:
         draws, ending = run_chains(posterior, options, generator, None, new_run)

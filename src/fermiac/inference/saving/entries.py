@@ -19,6 +19,7 @@ from fermiac.inference.saving import checkpoints, fingerprints
 from fermiac.models import Posterior
 from fermiac.results import Diagnosis, Draws
 from fermiac.runtime import cache
+from fermiac.target import Expanded
 
 _REST = ("stats", "warmup", "warmup_stats", "ending")
 
@@ -33,7 +34,8 @@ def entry_of(outcome: Outcome, posterior: Posterior, quick: bool) -> list[Any]:
     """The record of a fit. If it was `quick`, to write more than its draws would cost as much as to redo."""
     draws, state, diagnosis = outcome.draws, outcome.origin.ending["state"], outcome.diagnosis
     check: Any
-    if state and not posterior.joint.afterwards:  # then the sampler has left all that a check needs
+    if state and not (posterior.joint.afterwards or isinstance(posterior, Expanded)):
+        # The sampler has left all that a check needs.
         last = state["chains"]["points"], state["settings"], draws.stats["lp"][:, -1]
         check = [fingerprints.digest(posterior.model.trace), *last]
     else:

@@ -10,7 +10,8 @@ from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Outcome
 from fermiac.inference.runs.running import diagnosed, run_chains, running
-from fermiac.mcmc import Run, resume
+from fermiac.inference.runs.subsampling import subsampled_again
+from fermiac.mcmc import Run, SubsampledNUTS, resume
 from fermiac.mcmc.options import whole
 from fermiac.mcmc.run import SavedRun
 from fermiac.models import Posterior
@@ -34,6 +35,8 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
         "sampler": settings.usable(origin.options["sampler"] or settings.rebuilt(ending["sampler"])),
         "cores": min(origin.options["cores"], available_cores()),
     }
+    if isinstance(options["sampler"], SubsampledNUTS):
+        posterior, options = subsampled_again(posterior, options)
     if ending["layout"] == recording.layout_of(posterior):
         new, after = _resumed(old, ending, state, posterior, options)
     else:

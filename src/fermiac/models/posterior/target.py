@@ -17,7 +17,7 @@ from fermiac.graph.ops.external import callbacks, differentiable, notes_on
 from fermiac.graph.rewriter import Rewriter
 from fermiac.models.batch import Batch, thinned, width
 from fermiac.models.definition import Model
-from fermiac.models.joint.joint import rewritten
+from fermiac.models.joint.joint import Joint, rewritten
 from fermiac.models.joint.terms import add_up
 from fermiac.models.marginalisation.value_ranges import least_count
 from fermiac.models.posterior.explanations import explanation, has_extremes
@@ -55,9 +55,10 @@ class Posterior(Target, Recentring, Generative, FixedSums, Rounding, CallsPython
         inits: Sequence[Values] = (),
         notes: Sequence[str] = (),
         original: host_callback.Callback | None = None,
+        joint: Joint | None = None,
     ) -> None:
-        """`original` is the plain function that the model was traced from, if there is one."""
-        trace, self.joint, self._original = model.trace, model.marginal, original
+        """`original` is any plain function that the model was traced from. A `joint` replaces the model's."""
+        trace, self.joint, self._original = model.trace, joint or model.marginal, original
         self.model, self.inits, self.notes = model, list(inits), (*notes, *self.joint.notes)
         self.latents = tuple(site.name for site in trace.with_role(Role.LATENT))
         self.dims = {site.name: site.dims for site in trace.sites.values() if site.dims}
