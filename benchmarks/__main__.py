@@ -13,6 +13,7 @@ from benchmarks import accuracy, batches, cases, tables
 from benchmarks.contestants import PEERS
 from benchmarks.features import FEATURES
 from benchmarks.functions import PROBLEMS
+from benchmarks.modes.posteriors import POSTERIORS
 from benchmarks.suites import CALL_GROUPS, CHECKPOINTED, SUITES, chosen
 
 PACKAGES = {
@@ -36,7 +37,7 @@ def parse():
     known = [*SUITES, "accuracy", "table"]
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default all from race on")
     parser.add_argument("--data", help="the folder that holds data/ and reference/")
-    names = {*cases.CASES, *cases.SIMULATED, *FEATURES, *PROBLEMS, *batches.CASES, *CALL_GROUPS}
+    names = {*cases.CASES, *cases.SIMULATED, *FEATURES, *PROBLEMS, *POSTERIORS, *batches.CASES, *CALL_GROUPS}
     names = sorted(names | {case.partition(":")[0] for case in CHECKPOINTED})
     parser.add_argument("--cases", nargs="+", choices=names, metavar="CASE", help="cases or features")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none: Fermiac alone")

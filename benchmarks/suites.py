@@ -8,6 +8,7 @@ from benchmarks.features import FEATURES
 from benchmarks.forward import FORWARD
 from benchmarks.functions import PROBLEMS
 from benchmarks.launch import cached_files, launch, measure
+from benchmarks.modes.posteriors import POSTERIORS
 from benchmarks.scoring import score
 
 SHORTEST_LIMIT = 5.0  # seconds
@@ -163,6 +164,14 @@ def blackbox(options):
             yield case, name, records[case] | end
 
 
+def modes(options):
+    """Posteriors with several modes, over 20 seeds each."""
+    for case in chosen(options, POSTERIORS):
+        for name in entrants(options, ["nutpie", "numpyro"]):
+            records, end = launch(name, [case], None, {}, package="modes")
+            yield case, name, records[case] | end
+
+
 def calls(options):
     """Every public call, small and large. The peers run in Fermiac's process."""
     for group in chosen(options, CALL_GROUPS):
@@ -178,5 +187,5 @@ def checkpoints(options):
 
 
 SAMPLING = warm, race, fields, first, hierarchy, rows
-OTHERS = features, workflow, many, cluster, blackbox, calls, checkpoints
+OTHERS = features, workflow, many, cluster, blackbox, modes, calls, checkpoints
 SUITES = {suite.__name__: suite for suite in (*SAMPLING, *OTHERS)}

@@ -222,6 +222,23 @@ def blackbox_table(title, results, cost, ours, peer):
     return table(title, ["case", peer, *(cell for name in ours for cell in (name, f"over {peer}"))], rows)
 
 
+def modes_table(results):
+    """Fits that pass and are right, that are flagged, and that pass and are wrong."""
+
+    def counts(runs):
+        passed = [run["wrong"] for run in runs if run["ok"]]
+        return f"{passed.count(False)} / {len(runs) - len(passed)} / {passed.count(True)}" if runs else ""
+
+    names = ("fermiac", "nutpie", "numpyro")
+    runs = {
+        case: [records.get(name, {}).get("runs", []) for name in names] for case, records in results.items()
+    }
+    if runs:
+        runs["all"] = [[run for own in column for run in own] for column in zip(*runs.values(), strict=True)]
+    rows = [[case, *map(counts, columns)] for case, columns in runs.items()]
+    return table("Several modes: ok and right / flagged / ok and wrong", ["case", *names], rows)
+
+
 def call_table(group, record):
     """The calls of a group, the worst against its peer first."""
     small, large = record["sizes"]
@@ -321,6 +338,7 @@ def report(path):
             ]
         ),
         *(call_table(group, x["fermiac"]) for group, x in suites["calls"].items() if "calls" in x["fermiac"]),
+        modes_table(suites["modes"]),
         checkpoint_table(suites["checkpoints"]),
         notes(latest.values()),
         *dict.fromkeys(describe(record["machine"]) for record in latest.values()),

@@ -98,6 +98,11 @@ def measurements(name, package, case, folder, steps):
 
         yield from blackbox.measure(name, case, **steps)
         return
+    if package == "modes":
+        from benchmarks import modes
+
+        yield from modes.measure(name, case)
+        return
     if package == "checkpoints":
         from benchmarks import checkpoints
 

@@ -112,6 +112,25 @@ class FixedSums(Protocol):
 
 
 @runtime_checkable
+class FlatPriors(Protocol):
+    """A target that knows where its prior is improper."""
+
+    def improper(self) -> Ints:
+        """The continuous coordinates that no proper prior holds."""
+
+
+@runtime_checkable
+class Components(Protocol):
+    """A target that can take apart the mixtures among the terms of its log density."""
+
+    def components(self) -> tuple[Entry, list[int]] | None:
+        """If it has any: the density with its gradient, and the number of components of each mixture.
+
+        That density takes a further setting for each mixture, the index of the one component that it keeps.
+        """
+
+
+@runtime_checkable
 class Rounding(Protocol):
     """A target that can tell the end of the floats from an edge of its density."""
 

@@ -116,12 +116,12 @@ def test_a_function_that_cannot_be_traced_gets_a_tuned_walk():
 @pytest.mark.parametrize(
     "density",
     [
-        lambda x: np.logaddexp(-((x[0] - 10) ** 2), -((x[0] + 10) ** 2)) - x[1] ** 2,
+        lambda x: np.logaddexp(-((x - np.array([1, 9])) ** 2).sum(), -((x - np.array([9, 1])) ** 2).sum()),
         lambda x: -((x[0] + x[1]) ** 2),
         lambda x: -np.logaddexp(0, x[0]) - x[1] ** 2,
         lambda x: x[0] - x[1] ** 2,
     ],
-    ids=["two modes", "unidentified", "improper", "unbounded"],
+    ids=["label switching", "unidentified", "improper", "unbounded"],
 )
 def test_a_bad_posterior_is_flagged_with_one_warning(density, sampler):
     with pytest.warns(fm.FitWarning) as caught:

@@ -28,14 +28,18 @@ def moved(point: Floats, steps: Floats) -> Floats:
     return points
 
 
-def conditional_scales(objective: Objective, point: Floats) -> Floats:
-    """For each coordinate alone, a distance over which the log density curves by about 1."""
-    scales, pending, height = np.full(objective.size, 0.1), np.arange(objective.size), objective.at(point)
-    for _ in range(10):  # which reach from 1e-14 to 1e12
-        steps = np.diag(scales)[pending]
-        rises = objective.at(moved(point, np.vstack([steps, -steps]))) - height
-        curvatures = np.abs(rises.reshape(2, -1).sum(0))
-        scales[pending] *= np.clip(curvatures**-0.5, 0.05, 20)
+def conditional_scales(objective: Objective, point: Floats, first: Any = 0.1, among: Any = None) -> Floats:
+    """For each coordinate alone, a distance over which the log density curves by about 1.
+
+    The trials begin at the `first` distances. Beside a wall or a jump, only the gentler side counts.
+    """
+    among = np.arange(objective.size) if among is None else among
+    scales, pending, height = np.full(len(among), first), np.arange(len(among)), objective.at(point)
+    for _ in range(14):  # each changes a distance 20-fold at most
+        steps = scales[pending, None] * (among[pending, None] == np.arange(len(point)))
+        up, down = objective.at(point + np.array([steps, -steps])) - height
+        curvatures = np.fmin(np.abs(up + down), 2 * np.fmin(np.abs(up), np.abs(down)))
+        scales[pending] *= np.clip(curvatures**-0.5, 1 / 20, 20)
         if not (pending := pending[(curvatures < 1 / _FITTING) | (curvatures > _FITTING)]).size:
             break
     return scales

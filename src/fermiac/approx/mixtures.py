@@ -39,17 +39,22 @@ def mixture_of(weights: Floats, means: Floats, scales: Floats, degrees: Any) -> 
     return StudentMixture(weights, np.ascontiguousarray(means), roots, np.linalg.inv(roots), degrees, heights)
 
 
+def blended(first: StudentMixture, second: StudentMixture, weight: float) -> StudentMixture:
+    """The components of both mixtures, where those of the second have this weight together."""
+    parts = (
+        mixture._replace(weights=share * mixture.weights, heights=math.log(share) + mixture.heights)
+        for mixture, share in ((first, 1 - weight), (second, weight))
+    )
+    return StudentMixture(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 def guarded(mixture: StudentMixture, weight: float) -> StudentMixture:
     """The mixture with one more component, which is wider than the whole and has heavy tails."""
-    weights, means, roots, _, degrees, _ = mixture
-    scales, mean = roots @ roots.mT, weights @ means
-    whole = np.tensordot(weights, scales, 1) + (means - mean).T * weights @ (means - mean)
-    return mixture_of(
-        np.append(weights * (1 - weight), weight),
-        np.vstack([means, mean]),
-        np.concatenate([scales, [_GUARD_WIDTH**2 * _shrunk(whole, 1e-12)]]),
-        np.append(degrees, _GUARD_DEGREES),
-    )
+    weights, means, roots = mixture[:3]
+    mean = weights @ means
+    whole = np.tensordot(weights, roots @ roots.mT, 1) + (means - mean).T * weights @ (means - mean)
+    scale = _GUARD_WIDTH**2 * _shrunk(whole, 1e-12)
+    return blended(mixture, mixture_of(np.ones(1), mean[None], scale[None], _GUARD_DEGREES), weight)
 
 
 def thinned(points: Floats, most: int = _MOST_DRAWS) -> Floats:
@@ -92,11 +97,24 @@ def refit(
 
 def mean_log_density(mixture: StudentMixture, points: Floats) -> float:
     """How well the mixture fits the rows of `points`."""
+    return float(log_density(mixture, points).mean())
+
+
+def log_density(mixture: StudentMixture, points: Floats) -> Floats:
+    """The mixture's log density at each row."""
     return _shares(mixture, points.T)[2]
 
 
-def _shares(mixture: StudentMixture, x: Floats) -> tuple[Floats, Floats, float]:
-    """Each component's share of each column of `x`, the column's weight in it, and the mean log density."""
+def draw(mixture: StudentMixture, count: int, rng: np.random.Generator) -> Floats:
+    """Independent draws, a row each."""
+    k = rng.choice(len(mixture.weights), count, p=mixture.weights)
+    z = rng.standard_normal((count, mixture.means.shape[1]))
+    z *= np.sqrt(mixture.degrees[k] / rng.chisquare(mixture.degrees[k]))[:, None]
+    return np.asarray(mixture.means[k] + np.einsum("nij,nj->ni", mixture.roots[k], z))
+
+
+def _shares(mixture: StudentMixture, x: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each component's share of each column of `x`, the column's weight in it, and its log density."""
     z = mixture.whiteners @ (x - mixture.means[..., None])
     nu = mixture.degrees[:, None]
     stretch = 1 + np.einsum("kin,kin->kn", z, z) / nu
@@ -104,7 +122,7 @@ def _shares(mixture: StudentMixture, x: Floats) -> tuple[Floats, Floats, float]:
     top = terms.max(0)
     shares = np.exp(terms - top)
     total = shares.sum(0)
-    return shares / total, (1 + len(x) / nu) / stretch, float(np.mean(top + np.log(total)))
+    return shares / total, (1 + len(x) / nu) / stretch, top + np.log(total)
 
 
 def _clusters(points: Floats, count: int, rng: np.random.Generator) -> Any:
@@ -128,7 +146,8 @@ def _fit(
         score = -math.inf
         for _ in range(rounds):
             mixture = _maximise(x, shares, precisions, nu, spread, effective)
-            before, (shares, precisions, score) = score, _shares(mixture, x)
+            shares, precisions, densities = _shares(mixture, x)
+            before, score = score, float(densities.mean())
             if score - before < 0.003:
                 break
         return score, mixture, shares, precisions

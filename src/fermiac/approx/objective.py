@@ -17,7 +17,7 @@ Share = Callable[[Task, int, float, Sequence[Any]], None]
 
 
 class Objective(NamedTuple):
-    """A log density over points whose first `size` coordinates are continuous."""
+    """A log density over points whose first `size` coordinates are continuous. The others are rounded."""
 
     density: Density
     size: int
@@ -38,6 +38,8 @@ class Objective(NamedTuple):
 
     def _evaluate(self, points: Floats, keep: bool) -> tuple[Floats, Floats]:
         points = np.ascontiguousarray(points, float).reshape(-1, points.shape[-1])
+        if points.shape[1] > self.size:
+            points = np.hstack([points[:, : self.size], points[:, self.size :].round()])
         lanes, values = self.lanes(len(points)), np.empty(len(points))
         gradients = np.zeros((len(points) if keep else lanes, self.size))
         task = functools.partial(_evaluate_lanes.bind, self.density, points, values, gradients, lanes)

@@ -7,7 +7,6 @@ lies far from the mass.
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,13 +31,9 @@ class Paths(NamedTuple):
     log_weights: Floats
 
 
-def pathfinder(
-    objective: Objective, points: Floats, rng: np.random.Generator, held: Sequence[int] = ()
-) -> Paths:
-    """The paths from these points, which do not move the `held` coordinates."""
-    variances, shape = np.ones(objective.size), (len(points), objective.size)
-    variances[list(held)] = 0.0
-    ends = optima_at(points, variances)
+def pathfinder(objective: Objective, points: Floats, scales: Floats, rng: np.random.Generator) -> Paths:
+    """The paths from these points, given a guess at each coordinate's scale. A scale of 0 holds it still."""
+    ends, shape = optima_at(points, scales**2), (len(points), objective.size)
     paths = Paths(ends, points.copy(), np.ones(shape), np.full(len(points), -np.inf))
     # One standard normal vector serves all of a path's draws, so that their weights compare well.
     lbfgs, noise = lbfgs_for(objective, ends, ROUGHLY), rng.standard_normal(shape)

@@ -30,6 +30,7 @@ class _Run:
     statistics: Statistics
     latents: tuple[str, ...]
     stats: Mapping[str, NDArray[Any]]
+    several_modes: bool
 
     @cached_property
     def ess(self) -> NDArray[np.float64]:
@@ -138,18 +139,22 @@ def _divergences(run: _Run) -> Iterator[str]:
 
 def _high_r_hat(run: _Run) -> Iterator[str]:
     if run.high_r_hat.size:
+        advice = (
+            "" if run.several_modes else " Try a longer warm-up and more draws, and look at the trace plot."
+        )
         yield (
             f"R-hat is high for {run.name(run.high_r_hat, run.statistics.r_hat, '#.4g')}: the chains, or "
-            "their halves, disagree. Try a longer warm-up and more draws, and look at the trace plot."
+            f"their halves, disagree.{advice}"
         )
 
 
 def _low_ess(run: _Run) -> Iterator[str]:
     if run.low_ess.size:
+        advice = "" if run.several_modes else " Ask for more draws."
         yield (
             f"The effective sample size (ESS) is low for {run.name(run.low_ess, np.floor(run.ess), '.0f')}: "
-            f"means and intervals need {ESS_PER_CHAIN * run.columns.chains} ({ESS_PER_CHAIN} per chain). "
-            "Ask for more draws."
+            f"means and intervals need {ESS_PER_CHAIN * run.columns.chains} "
+            f"({ESS_PER_CHAIN} per chain).{advice}"
         )
 
 
@@ -164,7 +169,7 @@ def _causes_of_slow_mixing(run: _Run) -> Iterator[str]:
             f"{deep:.0%} of transitions stopped at the depth limit, which slows {run.name(slow)}. "
             "Try sampler=fm.NUTS(max_depth=12), or centre and scale the predictors."
         )
-    if (suspects := _suspects(run, slow)).size:
+    if not run.several_modes and (suspects := _suspects(run, slow)).size:
         yield from _shapes(run, suspects)
 
 
@@ -184,6 +189,7 @@ def _shapes(run: _Run, suspects: Indices) -> Iterator[str]:
             f"{_join(medians)}), so their shares of the draws mean nothing. If the modes are relabellings, "
             "order the components; otherwise weigh them with sampler=fm.SMC(), or rule some out by a prior."
         )
+        return  # a rare move between modes would pass for a drift, or for a trade-off
     if (tied := causes.trading_off(run.columns, suspects)).size > 1:
         yield (
             f"{run.name(tied)} trade off: the data fix only a combination of them, so the model may be "
@@ -210,8 +216,15 @@ _CHECKS = (
 
 
 def find_problems(
-    columns: Columns, statistics: Statistics, latents: tuple[str, ...], stats: Mapping[str, NDArray[Any]]
+    columns: Columns,
+    statistics: Statistics,
+    latents: tuple[str, ...],
+    stats: Mapping[str, NDArray[Any]],
+    alarms: Sequence[str] = (),
 ) -> list[str]:
-    """The problems of a run, from its draws, their statistics and the sampler's. A sound run has none."""
-    run = _Run(columns, statistics, latents, stats)
+    """The problems of a run, from its draws, their statistics and the sampler's. A sound run has none.
+
+    `alarms` are the problems that the sampler found. If one names several modes, no other cause is sought.
+    """
+    run = _Run(columns, statistics, latents, stats, any("several modes" in alarm for alarm in alarms))
     return [printable(problem) for check in _CHECKS for problem in check(run)]

@@ -1,5 +1,6 @@
 """Where chains start: dispersed, where the density is finite, and not in a mode of negligible mass."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,38 +8,39 @@ from typing import Any
 import numpy as np
 
 from fermiac.approx.laplace import conditional_scales, covariance, laplace
-from fermiac.approx.lbfgs import maximise
-from fermiac.approx.mixtures import StudentMixture, mixture_of
-from fermiac.approx.objective import Objective
-from fermiac.approx.pathfinder import MANY, ROUGHLY, pathfinder
+from fermiac.approx.lbfgs import Optima
+from fermiac.approx.mixtures import StudentMixture, mixture_of, thinned
+from fermiac.approx.mode_search import MOST_MODES, Search, across_valley, polish, search_modes
+from fermiac.approx.modes import NEGLIGIBLE, are_negligible, shares_of, substantial, weigh_draws
+from fermiac.approx.objective import Objective, entry_objective
+from fermiac.approx.pathfinder import pathfinder
 from fermiac.errors import ModelError
-from fermiac.mcmc.adaptation.mass_matrix import REGULAR, Metric, fit_to_gradients
+from fermiac.mcmc.propriety import improper_coordinates, levelling_off
 from fermiac.mcmc.run import Run
-from fermiac.mcmc.state import LP, Trace
-from fermiac.target import Floats
+from fermiac.target import Components, Floats
 
 Inits = Sequence[Mapping[str, Any]]
 
 #: Half-widths of the boxes that starts are drawn from, one after the other until the density is finite.
 _RADII = (2.0, 2.0, 0.5, 2.0, 8.0, 0.1, 2.0, 30.0, 0.01, 300.0)
 _ATTEMPTS = 100
-#: Gaps in log mass that make a mode negligible: as one draw estimates it, and as a window of draws does.
-_NEGLIGIBLE, _TRAPPED = 12.0, 6.0
 #: Paths at first and at most, by the most coordinates for which they hold. In many, a search finds little.
-_PATHS = {4: (32, 256), 16: (16, 256), 64: (16, 48), math.inf: (0, 0)}
-HEIGHT, MASS = range(2)
-_HITS = 12  # paths to the best mode that end the search
-_STOPS = np.array([0.25, 0.5, 0.75]).reshape(-1, 1, 1)  # on the line between two ends
-_VALLEY = 2.0  # in log density
-_SCOUTS, _LEGS = 64, 2  # paths from all over the prior of an edge, and their turns at moving it
-_STRIDES = np.geomspace(0.3, 1e-3, 24)  # of one turn, in widths of that prior
-_MOST_EDGES = 8  # in more, a search finds little
-_LEFT = "Warm-up moved chains out of a mode of negligible mass."
+_PATHS = {4: (32, 8192), 20: (24, 8192), 256: (16, 48), math.inf: (8, 8)}
+_DEAR_PATHS = 8, 32  # where the density calls Python
+_MOST_HELD = 8  # coordinates without a gradient, among more of which random steps find little
+#: Where no prior gives a range, some starts leave the box by up to this factor, in so few coordinates.
+_FARTHEST, _MOST_WIDENED = 20.0, 20
+_NEAR = 0.3  # standard deviations from a known mode, at which a path begins that is to find it again
+_REACH = 10.0  # standard deviations of the draws, to which the end of a path is pulled back out of a funnel
+_POOR = 12.0  # the gap in log weight that makes a start worse than another beyond doubt
+LEFT_A_MODE = "Warm-up moved chains out of a mode of negligible mass."
 
 
 def objective_in(run: Run, gradient: bool) -> Objective:
     """The run's density, whose calls the run counts, spreads over its cores and keeps for a resumed run."""
-    return Objective(run.density(gradient), run.target.size, gradient, run.share)
+    # A NaN far from the posterior is nothing to report.
+    density = run.density(gradient)._replace(suspects=np.empty((run.rows, 0)))
+    return Objective(density, run.target.size, gradient, run.share)
 
 
 def place(run: Run, inits: Inits, gradient: bool) -> None:
@@ -52,144 +54,195 @@ def crowds(run: Run, inits: Inits, members: int) -> Floats:
     return np.array([_finite_points(run, init, members, False) for init in own])
 
 
-def place_by_climbing(run: Run, inits: Inits) -> Floats:
+def place_by_pathfinder(run: Run) -> Floats:
     """Put each chain near the typical set by a path of its own, and return the scales seen there."""
-    if inits or run.target.discrete:  # a user's start is never dropped; nor one judged at fixed whole numbers
-        run.peaks, starts, scales, _ = _climbed(run, _finite_points(run, inits, run.count, True))
+    if run.inits or run.target.discrete:  # then the search comes after warm-up, from where the chains got to
+        points = _finite_points(run, run.inits, run.count, True)
+        paths = pathfinder(objective_in(run, True), points, np.ones(run.target.size), run.rng)
+        chosen = np.arange(run.count)
     else:
-        run.peaks, starts, scales = _best_of_many(run)
-    run.chains.points[:] = starts
-    scale: Floats = np.exp(np.add.reduce(np.log(scales)) / run.count)
+        starts = _finite_points(run, (), max(_paths(run)[0], run.rows), True)
+        # On the far plateau of an improper posterior, chains would only waste time.
+        improper = any(levelling_off(run, objective_in(run, True), starts[0]))
+        found = search(
+            run, np.vstack([starts if improper else _widened(run, starts), _in_components(run)]), True
+        )
+        paths, chosen = found.paths, _best_paths(found, run.count)
+    run.peaks, run.chains.points[:] = paths.ends.points[chosen], paths.draws[chosen]
+    scale: Floats = np.exp(np.add.reduce(np.log(paths.scales[chosen])) / run.count)
     return scale
 
 
 def place_at_maxima(run: Run) -> StudentMixture | None:
-    """Move the chains to the maxima that matter. Returns their mixture, unless the density is too rough."""
-    objective, size = objective_in(run, False), run.target.size
+    """Without a gradient, move the chains to the modes. Returns their mixture, if they are smooth."""
+    objective = objective_in(run, False)
     scales = conditional_scales(objective, run.chains.points[0])
-    ends = maximise(objective, run.chains.points, scales**2, 100 + 10 * size, ROUGHLY / 10)
-    maxima, rough = list[tuple[Floats, Floats, float]](), np.zeros(run.count, bool)
-    for chain in np.argsort(-ends.heights):
-        point, height = ends.points[chain], ends.heights[chain]
-        if any(np.linalg.norm(np.linalg.solve(axes.T, point - mean)) < 2 for mean, axes, _ in maxima):
-            continue
-        axes, smooth = laplace(objective, point, np.diag(conditional_scales(objective, point)), 0.1)
-        rough[chain] = not smooth and not maxima
-        maxima += [(point, axes, height + np.linalg.slogdet(axes)[1])] if smooth else []
-    if not maxima:
-        return None
-    means, axes, masses = map(np.array, zip(*maxima, strict=True))
-    kept = masses > masses.max() - _NEGLIGIBLE
-    run.chains.points[~rough] = np.resize(means[kept], (run.count, size))[~rough]
-    weights = np.exp(masses[kept] - masses.max()) + 0.05
-    return None if rough.any() else mixture_of(weights, means[kept], covariance(axes[kept]), 15)
+    found = search(run, chains_and_further_starts(run), False, scales=scales)
+    if modes := [mode for mode in substantial(found.modes) if mode.axes.ndim == 2]:
+        points, axes = (np.array(part) for part in zip(*(mode[:2] for mode in modes), strict=True))
+    else:
+        ends = found.paths.ends
+        best = ends.heights.argsort()[-1:]
+        points = polish(objective, Optima(*(x[best] for x in ends))).points
+        fitted = laplace(objective, points[0], np.diag(conditional_scales(objective, points[0])), step=0.1)
+        if not fitted.is_maximum:
+            return None
+        axes = fitted.axes[None]
+    run.chains.points[:] = np.resize(points, run.chains.points.shape)
+    return mixture_of(np.sqrt(shares_of(modes)) if modes else np.ones(1), points, covariance(axes), 15)
 
 
-def leave_negligible_modes(run: Run, trace: Trace, metric: Metric) -> bool:
+def search_across_edges(run: Run, edges: list[int], move: bool) -> None:
+    """Search again, now that these coordinates are known to cross jumps. `move` spreads the chains anew.
+
+    No gradient leads across a jump, so the first paths took such a coordinate to the mode of its prior.
+    """
+    run.modes = run.modes._replace(edges=edges)
+    if (
+        move
+        and len(edges) <= _MOST_HELD
+        and (found := search(run, chains_and_further_starts(run), True)).modes
+    ):
+        run.chains.points[:] = found.paths.draws[_best_paths(found, run.count)]
+
+
+def search(run: Run, starts: Floats, gradient: bool, scales: Any = 1.0, more: bool = True) -> Search:
+    """Search for modes from these starts, and from `more` if there are several. `run.modes` keeps them."""
+    size, edges = run.target.size, list(run.modes.edges)
+    held = [*edges, *range(size, size + run.target.discrete)]
+    held = held if len(held) <= _MOST_HELD else edges[:_MOST_HELD]
+    further, most = functools.partial(_further_starts, run), _paths(run)[1] * more
+    found = search_modes(objective_in(run, gradient), starts, further, most, run.rng, held, scales)
+    unresolved = found.paths.ends.points[: run.rows * found.unresolved]
+    run.modes = run.modes._replace(modes=found.modes, settings=run.settings, unresolved=unresolved)
+    return found
+
+
+def search_again(run: Run, draws: Floats, gradient: bool) -> Search:
+    """Search from the chains, whose latest `draws` these are, and from wherever the last search ended.
+
+    The chains may have found more, and a better centring turns the funnel of a hierarchy into a true maximum.
+    """
+    seen, size, starts = run.modes, run.target.size, [run.chains.points]
+    if seen.modes and seen.settings is not None:
+        near = [mode.point + _NEAR * (mode.draw(1, run.rng)[0] - mode.point) for mode in seen.modes]
+        starts.append(under_settings(run, np.array(near), seen.settings))
+    if len(seen.unresolved) and seen.settings is not None:
+        centre, reach = draws.mean((0, 1)), _REACH * draws.std((0, 1))
+        starts.append(
+            under_settings(run, seen.unresolved, seen.settings).clip(centre - reach, centre + reach)
+        )
+    points = np.vstack(starts)
+    points[:, size:] = points[:, size:].round()
+    widths = [mode.widths[:size] for mode in substantial(seen.modes)]  # lest a first step leave its mode
+    return search(run, points, gradient, np.min(widths, 0) if widths else 1.0, more=len(starts) == 1)
+
+
+def under_settings(run: Run, points: Floats, settings: Floats) -> Floats:
+    """Points under earlier settings, as the points that stand for the same values now."""
+    if settings is run.settings:
+        return points
+    moved = run.target.unconstrain(run.target.constrain(points, settings), points, run.settings)
+    return np.where(np.isfinite(moved), moved, points)
+
+
+def chains_and_further_starts(run: Run) -> Floats:
+    """The chains' points, and as many others as a search begins with."""
+    further = _further_starts(run, max(_paths(run)[0] - run.count, 1))
+    return np.vstack([run.chains.points, further, _in_components(run)])
+
+
+def leave_negligible_modes(run: Run, draws: Floats) -> bool:
     """Move each chain whose draws in a window hold next to no mass to where a better chain has been.
 
-    The log mass of a mode is its mean log density plus its entropy, for which a Gaussian's stands in.
     Returns whether any chain moved.
     """
-    size, masses, regular = run.target.size, trace.stats[LP].mean(axis=1), np.empty(run.count, bool)
-    for chain in range(run.count):
-        own = fit_to_gradients(trace.points[chain, None], trace.gradients[chain, None], metric)
-        masses[chain] += np.log(own.metric.scale).sum() + np.log1p(own.metric.stretch).sum()
-        regular[chain] = own.non_gaussianity < REGULAR
-    # Chains that crawl along a funnel are apart too, but have no valley between them and no such entropy.
-    best, means = int(masses.argmax()), trace.points.mean(axis=1)
-    elsewhere = _beyond_valley(run, means, run.evaluate(means[None], True)[0][0], best)
-    error = np.where(regular & regular[best], math.sqrt(size) / 2, 2 * size)
-    trapped = elsewhere & (masses < masses[best] - _TRAPPED - error)
+    modes, labels = search_again(run, draws, True)[1:3]
+    if modes and (labels := labels[: run.count]).min() >= 0:
+        trapped = are_negligible(modes)[labels]
+    else:  # a funnel has no maximum to weigh, so the draws themselves are weighed
+        objective = objective_in(run, True)
+        modes = [weigh_draws(objective, thinned(own, 64)) for own in draws]
+        means, best = np.array([mode.point for mode in modes]), shares_of(modes).argmax()
+        heights = objective.at(means)
+        # Chains that crawl along a funnel are apart too, but have no valley between them.
+        trapped = are_negligible(modes) & across_valley(objective, means, heights, means[best], heights[best])
+    trapped &= not trapped.all()
     if trapped.any():
         hosts = np.resize(np.flatnonzero(~trapped), np.count_nonzero(trapped))
-        run.chains.points[trapped] = trace.points[
-            hosts, run.rng.integers(trace.points.shape[1], size=len(hosts))
-        ]
+        run.chains.points[trapped] = draws[hosts, run.rng.integers(draws.shape[1], size=len(hosts))]
         run.chains.steps[trapped] = run.chains.steps[hosts]
-        run.notes += [] if _LEFT in run.notes else [_LEFT]
+        run.modes = run.modes._replace(weighed=len(run.burn_in))
+        run.notes += [] if LEFT_A_MODE in run.notes else [LEFT_A_MODE]
     return bool(trapped.any())
 
 
-def scout(run: Run, edges: list[int]) -> None:
-    """Seek modes from prior draws of the `edges` coordinates, and spread the chains over the best.
+def _paths(run: Run) -> tuple[int, int]:
+    width = run.chains.points.shape[1]
+    counts = next(counts for most, counts in _PATHS.items() if width <= most)
+    return counts if run.target.compiled else min(counts, _DEAR_PATHS)
 
-    No gradient leads across a jump, so the first climbs took such a coordinate to the peak of its prior.
-    Here they hold it, and random steps of all sizes move it between them.
-    """
-    if len(edges) > _MOST_EDGES or run.target.size > MANY:
-        return
-    points = np.resize(run.chains.points, (run.count + _SCOUTS, run.target.size))
-    guesses = run.target.guess(_SCOUTS, run.rng)[:, edges]
-    points[run.count :, edges], reach = guesses, np.ptp(np.quantile(guesses, [0.1, 0.9], axis=0), axis=0)
-    points = points[_are_finite(run, points, True)]
-    ends, starts, _, scores = _climbed(run, points, edges)
-    for _ in range(_LEGS):
-        heights = scores[:, HEIGHT]
-        for stride in _STRIDES:
-            trials = ends.copy()
-            trials[:, edges] += stride * reach * run.rng.standard_normal((len(ends), len(edges)))
-            reached = run.evaluate(trials[None], True)[0][0]
-            ends, heights = np.where((reached > heights)[:, None], trials, ends), np.fmax(reached, heights)
-        ends, starts, _, scores = _climbed(run, ends, edges)
-    order = np.argsort(-(heights := scores[:, HEIGHT]), kind="stable")
-    kept, elsewhere = (
-        order[heights[order] > heights.max() - _TRAPPED],
-        _beyond_valley(run, ends, heights, order[0]),
+
+def _further_starts(run: Run, count: int) -> Floats:
+    """Points for a search, where the density need not be finite. A Python function stays near its init."""
+    target = run.target
+    if run.inits and not target.compiled:
+        points = np.resize(run.chains.points, (count, run.chains.points.shape[1]))
+        _disperse(run, points, 0)
+    else:
+        points = _widened(run, _candidates(run, (), count, 0))
+    if target.discrete > _MOST_HELD:
+        points[:, target.size :] = run.chains.points[0, target.size :]
+    return points
+
+
+def _in_components(run: Run) -> Floats:
+    """A start in each component, if the density is a mixture. With several, in many of their combinations."""
+    target = run.target
+    if not (target.size and isinstance(target, Components) and (components := target.components())):
+        return run.chains.points[:0]
+    (entry, counts), most = components, min(_paths(run)[1], 2 * MOST_MODES)
+    every = math.prod(counts) <= most
+    choices = (
+        np.array([*np.ndindex(*counts)]) if every else run.rng.integers(counts, size=(most, len(counts)))
     )
-    if elsewhere[kept].any() or elsewhere[: run.count].any():
-        chosen = _farthest_first(ends[np.ix_(kept, edges)] / reach, [0], run.count)
-        run.chains.points[:] = starts[np.resize(kept[chosen], run.count)]
+    settings, starts = np.append(run.settings, choices[0]), _further_starts(run, len(choices))
+    objective = entry_objective(entry, target.size, True, settings)
+    for start, settings[-len(counts) :] in zip(starts, choices, strict=True):
+        start[:] = pathfinder(objective, start[None], np.ones(target.size), run.rng).draws[0]
+    return starts
 
 
-def _climbed(run: Run, points: Floats, held: Sequence[int] = ()) -> tuple[Floats, ...]:
-    """The ends, starts, scales and scores of paths from these points."""
-    ends, starts, scales, log_weights = pathfinder(objective_in(run, True), points, run.rng, held)
-    return ends.points, starts, scales, np.column_stack([ends.heights, log_weights])
+def _widened(run: Run, starts: Floats) -> Floats:
+    """The starts, with the last quarter moved outwards along the coordinates that no prior gives a range."""
+    flat, count = improper_coordinates(run) if starts.shape[1] <= _MOST_WIDENED else (), len(starts) // 4
+    if run.target.compiled and len(flat) and count:
+        starts[-count:, flat] *= np.geomspace(2, _FARTHEST, count)[:, None]
+    return starts
 
 
-def _best_of_many(run: Run) -> tuple[Floats, Floats, Floats]:
-    """Ends, starts and scales of spare paths, without those that are negligible in both height and mass.
-
-    While few paths lead to the best mode so far, a better one may be as hard to find, so the search goes on.
-    """
-    margin = _NEGLIGIBLE + run.target.size / 4  # the error of an estimated mass grows with the dimension
-    first, most = next(counts for size, counts in _PATHS.items() if run.target.size <= size)
-    found = _climbed(run, _finite_points(run, (), max(first, run.rows), True))
-    climbed = len(found[0])
-    while True:
-        found = _at_shared_peak(found) if run.target.size > MANY else found
-        order = np.argsort(-found[-1][:, MASS], kind="stable")
-        ends, starts, scales, scores = (x[order] for x in found)
-        kept = np.flatnonzero((scores >= scores[0] - margin).any(axis=1))
-        elsewhere = _beyond_valley(run, ends, scores[:, HEIGHT], 0)
-        more = min(len(ends), most - len(ends)) if np.count_nonzero(~elsewhere) < _HITS else 0
-        if len(kept) < run.count and climbed < 3 * run.rows:
-            more = max(more, run.rows)
-        if more <= 0:
-            break
-        climbed += more
-        further = _climbed(run, _finite_points(run, (), more, True))
-        found = tuple(map(np.concatenate, zip(found, further, strict=True)))
-    two_best_modes = [0, *np.flatnonzero(elsewhere[kept])[:1]]
-    chosen = np.resize(kept[_farthest_first(ends[kept] / scales[0], two_best_modes, run.count)], run.count)
-    return ends[chosen], starts[chosen], scales[chosen]
-
-
-def _at_shared_peak(paths: tuple[Floats, ...]) -> tuple[Floats, ...]:
-    """The highest paths if several agree, as they do at a peak and not in a funnel's neck, and else all.
-
-    Paths below such a peak have stalled where a spread is near 0, although their mass looks large.
-    """
-    heights = paths[-1][:, HEIGHT]
-    top = heights > heights.max() - _NEGLIGIBLE - 0.5 * math.sqrt(paths[0].shape[1])
-    return tuple(x[top] for x in paths) if np.count_nonzero(top) > 1 else paths
-
-
-def _beyond_valley(run: Run, ends: Floats, heights: Floats, best: int) -> Any:
-    """For each end, whether the density dips on the line from it to the best."""
-    lowest = run.evaluate(ends + _STOPS * (ends[best] - ends), True)[0].min(axis=0)
-    return lowest < np.minimum(heights, heights[best]) - _VALLEY
+def _best_paths(found: Search, count: int) -> Any:
+    """A path for each chain: the best to each mode that matters, then others that end far apart."""
+    (paths, modes, labels, arrived, _), size = found, found.paths.scales.shape[1]
+    # Errors can be vast before warm-up, so a mode that is lighter and lower is left to be weighed after it.
+    masses, errors = np.reshape([(mode.log_mass, mode.error) for mode in modes], (-1, 2)).T
+    heights = np.array([paths.ends.heights[labels == label].max() for label in range(len(modes))])
+    wanted = np.ones(len(modes), bool)
+    if modes:
+        heavy = masses + np.minimum(errors, math.sqrt(size) / 2) > masses.max() + math.log(NEGLIGIBLE)
+        wanted = ~are_negligible(modes) & (heavy | (heights > heights[masses.argmax()]))
+    # A path that stalled, as where a spread is near 0, may weigh much and yet lie far from any mode.
+    usable = np.append(wanted, True)[labels]
+    usable &= arrived | ~(arrived & usable).any()
+    order = np.argsort(-paths.log_weights, kind="stable")
+    order = order[usable[order]]
+    scores = np.column_stack([paths.log_weights, paths.ends.heights])[order]
+    good = (scores >= scores[0] - _POOR - size / 4).any(axis=1)  # a weight's noise grows with the dimension
+    leaders = [i for label in np.argsort(-masses) for i in np.flatnonzero(labels[order] == label)[:1]] or [0]
+    good[leaders] = True
+    kept = order[good]
+    points = paths.ends.points[kept, :size] / paths.scales[kept[0]]
+    return np.resize(kept[_farthest_first(points, (good.cumsum() - 1)[leaders].tolist(), count)], count)
 
 
 def _farthest_first(points: Floats, first: list[int], count: int) -> list[int]:

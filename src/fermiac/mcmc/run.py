@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 
+from fermiac.approx.modes import Mode
 from fermiac.density import Density, evaluate_rows
 from fermiac.mcmc.journal import Journal
 from fermiac.mcmc.scheduler import Scheduler, Timing
@@ -25,6 +26,20 @@ class Window(NamedTuple):
 
     trace: Trace
     settings: Floats
+
+
+class Sightings(NamedTuple):
+    """What a run has seen of the posterior's modes."""
+
+    modes: Sequence[Mode] = ()  # of its latest search, if that found several
+    regions: Sequence[
+        Mode
+    ] = ()  # of real mass, in which a chain stayed during warm-up and which all then left
+    settings: Floats | None = None  # under which that search ran, if one has
+    unresolved: Any = ()  # the ends of its paths, if valleys part them and most are no maxima
+    edges: Sequence[int] = ()  # the coordinates that it knew to cross a discontinuity
+    weighed: int = 0  # windows of warm-up, after which chains were moved out of the modes found negligible
+    advice: str = ""  # for a fit that misses some
 
 
 class SavedRun(TypedDict):
@@ -60,6 +75,7 @@ class Run:
         self.inits: Sequence[Mapping[str, Any]] = ()  # the user's: none, one, or one for each chain
         self.earlier: Mapping[str, Any] = {}  # draws from a posterior like this one, with as many chains
         self.peaks = self.chains.points  # where the climb to each chain's start ended
+        self.modes = Sightings()
         self.burn_in: list[Window] = []
         self.alarms: list[str] = []  # problems for the verdict
         self.notes: list[str] = []  # for the printed fit

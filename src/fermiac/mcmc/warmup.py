@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fermiac.mcmc import modes
 from fermiac.mcmc.adaptation.thinning import with_thinning
 from fermiac.mcmc.adaptation.windows import (
     TOO_FEW_DRAWS,
@@ -15,6 +16,7 @@ from fermiac.mcmc.adaptation.windows import (
     run_stage,
     variables_at,
 )
+from fermiac.mcmc.population import mode_jumping
 from fermiac.mcmc.run import Run, SavedRun
 from fermiac.mcmc.state import Transition
 
@@ -31,8 +33,13 @@ class Sampler(ABC):
         raise NotImplementedError
 
 
-def warm_up(run: Run, sampler: Sampler, inits: Sequence[Mapping[str, Any]], steps: int | None) -> Transition:
-    """Take the chains through `steps` steps, or as many as they need, and return the final transition."""
+def warm_up(
+    run: Run, sampler: Sampler, inits: Sequence[Mapping[str, Any]], steps: int | None, may_jump: bool = False
+) -> Transition:
+    """Take the chains through `steps` steps, or as many as they need, and return the final transition.
+
+    With `may_jump`, one that jumps between modes takes the place of the sampler's own where that is needed.
+    """
     run.inits = inits
     schedule = sampler.initialise(run, steps)
     schedule = schedule if steps is None else fitted_into(schedule, steps)
@@ -46,8 +53,9 @@ def warm_up(run: Run, sampler: Sampler, inits: Sequence[Mapping[str, Any]], step
                 "changing. The posterior may be improper or unidentified: check the priors, or set a longer "
                 "warmup=."
             )
-    transition = schedule.finish(run, state)
+    transition = modes.review(run, schedule.finish(run, state), may_jump, more_steps=steps is None)
     transition = with_thinning(run, transition, more_steps=steps is None)
+    modes.note_abandoned_regions(run, transition)
     run.notes += [f"In warm-up, {report}" for report in run.scheduler.nan_reports(run.settings)]
     return transition
 
@@ -65,6 +73,7 @@ def without_adaptation(transition: Transition, steps: int) -> Schedule[None]:
 def resume(run: Run, sampler: Sampler, saved: SavedRun) -> Transition:
     """Take up a saved state in place of warm-up, and return its transition."""
     run.restore(saved)
-    transition = sampler.restore(run, copy.deepcopy(saved["transition"]))
+    restore = mode_jumping.restore if "modes" in saved["transition"] else sampler.restore
+    transition = restore(run, copy.deepcopy(saved["transition"]))
     run.evaluate(run.chains.points[:, None], transition.gradient, logged=False)  # to time the first round
     return transition

@@ -50,7 +50,7 @@ def diagnose(draws: Draws, cores: int | None = 1) -> Diagnosis:
     if walkers is not None and len(set(walkers[0].tolist())) < walkers.shape[1]:
         order = walkers[0].argsort(kind="stable")
         statistics = _worse(statistics, summarize(*(x[:, order] for x in draws.values.values()), cores=cores))
-    problems = find_problems(columns_of(draws), statistics, draws.latents, draws.stats)
+    problems = find_problems(columns_of(draws), statistics, draws.latents, draws.stats, draws.alarms)
     return Diagnosis(statistics, [*draws.alarms, *problems])
 
 

@@ -156,9 +156,7 @@ def test_a_mode_that_the_new_data_raise_is_not_hidden(seed):
 
     old = fm.sample(signed([1.0], [1.0]), rng=1)
     assert old["x"].min() > 0
-    with pytest.warns(fm.FitWarning):
-        new = old.update(value=[-1.0], rng=seed)
-    assert new["x"].min() < -0.5 and new["x"].max() > 0.5
+    assert (old.update(value=[-1.0], rng=seed)["x"] > 0).mean() == pytest.approx(0.5, abs=0.05)
 
 
 def test_data_that_leave_the_old_draws_far_behind():

@@ -51,10 +51,9 @@ def test_a_switch_point_is_not_trapped_near_the_middle_of_its_prior(rates, lengt
         assert_moments(fit["switch"], middle, np.sqrt(1 / 12))
 
 
-def test_two_switch_points_of_equal_mass_are_reported():
-    with pytest.warns(fm.FitWarning, match="switch"):
-        fit = fm.sample(switching(np.repeat([1, 8, 1], [8, 74, 8])), 200, warmup=200, rng=0)
-    assert set(fit["switch"].mean(axis=1) > 45) == {False, True}
+def test_two_switch_points_of_equal_mass_get_equal_shares():
+    fit = fm.sample(switching(np.repeat([1, 8, 1], [8, 74, 8])), rng=0)
+    assert (fit["switch"] > 45).mean() == pytest.approx(0.5, abs=0.06)
 
 
 def test_an_edge_that_the_data_set():

@@ -29,11 +29,11 @@ def test_a_tall_narrow_line_beats_a_low_one_that_is_easier_to_find(seed):
 @pytest.mark.parametrize("sd", [0.1, 1, 2])
 def test_a_mode_is_weighed_by_its_mass_not_its_height(sd, seed):
     def sides(log_weight):
-        run, _, trace = targets.run_chains(targets.two_modes(log_weight, sd), NUTS(), seed, draws=10)
-        return set(np.sign(trace.points.flat)), bool(run.notes)
+        trace = targets.run_chains(targets.two_modes(log_weight, sd), NUTS(), seed, draws=10)[2]
+        return set(np.sign(trace.points.flat))
 
-    assert sides(-9.0) == ({-1}, True)
-    assert sides(-5.0) == ({-1, 1}, False)
+    assert sides(-9.0) == {-1}
+    assert sides(-5.0) == {-1, 1}
 
 
 @pytest.mark.parametrize("seed", range(3))

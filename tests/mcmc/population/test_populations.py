@@ -61,7 +61,7 @@ def test_smc_weighs_modes_that_nuts_only_reports():
     assert (fit["x"] > 0).mean() == pytest.approx(0.7, abs=0.03)
     assert fit.evidence().log == pytest.approx(stats.norm.logpdf(10, 0, 401**0.5), abs=0.1)
     with pytest.warns(fm.FitWarning, match=r"fm\.SMC"):
-        fm.sample(two_modes(), rng=1)
+        fm.sample(two_modes(), sampler=fm.NUTS(), rng=1)
 
 
 @pytest.mark.parametrize(("size", "opaque"), [(12, False), (2, True)])

@@ -55,6 +55,27 @@ def test_moves_keep_a_skewed_target_and_not_a_slightly_wrong_one(move, error):
     assert all(stats.kstest(column, "uniform").pvalue > 1e-4 for column in levels.T) == (error == 1)
 
 
+@pytest.mark.parametrize(("independent", "hamiltonian"), [(1.0, False), (0.0, False), (0.5, True)])
+def test_a_mixture_over_whole_numbers_keeps_the_target(independent, hamiltonian):
+    rng = np.random.default_rng(0)
+    switch = rng.random(COUNT) < 0.3
+    points = np.column_stack([rng.normal(switch), rng.poisson(400, COUNT), switch])
+    scales = np.array([np.diag([1.5, 300, 0.1]), [[0.7, 2, 0.1], [2, 500, 0], [0.1, 0, 0.3]]])
+    mixture = mixtures.mixture_of(np.ones(2), np.array([[0.2, 395, 0.1], [1, 404, 0.7]]), scales, 5)
+    run = Run(targets.count_and_switch(1), COUNT, np.random.default_rng(1), 1)
+    population, moves = (
+        population_at(run, points[:, None]),
+        guided.GuidedTuning(independent, hamiltonian, 0.0),
+    )
+    run.advance(guided.transition(run, population, mixture, shears.no_shears(3), moves), 8)
+    x, count, after = population.points[:, 0].T
+    assert np.mean(np.abs(count - points[:, 1]) > 10) > 0.2  # farther than steps of one would go
+    assert stats.binomtest(int(after.sum()), COUNT, 0.3).pvalue > 1e-4
+    smoothed = stats.poisson.cdf(count, 400) - rng.random(COUNT) * stats.poisson.pmf(count, 400)
+    assert stats.kstest(smoothed, "uniform").pvalue > 1e-4
+    assert stats.kstest(x - after, "norm").pvalue > 1e-4 > stats.kstest(x - after, "norm", (0.05, 1)).pvalue
+
+
 def test_a_mixture_has_scipys_density():
     x = np.random.default_rng(0).normal(size=(50, 2))
     parts = zip(POOR.weights, POOR.means, POOR.roots, POOR.degrees, strict=True)

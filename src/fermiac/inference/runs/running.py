@@ -17,7 +17,7 @@ from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, flag_if_incomplete, last_block, layout_of, with_arrays
 from fermiac.inference.runs.subsampling import cheapest
 from fermiac.inference.runs.warming import warmed_up, warmed_up_with
-from fermiac.mcmc import NUTS, Run, Sampler, default_for
+from fermiac.mcmc import NUTS, Run, Sampler, default_for, modes
 from fermiac.models import Model, Posterior, posterior_of
 from fermiac.results import Draws, diagnose
 from fermiac.runtime.blas import one_thread_for
@@ -87,6 +87,7 @@ def run_chains(
             )
             interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
             raise
+        modes.audit(run, trace.points)
         draws = draws_of(posterior, run, warm, trace)
         draws = with_arrays(draws) if trace.points.shape[1] == wanted else draws
     ending = Ending(

@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.inference.runs import seeds
 from fermiac.inference.runs.options import Options
-from fermiac.mcmc import Run, Sampler, Transition, resume, warm_up
+from fermiac.mcmc import Run, Sampler, Transition, modes, resume, warm_up
 from fermiac.mcmc.journal import Journal
 from fermiac.mcmc.run import Window
 from fermiac.models import Posterior
@@ -30,7 +30,7 @@ class Warm(NamedTuple):
 
 def warmed_up(run: Run, posterior: Posterior, sampler: Sampler, options: Options) -> Warm:
     """Warm up, and begin the run's notes with a line that says how."""
-    transition = warm_up(run, sampler, posterior.inits, options["warmup"])
+    transition = warm_up(run, sampler, posterior.inits, options["warmup"], options["sampler"] is None)
     if options["thin"]:
         transition = transition._replace(thin=options["thin"], most_thin=options["thin"])
     steps = sum(window.points.shape[1] for window, _ in run.burn_in)
@@ -61,6 +61,7 @@ def warmed_up_with(log: "Log", run: Run, posterior: Posterior, sampler: Sampler,
 
     if summary := run.journal.summary():
         run.notes, run.alarms, (thin, most) = summary["notes"], summary["alarms"], summary["thinning"]
+        run.modes = modes.restored(summary["modes"])
         transition = resume(run, sampler, summary["state"])._replace(thin=thin, most_thin=most)
         return Warm(transition, summary["seed"], repeated)
     warm = warmed_up(run, posterior, sampler, options)
@@ -73,6 +74,7 @@ def warmed_up_with(log: "Log", run: Run, posterior: Posterior, sampler: Sampler,
                 "state": state,
                 "notes": [*run.notes],
                 "alarms": [*run.alarms],
+                "modes": modes.saved(run.modes),
                 "thinning": thinning,
                 "seed": warm.seed,
             }

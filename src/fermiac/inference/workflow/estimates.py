@@ -1,12 +1,14 @@
 """What is estimated from a fit's draws and its model: a prior, cross-validation and the evidence."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fermiac.approx import mixtures
 from fermiac.approx.flows import Flow, Whitening
-from fermiac.approx.objective import objective_of
+from fermiac.approx.objective import Objective, objective_of
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
 from fermiac.inference.runs.outcome import Outcome
@@ -20,6 +22,8 @@ from fermiac.results import Draws, Evidence, Loo
 from fermiac.results.evidence import bridge_sampling
 
 _LARGE_PRIOR_ERROR = 0.1  # in a probability: enough to change what a later fit concludes
+#: Beyond this error a mixture replaces the normal, in as many coordinates as one can be fitted in.
+_FAIR_EVIDENCE_ERROR, _MOST_MIXED = 0.03, 20
 _LARGE_EVIDENCE_ERROR = 0.2  # beyond which the error is itself an underestimate
 _MOST_DRAWS = 50_000  # more would slow the fit of a prior, whose error is then that of its form
 
@@ -90,13 +94,22 @@ def _evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     rng, objective = generator_of(rng), objective_of(posterior := Posterior(model), False)
     points = tuned_points(posterior, draws.pooled(), objective.density.settings, rng)
     first, second = np.array_split(draws.by_chain(points), 2, axis=1)
+    check_spread(points, "evidence")
     first, own = (half.reshape(-1, half.shape[2]) for half in (first, second))
-    check_spread(first, "evidence")
     flow = Flow.fit(first, [Whitening.fit])
-    at_draws, at_proposals = (
-        objective.at(x) - flow.log_density(x) for x in (own, flow.draw(2 * len(own), rng))
-    )
-    result = bridge_sampling(at_draws.reshape(second.shape[:2]), at_proposals)
+    result = _bridged(objective, flow.log_density, flow.draw(2 * len(own), rng), second)
+    if result.se > _FAIR_EVIDENCE_ERROR and first.shape[1] <= _MOST_MIXED:  # as with several modes
+        fit = functools.partial(mixtures.refit, first, len(first) / 2, degrees=(8, 4, 30), rng=rng)
+        mixture = fit(fit(fit(None)))  # each fit may double the components
+        proposals = mixtures.draw(mixture, 2 * len(own), rng)
+        result = _bridged(objective, functools.partial(mixtures.log_density, mixture), proposals, second)
     if result.se > _LARGE_EVIDENCE_ERROR:
         warn(f"The log evidence has an error of at least {result.se:.2g}: sample more draws.")
     return result
+
+
+def _bridged(
+    objective: Objective, log_proposal: Callable[[Any], Any], proposals: Any, draws: Any
+) -> Evidence:
+    at_draws, at_proposals = (objective.at(x) - log_proposal(x) for x in (np.concatenate(draws), proposals))
+    return bridge_sampling(at_draws.reshape(draws.shape[:2]), at_proposals)

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fermiac.mcmc.adaptation.windows import variables_at
 from fermiac.mcmc.run import Run
 from fermiac.target import Floats, Ints, Rounding
 
@@ -17,7 +16,6 @@ _LINES, _WORDS = 64, 2**18  # searched in one window, and the most coordinates i
 _PIECES, _ROUNDS = 8, 8  # each round keeps one piece of a line
 _JUMP = 0.05  # in log density
 _NUDGE = 1e-5  # in standard deviations: short for a smooth density, and long beside the last piece
-_FAR = np.outer([1e30, 2e30], [-1, 1])
 _MOST = 1000  # coordinates, whose steps then cost as much as the longest trajectory
 
 
@@ -32,30 +30,15 @@ def across_edges(run: Run, draws: Floats, free: Ints) -> list[int]:
         nudge = _NUDGE * gaps.std(axis=0) * run.rng.uniform(1, 2, len(point))
         new = list(itertools.islice(_crossing(run, point, nudge, np.setdiff1d(free, found)), _MOST + 1))
         # An improper posterior ends where the floats do. It must go on diverging there, to be reported.
-        if len(found) + len(new) > _MOST or (new and _is_rounding(run, point)):
+        if len(found) + len(new) > _MOST or (new and is_rounding(run, point)):
             return []
         found += new
     return found
 
 
-def _is_rounding(run: Run, point: Floats) -> bool:
+def is_rounding(run: Run, point: Floats) -> bool:
+    """Whether the density may end near this point only because the floats do."""
     return isinstance(run.target, Rounding) and run.target.runs_out_of_digits(point, run.settings)
-
-
-def endless(run: Run, edges: list[int]) -> Iterator[str]:
-    """An alarm if the density levels off along such a coordinate. No chain need find that far plateau."""
-
-    def levels_off(i: int) -> bool:
-        points = np.repeat(run.chains.points[:1], _FAR.size, axis=0)
-        points[:, i] = _FAR.ravel()
-        near, far = run.evaluate(points[None], True)[0].reshape(_FAR.shape)
-        return bool((np.isfinite(near) & (near == far)).any())
-
-    if run.target.compiled and (found := [*filter(levels_off, edges[:_LINES])]):
-        yield (
-            f"The posterior is improper: the density levels off however far {variables_at(run, found)} goes. "
-            "Give it a proper prior, or bounds."
-        )
 
 
 def _errors(run: Run, lines: Floats) -> tuple[Floats, Floats, Floats]:

@@ -11,7 +11,7 @@ from fermiac.errors import ModelError
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation import reuse
 from fermiac.mcmc.adaptation.centring import recentre
-from fermiac.mcmc.adaptation.discontinuities import across_edges, endless
+from fermiac.mcmc.adaptation.discontinuities import across_edges
 from fermiac.mcmc.adaptation.identification import unidentified
 from fermiac.mcmc.adaptation.mass_matrix import (
     GAUSSIAN,
@@ -81,7 +81,7 @@ class NUTS(Sampler):
             initialisation.place(run, run.inits, gradient=True)
             scale = np.ones(size)
         else:
-            scale = initialisation.place_by_climbing(run, run.inits)
+            scale = initialisation.place_by_pathfinder(run)
         run.chains.steps.fill(_FIRST_STEP)
         spanning = size // 2 + 2 if size <= _DENSE_AT_ONCE else 0
         first, second, *later = (max(x, spanning) * 4 // min(run.count, 4) for x in _WINDOWS)
@@ -224,7 +224,6 @@ def _finish(run: Run, state: _State) -> Transition:
     if len(state.fit.metric.stretch) and not run.alarms:
         run.alarms += unidentified(run, state.window)
     if edges := list(state.edges):
-        run.alarms += endless(run, edges)
         names = variables_at(run, edges)
         run.notes.append(f"The density has a jump or a hard edge in {names}, which took Metropolis steps.")
     return state.transition(run, 0.0)
@@ -248,7 +247,7 @@ def _learn(
         apart
         and enough
         and _may_move(run)
-        and initialisation.leave_negligible_modes(run, state.window, state.fit.metric)
+        and initialisation.leave_negligible_modes(run, state.window.points)
     ):
         state = state._replace(recentring_price=0)  # the centring was fitted to both modes
     # Draws that the old centring made badly do not show the scales under the new one.
@@ -280,8 +279,7 @@ def _find_edges(run: Run, state: _State) -> _State:
     run.allow_ridges()
     run.chains.widths[:, found] = state.fit.spread[found]
     run.chains.steps.fill(_FIRST_STEP)
-    if _may_move(run):
-        initialisation.scout(run, [*state.edges, *found])
+    initialisation.search_across_edges(run, [*state.edges, *found], _may_move(run))
     return state._replace(edges=(*state.edges, *found))
 
 

@@ -60,7 +60,7 @@ class Metropolis(Sampler):
         if run.inits or not (target.has_gradient and target.size):
             initialisation.place(run, run.inits, gradient=False)
         else:
-            seen = initialisation.place_by_climbing(run, run.inits)
+            seen = initialisation.place_by_pathfinder(run)
             scale = seen if self.tune and self.scale is None else scale
         if proposals:
             return without_adaptation(independent.Independent(proposals, run).transition(), _UNTUNED_WARMUP)

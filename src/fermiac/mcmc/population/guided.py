@@ -64,6 +64,7 @@ def transition(
     """The move in which each draw takes the next member of the population a few steps further.
 
     The mixture stands for the posterior once `shears` have straightened it. Hamiltonian moves take no shears.
+    It may cover the whole numbers too, each as the interval that rounds to it.
     """
     work = np.empty((run.count, 4, max(population.points.shape[2], len(mixture.weights)) + PADDING))
     prepared = advance, (mixture, shears, moves, work, population)
@@ -72,10 +73,15 @@ def transition(
     )
 
 
+def success_rate(stats: Floats) -> float:
+    """The mean chance of acceptance of a trace's independent proposals."""
+    tried = stats[_TRIED].sum()
+    return float(stats[_SUCCEEDED].sum() / tried) if tried else 0.5
+
+
 def share_for(stats: Floats) -> float:
     """The share of independent proposals that their success in a trace has earned."""
-    tried = stats[_TRIED].sum()
-    return 0.15 + 0.8 * float(stats[_SUCCEEDED].sum() / tried) if tried else 0.5
+    return 0.15 + 0.8 * success_rate(stats)
 
 
 @jit
@@ -125,13 +131,30 @@ def _chi_squared(stream: Stream, degrees: float) -> float:
 
 
 @jit
+def _enter_mixture(mover: _Mover) -> None:
+    """Take the trial point into the mixture's space."""
+    for i in range(len(mover.gradient), len(mover.white)):
+        mover.trial[i] += uniform(mover.stream) - 0.5
+    straighten(mover.shears, mover.trial)
+
+
+@jit
+def _evaluate_trial(mover: _Mover) -> float:
+    """Take the trial point back, and return its log density."""
+    unstraighten(mover.shears, mover.trial)
+    for i in range(len(mover.gradient), len(mover.white)):
+        mover.trial[i] = np.floor(mover.trial[i] + 0.5)
+    return evaluate(mover.density, mover.chain, mover.trial, mover.gradient)
+
+
+@jit
 def _reversible(mover: _Mover, step: float) -> _Proposal:
     """A proposal that is reversible under the mixture: independent for an infinite step, else local.
 
     The local one draws the point's component and scale, then takes a Crank-Nicolson step (arXiv 2407.07781).
     """
     mixture, stream, white, trial = mover.mixture, mover.stream, mover.white, mover.trial
-    straighten(mover.shears, trial)
+    _enter_mixture(mover)
     term = _log_mixture(mover, trial)
     k = _pick(stream, mixture.weights if step == math.inf else mover.terms)
     nu, length = mixture.degrees[k], _whiten(mover, k, trial)
@@ -145,36 +168,33 @@ def _reversible(mover: _Mover, step: float) -> _Proposal:
         white[i] = kept * white[i] + fresh * normal(stream)
         trial[i] = mixture.means[k, i] + dot(mixture.roots[k, i, : i + 1], white)
     term -= _log_mixture(mover, trial)
-    unstraighten(mover.shears, trial)
-    return _Proposal(evaluate(mover.density, mover.chain, trial, mover.gradient), term, 0.0)
+    return _Proposal(_evaluate_trial(mover), term, 0.0)
 
 
 @jit
 def _along_axis(mover: _Mover) -> _Proposal:
     """A random walk on one axis of the point's component. It frees a chain from an unforeseen tail."""
     stream, trial, size = mover.stream, mover.trial, len(mover.white)
-    straighten(mover.shears, trial)
+    _enter_mixture(mover)
     _log_mixture(mover, trial)
     k, axis = _pick(stream, mover.terms), int(uniform(stream) * size)
     share, length = mover.terms[k], normal(stream) * math.exp(0.7 + normal(stream))
     for i in range(size):
         trial[i] += length * mover.mixture.roots[k, i, axis]
     _log_mixture(mover, trial)
-    unstraighten(mover.shears, trial)
-    lp = evaluate(mover.density, mover.chain, trial, mover.gradient)
-    return _Proposal(lp, 0.0, math.log(mover.terms[k] / share))
+    return _Proposal(_evaluate_trial(mover), 0.0, math.log(mover.terms[k] / share))
 
 
 @jit
 def _kick(mover: _Mover, root: Floats, by: float) -> None:
-    for i in range(len(mover.white)):
+    for i in range(len(mover.gradient)):
         add_scaled(by * mover.gradient[i], root[i, : i + 1], mover.white)
 
 
 @jit
 def _hamiltonian(mover: _Mover, step: float) -> _Proposal:
     """A trajectory under the metric of the point's component, which the way back must draw too."""
-    stream, momentum, trial = mover.stream, mover.white, mover.trial
+    stream, momentum, trial = mover.stream, mover.white[: len(mover.gradient)], mover.trial
     _log_mixture(mover, trial)
     k = _pick(stream, mover.terms)
     if uniform(stream) < _CAREFUL_SHARE:  # for a neck that is narrower than any component
@@ -226,7 +246,7 @@ def _move(mover: _Mover, population: Population, kind: int, step: float) -> tupl
 def _move_whole_numbers(mover: _Mover, population: Population, chains: Chains, gain: float) -> float:
     density, chain, member = mover.density, mover.chain, population.turn[mover.chain]
     point, before = population.points[chain, member], population.lp[chain, member]
-    lp, rate = sweep(density, chains, chain, point, mover.gradient, before, len(mover.white), gain)
+    lp, rate = sweep(density, chains, chain, point, mover.gradient, before, len(mover.gradient), gain)
     if lp != before:
         population.lp[chain, member] = evaluate(density, chain, point, mover.gradient)
         population.likelihood[chain, member] = density.values[chain, LIKELIHOOD]
@@ -248,7 +268,7 @@ def _advance(
     for draw in range(span.begin, span.end):
         rates, rate, accepted, tried, succeeded = 0.0, 0.0, False, 0.0, 0.0
         for _ in range(span.thin):
-            if size < len(mover.trial):
+            if len(mover.gradient) < len(mover.trial):
                 rate = _move_whole_numbers(
                     mover, population, chains, moves.adaptation_rate / math.sqrt(1.0 + draw)
                 )
@@ -292,7 +312,7 @@ def advance(
             stream,
             own[0, :width],
             own[1, :size],
-            own[2, :size],
+            own[2, : width - chains.fixed_sums.shape[1]],
             own[3, :count],
         )
         _advance(mover, moves, population, chains, trace, span)

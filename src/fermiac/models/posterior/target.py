@@ -1,5 +1,6 @@
 """A model as a sampler sees it."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from fermiac.models.definition import Model
 from fermiac.models.joint.joint import Joint, rewritten
 from fermiac.models.joint.terms import add_up
 from fermiac.models.marginalisation.value_ranges import least_count
+from fermiac.models.posterior.components import with_choices
 from fermiac.models.posterior.explanations import explanation, has_extremes
 from fermiac.models.predictive.prior_predictive import draw_unknowns
 from fermiac.models.reparameterisation import NonCentred, coordinates_of, usable_draws
@@ -28,8 +30,10 @@ from fermiac.models.rewrites import reduced_term
 from fermiac.models.tracing.trace import Role, Site
 from fermiac.target import (
     CallsPython,
+    Components,
     Entry,
     FixedSums,
+    FlatPriors,
     Floats,
     Generative,
     Ints,
@@ -44,7 +48,7 @@ _USUAL_DRAWS = 40_000  # ten fits: a model is usually fitted again, and then its
 _SAME = 0.98  # the correlation with the old coordinates above which new ones are not worth a restart
 
 
-class Posterior(Target, Recentring, Generative, FixedSums, Rounding, CallsPython):
+class Posterior(Target, Recentring, Generative, FixedSums, FlatPriors, Components, Rounding, CallsPython):
     """The density of a model over unbounded coordinates, and all that a fit records of it."""
 
     compiled: bool
@@ -117,6 +121,25 @@ class Posterior(Target, Recentring, Generative, FixedSums, Rounding, CallsPython
         for point in suspects[np.isfinite(suspects).all(1)]:
             self._original.confirm_nan(*(x[0] for x in self.constrain(point[None], settings).values()))
         return host_callback.nan_reports([self._original])
+
+    def components(self) -> tuple[Entry, list[int]] | None:
+        (prior, likelihood), choices = with_choices(self._values)
+        if not (choices and self.compiled):
+            return None
+        inputs = [[*self._settings, *choices], self._point]
+        self._components = program = build(
+            inputs, [[prior, likelihood]], prior + likelihood, self._continuous
+        )
+        return Entry(program.address, program.data, program.scratch_words), list(choices.values())
+
+    def _declared(self, c: Coordinates) -> Any:
+        """An unknown's own distribution, where a sum over discrete latents has taken its density over."""
+        site = self.model.trace.sites.get(c.site.name)
+        return site.d if site and site.role is Role.LATENT else c.site.d
+
+    def improper(self) -> Ints:
+        flat = [np.r_[self._columns[c.free]] for c in self.unknowns if not self._declared(c).proper]
+        return np.array([i for columns in flat for i in columns if i < self.size], np.int64)
 
     def fixed_sums(self) -> Ints:
         runs = np.zeros((self.discrete, 2), np.int64)
@@ -192,6 +215,9 @@ class Posterior(Target, Recentring, Generative, FixedSums, Rounding, CallsPython
         box = rng.uniform(-2, 2, (count, self.size + self.discrete))
         box[:, self.size :] = np.floor(np.abs(box[:, self.size :]))
         drawn = self._moved(box, self.settings, prior_draw)
+        if any(self._declared(c).proper and not c.site.d.proper for c in self.unknowns):
+            with contextlib.suppress(ModelError):  # draws that follow every value of the discrete latents
+                drawn = self.unconstrain(draw_unknowns(self.model, count, rng), drawn, self.settings)
         return np.where(np.isfinite(drawn), drawn, box)
 
     @np.errstate(all="ignore")
