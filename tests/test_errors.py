@@ -86,7 +86,7 @@ def test_a_foreign_name(fit, call, message):
         (lambda fit: fit.plot("mu"), "variables="),
         (lambda fit: fit.plot(variables=0), "no variable '0'"),
         (lambda fit: fit.plot(figsize=(3, 3)), "set_size_inches"),
-        (lambda fit: fit.summary(var_names=["mu"]), r"summary\(\).loc"),
+        (lambda fit: fit.summary(var_names=["mu"]), r"summary\(variables\)"),
         (lambda fit: fm.simulate(fit), "not a fit.*fit.predict"),
     ],
 )

@@ -54,7 +54,7 @@ _KEYWORDS = _by_name(
         "start initval initvals inits": "init= of fm.sample",
         "target_accept target_accept_prob adapt_delta": "sampler=fm.NUTS(target_accept=)",
         "args kwargs": "functools.partial or a lambda",
-        "var_names": "fit.plot(variables=), or fit.summary().loc[rows]",
+        "var_names": "fit.plot(variables=), or fit.summary(variables)",
         "figsize": "set_size_inches of the figure",
     }
 )

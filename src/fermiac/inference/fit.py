@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from fermiac import results
-from fermiac.errors import absent, guided
+from fermiac.errors import ModelError, absent, guided
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import warn_of_problems
 from fermiac.inference.saving import storage
-from fermiac.inference.workflow import estimates, extending, updating, views
+from fermiac.inference.workflow import effects, estimates, extending, updating, views
 from fermiac.inference.workflow.views import read_only
 from fermiac.models import Prior
-from fermiac.results import Evidence, Loo
+from fermiac.results import Evidence, Loo, tables
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,18 +23,23 @@ if TYPE_CHECKING:
 
 
 class Fit:
-    """Posterior draws with their diagnostics. `fit[name]` is read-only, of shape (chain, draw, ...)."""
+    """Posterior draws with their diagnostics.
+
+    `fit[name]` is read-only, of shape (chain, draw, ...), for a variable or for any row of the summary.
+    """
 
     def __init__(self, outcome: Outcome) -> None:
         self._outcome, self._draws = outcome, outcome.draws
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if not isinstance(name, str) or name not in self._draws.values:
-            raise KeyError(
-                f"the fit has no variable {name!r}; it has {', '.join(map(repr, self))}. "
-                "fit.predict() gives outcomes, and fm.track stores any other value"
-            )
-        return read_only(self._draws.values[name])
+        if isinstance(name, str) and name in self._draws.values:
+            return read_only(self._draws.values[name])
+        if isinstance(name, str) and (values := tables.element(self._draws, name)) is not None:
+            return read_only(values)
+        advice = ". fit.predict() gives outcomes, and fm.track stores any other value" * (
+            "[" not in str(name)
+        )
+        raise KeyError(tables.unknown_name(self._draws, name) + advice)
 
     if not TYPE_CHECKING:  # which would then accept any name
 
@@ -90,38 +95,94 @@ class Fit:
         return self._outcome.origin.seed
 
     @guided
-    def summary(self) -> "pd.DataFrame":
-        """Mean, spread, quantiles and diagnostics, in a row for each element that was not observed."""
-        return results.summary(self._draws, self._outcome.diagnosis)
+    def summary(
+        self, variables: str | Sequence[str] | None = None, *, interval: float = 0.9
+    ) -> "pd.DataFrame":
+        """Mean, spread, quantiles and diagnostics, in a row for each element that was not observed.
+
+        `variables` picks variables or single rows. The outer quantiles hold the probability `interval`.
+        """
+        return results.summary(self._draws, self._outcome.diagnosis, variables, interval)
 
     @guided
     def plot(
-        self, kind: str = "trace", *, variables: str | Sequence[str] | None = None, warmup: bool = False
+        self,
+        kind: str = "trace",
+        x: str | None = None,
+        *,
+        by: str | None = None,
+        name: str | None = None,
+        variables: str | Sequence[str] | None = None,
+        warmup: bool = False,
     ) -> "Figure":
         """A figure of the draws. By default, a histogram beside each trace; `warmup` adds the burn-in.
 
-        The other kinds are forest, pair, rank, autocorr, energy, prior and predictive.
+        The other kinds are forest, pair, rank, autocorr, energy, prior, predictive and effect. The last shows
+        the expected outcome along `x`, with its band and the data. `by` and `name` are as in `effect`.
         """
+        if kind == "effect" and variables is None and not warmup:
+            return views.plot_effect(self._outcome, x, by, name)
+        if kind == "effect" or (x, by, name) != (None, None, None):
+            raise ModelError(
+                'x, by= and name= are for fit.plot("effect", x), and variables= and warmup= for other kinds'
+            )
         return views.plot(self._outcome, kind, variables, warmup)
 
     @guided
-    def predict(self, /, *, rng: Any = None, **arguments: Any) -> dict[str, NDArray[Any]]:
+    def predict(
+        self, /, *, draws: Any = ..., from_prior: Any = ..., rng: Any = ..., **arguments: Any
+    ) -> dict[str, NDArray[Any]]:
         """Posterior predictive draws, with every latent and tracked value, shaped (chain, draw, ...).
 
         Arguments that are not given keep their fitted values. An unseen group is drawn from the population.
         Code after an `observe` sees the draws if the new arguments change its distribution, or if its data
         are None. Otherwise, and if its data are passed again, it sees the data.
+
+        `draws` uses that many of each chain. Along the dimensions `from_prior`, an unseen group may be drawn
+        from a prior that has no latent parent. A model's own argument wins over an option of the same name.
         """
-        return views.predict(self._outcome, arguments, rng)
+        return views.predict(self._outcome, arguments, draws=draws, from_prior=from_prior, rng=rng)
 
     @guided
-    def update(self, /, *, rng: Any = None, **arguments: Any) -> "Fit":
+    def expected(
+        self,
+        /,
+        *,
+        without: Any = ...,
+        draws: Any = ...,
+        from_prior: Any = ...,
+        rng: Any = ...,
+        **arguments: Any,
+    ) -> dict[str, NDArray[Any]]:
+        """As `predict`, with each outcome's mean in place of a draw. A `Categorical` gives its probabilities.
+
+        `without` names dimensions whose latents are put at the mean of their population: a typical group.
+        """
+        return views.predict(
+            self._outcome, arguments, without=without, draws=draws, from_prior=from_prior, rng=rng
+        )
+
+    @guided
+    def effect(
+        self, x: str, by: str | None = None, *, name: str | None = None, interval: float = 0.9
+    ) -> "pd.DataFrame":
+        """The average marginal effect of `x`, an argument or a column of one, with the columns of `summary`.
+
+        It is the change in the expected outcome, averaged over the fitted rows within each draw: the slope
+        for a number, and each level against the first for labels. `by` averages within each of its levels,
+        and `name` picks one of several outcomes.
+        """
+        return effects.effect(self._outcome, x, by, name, interval)
+
+    @guided
+    def update(self, /, *, rng: Any = ..., **arguments: Any) -> "Fit":
         """A new fit, with the same options, to the old and the new data joined.
 
         Each argument given is appended along its first axis, and scalars are stacked. Other arguments, the
         codes of groups and `fm.fixed` values stay.
         """
-        return Fit(warn_of_problems(updating.update(self._outcome, arguments, rng)))
+        data, options = views.split_options(self._outcome.origin.model_for("update"), arguments, {"rng": rng})
+        return Fit(warn_of_problems(updating.update(self._outcome, data, options["rng"])))
 
     def extend(self, draws: int = 1000) -> "Fit":
         """A new fit with `draws` more draws per chain: the same as one longer run would have given."""

@@ -8,7 +8,7 @@ from fermiac.results.draws import Draws, Replicates
 from fermiac.results.evidence import Evidence
 from fermiac.results.loo import Loo
 from fermiac.results.plots import plot
-from fermiac.results.tables import as_html, as_text, summary
+from fermiac.results.tables import as_html, as_text, summary, summary_of
 
 __all__ = [
     "Calibration",
@@ -24,5 +24,6 @@ __all__ = [
     "groups_of",
     "plot",
     "summary",
+    "summary_of",
     "to_datatree",
 ]

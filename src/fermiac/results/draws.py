@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
+
+from fermiac.errors import ModelError
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -15,6 +18,21 @@ class Replicates(NamedTuple):
     value: NDArray[Any]
     upper: NDArray[Any] | None
     draws: NDArray[Any]
+
+
+class Curves(NamedTuple):
+    """Draws of an expected outcome, shaped (draw, point, level, entry), at points along a predictor."""
+
+    #: Of the predictor, the outcome and the column that has the levels.
+    names: tuple[str, str, str]
+    points: NDArray[Any]
+    #: Of the points, the levels and the entries of one outcome, where they have any.
+    labels: NDArray[Any] | None
+    levels: NDArray[Any] | None
+    entries: NDArray[Any] | None
+    draws: NDArray[Any]
+    #: The predictor, the outcome and the level of each fitted row, if each has one of each.
+    data: tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,19 @@ class Draws:
         """The values with the chains one after another; with `most`, only that many, evenly spread."""
         values = {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in self.values.items()}
         return {name: x[:: -(-len(x) // most)] for name, x in values.items()} if most else values
+
+    def thinned(self, count: Any) -> "Draws":
+        """The values alone, at `count` evenly spaced draws of each chain, or at all for None."""
+        if count is None:
+            return self
+        if not isinstance(count, int | np.integer) or isinstance(count, bool) or count < 1:
+            raise ModelError(f"draws must be a whole number of at least 1, not {count!r:.60}")
+        if count > (kept := self.shape[1]):
+            raise ModelError(
+                f"the fit has {kept:,} draws in each chain, not {count:,}: ask for fewer, or extend it"
+            )
+        picked = np.linspace(0, kept - 1, count, dtype=int)
+        return Draws({name: x[:, picked] for name, x in self.values.items()})
 
     def by_chain(self, value: NDArray[Any]) -> NDArray[Any]:
         """Undoes `pooled`."""

@@ -1,13 +1,19 @@
 """A run as a table: a DataFrame, text or HTML."""
 
+import difflib
 import html
 import math
+import numbers
 import textwrap
 import unicodedata
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from fermiac.diagnostics import Statistics, printable
+import numpy as np
+from numpy.typing import NDArray
+
+from fermiac.diagnostics import Columns, Statistics, printable, summarize
+from fermiac.errors import ModelError
 from fermiac.results.diagnosis import Diagnosis, columns_of, summary_columns, unknown_columns
 from fermiac.results.draws import Draws
 
@@ -17,18 +23,80 @@ if TYPE_CHECKING:
 _LOCATIONS = ("mean", "sd", "q5", "q50", "q95")
 COLUMNS = (*_LOCATIONS, "mcse_mean", "ess_bulk", "ess_tail", "r_hat")
 _MOST_ROWS = 40  # a longer table shows only the first and last elements of each variable
+_INTERVAL = 0.9  # whose ends the diagnosis holds already
+_BLOCK = 256  # elements whose draws are copied at a time for other quantiles
+_MOST_SEARCHED = 2000  # elements, for those that a misspelt name may mean
 GAP = "..."
 
 T = TypeVar("T")
 
 
-def summary(draws: Draws, diagnosis: Diagnosis) -> "pd.DataFrame":
+def summary(
+    draws: Draws, diagnosis: Diagnosis, variables: Any = None, interval: float = _INTERVAL
+) -> "pd.DataFrame":
     """One row of statistics for each element of each variable, but for data that were observed."""
+    columns, rows = columns_of(draws), chosen_columns(draws, variables)
+    return _table(columns, rows, diagnosis.statistics, interval)
+
+
+def summary_of(values: NDArray[Any], interval: float) -> "pd.DataFrame":
+    """The same for each element of an array shaped (chain, draw, ...)."""
+    columns = Columns({"": values})
+    return _table(columns, list(range(len(columns))), summarize(values), interval)
+
+
+def chosen_columns(draws: Draws, variables: Any) -> list[int]:
+    """The summary's rows for these variables or elements, in their order. None stands for all."""
+    listed, columns, rows = summary_columns(draws), columns_of(draws), list[int]()
+    if variables is None:
+        return listed
+    for name in (
+        variables if isinstance(variables, Iterable) and not isinstance(variables, str) else [variables]
+    ):
+        if not (isinstance(name, str) and (found := columns.find(name))):
+            raise ModelError(unknown_name(draws, name))
+        rows += np.intersect1d(found, listed).tolist() if name in draws.gaps else found
+    return list(dict.fromkeys(rows))
+
+
+def element(draws: Draws, name: str) -> NDArray[Any] | None:
+    """The draws of the element that the summary calls so, if there is one."""
+    columns = columns_of(draws)
+    for column in columns.find(name):
+        values = draws.values[variable := columns.variable(column)]
+        return values[..., *np.unravel_index(column - columns.of([variable])[0], values.shape[2:])]
+    return None
+
+
+def unknown_name(draws: Draws, name: Any) -> str:
+    """What to say of a name that is neither a variable nor an element."""
+    columns, variable = columns_of(draws), str(name).partition("[")[0]
+    if variable in draws.values and variable != name:
+        known = [columns.name(i) for i in columns.of([variable])[:_MOST_SEARCHED]]
+        near = difflib.get_close_matches(str(name), known, 5, 0)
+        return f"{variable} has no element {name!r}; the nearest are {', '.join(near)}"
+    return f"the fit has no variable {name!r:.60}; it has {', '.join(map(repr, draws.values))}"
+
+
+def _table(columns: Columns, rows: list[int], statistics: Statistics, interval: float) -> "pd.DataFrame":
     import pandas as pd
 
-    columns, rows = columns_of(draws), summary_columns(draws)
-    table = {name: getattr(diagnosis.statistics, name)[rows] for name in COLUMNS}
-    return pd.DataFrame(table, index=[columns.name(i) for i in rows])
+    if not (isinstance(interval, numbers.Real) and 0 < interval < 1):
+        raise ModelError(
+            f"interval must be a probability between 0 and 1, such as 0.95, not {interval!r:.60}"
+        )
+    table = pd.DataFrame(
+        {name: getattr(statistics, name)[rows] for name in COLUMNS}, [*map(columns.name, rows)]
+    )
+    if interval == _INTERVAL:
+        return table
+    tails = [(1 - interval) / 2, (1 + interval) / 2]
+    for start in range(0, len(rows), _BLOCK):
+        with np.errstate(invalid="ignore"):
+            quantiles = np.quantile(columns.take(rows[start : start + _BLOCK]), tails, axis=(0, 1))
+        table.iloc[start : start + _BLOCK, [COLUMNS.index("q5"), COLUMNS.index("q95")]] = quantiles.T
+    table.loc[table["q50"].isna(), ["q5", "q95"]] = np.nan  # a draw is not finite
+    return table.rename(columns={"q5": f"q{100 * tails[0]:.10g}", "q95": f"q{100 * tails[1]:.10g}"})
 
 
 class Page(NamedTuple):

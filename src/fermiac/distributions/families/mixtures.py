@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import attributes, domains, quadrature
-from fermiac.distributions.base import Distribution
+from fermiac.distributions.base import Distribution, derived, result
 from fermiac.distributions.composite import Composite, masked_log_density
 from fermiac.distributions.custom import adopt
 from fermiac.distributions.families.truncation import Truncated
@@ -250,3 +250,11 @@ class Hurdle(ZeroInflated):
 
     def _rest(self) -> Distribution:
         return Truncated(self.d, 1, None) if self.discrete else super()._rest()
+
+    @derived
+    def mean(self) -> Array:
+        # The zeros of a count add nothing to its mean, so this needs no sum over the other values.
+        kept = -np.expm1(self.d.logpdf(0)) if self.discrete else 1
+        return result(
+            broadcast(np.where(self.p_zero < 1, (1 - self.p_zero) * self.d.mean / kept, 0.0), self.shape)
+        )

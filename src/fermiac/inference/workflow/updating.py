@@ -17,6 +17,7 @@ from fermiac.models.tracing.trace import Site
 def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
     """Sample the joined model with the options of the old fit, and a head start from its draws."""
     fitted, options = old.origin.model_for("update").verified(), old.origin.options
+    data = fitted.function.accept(data, to_fit=True)
     model = Model(appended(fitted.call, data, may_reorder=fitted.prior is None), fitted.prior)
     same_codes = all(
         list(labels) == list(model.trace.coords[dim][: len(labels)])

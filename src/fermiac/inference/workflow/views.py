@@ -1,5 +1,6 @@
 """What a fit shows with the help of its model: predictions, plots, the report and ArviZ's groups."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,14 +10,18 @@ from numpy.typing import NDArray
 
 from fermiac import results
 from fermiac.distributions.numerics import generator_of
-from fermiac.errors import warn
+from fermiac.errors import ModelError, warn
 from fermiac.inference.runs.outcome import Outcome
+from fermiac.inference.workflow import effects
+from fermiac.models import Model
 from fermiac.models.predictive import (
     factor_rows,
     pointwise_likelihood,
     posterior_predictive,
     prior_predictive,
+    typical_groups,
 )
+from fermiac.models.tracing.trace import Role
 from fermiac.results import Replicates
 from fermiac.results.report import write_fit
 from fermiac.target import Values
@@ -29,12 +34,39 @@ if TYPE_CHECKING:
 _PLOT_ELEMENTS = 4_000_000  # simulated for one figure
 
 
-def predict(outcome: Outcome, data: Mapping[str, Any], rng: Any) -> Values:
-    origin, draws = outcome.origin, outcome.draws
-    values = posterior_predictive.predict(
-        origin.model_for("predict"), draws.pooled(), data, generator_of(rng)
-    )
+def predict(outcome: Outcome, data: Mapping[str, Any], **options: Any) -> Values:
+    """Posterior predictive draws or, given the option `without`, expected values."""
+    means = "without" in options
+    model = outcome.origin.model_for("expected" if means else "predict")
+    data, options = split_options(model, data, options)
+    data = model.function.accept(data)
+    draws, rng = outcome.draws.thinned(options["draws"]), generator_of(options["rng"])
+    from_prior = _dimensions(model, "from_prior", options["from_prior"])
+    if means:
+        without = _dimensions(model, "without", options["without"])
+        values = typical_groups.expected(model, draws.pooled(), data, rng, without, from_prior)
+    else:
+        values = posterior_predictive.predict(model, draws.pooled(), data, rng, from_prior)
     return {name: draws.by_chain(value) for name, value in values.items()}
+
+
+def split_options(
+    model: Model, data: Mapping[str, Any], options: Mapping[str, Any]
+) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """The data with the options that name arguments of the model, and the others. `...` is none given."""
+    given = {name: x for name, x in options.items() if x is not ...}
+    own = {name: given.pop(name) for name in model.call.named_arguments if name in given}
+    return {**data, **own}, dict.fromkeys(options) | given
+
+
+def _dimensions(model: Model, option: str, names: Any) -> list[str]:
+    known = list(dict.fromkeys(x for site in model.trace.with_role(Role.LATENT) for x in site.dims if x))
+    names = [] if names is None else list(names) if isinstance(names, list | tuple | set) else [names]
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            choice = f"choose from {', '.join(known)}" if known else "declare one with fm.groups and dims="
+            raise ModelError(f"{option}= takes dimensions of latents, and {name!r:.60} is none: {choice}")
+    return list(names)
 
 
 def to_arviz(outcome: Outcome, log_likelihood: bool, warmup: bool) -> "xr.DataTree":
@@ -76,6 +108,7 @@ def report(outcome: Outcome, path: str | os.PathLike[str]) -> None:
         else "it is simulated from the model, which a saved fit does not hold. To get it, use "
         "fermiac fit --report, or fm.load(path, model=...).report(...)."
     )
+    predictors = origin.model.function.predictors if origin.model else ()
     write_fit(
         path,
         draws,
@@ -83,7 +116,16 @@ def report(outcome: Outcome, path: str | os.PathLike[str]) -> None:
         origin.outline,
         lambda kind, variables: plot(outcome, kind, variables, False),
         absent if origin.model is None else "",
+        {x: functools.partial(plot_effect, outcome, x, None, None) for x in predictors},
     )
+
+
+def plot_effect(outcome: Outcome, x: Any, by: Any, name: str | None) -> "Figure":
+    from fermiac.results.plots.effect import draw
+
+    if x is None:
+        raise ModelError('an effect plot needs a predictor, as in fit.plot("effect", "x")')
+    return draw(effects.curves(outcome, x, by, name))
 
 
 def plot(outcome: Outcome, kind: str, variables: str | Sequence[str] | None, warmup: bool) -> "Figure":

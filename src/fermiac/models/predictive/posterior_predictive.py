@@ -1,6 +1,6 @@
 """Posterior predictive draws: a model run forwards from the draws of a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,33 @@ from fermiac.target import Values
 
 
 def predict(
-    model: Model, draws: Mapping[str, Any], data: Mapping[str, Any], rng: np.random.Generator
+    model: Model,
+    draws: Mapping[str, Any],
+    data: Mapping[str, Any],
+    rng: np.random.Generator,
+    from_prior: Collection[str] = (),
 ) -> Values:
     """Every variable for each draw, with these arguments replaced. Draws have one leading axis."""
+    trace, given = carried(model, draws, data, from_prior)
+    return forward(trace, count_of(draws), given, rng)
+
+
+def carried(
+    model: Model, draws: Mapping[str, Any], data: Mapping[str, Any], from_prior: Collection[str] = ()
+) -> tuple[ModelTrace, Values]:
+    """The trace with these arguments replaced, and the draws that carry over to it.
+
+    New groups along the dimensions `from_prior` need no population that the fit has learnt.
+    """
     call = model.verified().call
     call.check_names(data)
     trace, gaps = call.trace, [site.name for site in call.trace.with_role(Role.OBSERVED)]
     if data:
         call.confirm()
-        probe = Probe(call, trace, _latents(trace, draws))
+        probe = Probe(call, trace, latents_in(trace, draws))
+        probe.from_prior = from_prior
         trace, gaps = replaced(probe, replacements(call.named_arguments, data))
-    return _forward(trace, draws, gaps, rng)
+    return trace, _given(trace, draws, gaps)
 
 
 def predict_other(
@@ -51,7 +67,7 @@ def predict_other(
     start = blank.run(shared) if fitted else None
     if start is None:
         shared, start = {}, blank.traced({})[1].trace
-    if not (latents := _latents(start, draws)):
+    if not (latents := latents_in(start, draws)):
         raise ModelError(
             f"{model.function.name} has none of the fit's latents, {', '.join(draws)}: use their names"
         )
@@ -66,15 +82,14 @@ def predict_other(
     trace, gaps = replaced(
         Probe(base, start, latents), replacements(shared, {n: own[n] for n in shared}), redraw=False
     )
-    return _forward(trace, draws, gaps if fitted and fitted.function is model.function else [], rng)
+    given = _given(trace, draws, gaps if fitted and fitted.function is model.function else [])
+    return forward(trace, count_of(draws), given, rng)
 
 
-def _latents(trace: ModelTrace, draws: Mapping[str, Any]) -> Values:
+def latents_in(trace: ModelTrace, draws: Mapping[str, Any]) -> Values:
+    """The draws of those latents of a trace that have any."""
     return {site.name: draws[site.name] for site in trace.with_role(Role.LATENT) if site.name in draws}
 
 
-def _forward(
-    trace: ModelTrace, draws: Mapping[str, Any], gaps: list[str], rng: np.random.Generator
-) -> Values:
-    given = _latents(trace, draws) | {name: draws[name] for name in gaps if name in draws}
-    return forward(trace, count_of(draws), given, rng)
+def _given(trace: ModelTrace, draws: Mapping[str, Any], gaps: list[str]) -> Values:
+    return latents_in(trace, draws) | {name: draws[name] for name in gaps if name in draws}

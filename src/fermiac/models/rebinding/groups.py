@@ -30,7 +30,7 @@ def check_new_groups(probe: Probe, changes: Arguments, new: ModelTrace) -> None:
         return
     latents = [x for x in new.with_role(Role.LATENT) if x.name in probe.draws and set(x.dims) & set(dims)]
     for site in latents:
-        _check_population(site, fitted, new)
+        _check_population(site, probe, new)
     tables = tables_of(old, changes, fitted.coords, new.coords)
     appended = [same(take(changes[name], slice(length(old[name]))), old[name]) for name in tables]
     if (not appended or not all(appended)) and (
@@ -154,22 +154,24 @@ def _over_elements(parameter: Any, site: Site) -> Any:
     return np.zeros(1)
 
 
-def _check_population(site: Site, fitted: ModelTrace, trace: ModelTrace) -> None:
+def _check_population(site: Site, probe: Probe, trace: ModelTrace) -> None:
     """Refuse new groups where there is no population to draw them from."""
     for axis, dim in enumerate(map(str, site.dims)):
-        labels = trace.coords[dim][len(fitted.coords[dim]) :]
+        labels = trace.coords[dim][len(probe.fitted.coords[dim]) :]
         if len(labels) and axis >= len(site.batch_shape):
             raise ModelError(f"{site.name} is a series over the fitted labels of {dim}. {FORECAST}")
-        if len(labels) and not trace.names(site.inputs) and not _is_non_centred(site, dim, trace):
+        drawable = dim in probe.from_prior or trace.names(site.inputs)
+        if len(labels) and not (drawable or is_non_centred(site, dim, trace)):
             raise ModelError(
                 f"the fit has not seen the {dim} {str(labels[0])!r}, and the prior of {site.name} has no "
-                "latent parent to learn a population from: check the label, or add data with fit.update"
+                "latent parent to learn a population from: check the label, add data with fit.update, or "
+                f"draw it from that prior with fit.predict(..., from_prior={dim!r})"
             )
 
 
-def _is_non_centred(site: Site, dim: str, trace: ModelTrace) -> bool:
+def is_non_centred(site: Site, dim: str, trace: ModelTrace) -> bool:
     """Whether the latent is the z of `mu + sigma * z`, for a sigma that all groups share."""
-    shared = {s.node for s in trace.with_role(Role.LATENT) if dim not in s.dims}
+    shared = {s.node for s in trace.with_role(Role.LATENT) if dim not in s.dims and s is not site}
     forms = {site.node}
 
     def is_scale(node: Node) -> bool:

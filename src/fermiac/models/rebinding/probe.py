@@ -47,6 +47,8 @@ class Probe:
         self.redrawn: Collection[str] = ()
         #: Whether the new rows are just some of the model's own, as where there are no fitted ones to try.
         self.on_own_rows = False
+        #: The dimensions whose new groups may come from a prior that has no latent parent.
+        self.from_prior: Collection[str] = ()
         self._batches: dict[int, tuple[ModelTrace, Batch]] = {}
 
     @classmethod

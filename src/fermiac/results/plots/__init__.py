@@ -31,7 +31,8 @@ def plot(
 
     if kind not in KINDS:
         raise ModelError(
-            f"there is no plot of kind {kind!r}: choose from {', '.join(KINDS)}, and pass names as variables="
+            f"there is no plot of kind {kind!r}: choose from {', '.join(KINDS)} and effect, "
+            "and pass names as variables="
         )
     if warmup and kind != "trace":
         raise ModelError(f"a {kind} plot cannot show the warm-up: use kind='trace', or leave out warmup=True")

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,8 +35,12 @@ def write_fit(
     outline: Outline,
     plot: Plot,
     absent: str,
+    effects: Mapping[str, Callable[[], "Figure"]],
 ) -> None:
-    """Write the report of a fit. `absent` says why there is no model to simulate from, if there is none."""
+    """Write the report of a fit, with the plot of each of the `effects`.
+
+    `absent` says why there is no model to simulate from, if there is none.
+    """
 
     def simulated(title: str, caption: str, kind: str, variables: list[str] | None = None) -> Section:
         return (
@@ -48,6 +52,14 @@ def write_fit(
     path = writable_path(path)
     slowest = _slowest(draws, diagnosis)
     sections = [
+        *(
+            section(
+                f"Effect of {name}",
+                f"The expected outcome with {name} set to each value, averaged over the fitted rows.",
+                draw,
+            )
+            for name, draw in effects.items()
+        ),
         simulated(
             "Prior and posterior",
             "Each density is scaled to its own peak. Where the two are alike, the data say little.",
