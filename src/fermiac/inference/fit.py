@@ -11,7 +11,15 @@ from fermiac.errors import ModelError, absent, guided
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import warn_of_problems
 from fermiac.inference.saving import storage
-from fermiac.inference.workflow import effects, estimates, extending, updating, views
+from fermiac.inference.workflow import (
+    cross_validation,
+    effects,
+    estimates,
+    extending,
+    sensitivity,
+    updating,
+    views,
+)
 from fermiac.inference.workflow.views import read_only
 from fermiac.models import Prior
 from fermiac.results import Evidence, Loo, tables
@@ -199,17 +207,53 @@ class Fit:
         """
         return estimates.as_prior(self._outcome)
 
-    def loo(self, name: str | None = None) -> Loo:
-        """Leave-one-out cross-validation of the likelihood. `name` picks among observed variables."""
-        return estimates.loo(self._outcome, name)
+    @guided
+    def loo(self, name: str | None = None, *, refit: bool = False, rng: Any = 0) -> Loo:
+        """Leave-one-out cross-validation of an observed variable and any likelihood factors.
+
+        `name` picks one of several. With `refit`, each row whose Pareto k is too high is scored by a fit
+        without it.
+        """
+        return cross_validation.loo(self._outcome, name, refit, rng)
+
+    @guided
+    def kfold(self, folds: int = 10, *, by: Any = None, name: str | None = None, rng: Any = 0) -> Loo:
+        """K-fold cross-validation: each random fold of the rows is scored by a fit to the others.
+
+        `by` holds out whole groups. It names an argument or a column, or is a label for each row. The same
+        `rng` gives every model the same folds.
+        """
+        return cross_validation.kfold(self._outcome, folds, by, name, rng)
+
+    @guided
+    def sensitivity(
+        self, variables: str | Sequence[str] | None = None, *, priors: str | Sequence[str] | None = None
+    ) -> "pd.DataFrame":
+        """How much each row of the summary moves when the prior or the likelihood is power-scaled.
+
+        From 0.05 it is sensitive, and `diagnosis` says what that suggests. `priors` names the latents whose
+        priors are scaled: by default, all but the levels of a hierarchy.
+        """
+        return sensitivity.sensitivity(self._outcome, variables, priors)
 
     def evidence(self, *, rng: Any = 0) -> Evidence:
         """The log marginal likelihood and its error, from SMC or bridge sampling. Priors must be proper."""
         return estimates.evidence(self._outcome, rng)
 
-    def to_arviz(self, *, log_likelihood: bool = True, warmup: bool = False) -> "xr.DataTree":
-        """The draws, the sampler's statistics, the data and the log likelihood, in ArviZ's schema."""
-        return views.to_arviz(self._outcome, log_likelihood, warmup)
+    def to_arviz(
+        self,
+        *,
+        log_likelihood: bool = True,
+        warmup: bool = False,
+        predictive: bool = False,
+        prior: bool = False,
+        rng: Any = 0,
+    ) -> "xr.DataTree":
+        """The draws, the sampler's statistics, the data and the log likelihood, in ArviZ's schema.
+
+        `predictive` adds `posterior_predictive`. `prior` adds `prior`, `prior_predictive` and `log_prior`.
+        """
+        return views.to_arviz(self._outcome, log_likelihood, warmup, predictive, prior, rng)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that works offline: the verdict, the table, the diagram and the checks."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Loo:
-    """Leave-one-out cross-validation, estimated by Pareto-smoothed importance sampling."""
+    """Cross-validation: leave-one-out by Pareto-smoothed importance sampling, or by refits as in `kfold`."""
 
     #: The sum of the log predictive densities of the observations, each given all others.
     elpd: float
@@ -24,10 +24,12 @@ class Loo:
     p: float
     #: Each observation's term. Missing observations are left out.
     pointwise: Floats = field(repr=False)
-    #: The shape of the tail of each term's weights.
+    #: The shape of the tail of each term's weights, or 0 for a term from a refit.
     pareto_k: Floats = field(repr=False)
     #: The largest `pareto_k` at which a term is reliable, for this many draws.
     good_k: float = field(repr=False)
+    #: What was scored, by which `compare` knows that two results are of the same data.
+    observations: Any = field(default=None, repr=False)
 
 
 def se_of_sum(terms: Floats) -> float:
@@ -42,7 +44,14 @@ def ranking(scores: Mapping[Any, Loo]) -> "pd.DataFrame":
     order = sorted(scores, key=lambda label: -scores[label].elpd)
     best = scores[order[0]]
     rows = [
-        (s.elpd, s.se, s.elpd - best.elpd, se_of_sum(s.pointwise - best.pointwise), s.p, s.pareto_k.max())
+        (
+            s.elpd,
+            s.se,
+            s.elpd - best.elpd,
+            se_of_sum(s.pointwise.ravel() - best.pointwise.ravel()),
+            s.p,
+            s.pareto_k.max(),
+        )
         for s in map(scores.__getitem__, order)
     ]
     return pd.DataFrame(

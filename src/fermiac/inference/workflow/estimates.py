@@ -1,4 +1,4 @@
-"""What is estimated from a fit's draws and its model: a prior, cross-validation and the evidence."""
+"""What is estimated from a fit's draws and its model: a prior and the evidence."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -10,15 +10,13 @@ from fermiac.approx import mixtures
 from fermiac.approx.flows import Flow, Whitening
 from fermiac.approx.objective import Objective, objective_of
 from fermiac.distributions.numerics import generator_of
-from fermiac.errors import ModelError, warn
+from fermiac.errors import warn
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.workflow.psis import psis_loo
 from fermiac.models import Model, Posterior, Prior
 from fermiac.models.posterior.learning import check_spread, learn
 from fermiac.models.posterior.points import refuse_discrete, tuned_points
-from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise
 from fermiac.models.priors.learnt import check_normalised
-from fermiac.results import Draws, Evidence, Loo
+from fermiac.results import Draws, Evidence
 from fermiac.results.evidence import bridge_sampling
 
 _LARGE_PRIOR_ERROR = 0.1  # in a probability: enough to change what a later fit concludes
@@ -50,32 +48,6 @@ def as_prior(outcome: Outcome) -> Prior:
             "Use fit.update, which is exact, or sample more draws if there are many latents."
         )
     return prior
-
-
-def loo(outcome: Outcome, name: str | None) -> Loo:
-    """Leave-one-out cross-validation, with a warning if the fit is not ok."""
-    result = cross_validate(outcome, pointwise(outcome.origin.model_for("loo"), name))
-    warn_of_problems("The leave-one-out estimate", {"the fit": outcome})
-    return result
-
-
-def cross_validate(outcome: Outcome, likelihood: Pointwise) -> Loo:
-    """Leave-one-out cross-validation, with a warning for observations at which it is unreliable."""
-    draws, site, seen = outcome.draws, likelihood.site, likelihood.present
-    if site and site.d.event_ndim and seen.sum() < 2:
-        raise ModelError(
-            f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
-            "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
-        )
-    shape = (*draws.shape, *(seen.shape if seen.all() else ()))
-    result = psis_loo(likelihood.blocks(draws.pooled()), shape, outcome.diagnosis)
-    if (unreliable := ~(result.pareto_k <= result.good_k)).any():
-        warn(
-            f"The leave-one-out estimate is unreliable for {unreliable.sum():,} of {unreliable.size:,} "
-            f"values of {likelihood.name}, whose pareto_k is above {result.good_k:.2g}. Each moves the "
-            "posterior much: refit without it, or use a likelihood with heavier tails."
-        )
-    return result
 
 
 def evidence(outcome: Outcome, rng: Any) -> Evidence:

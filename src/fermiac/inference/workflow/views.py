@@ -12,7 +12,7 @@ from fermiac import results
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.workflow import effects
+from fermiac.inference.workflow import effects, export
 from fermiac.models import Model
 from fermiac.models.predictive import (
     factor_rows,
@@ -69,9 +69,16 @@ def _dimensions(model: Model, option: str, names: Any) -> list[str]:
     return list(names)
 
 
-def to_arviz(outcome: Outcome, log_likelihood: bool, warmup: bool) -> "xr.DataTree":
+def to_arviz(
+    outcome: Outcome, log_likelihood: bool, warmup: bool, predictive: bool, prior: bool, rng: Any
+) -> "xr.DataTree":
     """The tree shares the fit's arrays, which it must not be able to change."""
-    tree = results.to_datatree(arviz_groups(outcome, log_likelihood, warmup))
+    groups, rng = arviz_groups(outcome, log_likelihood, warmup), generator_of(rng)
+    groups |= export.predictive_groups(outcome, rng) if predictive else {}
+    groups |= export.prior_groups(outcome, rng) if prior else {}
+    if outcome.origin.model:
+        export.label_rows(groups, outcome.origin.model)
+    tree = results.to_datatree(groups)
     for node in tree.subtree:
         for variable in node.data_vars.values():
             variable.variable.data = read_only(variable.to_numpy())

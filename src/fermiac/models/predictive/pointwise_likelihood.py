@@ -36,11 +36,11 @@ class Pointwise:
 
     def at(self, draws: Mapping[str, Any]) -> Any:
         """A row for each draw and a column for each observation."""
-        return _batch(self.joint, draws).results({"points": self.node})["points"]
+        return batch_of(self.joint, draws).results({"points": self.node})["points"]
 
     def blocks(self, draws: Mapping[str, Any]) -> Iterator[Any]:
         """The same, some columns at a time."""
-        return _batch(self.joint, draws).columns(self.node)
+        return batch_of(self.joint, draws).columns(self.node)
 
 
 def observed_sites(model: Model) -> dict[str, Site]:
@@ -50,7 +50,7 @@ def observed_sites(model: Model) -> dict[str, Site]:
     }
 
 
-def pointwise(model: Model, name: str | None) -> Pointwise:
+def pointwise(model: Model, name: str | None, sum_out_labels: bool = True) -> Pointwise:
     """The observed variable of this name, or the only one, together with any factors of the likelihood."""
     sites, factors = observed_sites(model), _factors(model)
     if not (names := [*sites, *(factor.name for factor in factors)]):
@@ -65,7 +65,9 @@ def pointwise(model: Model, name: str | None) -> Pointwise:
     if factors:
         return _with_factors(model.joint, sites.get(names[0]), factors)
     site = sites[name or names[0]]
-    return Pointwise(site.name, model.joint, _observed(model.joint, site, True), present(site), site)
+    return Pointwise(
+        site.name, model.joint, _observed(model.joint, site, sum_out_labels), present(site), site
+    )
 
 
 def all_pointwise(model: Model) -> list[Pointwise]:
@@ -131,7 +133,8 @@ def _observed(joint: Joint, site: Site, sum_out_labels: bool) -> Node:
     return _interleaved(parts, [term.rows for term in terms]) if len(terms) > 1 else as_node(parts[0])
 
 
-def _batch(joint: Joint, draws: Mapping[str, Any]) -> Batch:
+def batch_of(joint: Joint, draws: Mapping[str, Any]) -> Batch:
+    """What evaluates any part of a joint at these draws."""
     values = unknown_values(joint, draws)
     known = {site.node: values[site.name] for site in joint.unknowns if site.name in values}
     return Batch(count_of(draws), known, cores=available_cores())

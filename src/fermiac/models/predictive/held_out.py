@@ -1,0 +1,102 @@
+"""The observations that cross-validation leaves out, and the model without some of them."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions import MvNormal, Normal
+from fermiac.errors import ModelError
+from fermiac.graph import as_node, solve_triangular
+from fermiac.graph.selection import narrowed
+from fermiac.models.definition import Model
+from fermiac.models.joint.terms import weigh
+from fermiac.models.predictive.own_latents import integrated
+from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise
+from fermiac.models.tracing.calls import Call
+from fermiac.models.tracing.trace import ModelTrace, Role, Site
+
+
+@np.errstate(all="ignore")
+def left_out(model: Model, name: str | None) -> Pointwise:
+    """The log likelihood of each observation given the others. Those of one normal vector are its entries."""
+    likelihood = pointwise(model, name)
+    site = likelihood.site
+    if not (site and site.d.event_ndim and likelihood.node.size < 2):
+        return likelihood
+    if not _is_normal_vector(site) or _factors(model):
+        raise ModelError(
+            f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
+            "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
+        )
+    # Each entry given the others is normal, by the precision matrix (Sundararajan and Keerthi 2001).
+    (term,) = (x for x in model.joint.terms if x.name == site.name)
+    inverse = solve_triangular(term.d.chol, np.eye(term.node.size))
+    scores, precisions = (inverse @ (term.value - term.d.mu)) @ inverse, np.sum(inverse**2, 0)
+    node = Normal(0, precisions**-0.5).log_density(scores / precisions)
+    return replace(likelihood, node=as_node(node), present=~np.isnan(site.value))
+
+
+def _is_normal_vector(site: Site) -> bool:
+    return type(site.d) is MvNormal and len(site.shape) == 1 and site.weights is None
+
+
+def _factors(model: Model) -> list[Site]:
+    return [site for site in model.trace.with_role(Role.FACTOR) if site.node.size]
+
+
+class HeldOut(Model):
+    """A model that does not count the observations of `name` under a mask. Later code still sees them."""
+
+    __slots__ = "held", "name"  # which outlast the cached properties
+
+    def __init__(self, call: Call, prior: Any, name: str, held: Any) -> None:
+        super().__init__(call, prior)
+        self.name, self.held = name, held
+
+    @functools.cached_property
+    def trace(self) -> ModelTrace:
+        whole = Model(self.call, self.prior).trace
+        sites = {name: site for name, site in whole.sites.items() if site.role is not Role.TRACKED}
+        site = sites[self.name]
+        if _is_normal_vector(site):
+            sites[self.name] = replace(site, value=np.where(self.held, np.nan, site.value))
+        else:  # gaps would be imputed and stored, in a table of draws by rows
+            sites[self.name] = replace(site, weights=weigh(site, 1.0 * ~self.held))
+        return replace(whole, sites=sites)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HeldOut, (self.call, self.prior, self.name, self.held)
+
+
+def held_out(model: Model, likelihood: Pointwise, rows: Any) -> HeldOut:
+    """The model without these rows of a likelihood."""
+    for factor in _factors(model):
+        raise ModelError(
+            f"the rows of the factor {factor.name} cannot be held out of a fit: declare its data with "
+            "fm.observe, or pass prior=True if it is part of the prior"
+        )
+    held = np.zeros(likelihood.present.shape, bool)
+    held.flat[np.flatnonzero(likelihood.present)[rows]] = True
+    return HeldOut(model.call, model.prior, likelihood.name, held)
+
+
+@np.errstate(all="ignore")
+def held_likelihood(
+    model: Model, part: HeldOut, rows: Any, draws: Mapping[str, Any], guide: Mapping[str, Any]
+) -> Pointwise:
+    """The likelihood of each held-out row alone, for `draws` of the `part`. The `guide` is the whole fit."""
+    site = model.trace.sites[part.name]
+    if _is_normal_vector(site):
+        joint = part.joint
+        (gap,) = (x for x in (*joint.unknowns, *joint.afterwards) if x.variable_name == site.name)
+        entries = joint.entries[gap.name][-1]
+        points = Normal(gap.d.mu, gap.d.sd).log_density(np.nan_to_num(site.value[entries]))
+        return Pointwise(site.name, joint, as_node(points[part.held[entries]]), part.held, site)
+    # Summing out a label that held-out rows share would let each learn from the others.
+    labels = [x.node.size for x in model.joint.unknowns if x.d.discrete]
+    unshared = len(rows) == 1 or all(size >= np.prod(site.batch_shape) for size in labels)
+    likelihood = integrated(pointwise(model, site.name, unshared), draws, rows, guide)
+    return replace(likelihood, node=as_node(narrowed(likelihood.node, rows, -1)))
