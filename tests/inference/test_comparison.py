@@ -179,7 +179,7 @@ def test_several_observed_variables_need_a_name():
         m = fm.latent("m", fm.Normal(0, 5))
         fm.observe("y", fm.Normal(m, 1), Y.reshape(5, 6))
         fm.observe("constant", fm.Normal(0, 1), X)
-        fm.observe("vector", fm.MvNormal(m, np.eye(2)), X[:2])
+        fm.observe("vector", fm.MvStudentT(4, m, np.eye(2)), X[:2])
 
     fit = fm.sample(model(), rng=1)
     assert fit.loo("y").pareto_k.shape == (5, 6)

@@ -40,7 +40,7 @@ def test_refits_match_brute_force_at_outliers():
         a, b = fm.latent("a", fm.Normal(0, 3)), fm.latent("b", fm.Normal(0, 3))
         fm.observe("y", fm.Normal(a + b * x, fm.latent("sigma", fm.HalfNormal(2))), y)
 
-    x, y = np.append(X[:12], [25, 2]), np.append(Y[:12], [8, np.nan])
+    x, y = np.append(X[:12], [10, 2]), np.append(Y[:12], [5, np.nan])
     fit = fm.sample(model(x, y), rng=1)
     with pytest.warns(fm.FitWarning, match=r"refit=True"):
         assert fit.loo().pareto_k[12] > 0.7
@@ -138,9 +138,11 @@ def test_kfold_by_groups_predicts_new_groups():
 
 
 def test_kfold_with_a_fold_for_each_row_is_leave_one_out():
-    found = fm.sample(line(X[:8], Y[:8]), rng=1).kfold(8)
+    fit = fm.sample(line(X[:8], Y[:8]), rng=1)
+    found = fit.kfold(8)
     assert found.pointwise == pytest.approx(given_others(line_cov(X[:8]), Y[:8]), abs=0.1)
-    assert 1 < found.p < 4 and found.se > 0
+    fitted = sum(map(log_mean, stats.norm.logpdf(Y[:8], fit["mu"], SD).T))
+    assert found.p == pytest.approx(fitted - found.elpd)
 
 
 def test_held_out_rows_learn_nothing_of_their_label_from_each_other():

@@ -132,8 +132,8 @@ def _fits(outcome: Outcome, models: Sequence[Model], rng: np.random.Generator) -
     from fermiac.inference.batch import sample_many  # which is built on Fit, as this serves it
     from fermiac.inference.fit import behind
 
-    known: dict[str, Any] = dict(outcome.origin.options)
-    options = {name: known[name] for name in _OPTIONS if name in known} | {"draws": outcome.draws.shape[1]}
+    known: dict[str, Any] = {**outcome.origin.options, "draws": outcome.draws.shape[1]}
+    options = {name: known[name] for name in _OPTIONS if name in known}
     usable(options.get("sampler"))
     for block in blocks_of(len(models), _HELD // sum(x.size for x in outcome.draws.values.values())):
         with warnings.catch_warnings(action="ignore", category=FitWarning):

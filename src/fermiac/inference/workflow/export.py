@@ -35,9 +35,7 @@ def prior_groups(outcome: Outcome, rng: np.random.Generator) -> Groups:
         values = prior_predictive.prior_predictive(model, draws.shape[1], None, rng)
     except ModelError as error:
         values = prior_predictive.prior_draws(model, draws.shape[1], rng)
-        warn(
-            f"The prior is exported only in part, and without its predictions, as {str(error).partition(':')[0]}."
-        )
+        warn(f"The prior is exported in part, and without predictions, as {str(error).partition(':')[0]}.")
     observed = [site.name for site in model.trace.with_role(Role.OBSERVED)]
     log_prior = batch_of(model.joint, draws.pooled()).results(log_priors(model))
     arrays = {

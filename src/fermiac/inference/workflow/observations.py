@@ -47,7 +47,7 @@ class Observations(NamedTuple):
 
     @classmethod
     def of(cls, likelihood: Pointwise, groups: Any = None) -> Self:
-        return cls(likelihood.present, likelihood.site and Outcomes.of(likelihood.site), groups)
+        return cls(likelihood.present, Outcomes.of(likelihood.site) if likelihood.site else None, groups)
 
     @property
     def shape(self) -> tuple[int, ...]:

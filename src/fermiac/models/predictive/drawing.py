@@ -34,7 +34,7 @@ class CompiledSite:
             self.outputs = [site.node]
         else:
             x = as_node(site.d.draw(site.shape, self._noise))
-            valid = as_node(is_valid(site.d, x))
+            valid = is_valid(site.d, x)
             self.outputs = [as_int64(x) if self._whole else x, valid]
         self.workload = Workload.of(self.outputs)._replace(operations=_VARIATE * site.node.size)
 
@@ -48,9 +48,9 @@ class CompiledSite:
         return (values.view(np.int64) if self._whole else values) if np.all(valid) else None
 
 
-def is_valid(d: Any, x: Array) -> Array:
+def is_valid(d: Any, x: Array) -> Node:
     """Whether all parameters are, in one truth value. Those of a series depend on its values `x`."""
-    return np.all(all_of(*map(all_over, _conditions(d, x))))
+    return as_node(np.all(all_of(*map(all_over, _conditions(d, x)))))
 
 
 def _conditions(d: Any, x: Array) -> list[Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fermiac.distributions import MvNormal, Normal
 from fermiac.errors import ModelError
-from fermiac.graph import as_node, solve_triangular
+from fermiac.graph import as_node, depends, solve_triangular
 from fermiac.graph.selection import narrowed
 from fermiac.models.definition import Model
 from fermiac.models.joint.terms import weigh
@@ -96,7 +96,16 @@ def held_likelihood(
         points = Normal(gap.d.mu, gap.d.sd).log_density(np.nan_to_num(site.value[entries]))
         return Pointwise(site.name, joint, as_node(points[part.held[entries]]), part.held, site)
     # Summing out a label that held-out rows share would let each learn from the others.
-    labels = [x.node.size for x in model.joint.unknowns if x.d.discrete]
-    unshared = len(rows) == 1 or all(size >= np.prod(site.batch_shape) for size in labels)
-    likelihood = integrated(pointwise(model, site.name, unshared), draws, rows, guide)
+    labels = [x.node for x in model.joint.unknowns if x.d.discrete]
+    unshared = len(rows) == 1 or all(x.size >= np.prod(site.batch_shape) for x in labels)
+    likelihood = pointwise(model, site.name, unshared)
+    if not site.d.event_ndim:  # the draws have not been kept where these rows are possible
+        censored = site.upper is not None and site.upper != site.value
+        possible = as_node(censored | (site.d.logpdf(np.nan_to_num(site.value)) > -np.inf))
+        if not (unshared and any(depends(possible, x) for x in labels)):  # or else their sum sees to it
+            possible = as_node(
+                np.broadcast_to(possible, site.shape).ravel()[np.flatnonzero(likelihood.present)]
+            )
+            likelihood = replace(likelihood, node=as_node(np.where(possible, likelihood.node, -np.inf)))
+    likelihood = integrated(likelihood, draws, rows, guide)
     return replace(likelihood, node=as_node(narrowed(likelihood.node, rows, -1)))

@@ -14,7 +14,7 @@ import numpy as np
 from fermiac.distributions.attributes import known_bounds
 from fermiac.distributions.transforms import interval
 from fermiac.graph import Array, Node, as_node, depends, variables, vmap
-from fermiac.math import logsumexp
+from fermiac.math import logsumexp, softmax
 from fermiac.models.batch import thinned
 from fermiac.models.marginalisation.dependence import NOBODY, owners
 from fermiac.models.predictive.pointwise_likelihood import Pointwise, unknown_values
@@ -23,6 +23,7 @@ from fermiac.models.tracing.trace import Site
 _STEPS = 0.4, 0.2, 0.1, 0.05  # the first errs by 0.001 on a normal peak that is 3 sd from the centre
 _SCALE, _REACH = 1 / 30, 7.6  # from a thirtieth of the posterior's sd out to 33 of them
 _TOLERANCE = 0.01  # in a row's log likelihood, which is about the Monte Carlo error of its elpd
+_SEARCHES = 2  # for the peak, where no draw lies at it: each cuts the distance to a fifth or less
 _TRIAL_DRAWS = 64  # at which a rule is compared with a shifted one
 
 
@@ -32,7 +33,8 @@ def integrated(
 ) -> Pointwise:
     """The likelihood with own latents integrated out wherever the rule settles, which it should in `rows`.
 
-    The rule centres on each draw's own value. If the `draws` have not seen the rows, a `guide` that has does.
+    The rule centres on each draw's own value. For `draws` that have not seen the rows, it searches for the
+    peak from those of a `guide` that has.
     """
     found = [(site, _own_elements(likelihood, site)) for site in likelihood.joint.unknowns]
     site, elements = max(found, key=lambda pair: np.sum(pair[1][rows] != NOBODY), default=(None, None))
@@ -43,17 +45,22 @@ def integrated(
     centre, scale = seen.mean(0) if guide else transform.inverse(site.node), _SCALE * seen.std(0)
     trial = {name: thinned(x, _TRIAL_DRAWS) for name, x in draws.items()}
 
-    def rule(step: float, shifted: bool) -> Node:
+    def grid(centre: Array, step: float, shifted: bool) -> tuple[Array, Array]:
+        """The points of a rule along a first axis, and the log of each row's term at each."""
         half = np.arange(step / 2 * shifted, _REACH + shifted, step)  # the shifted one reaches further too
         t = np.union1d(-half, half).reshape(-1, *[1] * site.node.ndim)
-        values, log_jacobian = transform.forward(centre + scale * np.sinh(t))
-        return _summed(
-            likelihood.node, site, elements, values, log_jacobian + np.log(step * scale * np.cosh(t))
-        )
+        values, log_jacobian = transform.forward(points := centre + scale * np.sinh(t))
+        log_widths = log_jacobian + np.log(step * scale * np.cosh(t))
+        return points, _terms(likelihood.node, site, elements, values, log_widths)
 
+    row_of = np.zeros(site.node.size, int)
+    row_of[elements[own]] = np.flatnonzero(own)
+    for _ in range(_SEARCHES if guide else 0):
+        points, terms = grid(centre, _STEPS[0], False)
+        centre = np.sum(softmax(terms, 0)[:, row_of].reshape(points.shape) * points, 0)
     for step in _STEPS:
-        node = rule(step, False)
-        errors = replace(likelihood, node=as_node(abs(node - rule(step, True)))).at(trial).mean(0)
+        node, other = (as_node(logsumexp(grid(centre, step, shifted)[1], 0)) for shifted in (False, True))
+        errors = replace(likelihood, node=as_node(abs(node - other))).at(trial).mean(0)
         if (settled := own & (errors < _TOLERANCE))[rows].sum() == own[rows].sum():
             break
     return replace(
@@ -61,15 +68,15 @@ def integrated(
     )
 
 
-def _summed(points: Node, site: Site, elements: Any, values: Array, log_widths: Array) -> Node:
-    """The log of a sum over the first axis of `values`, of each row's likelihood times its own prior."""
+def _terms(rows: Node, site: Site, elements: Any, values: Array, log_widths: Array) -> Array:
+    """At each of the latent's `values`, the log of each row's likelihood times its own prior mass."""
     prior, count = as_node(np.broadcast_to(site.d.logpdf(site.node), site.shape)), len(values)
-    log_likelihood, log_prior = vmap([points, prior], {site.node: as_node(values)}, count)
+    log_likelihood, log_prior = vmap([rows, prior], {site.node: as_node(values)}, count)
     log_weights = (log_prior + log_widths).reshape(count, -1)
     if not np.array_equal(elements, np.arange(site.node.size)):
         log_weights = log_weights[:, np.maximum(elements, 0)]
     terms = log_likelihood + log_weights
-    return as_node(logsumexp(np.where(terms > -np.inf, terms, -np.inf), 0))  # NaN is outside a support
+    return np.where(terms > -np.inf, terms, -np.inf)  # NaN is outside a support
 
 
 def _own_elements(likelihood: Pointwise, site: Site) -> Any:
@@ -80,7 +87,7 @@ def _own_elements(likelihood: Pointwise, site: Site) -> Any:
     outcome = [x for x in joint.terms if x.name == likelihood.name and x.d is not None]
     others = [x for other in (*joint.unknowns, *joint.terms) if other not in outcome for x in other.inputs]
     others += [as_node(end) for x in outcome for end in x.d.support]  # a step, which the rule cannot see
-    if site.node in variables(others) or not depends(likelihood.node, site.node):
+    if site.node in set(variables(others)) or not depends(likelihood.node, site.node):
         return nobody
     if not (found := owners([likelihood.node], {site.node: np.arange(site.node.size).reshape(site.shape)})):
         return nobody
