@@ -219,6 +219,7 @@ def test_a_short_run_shows_a_bar_only_if_asked(progress, capsys):
         ({"chains": True}, "chains must be"),
         ({"warmup": -1}, "warmup must be"),
         ({"thin": 0}, "thin must be"),
+        ({"ess": 0.5}, "ess must be"),
         ({"cores": 0}, "cores must be"),
         ({"rng": -1}, "rng must be"),
         ({"sampler": fm.NUTS}, r"fm\.NUTS\(\)"),

@@ -27,6 +27,7 @@ def sample_many(
     chains: int = 4,
     warmup: int | None = None,
     thin: int | None = None,
+    ess: int | None = None,
     sampler: Sampler | None = None,
     init: Any = None,
     rng: Any = None,
@@ -46,7 +47,7 @@ def sample_many(
     """
     from fermiac.inference.parallel.dispatch import fit_all
 
-    options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
+    options = checked_options(draws, chains, warmup, thin, ess, sampler, cores, progress)
     targets = _labelled(models)
     limits.check_batch(len(targets), options["chains"], options["draws"])
     return _collected(targets, fit_all(targets, options, init, rng, executor, checkpoint))

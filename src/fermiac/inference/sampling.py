@@ -18,6 +18,7 @@ def sample(
     chains: int = 4,
     warmup: int | None = None,
     thin: int | None = None,
+    ess: int | None = None,
     sampler: Sampler | None = None,
     init: Any = None,
     rng: Any = None,
@@ -30,6 +31,7 @@ def sample(
 
     Each chain takes `warmup` steps, then keeps `draws` draws that are `thin` steps apart. The default is
     NUTS where there is a gradient and TailoredMetropolis elsewhere; it chooses the warm-up and the thinning.
+    With `ess`, the run goes on past `draws` until every latent has that many effective draws.
     Chain 0 starts at `init` and the others around it; a list gives one start per chain. The draws depend on
     `rng` but not on `cores`. The progress bar shows on long runs, unless `progress` says otherwise.
 
@@ -40,7 +42,7 @@ def sample(
     """
     if isinstance(target, str):
         raise ModelError(f"fm.sample fits a whole model: inside one, write fm.latent({target!r}, d)")
-    options = checked_options(draws, chains, warmup, thin, sampler, cores, progress)
+    options = checked_options(draws, chains, warmup, thin, ess, sampler, cores, progress)
     new_run: NewRun = Run
     if executor is not None:
         from fermiac.inference.parallel.executors import Workers

@@ -127,7 +127,7 @@ def _final_modes(run: Run, objective: Objective, draws: Floats) -> list[Mode]:
 
 def _jumping(run: Run, modes: list[Mode], more_steps: bool) -> Transition:
     every, modes = modes, substantial(modes)
-    run.alarms.clear()  # they were about a warm-up that could not succeed
+    run.alarms, run.hopeless = [], False  # they were about a warm-up that could not succeed
     names, windows = _differing(run, modes), len(run.burn_in)
     if len(modes) == MOST_MODES:
         run.alarms.append(

@@ -78,6 +78,7 @@ class Run:
         self.modes = Sightings()
         self.burn_in: list[Window] = []
         self.alarms: list[str] = []  # problems for the verdict
+        self.hopeless = False  # if so, an alarm says why, and the rest of the run costs as little as it can
         self.notes: list[str] = []  # for the printed fit
         self.constants: dict[str, float] = {}  # statistics of the run as a whole
 
@@ -140,7 +141,7 @@ class Run:
                 raise
         self.notes += self.target.core_reports() if isinstance(self.target, CallsPython) else []
         self.alarms += [f"{report} {_NAN_ADVICE}" for report in self.scheduler.nan_reports(self.settings)]
-        return Trace(trace.points[:, :done], trace.gradients[:, :done], trace.stats[..., :done]), saved
+        return trace.part(slice(done)), saved
 
     def saved(self, transition: Transition) -> SavedRun | None:
         """A copy of the state, if the transition can be saved."""

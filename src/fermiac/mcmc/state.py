@@ -28,7 +28,8 @@ class Transition(NamedTuple):
     carried: Sequence[Any] = ()
     members: int = 1  # the walkers or particles of a chain, which give its draws in turn
     thin: int = 1  # steps between kept draws, unless the user says otherwise
-    most_thin: int = 1  # to which warm-up may raise that
+    most_thin: int = 1  # to which that may be raised
+    mixes_fast: bool = False  # as a rule, so that warm-up need not spend steps on measuring it
     name: str = ""  # for the printed fit, where a sampler has several kinds of move
 
     def read_stats(self, stats: Floats) -> Values:
@@ -55,6 +56,16 @@ class Trace(NamedTuple):
     points: Floats  # (chain, draw, coordinate)
     gradients: Floats  # likewise; without coordinates where warm-up does not need them
     stats: Floats  # (statistic, chain, draw)
+
+    def part(self, draws: slice) -> "Trace":
+        """A view of some of the draws."""
+        return Trace(self.points[:, draws], self.gradients[:, draws], self.stats[..., draws])
+
+    def followed_by(self, later: "Trace") -> "Trace":
+        """One trace with the draws of both."""
+        return Trace(
+            *(np.concatenate(pair, axis) for *pair, axis in zip(self, later, (1, 1, 2), strict=True))
+        )
 
 
 class Round(NamedTuple):

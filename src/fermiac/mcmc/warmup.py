@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fermiac.mcmc import modes
+from fermiac.mcmc.adaptation.runaway import spreading
 from fermiac.mcmc.adaptation.thinning import with_thinning
 from fermiac.mcmc.adaptation.windows import (
     TOO_FEW_DRAWS,
@@ -19,6 +20,9 @@ from fermiac.mcmc.adaptation.windows import (
 from fermiac.mcmc.population import mode_jumping
 from fermiac.mcmc.run import Run, SavedRun
 from fermiac.mcmc.state import Transition
+
+#: Factors on the chains' range over the second half of warm-up. Chains that only diffuse spread by about 2.
+_TREND, _RUNAWAY = 4.0, 100.0
 
 
 class Sampler(ABC):
@@ -48,16 +52,29 @@ def warm_up(
     for stage in filter(None, [*schedule.initial, schedule.slow, schedule.terminal, schedule.repair]):
         state, reason = run_stage(run, stage, state, reason)
         if stage is schedule.slow and steps is None and reason and reason.coordinate is not None:
-            run.alarms.append(
-                f"Warm-up ended at its cap with the scale of {variables_at(run, reason.coordinate)} still "
-                "changing. The posterior may be improper or unidentified: check the priors, or set a longer "
-                "warmup=."
-            )
+            _report_unsettled(run, reason.coordinate)
     transition = modes.review(run, schedule.finish(run, state), may_jump, more_steps=steps is None)
     transition = with_thinning(run, transition, more_steps=steps is None)
-    modes.note_abandoned_regions(run, transition)
+    if not run.hopeless:
+        modes.note_abandoned_regions(run, transition)
     run.notes += [f"In warm-up, {report}" for report in run.scheduler.nan_reports(run.settings)]
     return transition
+
+
+def _report_unsettled(run: Run, coordinate: int) -> None:
+    """Heavy tails also keep a scale changing, but only back and forth. The verdict is left to judge those."""
+    if run.hopeless or 1 / _TREND < (factor := spreading(run, coordinate)) < _TREND:
+        return
+    run.hopeless = factor > _RUNAWAY
+    run.alarms.append(
+        f"Warm-up ended at its cap with the scale of {variables_at(run, coordinate)} still changing. The "
+        "posterior may be improper or unidentified: check the priors"
+        + (
+            ". The run was cut short, so its draws mean nothing."
+            if run.hopeless
+            else ", or set a longer warmup=."
+        )
+    )
 
 
 def without_adaptation(transition: Transition, steps: int) -> Schedule[None]:

@@ -15,6 +15,7 @@ class Options(TypedDict):
     chains: int
     warmup: int | None
     thin: int | None
+    ess: NotRequired[int | None]  # files of the first release lack it
     sampler: Sampler | None
     cores: int
     progress: bool | None
@@ -22,7 +23,7 @@ class Options(TypedDict):
 
 
 def checked_options(
-    draws: Any, chains: Any, warmup: Any, thin: Any, sampler: Any, cores: Any, progress: bool | None
+    draws: Any, chains: Any, warmup: Any, thin: Any, ess: Any, sampler: Any, cores: Any, progress: bool | None
 ) -> Options:
     """Check those that do not depend on the target."""
     if not (sampler is None or isinstance(sampler, Sampler)):
@@ -32,6 +33,7 @@ def checked_options(
         "chains": whole("chains", chains, 1),
         "warmup": None if warmup is None else whole("warmup", warmup, 0),
         "thin": None if thin is None else whole("thin", thin, 1, 10**9),
+        "ess": None if ess is None else whole("ess", ess, 1),
         "sampler": sampler,
         "cores": available_cores() if cores is None else whole("cores", cores, 1),
         "progress": progress,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.inference.runs.outcome import Ending
-from fermiac.inference.runs.warming import Warm
+from fermiac.inference.runs.warming import Warm, thinning_phrase
 from fermiac.mcmc import Run
 from fermiac.mcmc.state import Trace
 from fermiac.models import Posterior
@@ -49,7 +49,7 @@ class Lazy(Mapping[str, NDArray[Any]]):
         return dict, (self._arrays(),)
 
 
-def draws_of(posterior: Posterior, run: Run, warm: Warm, trace: Trace) -> Draws:
+def draws_of(posterior: Posterior, run: Run, warm: Warm, trace: Trace, thin: int) -> Draws:
     """The record of a run whose kept draws are `trace`, with all arrays left for later: see `with_arrays`."""
     settings, constants, cores = run.settings, run.constants, run.scheduler.cores
     transition, seed, burn_in = warm.transition, warm.seed, warm.burn_in
@@ -82,8 +82,8 @@ def draws_of(posterior: Posterior, run: Run, warm: Warm, trace: Trace) -> Draws:
         tuple(posterior.latents),
         posterior.dims,
         posterior.coords,
-        (*run.notes, *posterior.notes),
-        tuple(run.alarms),
+        (f"{warm.line}{thinning_phrase(thin)}.", *dict.fromkeys(run.notes), *posterior.notes),
+        tuple(dict.fromkeys(run.alarms)),
         posterior.gaps,
     )
 

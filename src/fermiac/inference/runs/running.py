@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,14 @@ from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, flag_if_incomplete, last_block, layout_of, with_arrays
+from fermiac.inference.runs.stopping import Length, next_length
 from fermiac.inference.runs.subsampling import cheapest
-from fermiac.inference.runs.warming import warmed_up, warmed_up_with
+from fermiac.inference.runs.warming import Warm, thinning_phrase, warmed_up, warmed_up_with
 from fermiac.mcmc import NUTS, Run, Sampler, default_for, modes
+from fermiac.mcmc.adaptation.thinning import halved
+from fermiac.mcmc.nan_gradients import nan_gradient_alarms
+from fermiac.mcmc.run import SavedRun
+from fermiac.mcmc.state import DIVERGING, Trace, Transition
 from fermiac.models import Model, Posterior, posterior_of
 from fermiac.results import Draws, diagnose
 from fermiac.runtime.blas import one_thread_for
@@ -44,16 +49,14 @@ def outcome_of(
     posterior = cheapest(posterior, options)
     origin = origin_of(target, posterior, options, init, seeds.seed_of(rng, generator))
     if checkpoint is None:
-        draws, ending = run_chains(posterior, options, generator, None, new_run)
-    else:
-        from fermiac.inference.saving.checkpoints import claimed_for
+        return sample_chains(posterior, origin, generator, None, new_run)
+    from fermiac.inference.saving.checkpoints import claimed_for
 
-        with claimed_for(checkpoint, posterior, origin.options, origin.seed, rng is not None) as log:
-            if rng is None and not log.new:
-                origin = replace(origin, seed=log.header["seed"])
-                generator = seeds.generator_at(origin.seed)
-            draws, ending = run_chains(posterior, options, generator, log, new_run)
-    return diagnosed(draws, replace(origin, ending=ending), options["cores"])
+    with claimed_for(checkpoint, posterior, origin.options, origin.seed, rng is not None) as log:
+        if rng is None and not log.new:
+            origin = replace(origin, seed=log.header["seed"])
+            generator = seeds.generator_at(origin.seed)
+        return sample_chains(posterior, origin, generator, log, new_run)
 
 
 def origin_of(target: Any, posterior: Posterior, options: Options, init: Any, seed: Any) -> Origin:
@@ -65,43 +68,92 @@ def origin_of(target: Any, posterior: Posterior, options: Options, init: Any, se
     return Origin(model, options, plain, density=density, seed=seed)
 
 
-def run_chains(
+def sample_chains(
     posterior: Posterior,
-    options: Options,
+    origin: Origin,
     generator: np.random.Generator,
-    journal: "Log | None" = None,
+    log: "Log | None" = None,
     new_run: NewRun = Run,
-) -> tuple[Draws, Ending]:
-    """Warm up and sample. Returns the draws, and where the chains stopped."""
+) -> Outcome:
+    """Warm up, sample and diagnose, and go on for as long as the diagnosis asks for that."""
+    options = origin.options
     sampler = options["sampler"] or default_for(posterior)
-    run, wanted = new_run(posterior, options["chains"], generator, options["cores"]), options["draws"]
+    run = new_run(posterior, options["chains"], generator, options["cores"])
     with running(run, sampler, options["progress"]) as bar:
         try:
             call = run, posterior, sampler, options
-            warm = warmed_up_with(journal, *call) if journal else warmed_up(*call)
-            bar.begin("Sampling", wanted)
-            trace, state = run.keep(warm.transition, wanted, warm.transition.thin)
+            warm = warmed_up_with(log, *call) if log else warmed_up(*call)
+            bar.begin("Sampling", options["draws"])
+            length = Length(options["draws"], warm.transition.thin)
+            kept = _Kept(*run.keep(warm.transition, *length), *length)
         except KeyboardInterrupt as interrupt:
-            way = (
-                "The same call resumes it" if journal else "With checkpoint=, a run can resume in warm-up too"
-            )
+            way = "The same call resumes it" if log else "With checkpoint=, a run can resume in warm-up too"
             interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
             raise
-        modes.audit(run, trace.points)
-        draws = draws_of(posterior, run, warm, trace)
-        draws = with_arrays(draws) if trace.points.shape[1] == wanted else draws
+        while (outcome := _outcome(posterior, origin, sampler, run, warm, kept)).checked:
+            verdict = next_length(posterior, outcome, warm.transition.most_thin, bool(run.alarms))
+            if not isinstance(verdict, Length):
+                return _with_problem(outcome, verdict) if verdict else outcome
+            del outcome  # its draws may be large
+            kept = _go_on(run, warm.transition, kept, verdict, bar)
+    return outcome
+
+
+class _Kept(NamedTuple):
+    """The kept draws so far."""
+
+    trace: Trace
+    state: SavedRun | None
+    wanted: int  # draws per chain, of which Ctrl-C may have left some out
+    thin: int
+
+
+def _go_on(run: Run, transition: Transition, kept: _Kept, length: Length, bar: Progress) -> _Kept:
+    """The draws that a run of this length would have had: the old ones, thinned if need be, and new ones."""
+    with contextlib.suppress(KeyboardInterrupt):
+        if length.thin > kept.thin:
+            if kept.wanted % 2:
+                last, state = run.keep(transition, 1, kept.thin)
+                kept = kept._replace(trace=kept.trace.followed_by(last), state=state)
+            kept = kept._replace(trace=halved(kept.trace, transition), thin=length.thin)
+        kept, missing = kept._replace(wanted=length.draws), length.draws - kept.trace.points.shape[1]
+        bar.begin(f"Sampling on{thinning_phrase(length.thin)}", missing)
+        more, state = run.keep(transition, missing, length.thin)
+        return kept._replace(trace=kept.trace.followed_by(more), state=state)
+    return kept._replace(wanted=max(length.draws, kept.trace.points.shape[1] + 1))
+
+
+def _outcome(
+    posterior: Posterior, origin: Origin, sampler: Sampler, run: Run, warm: Warm, kept: _Kept
+) -> Outcome:
+    trace, missing = kept.trace, kept.wanted - kept.trace.points.shape[1]
+    standing = [*run.alarms]
+    with contextlib.suppress(KeyboardInterrupt):
+        if not run.hopeless:
+            modes.audit(run, trace.points)
+        if not missing and "diverging" in warm.transition.stats and trace.stats[DIVERGING].any():
+            run.alarms += nan_gradient_alarms(run, trace)
+    draws = draws_of(posterior, run, warm, trace, kept.thin)
+    run.alarms = standing  # the others are about these draws, and a longer run is checked anew
     ending = Ending(
-        state=state,
+        state=kept.state,
         layout=layout_of(posterior),
         sampler=settings.described(sampler),
-        thin=warm.transition.thin,
+        thin=kept.thin,
         seed=warm.seed,
         last_block=last_block(posterior, trace.points),
         alarms=draws.alarms,
-        wanted=wanted,
-        missing=wanted - trace.points.shape[1],
+        wanted=kept.wanted,
+        missing=missing,
     )
-    return flag_if_incomplete(draws, ending), ending
+    draws = flag_if_incomplete(draws, ending) if missing else with_arrays(draws)
+    return diagnosed(draws, replace(origin, ending=ending), origin.options["cores"])
+
+
+def _with_problem(outcome: Outcome, problem: str) -> Outcome:
+    draws, diagnosis = outcome.draws, outcome.diagnosis
+    draws = replace(draws, alarms=(problem, *draws.alarms))
+    return Outcome(draws, outcome.origin, replace(diagnosis, problems=[problem, *diagnosis.problems]))
 
 
 @contextlib.contextmanager

@@ -25,23 +25,23 @@ class Warm(NamedTuple):
 
     transition: Transition  # with the thinning in force
     seed: int  # of what is drawn given each point
+    line: str  # for the printed fit, which adds the thinning
     burn_in: Callable[[], list[Window]]
 
 
 def warmed_up(run: Run, posterior: Posterior, sampler: Sampler, options: Options) -> Warm:
-    """Warm up, and begin the run's notes with a line that says how."""
+    """Warm up as the options say."""
     transition = warm_up(run, sampler, posterior.inits, options["warmup"], options["sampler"] is None)
     if options["thin"]:
         transition = transition._replace(thin=options["thin"], most_thin=options["thin"])
     steps = sum(window.points.shape[1] for window, _ in run.burn_in)
     kind = f", with {transition.name}" if transition.name else ""
     line = f"Sampled by {type(sampler).__name__} after {steps} warm-up steps{kind}"
-    run.notes.insert(0, f"{line}{thinning_phrase(transition.thin)}.")
-    return Warm(transition, run.rng.bit_generator.random_raw(), run.burn_in.copy)
+    return Warm(transition, run.rng.bit_generator.random_raw(), line, run.burn_in.copy)
 
 
 def thinning_phrase(thin: int) -> str:
-    """The end of that line."""
+    """The end of a line that says how draws are made."""
     return f", keeping one step in {thin}" if thin > 1 else ""
 
 
@@ -63,7 +63,7 @@ def warmed_up_with(log: "Log", run: Run, posterior: Posterior, sampler: Sampler,
         run.notes, run.alarms, (thin, most) = summary["notes"], summary["alarms"], summary["thinning"]
         run.modes = modes.restored(summary["modes"])
         transition = resume(run, sampler, summary["state"])._replace(thin=thin, most_thin=most)
-        return Warm(transition, summary["seed"], repeated)
+        return Warm(transition, summary["seed"], summary["line"], repeated)
     warm = warmed_up(run, posterior, sampler, options)
     large = sum(window.points.nbytes for window, _ in run.burn_in) > _LARGE
     if large and posterior.compiled and not run.journal.replaying and (state := run.saved(warm.transition)):
@@ -77,6 +77,7 @@ def warmed_up_with(log: "Log", run: Run, posterior: Posterior, sampler: Sampler,
                 "modes": modes.saved(run.modes),
                 "thinning": thinning,
                 "seed": warm.seed,
+                "line": warm.line,
             }
         )
     return warm

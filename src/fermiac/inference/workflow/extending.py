@@ -8,8 +8,8 @@ from fermiac.errors import ModelError
 from fermiac.inference.runs import recording, seeds, settings
 from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.options import Options
-from fermiac.inference.runs.outcome import Ending, Outcome
-from fermiac.inference.runs.running import diagnosed, run_chains, running
+from fermiac.inference.runs.outcome import Ending, Origin, Outcome
+from fermiac.inference.runs.running import diagnosed, running, sample_chains
 from fermiac.inference.runs.subsampling import subsampled_again
 from fermiac.mcmc import Run, SubsampledNUTS, resume
 from fermiac.mcmc.options import whole
@@ -32,6 +32,7 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
     check_size(posterior, chains, had + draws)
     options: Options = origin.options | {
         "draws": draws,
+        "ess": None,
         "sampler": settings.usable(origin.options["sampler"] or settings.rebuilt(ending["sampler"])),
         "cores": min(origin.options["cores"], available_cores()),
     }
@@ -79,6 +80,7 @@ def _tuned_afresh(
     origins = np.zeros((chains, posterior.size + posterior.discrete))
     if last and np.isfinite(posterior.unconstrain(last, origins, posterior.settings)).all():
         posterior.inits = [{name: x[chain] for name, x in last.items()} for chain in range(chains)]
-    more, ending = run_chains(posterior, options, seeds.generator_at(state["rng"]))
+    outcome = sample_chains(posterior, Origin(options=options), seeds.generator_at(state["rng"]))
+    more, ending = outcome.draws, outcome.origin.ending
     note = f"Another version of Fermiac made the first {had:,} draws. The rest: {more.notes[0]}"
     return replace(recording.extended(old, more.values, more.stats), notes=(*old.notes, note)), ending

@@ -1,4 +1,8 @@
-"""Thinning: the steps between kept draws, from the autocorrelation time of the last window of warm-up."""
+"""Thinning: the steps between kept draws.
+
+Warm-up chooses it from the autocorrelation time of its last window. No window shows how slowly a long tail is
+crossed, so `sample` doubles it, up to the same cap, for as long as the kept draws themselves ask for that.
+"""
 
 import math
 
@@ -7,7 +11,7 @@ import numpy as np
 from fermiac.mcmc.adaptation.ridges import fit_ridges
 from fermiac.mcmc.adaptation.windows import SHORTEST_WINDOW, TOO_FEW_DRAWS, Reason, Stage, growing, run_stage
 from fermiac.mcmc.run import Run
-from fermiac.mcmc.state import Transition
+from fermiac.mcmc.state import ACCEPTANCE_RATE, DIVERGING, N_STEPS, SATURATED, TREE_DEPTH, Trace, Transition
 from fermiac.target import Floats
 
 _AIM = 1.8  # kept draws per effective one: well within the verdict's 10, since a window may miss a slow tail
@@ -18,7 +22,9 @@ _SLOWEST = 32  # coordinates that are measured
 
 def with_thinning(run: Run, transition: Transition, more_steps: bool) -> Transition:
     """The transition with the thinning that it needs. `more_steps` allows further windows to measure that."""
-    if transition.most_thin <= transition.thin or not run.burn_in:
+    if run.hopeless:
+        return transition._replace(thin=1)
+    if transition.mixes_fast or transition.most_thin <= transition.thin or not run.burn_in:
         return transition
 
     def measured() -> tuple[float, Reason | None]:
@@ -38,6 +44,17 @@ def with_thinning(run: Run, transition: Transition, more_steps: bool) -> Transit
         windows = growing(run, first, 1 + max(math.ceil(math.log2(longest / first)), 0))
         time, _ = run_stage(run, Stage("thinning", window, windows, least=0), time, reason)
     return transition._replace(thin=min(max(math.ceil(time / _AIM), transition.thin), transition.most_thin))
+
+
+def halved(trace: Trace, transition: Transition) -> Trace:
+    """An even number of draws as twice the thinning would have kept them, with all steps' statistics."""
+    first, second = trace.stats[..., 0::2], trace.stats[..., 1::2]
+    stats, extremes = second.copy(), [DIVERGING, TREE_DEPTH, SATURATED]
+    stats[ACCEPTANCE_RATE] = (first[ACCEPTANCE_RATE] + second[ACCEPTANCE_RATE]) / 2
+    counts = [row for name, (row, _) in transition.stats.items() if name.startswith("n_")]
+    stats[counts] += first[counts]
+    stats[extremes] = np.maximum(first[extremes], second[extremes])
+    return trace.part(slice(1, None, 2))._replace(stats=stats)
 
 
 def autocorrelation_time(points: Floats, members: int = 1) -> tuple[float, Reason | None]:

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from fermiac.mcmc.adaptation.mass_matrix import MetricFit
+from fermiac.mcmc.adaptation.runaway import check_for_runaway
 from fermiac.mcmc.run import Run
 from fermiac.mcmc.state import Transition
 
@@ -56,13 +57,14 @@ def run_stage(
 ) -> tuple[State, Reason | None]:
     """Run windows for as long as there is a reason to. At first, that is the last stage's."""
     for done, steps in enumerate(stage.windows):
-        if reason is None and done >= stage.least:
+        if done >= stage.least and (reason is None or run.hopeless):
             break
         if run.progress:
             run.progress.begin(
                 f"Warming up: {stage.name}" + (f" ({reason.text})" if done and reason else ""), steps
             )
         state, reason = stage.adapt(run, state, steps)
+        check_for_runaway(run)
     return state, reason
 
 

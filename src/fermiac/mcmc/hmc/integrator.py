@@ -18,7 +18,8 @@ LEFT, RIGHT, NEXT, CURRENT, CANDIDATE, GHOST, MIDWAY = range(7)
 STATE_COUNT = 7
 _TOLERANCE = 2.0  # the energy error above which a step is halved
 #: Halving stops at these, or a step that has collapsed would make every long trajectory 100 times dearer.
-_SMALLEST_KICK, _MOST_STEPS = 1e-3, 16384
+_SMALLEST_KICK, _MOST_STEPS = 2e-4, 16384
+_AT_WALL = 6  # halvings, after which a path that ends with no sign of instability has met a wall
 
 
 class Phase(NamedTuple):
@@ -91,14 +92,18 @@ def _leapfrog(system: System, source: int, out: int, kick: float, drift: float) 
 
 @jit(inline=True)
 def integrate(system: System, source: int, out: int, kick: float, count: int) -> float:
-    """Take `count` steps of the angle 2 atan(kick), and return the energy: infinite if the path broke off."""
+    """Take `count` steps of the angle 2 atan(kick), and return the energy.
+
+    If the path breaks off, the state's energy is infinite. The result is then NaN if it was sound so far.
+    """
     drift, energy = 2.0 * kick / (1.0 if system.textbook else 1.0 + kick * kick), system.phase.energy
+    start = energy[source]
     for remaining in range(count, 0, -1):
         state = out if remaining % 2 else MIDWAY
         _leapfrog(system, source, state, kick, drift)
         if not energy[state] < math.inf:
-            energy[out] = math.inf
-            break
+            sound, energy[out] = abs(energy[source] - start) <= _TOLERANCE, math.inf
+            return math.nan if sound else math.inf
         source = state
     return float(energy[out])
 
@@ -108,7 +113,7 @@ def _halved(system: System, source: int, out: int, kick: float, count: int, most
     """Integrate with the fewest halvings of the step that keep the energy; `most + 1` if none do."""
     for halvings in range(most + 1):
         energy = integrate(system, source, out, kick, count << halvings)
-        if abs(energy - system.phase.energy[source]) <= _TOLERANCE:
+        if abs(energy - system.phase.energy[source]) <= _TOLERANCE or (halvings >= _AT_WALL and math.isnan(energy)):
             return halvings
         kick /= 1.0 + math.sqrt(1.0 + kick * kick)
     return most + 1

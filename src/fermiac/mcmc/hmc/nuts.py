@@ -48,7 +48,7 @@ _FIRST_STEP = 0.5  # suits any posterior that the mass matrix roughly fits
 _RECENTRING_PRICE = 150  # of an attempt, in coordinates times gradients per draw
 _COLLAPSED = 0.1  # a step that may be short because none would cross an edge
 _APART = 2.5  # standard deviations between the means of two chains
-_MOST_THIN = 40
+_MOST_THIN = 256  # which bounds the wait, and serves chains that forget within about 2,500 steps
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,7 @@ class _State(NamedTuple):
     ) -> Transition:
         options, scale = self.options, self.fit.metric.scale.copy()
         scale[list(self.edges)] = 0.0
+        depth, halving = (1, False) if run.hopeless else (depth, halving)
         tuning = tuning_for(
             HmcTuning(
                 min(depth, options.max_depth), options.target_accept, adaptation_rate, options.textbook
@@ -154,7 +155,8 @@ def _transition(run: Run, metric: Metric, tuning: HmcTuning) -> Transition:
         True,
         STATS,
         save=lambda: {"metric": metric._asdict(), "tuning": tuning._asdict()},
-        most_thin=_MOST_THIN if run.chains.ridges.size else 1,
+        most_thin=_MOST_THIN,
+        mixes_fast=not run.chains.ridges.size,
         name=f"textbook {kind}" if tuning.textbook else kind,
     )
 

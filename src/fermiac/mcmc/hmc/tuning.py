@@ -5,7 +5,7 @@ import math
 from fermiac.mcmc.adaptation.mass_matrix import REGULAR
 from fermiac.mcmc.hmc.transition import HmcTuning
 
-_HALVINGS = 6  # of a step with a large energy error
+_HALVINGS = 9  # of a step with a large energy error. A long run goes that deep into the neck of a mild funnel
 _LONGEST_IN_TREE = 1.1  # three such steps pass a half turn
 _STABLE = 2.0  # the longest plain leapfrog step that is stable on a standard normal
 _FAR = 32.0  # a mean angle that only trees reach: twice the longest static trajectory
