@@ -193,7 +193,7 @@ class Fit:
         return Fit(warn_of_problems(updating.update(self._outcome, data, options["rng"])))
 
     def extend(self, draws: int = 1000) -> "Fit":
-        """A new fit with `draws` more draws per chain: the same as one longer run would have given."""
+        """A new fit with `draws` more draws per chain: as one longer run with its thinning gives them."""
         return Fit(warn_of_problems(extending.extend(self._outcome, draws)))
 
     def save(self, path: Any, *, log_likelihood: bool = False) -> None:

@@ -72,7 +72,7 @@ class Journal:
             changes = [
                 None if np.array_equal(x, old) else x.copy() for x, old in zip(state, before, strict=True)
             ]
-            results = results if final else [x.copy() for x in results]
+            results = [_compact(x) if final else x.copy() for x in results]
             scheduler.nans = scheduler.nan_reports(settings)
             self._records.append([[*results, *changes], checksum, scheduler.timing, scheduler.nans])
             return False
@@ -82,7 +82,7 @@ class Journal:
             _refuse()
         for place, array in zip(places, arrays, strict=True):
             if array is not None:
-                place[...] = array if array.shape == place.shape else _refuse()
+                place[...] = array if array.shape in (place.shape, ()) else _refuse()
         return True
 
     def check_round(self, logged: Floats, found: Callable[[], Floats]) -> None:
@@ -93,6 +93,15 @@ class Journal:
                 "the checkpoint comes from another model or other data, whose log density differs, and is "
                 "left as it is: repeat the call that began it, or choose a new path"
             )
+
+
+def _compact(array: Any) -> Any:
+    """The same numbers in fewer bytes, if they are all alike or are small counts, as most statistics are."""
+    if array.size and (first := array.flat[0]) == array.flat[-1] and (array == first).all():
+        return np.array(first)
+    if array.size and first % 1 == 0 and np.array_equal(small := array.astype(np.uint8), array):
+        return small
+    return array
 
 
 def _refuse() -> NoReturn:

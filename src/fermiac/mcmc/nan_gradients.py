@@ -30,6 +30,6 @@ def nan_gradient_alarms(run: Run, trace: Trace) -> list[str]:
             return [
                 "The gradient is NaN in a region where the density is finite, and trajectories cannot cross "
                 f"it: {run.target.explain(point, run.settings)}. Look in that statement for an overflow, as "
-                "in np.exp where fm.math.expit would do, or for a root, a log or a division at 0."
+                "in np.exp where SciPy's expit would do, or for a root, a log or a division at 0."
             ]
     return []

@@ -12,7 +12,7 @@ from fermiac.errors import ModelError
 from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.models import Posterior
-from fermiac.results import Diagnosis, Draws
+from fermiac.results import Draws
 from fermiac.results.diagnosis import columns_of
 from fermiac.target import Floats
 

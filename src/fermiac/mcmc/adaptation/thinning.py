@@ -11,7 +11,7 @@ import numpy as np
 from fermiac.mcmc.adaptation.ridges import fit_ridges
 from fermiac.mcmc.adaptation.windows import SHORTEST_WINDOW, TOO_FEW_DRAWS, Reason, Stage, growing, run_stage
 from fermiac.mcmc.run import Run
-from fermiac.mcmc.state import ACCEPTANCE_RATE, DIVERGING, N_STEPS, SATURATED, TREE_DEPTH, Trace, Transition
+from fermiac.mcmc.state import ACCEPTANCE_RATE, DIVERGING, SATURATED, TREE_DEPTH, Trace, Transition
 from fermiac.target import Floats
 
 _AIM = 1.8  # kept draws per effective one: well within the verdict's 10, since a window may miss a slow tail

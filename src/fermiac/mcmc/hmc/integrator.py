@@ -113,7 +113,9 @@ def _halved(system: System, source: int, out: int, kick: float, count: int, most
     """Integrate with the fewest halvings of the step that keep the energy; `most + 1` if none do."""
     for halvings in range(most + 1):
         energy = integrate(system, source, out, kick, count << halvings)
-        if abs(energy - system.phase.energy[source]) <= _TOLERANCE or (halvings >= _AT_WALL and math.isnan(energy)):
+        if abs(energy - system.phase.energy[source]) <= _TOLERANCE or (
+            halvings >= _AT_WALL and math.isnan(energy)
+        ):
             return halvings
         kick /= 1.0 + math.sqrt(1.0 + kick * kick)
     return most + 1
