@@ -181,7 +181,12 @@ def chance(series: Floats, spread: Spread, fourier: Fourier) -> float:
     time, lag = _autocorrelation_time(series, Spread(spread.within, 0.0), fourier)
     window = min(2 * lag + 3, length / 2)  # the last pair of lags decided the cut-off, so it counts
     ratio = spread.between * (length - window) / (spread.within * time)
-    # Paulson (1942): the cube root of an F statistic is nearly normal.
-    root, above, below = ratio ** (1 / 3), 2 / (9 * (parts - 1)), 2 * window / (9 * series.size)
+    return f_tail(ratio, parts - 1.0, series.size / window)
+
+
+@jit
+def f_tail(ratio: float, numerator: float, denominator: float) -> float:
+    """The chance of so large an F statistic, whose cube root is nearly normal (Paulson 1942)."""
+    root, above, below = ratio ** (1 / 3), 2 / (9 * numerator), 2 / (9 * denominator)
     z = ((1 - below) * root - (1 - above)) / math.sqrt(above + below * root * root)
     return math.erfc(z / math.sqrt(2)) / 2

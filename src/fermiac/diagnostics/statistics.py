@@ -1,7 +1,6 @@
 """The statistics of each variable, a block of variables at a time."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from fermiac.diagnostics.columns import Floats
 from fermiac.diagnostics.mixing import Fourier
 from fermiac.diagnostics.ranks import Ints
 from fermiac.runtime import jit, kernel
+from fermiac.runtime.parallel import available_cores, for_each
 
 #: The fewest draws per chain that give an R-hat and an effective sample size.
 FEWEST_DRAWS = 4
@@ -59,15 +59,8 @@ def summarize(*arrays: NDArray[Any], cores: int | None = 1) -> Statistics:
     tables = [array.reshape(*array.shape[:2], math.prod(array.shape[2:])) for array in arrays]
     out = np.full((len(Statistics._fields), sum(table.shape[2] for table in tables)), np.nan)
     blocks = list(_blocks(tables, out)) if any(table.size for table in tables) else []
-    threads = min(cores or os.cpu_count() or 1, len(blocks) // _BLOCKS_PER_THREAD)
-    if threads > 1:
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(_summarize_block, *zip(*blocks, strict=True)))
-    else:
-        for block in blocks:
-            _summarize_block(*block)
+    threads = min(cores or available_cores(), len(blocks) // _BLOCKS_PER_THREAD)
+    for_each(lambda block: _summarize_block(*block), blocks, threads)
     return Statistics(*out)
 
 

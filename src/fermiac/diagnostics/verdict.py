@@ -19,7 +19,7 @@ FALSE_ALARMS = 0.01
 ESS_PER_CHAIN = 100
 _APART = 1.1  # the R-hat from which chains that each mix well are called separate
 _DEEP = 0.1  # the share of transitions at the depth limit that explains slow mixing
-_ENDLESS = 1e100
+ENDLESS = 1e100
 _NAMED = 4  # variables that a problem lists
 _EXAMINED = 40  # variables that are searched for a cause
 
@@ -111,10 +111,10 @@ def _still(chain: NDArray[Any]) -> bool:
 
 def _runaway(run: _Run) -> Iterator[str]:
     # With nothing to hold it, a chain runs on until the floats end, and may mix well against that wall.
-    (columns,) = (np.maximum(run.statistics.q95, -run.statistics.q5) > _ENDLESS).nonzero()
+    (columns,) = (np.maximum(run.statistics.q95, -run.statistics.q5) > ENDLESS).nonzero()
     if columns.size and (columns := np.intersect1d(columns, run.columns.of(run.latents))).size:
         yield (
-            f"The draws of {run.name(columns)} run beyond {_ENDLESS:.0e}, so the posterior looks improper. "
+            f"The draws of {run.name(columns)} run beyond {ENDLESS:.0e}, so the posterior looks improper. "
             "Use a proper prior."
         )
 

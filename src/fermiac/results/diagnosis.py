@@ -1,22 +1,39 @@
 """The statistics and the verdict of a run."""
 
+import functools
 import itertools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fermiac.diagnostics import Columns, Statistics, find_problems, summarize
+from fermiac.diagnostics.batch_means import Moments, estimated
+from fermiac.diagnostics.screening import is_screened, joined, screened
 from fermiac.results.draws import Arrays, Draws
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The statistics of each element of each variable, in the order of `Draws.values`, and the problems."""
+    """The problems of a run, and the statistics of each element of each variable."""
 
-    statistics: Statistics
+    #: What the verdict saw, in the order of `checked_columns`. Elements beyond doubt may have only estimates.
+    checked: Statistics
     problems: list[str]
+    #: The draws, if `checked` is not simply their statistics.
+    draws: Draws | None = field(default=None, repr=False)
+
+    @functools.cached_property
+    def statistics(self) -> Statistics:
+        """Those of the draws, in the order of `Draws.values`."""
+        return self.checked if self.draws is None else summarize(*self.draws.values.values(), cores=None)
+
+    def at(self, columns: Sequence[int]) -> Statistics:
+        """The same for a few columns, without the cost of the others."""
+        if self.draws is None or not columns:
+            return Statistics(*np.array(self.checked)[:, columns])
+        return summarize(columns_of(self.draws).take(columns))
 
 
 def columns_of(draws: Draws, values: Arrays | None = None) -> Columns:
@@ -43,15 +60,27 @@ def summary_columns(draws: Draws) -> list[int]:
     return [column for columns in unknown_columns(draws) for column in columns]
 
 
+def checked_columns(draws: Draws) -> Columns:
+    """The elements of the kept draws, and then those of the latents that were not stored, with draws of 0."""
+    blanks = {name: np.broadcast_to(0.0, draws.shape + x["last"].shape) for name, x in draws.unstored.items()}
+    return columns_of(draws, {**draws.values, **blanks} if blanks else None)
+
+
 def diagnose(draws: Draws, cores: int | None = 1) -> Diagnosis:
     """Check a run, on up to `cores` threads. None uses every core."""
-    statistics = summarize(*draws.values.values(), cores=cores)
-    walkers = draws.stats.get("walker")
+    arrays, walkers = list(draws.values.values()), draws.stats.get("walker")
     if walkers is not None and len(set(walkers[0].tolist())) < walkers.shape[1]:
-        order = walkers[0].argsort(kind="stable")
-        statistics = _worse(statistics, summarize(*(x[:, order] for x in draws.values.values()), cores=cores))
-    problems = find_problems(columns_of(draws), statistics, draws.latents, draws.stats, draws.alarms)
-    return Diagnosis(statistics, [*draws.alarms, *problems])
+        order, rough = walkers[0].argsort(kind="stable"), False
+        statistics = _worse(
+            summarize(*arrays, cores=cores), summarize(*(x[:, order] for x in arrays), cores=cores)
+        )
+    else:
+        statistics, rough = screened(*arrays, cores=cores), any(map(is_screened, arrays))
+    if draws.unstored:
+        statistics = joined(statistics, *(estimated(Moments(*x["moments"])) for x in draws.unstored.values()))
+    stored = tuple(name for name in draws.latents if name not in draws.unstored)
+    problems = find_problems(checked_columns(draws), statistics, stored, draws.stats, draws.alarms)
+    return Diagnosis(statistics, [*draws.alarms, *problems], draws if rough or draws.unstored else None)
 
 
 def _worse(by_time: Statistics, by_walker: Statistics) -> Statistics:

@@ -56,6 +56,8 @@ class Draws:
     alarms: tuple[str, ...] = ()
     #: For an observed variable with missing entries, their positions in the flattened data.
     gaps: Arrays = field(default_factory=dict)
+    #: For each latent that `keep=` left out, its running "moments" and the "last" draw of the last chain.
+    unstored: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,6 +66,11 @@ class Draws:
 
     def pooled(self, most: int | None = None) -> dict[str, NDArray[Any]]:
         """The values with the chains one after another; with `most`, only that many, evenly spread."""
+        if self.unstored:
+            raise ModelError(
+                f"this needs the draws of every latent, but keep= left out {', '.join(self.unstored)}: "
+                "sample again with those in keep=, or without it"
+            )
         values = {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in self.values.items()}
         return {name: x[:: -(-len(x) // most)] for name, x in values.items()} if most else values
 

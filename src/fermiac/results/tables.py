@@ -165,12 +165,11 @@ def width(text: str) -> int:
 def _rows(draws: Draws, diagnosis: Diagnosis, most: int) -> list[list[str]]:
     columns, unknown = columns_of(draws), unknown_columns(draws)
     share = most if sum(map(len, unknown)) <= most else max(3, most // len(unknown))
-    shown = [i for elements in unknown for i in ends(elements, share)]
+    shown = ends([i for elements in unknown for i in ends(elements, share)], 2 * most)
+    statistics = diagnosis.at([i or 0 for i in shown])
     return [
-        [GAP, *[""] * len(COLUMNS)]
-        if i is None
-        else [printable(columns.name(i)), *_cells(diagnosis.statistics, i)]
-        for i in ends(shown, 2 * most)
+        [GAP, *[""] * len(COLUMNS)] if i is None else [printable(columns.name(i)), *_cells(statistics, row)]
+        for row, i in enumerate(shown)
     ]
 
 

@@ -33,7 +33,7 @@ def psis_loo(log_likelihood: Iterable[Floats], shape: Sequence[int], diagnosis: 
         raise ModelError(
             f"loo needs at least {_FEWEST_DRAWS} draws, and is better with thousands: sample more"
         )
-    sizes = (diagnosis.statistics.sd / diagnosis.statistics.mcse_mean) ** 2
+    sizes = (diagnosis.checked.sd / diagnosis.checked.mcse_mean) ** 2
     sizes = sizes[np.isfinite(sizes)]
     efficiency = sizes.mean() / count if chains > 1 and sizes.size else 1.0
     elpd, k, p = np.hstack([left_out(block, efficiency) for block in log_likelihood])
