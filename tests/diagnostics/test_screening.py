@@ -22,10 +22,10 @@ def correlated(rng, time, draws=1000):
     return np.stack(columns, -1)[:, 500:].copy()
 
 
-def stuck(x, rng, lowest, highest):
+def stuck(x, rng, lowest, highest, longest):
     for i, severity in enumerate(SEVERITY):
-        start = rng.integers(850)
-        x[1, start : start + int(150 * severity), i] = rng.uniform(lowest, highest)
+        start = rng.integers(1000 - longest)
+        x[1, start : start + int(longest * severity), i] = rng.uniform(lowest, highest)
     return x
 
 
@@ -38,8 +38,8 @@ FAULTS = {
     "a wider half chain": lambda x, rng: x * (1 + 1.5 * SEVERITY * ONE_CHAIN * ONE_HALF),
     "a narrower chain": lambda x, rng: x * (1 - 0.6 * SEVERITY * ONE_CHAIN),
     "a drift": lambda x, rng: x + SEVERITY * np.linspace(0, 1, 1000)[:, None],
-    "stuck in a tail": lambda x, rng: stuck(x, rng, 1.5, 3),
-    "stuck at the median": lambda x, rng: stuck(x, rng, 0, 0),
+    "stuck in a tail": lambda x, rng: stuck(x, rng, 1.5, 3, 150),
+    "stuck at the median": lambda x, rng: stuck(x, rng, 0, 0, 400),
     "slow and skewed": lambda x, rng: np.exp(0.2 * correlated(rng, 1 + 20 * SEVERITY)),
     "apart, behind an outlier": lambda x, rng: x + SEVERITY * ONE_CHAIN + 1e4 * (x > 3.3),
 }

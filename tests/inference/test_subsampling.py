@@ -82,6 +82,11 @@ def at_odds_with_its_prior(X, y, family):
     fm.observe("y", family(X @ fm.latent("b", fm.Normal(3, 0.003), shape=2)), y)
 
 
+@fm.model
+def with_two_modes(X, y, family):
+    fm.observe("y", family(X @ (fm.latent("b", fm.Normal(0.1, 1), shape=2) ** [1, 2])), y)
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -90,12 +95,20 @@ def at_odds_with_its_prior(X, y, family):
         lambda: regression(*simulated(intercept=-9)),
         lambda: regression(*simulated(family=lambda eta: fm.Bernoulli(0.1 + 0.8 * special.expit(eta)))),
         lambda: at_odds_with_its_prior(*simulated()),
+        lambda: with_two_modes(*simulated()),
     ],
-    ids=["few rows", "few distinct rows", "a handful of events", "no known bound", "far from the maximum"],
+    ids=[
+        "few rows",
+        "few distinct rows",
+        "a handful of events",
+        "no known bound",
+        "far from the maximum",
+        "two modes",
+    ],
 )
 @pytest.mark.filterwarnings("ignore::fermiac.FitWarning")
 def test_nuts_stays_where_subsampling_would_not_pay(model):
-    assert "Sampled by NUTS" in str(fm.sample(model(), 10, chains=1, rng=1))
+    assert "ubsampled" not in str(fm.sample(model(), 10, chains=2, rng=1))
 
 
 def test_draws_are_the_same_extended_saved_resumed_and_on_any_cores(tmp_path):

@@ -24,7 +24,6 @@ _BATCHES = 40, 8, 2  # of each chain, at each level. Each divides the one before
 _CLIP = 4.0  # standard deviations, so that a heavy tail weighs about as much as it does in ranks
 _TAIL = 1.44  # standard deviations, beyond which a normal has 7.5%
 _TAIL_SHARES = 0.05, 0.10  # a tail must hold the 5% that the tail ESS is about, and dilute it only so much
-_DILUTION = 1.5  # of what is peculiar to the outer 5%, among those 7.5%
 _MARGIN = 2.5  # on the ESS, for that dilution and for a stay in a tail that two batches share
 _NOISY = 1.6  # the half chains are few, so their estimate may be this much higher
 _TILE = 512  # variables, whose sums stay in the cache
@@ -191,10 +190,11 @@ def estimated(moments: Moments) -> Statistics:
     (squares, times), counts = _variances(moments), moments.counts
     length = counts[0] / counts
     # A batch misses the correlations that cross its ends. Of the longer ones there are few, so their estimate
-    # counts only as far as it is two standard errors clear.
+    # counts only as far as it is a standard error clear.
     short = times[1] / (1 - np.minimum(times[1] / (2 * length[1]), 0.5))
-    time = np.maximum(short, times[2] / (1 + 2 * np.sqrt(2 / (counts[2] - 1))))
-    time[_LOW:] += (_DILUTION - 1) * np.maximum(time[_LOW:] - time[_SCORE], 0)
+    time = np.maximum(short, times[2] / (1 + np.sqrt(2 / (counts[2] - 1))))
+    dilution = np.clip(moments.totals[_LOW:] / counts[0], *_TAIL_SHARES) / _TAIL_SHARES[0]
+    time[_LOW:] += (dilution - 1) * np.maximum(time[_LOW:] - time[_SCORE], 0)
     ess = counts[0] / np.maximum(time, 1 / np.log10(counts[0]))
     within = (squares[:3, :_LOW] - squares[3, :_LOW]) / (counts[:3, None, None] - counts[3])
     between = squares[3, :_LOW] / (counts[3] - 1)

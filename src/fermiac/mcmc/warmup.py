@@ -20,6 +20,7 @@ from fermiac.mcmc.adaptation.windows import (
 from fermiac.mcmc.population import mode_jumping
 from fermiac.mcmc.run import Run, SavedRun
 from fermiac.mcmc.state import Transition
+from fermiac.target import Expanded
 
 #: Factors on the chains' range over the second half of warm-up. Chains that only diffuse spread by about 2.
 _TREND, _RUNAWAY = 4.0, 100.0
@@ -53,6 +54,7 @@ def warm_up(
         state, reason = run_stage(run, stage, state, reason)
         if stage is schedule.slow and steps is None and reason and reason.coordinate is not None:
             _report_unsettled(run, reason.coordinate)
+    may_jump &= not isinstance(run.target, Expanded)  # whose density needs its own sampler's correction
     transition = modes.review(run, schedule.finish(run, state), may_jump, more_steps=steps is None)
     transition = with_thinning(run, transition, more_steps=steps is None)
     if not run.hopeless:
