@@ -13,7 +13,7 @@ from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.models import Posterior
 from fermiac.results import Draws
-from fermiac.results.diagnosis import columns_of
+from fermiac.results.diagnosis import checked_columns
 from fermiac.target import Floats
 
 _FULL_RUN = 1000  # draws per chain. Whoever asks for fewer wants a quick look, and gets no more thinning
@@ -35,10 +35,14 @@ def next_length(posterior: Posterior, outcome: Outcome, most_thin: int, alarmed:
     A run is `alarmed` if the sampler has found a problem that no further draws would take away.
     """
     draws, diagnosis, origin = outcome.draws, outcome.diagnosis, outcome.origin
-    (chains, count), statistics = draws.shape, diagnosis.statistics
+    (chains, count), statistics = draws.shape, diagnosis.checked
     thin, goal = origin.ending["thin"], origin.options.get("ess")
     if not diagnosis.problems and goal is None:
         return None
+    if goal is not None:  # which the summary must bear out
+        statistics = Statistics(*np.array(statistics))
+        for column, exact in zip(statistics, diagnosis.statistics, strict=True):
+            column[: len(exact)] = exact
     ess = np.where(statistics.sd > 0, np.fmin(statistics.ess_bulk, statistics.ess_tail), np.inf)
     ess[np.isnan(ess)] = np.inf
     full_and_flagged = count >= _FULL_RUN and diagnosis.problems
@@ -46,7 +50,7 @@ def next_length(posterior: Posterior, outcome: Outcome, most_thin: int, alarmed:
         return Length(count, 2 * thin)
     if goal is None:
         return None
-    columns = columns_of(draws)
+    columns = checked_columns(draws)
     latents = columns.of(draws.latents)
     if count < FEWEST_DRAWS:  # there is no ESS yet
         return Length(FEWEST_DRAWS, thin)
@@ -76,6 +80,6 @@ def _only_slow(draws: Draws, statistics: Statistics, ess: Floats, room: float) -
         least < 2 * chains or needed > _LUCK * room * least
     ):  # chains that drift count as one or two draws each
         return False
-    worst = columns_of(draws).take(np.array([ess.argmin()]))
+    worst = checked_columns(draws).take(np.array([ess.argmin()]))
     in_other_modes = min(summarize(chain[None]).ess_bulk.item() for chain in worst) > ESS_PER_CHAIN > least
     return not in_other_modes
