@@ -11,12 +11,9 @@ from fermiac.graph.ops.special import RoutineOutput
 
 def rarely(condition: Value, function: Callable[..., Value], otherwise: Value, *args: Value) -> Value:
     """`select(condition, function(*args), otherwise)`, where the function runs only if a lane needs it."""
-    code = condition.code
-    needed = condition
-    if condition.lanes > 1:
-        text = code.declare(f"llvm.vector.reduce.or.{condition.suffix}", condition.element, [condition])
-        needed = code.pure(text, condition.element, 1, condition)
-    return code.branch(needed, lambda *inner: select(condition, function(*inner), otherwise), otherwise, args)
+    return condition.code.branch(
+        condition.any(), lambda *inner: select(condition, function(*inner), otherwise), otherwise, args
+    )
 
 
 def routine(output: RoutineOutput, *operands: Value) -> Value:

@@ -10,6 +10,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partialmethod
 from typing import Any
 
 from fermiac.graph.ops.linalg import SHORT
@@ -90,9 +91,13 @@ class Value:
         text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
         return self.code.pure(text, self.element, len(lanes), self, other)
 
-    def all(self) -> Value:
-        text = self.code.declare(f"llvm.vector.reduce.and.{self.suffix}", BOOL, [self])
+    def _reduce(self, operation: str) -> Value:
+        if self.lanes == 1:
+            return self
+        text = self.code.declare(f"llvm.vector.reduce.{operation}.{self.suffix}", BOOL, [self])
         return self.code.pure(text, BOOL, 1, self)
+
+    all, any = partialmethod(_reduce, "and"), partialmethod(_reduce, "or")
 
     def here(self) -> Value:
         """The same value, but what is computed from it is not hoisted out of the current scope."""

@@ -13,9 +13,9 @@ from fermiac.graph.op import Op
 
 
 class Pass(IntEnum):
-    """Scans and scatters follow in loops of their own. Behind other work, their rounds would not overlap."""
+    """Scans follow in loops of their own. Behind other work, their rounds would not overlap."""
 
-    PLAIN, FORWARD, BACKWARD, SCATTER = range(4)
+    PLAIN, FORWARD, BACKWARD = range(3)
 
 
 class Write(NamedTuple):

@@ -15,7 +15,6 @@ from fermiac.errors import TraceError
 from fermiac.graph import Array, Node, Operand, Shape, asarray
 from fermiac.graph.ops.views import broadcasts
 
-_NUMBERS = {bool, np.float64, np.ndarray}
 _LAYOUT = "_core_ndims"
 """The attribute in which a mapped copy remembers the core axes of its parameters."""
 
@@ -89,11 +88,8 @@ def traced_parameters(d: Any) -> list[Node]:
 
 def parts(d: Any) -> list[Any]:
     """The distributions among the attributes."""
-    found: list[Any] = []
-    for value in vars(d).values():
-        if type(value) not in _NUMBERS:
-            found += filter(_is_distribution, value if type(value) in (list, tuple) else [value])
-    return found
+    groups = (value if type(value) in (list, tuple) else [value] for value in vars(d).values())
+    return [item for group in groups for item in group if _is_distribution(item)]
 
 
 def probed_shape(d: Any) -> Shape:

@@ -106,11 +106,8 @@ class Family(Distribution):
             raise ParameterError(f"{type(self).__name__}: {rule}, but got {shown}{place}")
 
     def _broadcast(self, shapes: Mapping[str, Shape]) -> Shape:
-        distinct = {shape for shape in shapes.values() if shape}
-        if len(distinct) < 2:
-            return distinct.pop() if distinct else ()
         try:
-            return np.broadcast_shapes(*distinct)
+            return np.broadcast_shapes(*shapes.values())
         except ValueError:
             listed = ", ".join(f"{name} has {shape}" for name, shape in shapes.items() if shape)
             raise ModelError(f"{type(self).__name__}: the shapes do not broadcast: {listed}") from None

@@ -139,13 +139,11 @@ def broadcast(x: Array, shape: Shape) -> Array:
 
 def strictly_inside(x: Array, lower: Operand, upper: Operand) -> Array:
     """`x`, moved off the ends of a support."""
-    if traced(x):  # an instruction each, where a clip takes three
-        lower, upper = _inside(lower, 1), _inside(upper, -1)
-        x = np.where(x < lower, lower, x)
-        return np.where(x > upper, upper, x)
-    if always((x > lower + TINY) & (x < upper - TINY)):
-        return x
-    return np.asarray(np.clip(x, _inside(lower, 1), _inside(upper, -1)))
+    lower, upper = _inside(lower, 1), _inside(upper, -1)
+    if not traced(x):
+        return np.asarray(np.clip(x, lower, upper))
+    x = np.where(x < lower, lower, x)  # an instruction each, where a clip takes three
+    return np.where(x > upper, upper, x)
 
 
 def _inside(end: Operand, direction: int) -> Operand:

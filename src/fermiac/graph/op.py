@@ -100,8 +100,6 @@ class Op:
     on_booleans: "Op | None" = None
     #: (*arguments) -> an equal but simpler node, or None.
     simplify: Callable[..., Any] | None = None
-    #: The ufunc behind `evaluate`, if there is one. It can write over an argument.
-    ufunc: Any = None
 
     @property
     def differentiable(self) -> bool:

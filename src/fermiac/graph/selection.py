@@ -6,18 +6,12 @@ import numpy as np
 
 from fermiac.graph.conversion import as_node
 from fermiac.graph.node import Array, Node
-from fermiac.graph.op import Axes
 from fermiac.graph.ops.structure import PLACE, SLICE, WHOLE, take_window, window_slices
 from fermiac.graph.ops.views import VIEW
 
 A = TypeVar("A", Node, Array)
 
 DEEPEST = 60  # operations to go back through, which bounds the recursion
-
-
-def argument_axes(node: Node, axis: int) -> Axes | None:
-    """Where an axis of a node comes from, or None if the node mixes the positions along it."""
-    return node.op.axes(node, axis)
 
 
 def _is_joined(x: Node) -> bool:
@@ -55,7 +49,7 @@ def narrowed(x: A, positions: Any, axis: int) -> A:
             taken = narrowed(whole, start + step * np.arange(node.shape[axis])[positions], axis - node.ndim)
             window = tuple(WHOLE if i == axis else part for i, part in enumerate(node.param))
             return take_window(taken, window, shape)
-        if depth >= DEEPEST or not node.op.rebuild or (axes := argument_axes(node, axis)) is None:
+        if depth >= DEEPEST or not node.op.rebuild or (axes := node.op.axes(node, axis)) is None:
             return as_node(np.take(node, positions, axis))
         args = [
             arg if i is None else visit(arg, i, depth + 1) for arg, i in zip(node.args, axes, strict=True)

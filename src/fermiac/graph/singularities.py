@@ -11,8 +11,7 @@ from enum import IntEnum
 import numpy as np
 
 from fermiac.graph.node import Node, is_constant
-from fermiac.graph.ops.elementwise import ADD, DIVIDE, source_of
-from fermiac.graph.ops.structure import SUM
+from fermiac.graph.ops.elementwise import ADD, source_of
 from fermiac.graph.traverse import toposort
 
 
@@ -76,7 +75,7 @@ class Singularities(dict[Node, Regularity]):
         op, args = node.op, [self.get(arg, GENERIC) for arg in node.args]  # behind an input, all is trusted
         if not args:
             return regularity_of(node) if is_constant(node) else GENERIC if node.kind == "real" else ZERO
-        if INFINITE in args or (any(args[i] is ZERO for i in op.poles) and not _is_share(node)):
+        if INFINITE in args or any(args[i] is ZERO for i in op.poles):
             return INFINITE
         if op.has_body:
             infinite = self.inside(node, node.param.inputs).may_be_infinite(*node.param.results)
@@ -86,8 +85,3 @@ class Singularities(dict[Node, Regularity]):
         if min(args) is GENERIC and op.differentiable and not cancels:
             return GENERIC
         return NONZERO if nonzero else ZERO
-
-
-def _is_share(x: Node) -> bool:
-    """Whether x is an array over its own sum, which is 0 / 0 at the worst."""
-    return x.op is DIVIDE and (total := source_of(x.args[1])).op is SUM and total.args[0] is x.args[0]

@@ -9,8 +9,6 @@ import numpy as np
 from fermiac.graph.node import DTYPES, VARIABLE, Node, is_constant, make
 from fermiac.graph.ops.views import expand
 
-_LARGE = 10_000  # elements, from which fresh pages cost more than the bookkeeping that spares them
-
 
 def toposort(outputs: Iterable[Node], leaves: Collection[Node] = frozenset()) -> list[Node]:
     """Every node that the outputs need, each after its arguments, without looking behind `leaves`."""
@@ -69,10 +67,6 @@ def run(order: Sequence[Node], outputs: Sequence[Node], given: Mapping[Node, Any
     """`evaluate` for a graph that is sorted already. Each value is dropped after its last use."""
     values: dict[Node, Any] = {}
     uses = Counter([arg for node in order if node not in given for arg in node.args] + list(outputs))
-    # A large result of a ufunc that only ufuncs read can be written over, which saves fresh pages.
-    spare = {node for node in order if node.op.ufunc and node.size > _LARGE and node not in given}
-    if spare:
-        spare -= {arg for node in order if not node.op.ufunc for arg in node.args}
     for node in order:
         if node in given:
             values[node] = np.asarray(given[node], DTYPES[node.kind])
@@ -80,14 +74,11 @@ def run(order: Sequence[Node], outputs: Sequence[Node], given: Mapping[Node, Any
             values[node] = np.asarray(node.param)
         else:
             assert node.op.evaluate, f"{node} was given no value"
-            args, out = [values[arg] for arg in node.args], None
+            values[node] = node.op.evaluate(node, *[values[arg] for arg in node.args])
             for arg in node.args:
                 uses[arg] -= 1
                 if not uses[arg]:
-                    value = values.pop(arg)
-                    if arg in spare and (value.shape, value.dtype) == (node.shape, node.dtype):
-                        out = value
-            values[node] = node.op.evaluate(node, *args) if out is None else node.op.ufunc(*args, out=out)
+                    del values[arg]
     return [values[node] for node in outputs]
 
 

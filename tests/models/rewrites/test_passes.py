@@ -189,9 +189,6 @@ def test_a_look_alike_keeps_its_graph(name):
     assert after == before
 
 
-@pytest.mark.parametrize("name", ["intercepts", "slopes", "slope matrix", "all by group", "table", "factor"])
-def test_one_grouping_needs_no_gather(name):
-    assert lookups(reduced_term(GAUSSIAN[name][1](sample_data()))) == 0
 
 
 def test_nested_effects_are_looked_up_once_and_crossed_ones_are_not():

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any
 
 from fermiac.compiler.ir import Code, Combine, Value, select
-from fermiac.compiler.lowering import LOWERINGS, Emitter, Inline, Lowering, Pass, Write
+from fermiac.compiler.lowering import LOWERINGS, Emitter, Inline, Lowering, Write
 from fermiac.compiler.lowerings.elementwise import maximum
 from fermiac.compiler.storage import Index, cases, long_axes, shift
 from fermiac.graph import Node
@@ -22,8 +22,6 @@ from fermiac.graph.ops.views import VIEW
 
 #: Writes its argument to a place that the caller gives.
 SINK = Op("sink")
-
-_CACHED = 1 << 17  # elements that are still in the cache when a second loop reads them
 
 
 def _in_window(code: Code, index: Index, window: Window) -> Index:
@@ -119,11 +117,6 @@ class _Scatter(Lowering):
 
     def accumulates(self, node: Node) -> bool:
         return True
-
-    def writes(self, node: Node) -> list[Write]:
-        (write,) = super().writes(node)
-        apart = len(node) > SHORT and math.prod(write.domain) <= _CACHED
-        return [write._replace(during=Pass.SCATTER) if apart else write]
 
     def term(self, emitter: Emitter, write: Write, index: Index) -> tuple[Index, Value]:
         return _indirect(emitter, write.node, index), emitter.value(write.inputs[0], index)

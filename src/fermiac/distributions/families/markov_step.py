@@ -18,7 +18,6 @@ from fermiac.graph import (
     Shape,
     as_node,
     depends,
-    evaluate,
     substitute,
     toposort,
     variable,
@@ -26,7 +25,7 @@ from fermiac.graph import (
     vmap,
 )
 from fermiac.graph.control_flow import trace_step
-from fermiac.graph.traverse import dependents
+from fermiac.graph.traverse import constant, dependents
 
 Step = Callable[[Any, Any], tuple[Any, Distribution]]
 
@@ -110,4 +109,4 @@ def apply_batched(outputs: list[Node], inputs: dict[Node, Array], batch: Shape) 
         for out in outputs
     ]
     results = substitute(results, {v: as_node(x) for v, x in inputs.items() if v not in wide})
-    return [node if variables([node]) else evaluate([node], {})[0] for node in results]
+    return [node if (value := constant(node)) is None else value for node in results]

@@ -74,15 +74,9 @@ class WithComponents(Composite):
         shape = np.broadcast_shapes(*map(np.shape, values))
         return np.stack([broadcast(value, shape) for value in values], axis=-1)
 
-    def _has_whole_support(self, part: Distribution) -> bool:
-        ends = zip(part.support, self.support, strict=True)
-        return not part.event_ndim and all(
-            not traced(a, b) and not np.ndim(a) and always(a == b) for a, b in ends
-        )
-
     def _log_densities(self, x: Array) -> Array:
         def log_density(part: Distribution, x: Array) -> Array:
-            log_p = part.log_density(x) if self._has_whole_support(part) else masked_log_density(part, x)
+            log_p = masked_log_density(part, x)
             return unless_impossible(log_p) if self.discrete else log_p
 
         return self._each(log_density, x)

@@ -33,8 +33,7 @@ def maximum_likelihood(family: Any, values: Any, known: dict[str, ArrayLike]) ->
         if not (inside or family.discrete):
             raise _outside(name, least if least <= lower else most) from None
         raise ModelError(f"{name}.fit: the values are too alike, or outside the support ({error})") from None
-    may_be_impossible = not inside or known or family.discrete or (family.event_ndim and lower > -np.inf)
-    if may_be_impossible and not (possible := np.isfinite(d.logpdf(x))).all():
+    if not (possible := np.isfinite(d.logpdf(x))).all():
         raise _outside(name, x[~possible][0])
     return d if name in EXACT else _search(family, x, found, known)
 

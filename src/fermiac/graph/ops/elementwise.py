@@ -61,7 +61,7 @@ def primitive(name: str, function: Callable[..., Any], *rules: Function | None, 
 
     def masked_derivative(node: Node, g: Node, position: int) -> Any:
         part = derivative(node, g, position)
-        return part if part is None or _keeps_zero(node) else where(g == 0, 0, part)
+        return None if part is None else where(g == 0, 0, part)
 
     def batch(node: Node, size: int, *args: Node) -> Node:
         return apply(op, *(aligned(new, old, node.ndim) for new, old in zip(args, node.args, strict=True)))
@@ -74,7 +74,6 @@ def primitive(name: str, function: Callable[..., Any], *rules: Function | None, 
         elementwise=True,
         axes=broadcast_axes,
         rebuild=lambda node, args, shape: apply(op, *args),
-        ufunc=function if isinstance(function, np.ufunc) else None,
         **{"masked_derivative": masked_derivative, **traits},
     )
     ELEMENTWISE.append(op)
@@ -121,11 +120,6 @@ def _within_branches(op: Op, x: Node) -> Node | None:
     return apply(WHERE, condition, apply(op, a), apply(op, b)) if a.size + b.size < x.size else None
 
 
-def _keeps_zero(node: Node) -> bool:
-    """Whether the derivative is the cotangent times a small literal."""
-    return node.op is MULTIPLY and any(arg.op is LITERAL and abs(arg.param) <= 2 for arg in node.args)
-
-
 def _whole_kind(args: list[Node]) -> Kind:
     whole = is_whole(args[0]) and is_whole(args[-1]) and not args[0].op is args[-1].op is LITERAL
     return "int" if whole else "real"
@@ -168,11 +162,6 @@ def _undo(op: Op, x: Node) -> Node | None:
 
 
 def _add(a: Node, b: Node) -> Node | None:
-    """The derivative of a square is `g * x + g * x`, where it is cheaper to double a small g."""
-    if a is b and a.op is MULTIPLY and a.kind == "real":
-        g, x = a.args
-        if g.op is LITERAL or g.size < x.size:
-            return apply(MULTIPLY, literal(2 * g.param) if g.op is LITERAL else apply(ADD, g, g), x)
     return a if b is _ZERO else b if a is _ZERO else None
 
 

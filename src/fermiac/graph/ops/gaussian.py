@@ -16,7 +16,6 @@ from fermiac.graph.op import Op, always
 from fermiac.graph.ops.elementwise import where
 from fermiac.graph.ops.linalg import CHOLESKY, batch_with, halved_triangle, matmul, solve_triangular, tril
 from fermiac.graph.ops.views import batched
-from fermiac.runtime.blas import scipy_linalg
 
 
 def log_volume(lower: Array) -> Array:
@@ -26,22 +25,8 @@ def log_volume(lower: Array) -> Array:
 
 def squared_distance(lower: Array, x: Array) -> Array:
     """`x @ inv(lower @ lower.mT) @ x` for each vector x."""
-    if type(lower) is type(x) is np.ndarray and lower.ndim == 2 and x.size:
-        z = (
-            _whitened(lower, x)
-            if x.ndim == 2
-            else _whitened(lower, x.reshape(-1, len(lower))).reshape(x.shape)
-        )
-    else:
-        z = solve_triangular(lower, x[..., None])[..., 0]
+    z = solve_triangular(lower, x[..., None])[..., 0]
     return _shortcut(_DISTANCE, np.vecdot(z, z), lower, x)
-
-
-def _whitened(lower: Any, rows: Any) -> Any:
-    """For many rows, a product with the inverse is several times quicker than solving."""
-    if rows.size > 1000 and len(rows) > 4 * len(lower):
-        return rows @ _whitened(lower, np.eye(len(lower)))
-    return scipy_linalg("_fblas").dtrsm(1.0, lower.T, rows, 1)
 
 
 def _shortcut(rules: tuple[Callable[..., Any], ...], value: Array, lower: Array, *others: Array) -> Array:

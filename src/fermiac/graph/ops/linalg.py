@@ -124,14 +124,14 @@ def _cholesky_derivative(node: Node, g: Node, position: int) -> Any:
 
 def solve_triangular(lower: Array, b: Array, transpose: bool = False) -> Array:
     """Solve `lower @ x = b`, or `lower.mT @ x = b`, for a matrix b. Only the lower triangle is read."""
+    if b.ndim > 2 == lower.ndim and b.shape[-1] == 1 and b.shape[-2] > SHORT:  # many vectors are one matrix
+        return solve_triangular(lower, b[..., 0].mT, transpose).mT[..., None]
     if not holds_node([lower, b]):
         return _substitute(asarray(lower), asarray(b), transpose)
     a, rhs = as_square(lower, "solve_triangular"), as_node(b)
-    n, system = a.shape[-1], _system(a, rhs, "solve_triangular")
-    if n <= SHORT:
+    system = _system(a, rhs, "solve_triangular")
+    if a.shape[-1] <= SHORT:
         return _substitute(a, rhs, transpose)
-    if rhs.ndim > 2 == a.ndim and rhs.shape[-1] == 1:
-        return solve_triangular(a, rhs[..., 0].mT, transpose).mT[..., None]
     return make(SOLVE_TRIANGULAR, system, transpose, system[1].shape)
 
 

@@ -31,23 +31,17 @@ FROM_SCIPY: list[Op] = []
 _CHUNK = 8192  # elements, so that the temporaries of a formula stay in the cache
 
 
-def _choose(condition: Any, a: Any, b: Any) -> Any:
-    if condition.ndim or type(a) is np.ndarray or type(b) is np.ndarray:
-        return np.where(condition, a, b)
-    return np.float64(a if condition else b)  # ten times quicker
-
-
 def _rarely(condition: Any, function: Function, otherwise: Any, *args: Any) -> Any:
-    return _choose(condition, function(*args), otherwise) if np.count_nonzero(condition) else otherwise
+    return np.where(condition, function(*args), otherwise) if np.count_nonzero(condition) else otherwise
 
 
-_NUMPY = formulas.Basics(_choose, _rarely, np.equal, np.rint, np.exp, np.expm1, np.log, np.sin)
+_NUMPY = formulas.Basics(np.where, _rarely, np.equal, np.rint, np.exp, np.expm1, np.log, np.sin)
 
 
 def _evaluate(formula: Function, *operands: Any) -> Any:
     args = [np.asarray(x, np.float64)[()] for x in operands]
     if np.broadcast(*args).size <= _CHUNK:
-        return formula(_NUMPY, *args)
+        return np.asarray(formula(_NUMPY, *args))[()]
     with np.nditer([*args, None], ["external_loop", "buffered"], buffersize=_CHUNK) as chunks:
         for *parts, result in chunks:
             result[...] = formula(_NUMPY, *parts)

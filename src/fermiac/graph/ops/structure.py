@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -55,12 +54,6 @@ def _max_derivative(node: Node, g: Node, position: int) -> Any:
     return where(largest, _repeated(node, g / reduce_sum(largest, node.param)), 0)
 
 
-def _evaluate_reduce(ufunc: Any, node: Node, x: Any) -> Any:
-    if len(node.param) == 1 and node.size > 1000 and 0 < x.shape[node.param[0]] <= 8:
-        return reduce(ufunc, np.moveaxis(x, node.param[0], 0))  # NumPy is slow along a short inner axis
-    return ufunc.reduce(x, node.param)
-
-
 def _batch_reduce(node: Node, size: int, x: Node) -> Node:
     return (reduce_sum if node.op is SUM else reduce_max)(x, tuple(axis + 1 for axis in node.param))
 
@@ -70,8 +63,14 @@ def _reduction_axes(node: Node, axis: int) -> Axes:
 
 
 def _reduction(name: str, ufunc: Any, derivative: Any, **traits: Any) -> Op:
-    evaluate = partial(_evaluate_reduce, ufunc)
-    return Op(name, evaluate, derivative, _batch_reduce, axes=_reduction_axes, **traits)
+    return Op(
+        name,
+        lambda node, x: ufunc.reduce(x, node.param),
+        derivative,
+        _batch_reduce,
+        axes=_reduction_axes,
+        **traits,
+    )
 
 
 SUM = _reduction("sum", np.add, lambda node, g, _: _repeated(node, g), affine=always, nonzero=all)
@@ -193,14 +192,6 @@ def scatter(x: Node, indices: Sequence[Node], shape: Shape) -> Node:
     return make(SCATTER, [x, *[broadcast_to(index, rows) for index in indices]], None, shape)
 
 
-def _evaluate_gather(node: Node, x: Any, *indices: Any) -> Any:
-    if len(indices) > 1:
-        return x[indices]
-    if x.ndim > 1 and x.strides[-1] > x.strides[0]:  # a batch whose axis was moved last keeps its layout
-        return np.moveaxis(np.take(np.moveaxis(x, -1, 0), indices[0], 1), 0, -1)
-    return np.take(x, indices[0], 0)
-
-
 def _evaluate_scatter(node: Node, x: Any, *indices: Any) -> Any:
     total = np.zeros(node.shape)
     np.add.at(total, indices, x)
@@ -235,7 +226,7 @@ def _indices_are_fixed(moving: Sequence[bool]) -> bool:
 
 GATHER = Op(
     "gather",
-    _evaluate_gather,
+    lambda node, x, *indices: x[indices],
     lambda node, g, _: scatter(g, node.args[1:], node.args[0].shape),
     _batch_gather,
     selects=True,

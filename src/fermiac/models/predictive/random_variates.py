@@ -83,7 +83,7 @@ def _repeat(step: Callable[..., tuple[Value, ...]], *start: Value) -> list[Value
         state = [loop.carry(code.spread(x, lanes)) for x in start]
         pending, *following = step(loop.counter, *state)
         ends = [loop.advance(x, new) for x, new in zip(state, following, strict=True)]
-        loop.length = select((~pending).all() if lanes > 1 else ~pending, 0, loop.length)
+        loop.length = select((~pending).all(), 0, loop.length)
     return ends
 
 

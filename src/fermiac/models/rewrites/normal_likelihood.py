@@ -26,15 +26,10 @@ def _normal(site: Site, y: Array) -> Node | None:
     if not (found := sum_of_squares(y, linear_form(as_node(site.d.mu)), divisor, scale)):
         return None
     squares, grouping = found
-    log_scales: Array
+    counts = count
     if grouping and scale.ndim:
-        scale = grouping.taken[scale]
-        log_scales = add_up(
-            [grouping.cells.totals(site.weights) * grouping.masked(as_node(np.log(scale)), 0)]
-        )
-        scale = grouping.masked(scale, 1)
-    else:
-        log_scales = count * np.log(scale)
+        scale, counts = grouping.taken[scale], grouping.cells.totals(site.weights)
+    log_scales = add_up([counts * np.log(scale)])
     constant = count * LOG_SQRT_2PI + weigh(site, np.log(spread)).sum()
     return as_node(barrier([scale > 0]) - 0.5 * squares - log_scales - constant)
 

@@ -11,9 +11,7 @@ from fermiac.graph import Array, Node, as_node, substitute, toposort, variable
 from fermiac.graph.node import DATA, data, make
 from fermiac.graph.op import Axes
 from fermiac.graph.ops.structure import GATHER
-from fermiac.graph.ops.views import unbroadcast
 from fermiac.graph.rewriter import Rewriter
-from fermiac.graph.selection import argument_axes
 from fermiac.models.rewrites.unique_rows import FEW_ROWS
 
 
@@ -33,11 +31,9 @@ class RowGraph:
         """The data, each array with its rows first."""
         return [leaf.param.swapaxes(0, self.axis[leaf]) for leaf in self.leaves]
 
-    def take(self, index: NDArray[Any], groups: Sequence[Node] = ()) -> dict[Node, Node]:
-        """Each node on the rows at `index`. The index leaves in `groups` count 0, 1, 2, ... instead."""
+    def take(self, index: NDArray[Any]) -> dict[Node, Node]:
+        """Each node on the rows at `index`."""
         new = {leaf: data(leaf.param.take(index, self.axis[leaf]), leaf.kind) for leaf in self.leaves}
-        new |= {leaf: data(np.arange(len(index)), "index") for leaf in groups}
-        counting = set(groups)
         shared = {arg for node in self.axis for arg in node.args if arg not in self.axis}
         for node in toposort(self.axis, shared):
             if node in new or node not in self.axis:
@@ -45,30 +41,8 @@ class RowGraph:
             pairs = zip(node.args, self.arguments[node], strict=True)
             args = [arg if axis is None else new[arg] for arg, axis in pairs]
             shape = tuple(len(index) if i == self.axis[node] else n for i, n in enumerate(node.shape))
-            if node.op is GATHER and self.axis[node] == 0 and (key := _plain_key(node, counting, len(index))):
-                new[node] = node.args[0][key]
-            else:
-                new[node] = make(node.op, args, node.param, shape, node.kind)
+            new[node] = make(node.op, args, node.param, shape, node.kind)
         return new
-
-    def tables(self) -> dict[Node, int]:
-        """For each vector of codes that indexes something, the length of the shortest axis that it does."""
-        lengths: dict[Node, int] = {}
-        for node in self.axis:
-            pairs = zip(node.args[1:], node.args[0].shape, strict=False) if node.op is GATHER else ()
-            for index, length in pairs:
-                if index.op is DATA and index.ndim == 1 and index in self.axis:
-                    lengths[index] = min(length, lengths.get(index, length))
-        return lengths
-
-
-def _plain_key(gather: Node, counting: set[Node], length: int) -> tuple[slice | int, ...] | None:
-    """The basic index that does the work of a gather, if one of its indices counts and the rest are fixed."""
-    indices = [unbroadcast(index) for index in gather.args[1:]]
-    moving = [index for index in indices if index.op is not DATA or index.ndim]
-    if len(moving) != 1 or moving[0] not in counting or gather.args[1].ndim != 1:
-        return None
-    return tuple(slice(length) if index.ndim else int(index.param) for index in indices)
 
 
 def row_graph(roots: Sequence[tuple[Node, int]]) -> RowGraph | None:
@@ -80,7 +54,7 @@ def row_graph(roots: Sequence[tuple[Node, int]]) -> RowGraph | None:
             if rows.axis[node] != axis:
                 return None
             continue
-        if (axes := argument_axes(node, axis)) is None:
+        if (axes := node.op.axes(node, axis)) is None:
             return None
         rows.axis[node], rows.arguments[node] = axis, axes
         stack += [(arg, i) for arg, i in zip(node.args, axes, strict=True) if i is not None]

@@ -14,22 +14,14 @@ from fermiac.graph.node import data, is_constant
 from fermiac.models.joint.terms import add_up
 from fermiac.models.rewrites.linear_predictor import Form, by_row
 from fermiac.models.rewrites.qr import project_out, triangular_factor
-from fermiac.models.rewrites.row_graphs import RowGraph, row_graph, with_placeholders
-from fermiac.models.rewrites.unique_rows import KEPT, Cells, by_code, constant_in, equal_rows
+from fermiac.models.rewrites.row_graphs import row_graph
+from fermiac.models.rewrites.unique_rows import KEPT, Cells, equal_rows
 
 
 class Grouping(NamedTuple):
     cells: Cells
     #: The nodes that run along the rows, with one element per cell.
     taken: dict[Node, Node]
-    #: Whether the cells are all the groups of one index, empty ones too.
-    complete: bool = False
-
-    def masked(self, x: Node, neutral: int) -> Node:
-        """No row reads the element of an empty group, so it may be anything, even NaN."""
-        if not self.complete:
-            return x
-        return with_placeholders(lambda rows: np.where(rows > 0, x, neutral), self.cells.totals())
 
 
 def sum_of_squares(y: Array, mean: Form, spread: Operand, scale: Node) -> tuple[Node, Grouping | None] | None:
@@ -41,7 +33,8 @@ def sum_of_squares(y: Array, mean: Form, spread: Operand, scale: Node) -> tuple[
     per_cell = width if scale.ndim else len(varying)  # cells that differ in scale cannot pool anything
     room = KEPT * len(y) - (width - per_cell)
     rows = row_graph([(x, 0) for x in (*varying.values(), scale) if x.ndim])
-    grouping = _grouping(rows, len(y), room / per_cell) if rows and per_cell else None
+    cells = equal_rows(rows.columns, len(y), room / per_cell) if rows and per_cell else None
+    grouping = Grouping(cells, rows.take(cells.examples)) if rows and cells else None
     if room < 0 or (per_cell and not grouping):
         return None
 
@@ -53,26 +46,10 @@ def sum_of_squares(y: Array, mean: Form, spread: Operand, scale: Node) -> tuple[
 
     residuals = [_residuals(pooled[:-1], shared), data(pooled[-1, -1])] if per_cell < width else []
     if grouping:
-        varying = {column: grouping.masked(grouping.taken[c], 0) for column, c in varying.items()}
-        scale = grouping.masked(grouping.taken[scale], 1) if scale.ndim else scale
+        varying = {column: grouping.taken[c] for column, c in varying.items()}
+        scale = grouping.taken[scale] if scale.ndim else scale
         residuals.append(_residuals(own, varying | shared))
     return add_up((r / scale) ** 2 for r in residuals if r.size), grouping
-
-
-def _grouping(rows: RowGraph, count: int, most: float) -> Grouping | None:
-    """Cells in which the data of `rows` are constant, if there are at most `most`."""
-    if tables := rows.tables():
-        finest = max(tables, key=tables.__getitem__)
-        codes, length = finest.param, tables[finest]
-        # With a cell for every group, in order, the gathers and their scatters vanish.
-        if length <= most and 4 * np.count_nonzero(np.bincount(codes)) >= length:
-            cells = by_code(codes, length)
-            others = [x for leaf, x in zip(rows.leaves, rows.columns, strict=True) if leaf is not finest]
-            if constant_in(cells, others):
-                same = [x for x, n in tables.items() if n == length and np.array_equal(x.param, codes)]
-                return Grouping(cells, rows.take(cells.examples, same), complete=True)
-    found = equal_rows(rows.columns, count, most)
-    return found and Grouping(found, rows.take(found.examples))
 
 
 def _table(form: Form, y: Array, spread: Operand) -> NDArray[Any]:

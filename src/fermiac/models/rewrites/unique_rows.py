@@ -60,7 +60,7 @@ def constant_in(cells: Cells, columns: Sequence[NDArray[Any]]) -> bool:
 
 def _has_repeats(columns: Sequence[NDArray[Any]], count: int) -> bool:
     """Judged from 8 sqrt(count) rows, which hold 16 repeats on average if a quarter of all rows are spare."""
-    sample = _sample(count)
+    sample = np.random.default_rng(0).choice(count, min(count, 8 * math.isqrt(count)), replace=False)
     hashes = np.sort(_hashes([column[sample] for column in columns]))
     return bool(np.count_nonzero(hashes[1:] == hashes[:-1]) >= 4)
 
