@@ -64,7 +64,7 @@ class Block:
             self.memo[node, index] = found > 0 if node.kind == "bool" and found.element == REAL else found
         return self.memo[node, index]
 
-    def compute(self, node: Node, index: Index) -> Any:
+    def compute(self, node: Node, index: Index) -> Value:
         return LOWERINGS[node.op].element(self, node, index)
 
     def kernel(self, lengths: Shape, writes: Sequence[Write], backwards: bool) -> None:

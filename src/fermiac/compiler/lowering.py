@@ -74,7 +74,7 @@ class Lowering:
     #: Whether the places of its terms are known only at run time.
     scatters = False
 
-    def element(self, emitter: Emitter, node: Node, index: Index) -> Any:
+    def element(self, emitter: Emitter, node: Node, index: Index) -> Value:
         """An element, or a vector of them, from those of the arguments."""
         raise NotImplementedError
 

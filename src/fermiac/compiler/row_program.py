@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.compiler.ir import INT, POINTER, Code
 from fermiac.compiler.program import build, machine_code
@@ -33,7 +34,7 @@ class RowProgram:
             self._run(table.ctypes.data, scratch.ctypes.data)
 
 
-def _with_dense_rows(array: Any) -> Any:
+def _with_dense_rows(array: NDArray[Any]) -> NDArray[Any]:
     dense = array.dtype == np.float64 and array[:1].flags.c_contiguous
     return array if dense else np.ascontiguousarray(array, np.float64)
 

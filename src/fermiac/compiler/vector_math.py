@@ -51,7 +51,7 @@ def _for_vectors(name: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def _estrin(x: Value, coefficients: Sequence[Any]) -> Any:
+def _estrin(x: Value, coefficients: Sequence[Any]) -> Value:
     """A polynomial as a tree, since the latency of Horner's chain is what limits a loop."""
     pairs = [x * high + low for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
     rest = [*pairs, *coefficients[2 * len(pairs) :]]
@@ -126,31 +126,31 @@ def _split(x: Value) -> tuple[Value, Value]:
     return m, select(x > 0, k, select(x.equals(0), -math.inf, math.nan))
 
 
-def _atanh_rest(t: Value, fit: Sequence[float]) -> Any:
+def _atanh_rest(t: Value, fit: Sequence[float]) -> Value:
     """log1p(f) - t, for t = f / (1 + f / 2)."""
     return t * t * t * _estrin(t * t, fit)
 
 
-def _log(m: Value, k: Value, f: Value) -> Any:
+def _log(m: Value, k: Value, f: Value) -> Value:
     t = f / (m * 0.5 + 0.5)
     return k * math.log(2) + (_atanh_rest(t, _LOG) + t)
 
 
 @_for_vectors("log")
-def log(x: Value) -> Any:
+def log(x: Value) -> Value:
     m, k = _split(x)
     return _log(m, k, m - 1)
 
 
 @_for_vectors("log1p")
-def log1p(x: Value) -> Any:
+def log1p(x: Value) -> Value:
     total = 1 + x
     m, k = _split(total)
     return _log(m, k, select(m.equals(total), x, m - 1))
 
 
 @_for_vectors("log1p")
-def _log1p_unit(x: Value) -> Any:
+def _log1p_unit(x: Value) -> Value:
     """log1p on [0, 1], which needs no reduction."""
     t = x / (x * 0.5 + 1)
     return _atanh_rest(t, _LOG_WIDE) + t

@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.distributions import attributes
 from fermiac.errors import ModelError
@@ -51,7 +52,7 @@ def _draw(ax: Any, d: Any, label: str) -> None:
     ax.vlines(atoms, 0, d.pdf(atoms), color=line.get_color(), alpha=0.5)
 
 
-def _atoms(d: Any) -> Any:
+def _atoms(d: Any) -> NDArray[Any]:
     """The point masses of a continuous distribution: the values that several quantiles share."""
     if not d.has_atoms:
         return np.empty(0)
@@ -59,7 +60,7 @@ def _atoms(d: Any) -> Any:
     return values[counts > 1]
 
 
-def _grid(d: Any) -> Any:
+def _grid(d: Any) -> NDArray[Any]:
     """Points that cover the bulk, cut short in heavy tails and carried to an end of the support nearby."""
     first, low, high, last = d.ppf(np.array([0.0005, 0.03, 0.97, 0.9995]))
     reach = 0.5 * (high - low) + 3 * d.discrete

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fermiac.errors import ModelError
 from fermiac.graph.listener import LISTENER
-from fermiac.graph.node import FUNCTIONS, LITERALS, Array, Node, data
+from fermiac.graph.node import FUNCTIONS, LITERALS, Array, ArrayLike, Node, data
 from fermiac.graph.op import Kind
 
 
@@ -55,7 +55,7 @@ def holds_node(value: Any) -> bool:
     return type(value) is Node or (isinstance(value, list | tuple) and any(map(holds_node, value)))
 
 
-def asarray(value: Any) -> Array:
+def asarray(value: ArrayLike) -> Array:
     """A node as it is, a list that holds nodes stacked, and anything else as float64 with NaN for gaps."""
     if type(value) is Node or (type(value) is np.ndarray and value.dtype == float):
         return value
@@ -93,7 +93,7 @@ def _as_floats(value: Any) -> Array:
         ) from None
 
 
-def _from_objects(array: Any) -> Array:
+def _from_objects(array: NDArray[Any]) -> Array:
     import pandas as pd
 
     if holds_node(array.tolist()):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
+from fermiac.graph.node import Array
 
 _STEPS = 1e-4, 1e-6, 1e-2, 1e-8  # as shares of the argument, or of 1 where that is 0
 _TOLERANCE = 0.01
@@ -21,7 +22,7 @@ def check_jacobians(
         for flat in range(0, np.size(value), np.size(value) // _MOST_ELEMENTS + 1):
             index: Any = np.unravel_index(flat, np.shape(value))
 
-            def moved(by: float, position: int = position, index: Any = index) -> Any:
+            def moved(by: float, position: int = position, index: Any = index) -> Array:
                 copies = [np.array(x, float) for x in values]
                 copies[position][index] += by
                 return np.asarray(function(*(x[()] for x in copies)), float)

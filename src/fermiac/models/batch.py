@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.compiler.evaluator import Known, Workload, evaluate_draws
 from fermiac.distributions import MvNormal, MvStudentT
@@ -105,7 +106,7 @@ def width(sites: Iterable[Site]) -> int:
     return max([1, *(x.size for x in arrays)])
 
 
-def _own(array: Any, taken: set[int]) -> Any:
+def _own(array: NDArray[Any], taken: set[int]) -> NDArray[Any]:
     """The array, or a copy if it is a view or has been handed out already."""
     if array.base is not None or not array.flags.c_contiguous or id(array) in taken:
         return np.array(array, order="C")
@@ -129,6 +130,6 @@ def count_of(draws: Mapping[str, Any]) -> int:
     return len(next(iter(draws.values())))
 
 
-def thinned(draws: Any, most: int) -> Any:
+def thinned(draws: NDArray[Any], most: int) -> NDArray[Any]:
     """Evenly spaced rows, at most so many."""
     return draws[:: -(-len(draws) // most)]

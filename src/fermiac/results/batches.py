@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.diagnostics import printable
 from fermiac.errors import ModelError
@@ -110,7 +111,7 @@ def estimates(batch: BatchResults, name: str | None) -> dict[str, dict[Hashable,
     return found
 
 
-def statistic(batch: BatchResults, columns: Mapping[Hashable, int], name: str) -> Any:
+def statistic(batch: BatchResults, columns: Mapping[Hashable, int], name: str) -> NDArray[Any]:
     """One statistic of one element across the runs."""
     return np.array([getattr(batch.runs[label][1].statistics, name)[i] for label, i in columns.items()])
 

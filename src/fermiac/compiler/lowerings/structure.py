@@ -87,7 +87,7 @@ class _Place(Lowering):
             for part, window in zip(node.args, node.param, strict=True)
         )
 
-    def element(self, emitter: Emitter, node: Node, index: Index) -> Any:
+    def element(self, emitter: Emitter, node: Node, index: Index) -> Value:
         def covering() -> Iterator[Value]:
             for part, window in zip(node.args, node.param, strict=True):
                 spans = [

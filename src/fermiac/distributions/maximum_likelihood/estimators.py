@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.errors import ModelError
-from fermiac.graph import ArrayLike
+from fermiac.graph import Array, ArrayLike
 from fermiac.graph.ops.special import logit
 
 Estimators: TypeAlias = dict[str, Callable[[NDArray[Any], Any], ArrayLike]]
@@ -37,7 +37,7 @@ def _median(x: NDArray[Any], p: Any) -> Any:
     return np.median(x)
 
 
-def _weights(x: NDArray[Any], p: Any) -> Any:
+def _weights(x: NDArray[Any], p: Any) -> Array:
     if p.sigma.shape not in ((), (1,), x.shape) or not np.all(p.sigma > 0):
         raise ModelError(f"fit: sigma must be one positive number, or one for each of the {len(x)} values")
     return np.broadcast_to(p.sigma.min() / p.sigma, x.shape)
@@ -67,7 +67,7 @@ def _gamma_shape(x: NDArray[Any]) -> Any:
     return (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap)
 
 
-def _frequencies(x: NDArray[Any]) -> Any:
+def _frequencies(x: NDArray[Any]) -> Array:
     return np.bincount(np.maximum(x, 0).astype(int)) / len(x)
 
 
@@ -144,5 +144,5 @@ STARTS: dict[str, Estimators] = {
 }
 
 
-def _common(values: NDArray[Any]) -> Any:
+def _common(values: NDArray[Any]) -> Array:
     return values[0] if np.all(values == values[0]) else values

@@ -10,7 +10,7 @@ import numpy as np
 
 from fermiac.errors import TraceError
 from fermiac.graph.conversion import as_node, is_boolean
-from fermiac.graph.node import FUNCTIONS, LITERAL, Node
+from fermiac.graph.node import FUNCTIONS, LITERAL, Array, ArrayLike, Node
 from fermiac.graph.numpy_api import interpolation, products, reductions, shaping, sorting
 from fermiac.graph.numpy_api.dispatch import dispatch
 from fermiac.graph.op import Op
@@ -35,19 +35,19 @@ from fermiac.graph.ops.elementwise import (
 )
 
 
-def _where(condition: Any, *branches: Any) -> Node:
+def _where(condition: ArrayLike, *branches: Any) -> Node:
     if len(branches) != 2:
         raise TraceError("np.where(mask) has no fixed length on latents: use np.where(mask, a, b)")
     return apply(WHERE, condition, *branches)
 
 
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select(condlist: Any, choicelist: Any, default: ArrayLike = 0) -> Any:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = apply(WHERE, condition, choice, default)
     return default
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: ArrayLike, exponent: ArrayLike) -> Array:
     x, y = as_number(as_node(base)), as_node(exponent)
     known: Any = (
         exponent if isinstance(exponent, int | float | np.number) else y.param if y.op is LITERAL else None
@@ -60,25 +60,25 @@ def _power(base: Any, exponent: Any) -> Any:
     return apply(POWER, x, y)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(a: ArrayLike, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     lower, upper = min if a_min is None else a_min, max if a_max is None else a_max
     raised = a if lower is None else apply(MAXIMUM, a, lower)
     return raised if upper is None else apply(MINIMUM, raised, upper)
 
 
-def _astype(x: Node, dtype: Any) -> Any:
+def _astype(x: Node, dtype: Any) -> Array:
     code = np.dtype(dtype).kind
     if code in "iu" and x.kind == "real":
         return np.trunc(x)
     return as_bool(x) if code == "b" else as_number(x)
 
 
-def _outer(function: Callable[..., Any], a: Any, b: Any) -> Any:
+def _outer(function: Callable[..., Any], a: ArrayLike, b: ArrayLike) -> Any:
     x, y = as_node(a), as_node(b)
     return function(x[..., *[None] * y.ndim], y)
 
 
-def _logical(op: Op, a: Any, b: Any) -> Node:
+def _logical(op: Op, a: ArrayLike, b: ArrayLike) -> Node:
     if any(isinstance(x, Node) and x.kind != "bool" for x in (a, b)):
         raise TraceError(
             "`&`, `|` and `^` join comparisons: put each in brackets, as in (a > 0) & (b > 0). "
@@ -91,7 +91,7 @@ def _keeping_bool(function: Callable[..., Any], operands: int) -> Callable[..., 
     """As in NumPy, the result is boolean if the first arguments all are."""
 
     @wraps(function)
-    def call(*args: Any, **options: Any) -> Any:
+    def call(*args: Any, **options: Any) -> Node:
         result = function(*args, **options)
         return as_bool(as_node(result)) if all(map(is_boolean, args[:operands])) else result
 
@@ -102,7 +102,7 @@ def _remainder(a: Any, b: Any) -> Any:
     return as_node(a) - as_node(b) * np.floor_divide(a, b)
 
 
-def _arcsinh(x: Any) -> Any:
+def _arcsinh(x: Node) -> Node:
     size = where(x < 0, -x, x)
     result = where(
         size > 1e8, np.log(2 * size), np.log1p(size + size * size / (1 + np.sqrt(1 + size * size)))
@@ -110,7 +110,7 @@ def _arcsinh(x: Any) -> Any:
     return where(x < 0, -result, result)
 
 
-def _sinh(x: Any) -> Any:
+def _sinh(x: Node) -> Any:
     return 0.5 * (np.expm1(x) - np.expm1(-x))
 
 

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph.conversion import as_node, holds_node
 from fermiac.graph.listener import LISTENER
-from fermiac.graph.node import Node, data, is_constant, is_whole
+from fermiac.graph.node import ArrayLike, Node, data, is_constant, is_whole
 from fermiac.graph.ops.elementwise import AND, INDEX, WHERE, apply, where
 from fermiac.graph.ops.structure import gather, join, take_window
 from fermiac.graph.ops.views import move_axes, view
@@ -149,14 +149,14 @@ def concatenate(arrays: Any, axis: int | None = 0) -> Node:
     return join([reshape(part, -1) for part in parts], 0) if axis is None else join(parts, axis)
 
 
-def take(a: Any, indices: Any, axis: int | None = None) -> Node:
+def take(a: ArrayLike, indices: Any, axis: int | None = None) -> Node:
     x = as_node(a)
     if axis is None:
         x, axis = reshape(x, -1), 0
     return getitem(x, (*[slice(None)] * normalize_axis_index(axis, x.ndim), indices))
 
 
-def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Node:
+def take_along_axis(arr: ArrayLike, indices: Any, axis: int = -1) -> Node:
     x = as_node(arr)
     key: list[Any] = list(np.indices(x.shape, sparse=True))
     key[operator.index(axis)] = indices

@@ -8,11 +8,11 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.graph.conversion import as_node, asarray, moveaxis
-from fermiac.graph.node import Node
+from fermiac.graph.node import Array, ArrayLike, Node
 from fermiac.graph.ops.elementwise import where
 
 
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def _interp(x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None) -> Array:
     x, xp, fp = asarray(x), asarray(xp), as_node(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
         raise ModelError(
@@ -27,7 +27,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     return where(x < xp[0], fp[0] if left is None else left, where(x >= xp[-1], above, inside))
 
 
-def _polyval(p: Any, x: Any) -> Any:
+def _polyval(p: ArrayLike, x: ArrayLike) -> Array:
     """Horner's rule."""
     at = as_node(x)
     return reduce(lambda total, coefficient: total * at + coefficient, as_node(p), np.zeros(at.shape))
@@ -42,7 +42,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return 0.5 * np.sum((heights[..., 1:] + heights[..., :-1]) * dx, -1)
 
 
-def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
+def _linspace(start: Any, stop: ArrayLike, num: int = 50, endpoint: bool = True) -> Any:
     return np.multiply.outer(np.linspace(0, 1, num, endpoint), as_node(stop) - start) + start
 
 

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph.conversion import as_node, asarray, moveaxis
-from fermiac.graph.node import Node
+from fermiac.graph.node import ArrayLike, Node
 from fermiac.graph.ops.elementwise import as_bool, as_number
 from fermiac.graph.ops.linalg import as_square, inv, matmul
 from fermiac.graph.ops.views import view
@@ -92,21 +92,21 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = None) -> Node:
     return as_bool(total) if all(as_node(x).kind == "bool" for x in operands) else total
 
 
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: ArrayLike, b: ArrayLike) -> Node:
     x, y = as_node(a), as_node(b)
     if y.ndim > 2 and x.ndim > 1:
         raise ModelError("np.dot with more than two axes is ambiguous: use `@`")
     return matmul(x, y) if x.ndim and y.ndim else x * y
 
 
-def _vecdot(a: Any, b: Any, *, axis: int = -1) -> Any:
+def _vecdot(a: ArrayLike, b: ArrayLike, *, axis: int = -1) -> Any:
     x, y = (moveaxis(asarray(z), axis, -1) for z in (a, b))
     if x.shape[-1] != y.shape[-1]:
         raise ModelError(f"np.vecdot needs vectors of one length, not {x.shape[-1]} and {y.shape[-1]}")
     return np.sum(x * y, -1)
 
 
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Node:
+def _tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Node:
     x, y = as_number(as_node(a)), as_number(as_node(b))
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     first, second = normalize_axis_tuple(first, x.ndim), normalize_axis_tuple(second, y.ndim)
@@ -117,7 +117,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Node:
     return _contract(_Operand(x, range(x.ndim)), _Operand(y, labels), result).arranged(result)
 
 
-def _kron(a: Any, b: Any) -> Any:
+def _kron(a: ArrayLike, b: ArrayLike) -> Node:
     ndim = max(as_node(a).ndim, as_node(b).ndim)
     x, y = (as_node(z)[(None,) * (ndim - as_node(z).ndim)] for z in (a, b))
     pairs = x[(slice(None), None) * ndim] * y[(None, slice(None)) * ndim]
@@ -134,7 +134,7 @@ def _matrix_power(a: Node, n: int) -> Any:
     return even @ x if n % 2 else even
 
 
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def _convolve(a: ArrayLike, v: Any, mode: str = "full") -> Any:
     kernel, signal = sorted((np.atleast_1d(asarray(x)) for x in (a, v)), key=len)
     m, n = len(kernel), len(signal)
     spans = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}

@@ -13,14 +13,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fermiac.errors import ModelError, TraceError
 from fermiac.graph.control_flow import scan
 from fermiac.graph.conversion import as_node, holds_node
-from fermiac.graph.node import Array, Node, data
+from fermiac.graph.node import Array, ArrayLike, Node, data
 from fermiac.graph.ops import linalg
 from fermiac.graph.ops.elementwise import NOT, WHERE, apply, as_bool, as_number, detach
 from fermiac.graph.ops.structure import reduce_max, reduce_sum, scatter
 from fermiac.graph.ops.views import expand_dims, move_axes
 
 
-def reduced(combine: Callable[..., Any], a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def reduced(combine: Callable[..., Any], a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> Node:
     """`combine(x, axes)` under NumPy's arguments. It may put new axes first."""
     x = as_node(a)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
@@ -28,11 +28,11 @@ def reduced(combine: Callable[..., Any], a: Any, axis: Any = None, *, keepdims: 
     return expand_dims(result, [i - x.ndim for i in axes]) if keepdims else result
 
 
-def _sum(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+def _sum(a: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike = True) -> Node:
     return reduced(reduce_sum, a if where is True else apply(WHERE, where, a, 0), axis, keepdims=keepdims)
 
 
-def _mean(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+def _mean(a: Node, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Node:
     total = _sum(a, axis, keepdims=keepdims, where=where)
     if where is True:
         return total / np.float64(a.size // max(total.size, 1))
@@ -52,7 +52,7 @@ def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     return result if keepdims else result.squeeze(axis)[()]
 
 
-def _product(x: Node, axes: tuple[int, ...]) -> Any:
+def _product(x: Node, axes: tuple[int, ...]) -> Node:
     for axis in sorted(axes, reverse=True):
         rows = as_number(move_axes(x, [axis], 0))
         if 0 < len(rows) <= linalg.SHORT:
@@ -62,12 +62,12 @@ def _product(x: Node, axes: tuple[int, ...]) -> Any:
     return x
 
 
-def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def _var(a: Node, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     squares = np.sum(np.square(a - np.mean(a, axis, keepdims=True)), axis, keepdims=keepdims)
     return squares / np.float64(max(a.size // max(squares.size, 1) - ddof, 0))
 
 
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def _average(a: ArrayLike, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Node:
     x, w = as_node(a), as_node(np.ones(()) if weights is None else weights)
     if weights is not None and w.shape != x.shape:
         if np.ndim(axis) or axis is None or w.shape != (x.shape[axis],):
@@ -76,7 +76,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     return _sum(x * w, axis, keepdims=keepdims) / _sum(np.broadcast_to(w, x.shape), axis, keepdims=keepdims)
 
 
-def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Node:
+def _bincount(x: ArrayLike, weights: Any = None, minlength: int = 0) -> Node:
     if holds_node(x):
         raise TraceError("np.bincount cannot count latents: use np.sum(z[:, None] == np.arange(k), axis=0)")
     codes = np.asarray(x)
@@ -87,7 +87,7 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Node:
 
 
 def _running(combine: Callable[[Any, Any], Any], start: float, default: int | None = 0) -> Callable[..., Any]:
-    def call(a: Any, axis: int | None = default, *, include_initial: bool = False) -> Any:
+    def call(a: ArrayLike, axis: int | None = default, *, include_initial: bool = False) -> Array:
         x = as_node(a).ravel() if axis is None else as_node(a)
         axis = normalize_axis_index(axis or 0, x.ndim)
         rows = as_number(move_axes(x, [axis], 0))
@@ -101,7 +101,7 @@ def _running(combine: Callable[[Any, Any], Any], start: float, default: int | No
     return call
 
 
-def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     of_vectors = (x.ndim if axis is None else np.size(axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
         return np.sqrt(_sum(x * x, axis, keepdims=keepdims))

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fermiac.errors import TraceError
 from fermiac.graph.conversion import as_node, asarray, holds_node
-from fermiac.graph.node import FUNCTIONS, Node
+from fermiac.graph.node import FUNCTIONS, Array, ArrayLike, Node
 from fermiac.graph.numpy_api import indexing
 from fermiac.graph.ops import linalg
 from fermiac.graph.ops.elementwise import where
@@ -28,7 +28,7 @@ def _rearranged(function: Callable[..., Any], a: Node, *args: Any, **options: An
     return view(a, function(np.empty(range(a.ndim)), *args, **options).shape)
 
 
-def _reshaped(function: Callable[..., Any], a: Any, *args: Any, **options: Any) -> Node:
+def _reshaped(function: Callable[..., Any], a: ArrayLike, *args: Any, **options: Any) -> Node:
     """A NumPy function that only changes the shape."""
     return indexing.reshape(x := as_node(a), _of_shape(function, x, *args, **options).shape)
 
@@ -41,7 +41,7 @@ def _copied(function: Callable[..., Any], a: Any, *args: Any, **options: Any) ->
     return as_node(a[np.unravel_index(picked, a.shape)] if a.ndim else broadcast_to(a, picked.shape))
 
 
-def _diagonal(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def _diagonal(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     matrices = move_axes(x, normalize_axis_tuple((axis1, axis2), x.ndim), x.ndim)
     rows = np.arange(max(-offset, 0), min(matrices.shape[-2], matrices.shape[-1] - offset))
     columns = rows + offset
@@ -50,19 +50,19 @@ def _diagonal(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return matrices[..., rows, columns]
 
 
-def _diag(x: Node, k: int = 0) -> Any:
+def _diag(x: Node, k: int = 0) -> Array:
     if x.ndim != 1:
         return _diagonal(x, k)
     row = indexing.concatenate([np.zeros(k), x] if k > 0 else [x, np.zeros(-k)]) if k else x
     return where(np.eye(len(row), k=k, dtype=bool), row, 0)
 
 
-def _flip(x: Node, axis: Any = None) -> Any:
+def _flip(x: Node, axis: Any = None) -> Node:
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-def _pad(x: Node, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+def _pad(x: Node, pad_width: Any, mode: str = "constant", *, constant_values: ArrayLike = 0) -> Node:
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         return _copied(np.pad, x, pad_width, mode)
     if mode != "constant":
@@ -80,7 +80,7 @@ def _assembled(function: Callable[..., Any], arrays: Any) -> Any:
     parts: list[Node] = []
     ends = [0]
 
-    def positions(item: Any) -> Any:
+    def positions(item: ArrayLike) -> Any:
         if type(item) is list:
             return [positions(inner) for inner in item]
         parts.append(as_node(item))
@@ -97,7 +97,9 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     return _assembled(lambda pair: np.insert(pair[0], obj, pair[1], axis), [as_node(arr), as_node(values)])
 
 
-def _split(function: Callable[..., Any], ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def _split(
+    function: Callable[..., Any], ary: Node, indices_or_sections: ArrayLike, axis: int = 0
+) -> list[Any]:
     if holds_node(indices_or_sections):
         raise TraceError("the lengths in np.split cannot depend on latents: use np.where")
     before = (slice(None),) * normalize_axis_index(axis, ary.ndim)
@@ -105,7 +107,7 @@ def _split(function: Callable[..., Any], ary: Node, indices_or_sections: Any, ax
     return [ary[*before, slice(part[0], part[-1] + 1) if part.size else slice(0)] for part in parts]
 
 
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def _diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     x: Any = as_node(a)
     before = (slice(None),) * normalize_axis_index(axis, x.ndim)
     if n and (prepend is not None or append is not None):

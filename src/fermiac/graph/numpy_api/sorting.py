@@ -9,7 +9,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.graph.conversion import as_node, holds_node
-from fermiac.graph.node import Node, data
+from fermiac.graph.node import ArrayLike, Node, data
 from fermiac.graph.numpy_api.reductions import reduced
 from fermiac.graph.ops.elementwise import INDEX, apply, as_number, where
 from fermiac.graph.ops.structure import gather, sort_columns
@@ -18,7 +18,7 @@ from fermiac.graph.ops.views import move_axes
 _FEW = 32  # up to this length it is quicker to compare all pairs
 
 
-def _pick(rows: Node, places: Any) -> Node:
+def _pick(rows: Node, places: ArrayLike) -> Node:
     """`np.take_along_axis` on the last axis, for places that are known to be in range."""
     batch = [data(i[..., None], "index") for i in np.indices(rows.shape[:-1], sparse=True)]
     return gather(rows, [*batch, apply(INDEX, places, np.int64(rows.shape[-1] - 1))])
@@ -36,7 +36,7 @@ def _count_before(rows: Node, v: Node, side: str) -> Any:
     return count
 
 
-def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+def _searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left") -> Any:
     if side not in ("left", "right"):
         raise ModelError(f'side must be "left" or "right", not {side!r}')
     if (row := as_node(a)).ndim != 1:
@@ -44,7 +44,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     return _count_before(row, as_node(v), side)
 
 
-def _ascending(rows: Node) -> Any:
+def _ascending(rows: Node) -> Node:
     """Rows without NaN, sorted by LAPACK. Its quicksort is quadratic on a V, so they are shuffled first."""
     columns = rows[..., np.random.default_rng(0).permutation(rows.shape[-1]), None]
     return sort_columns(columns)[..., 0]

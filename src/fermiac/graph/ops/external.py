@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.errors import ModelError
 from fermiac.graph.conversion import as_node, asarray, holds_node
@@ -50,7 +51,7 @@ def opaque(
     function, name = _given(f, fixed), str(getattr(f, "__name__", type(f).__name__))
     callback = Callback(function, name, names, shapes, shape)
 
-    def jacobians(*values: Any) -> Any:
+    def jacobians(*values: Any) -> Array:
         assert grad
         found = _given(grad, fixed)(*values)
         found = [found] if count == 1 and not isinstance(found, list | tuple) else found
@@ -73,7 +74,7 @@ def opaque(
 def _given(f: Callable[..., Any], fixed: Sequence[tuple[int, Any]]) -> Callable[..., Any]:
     """The function of the other arguments."""
 
-    def partial(*values: Any) -> Any:
+    def partial(*values: Any) -> Array:
         args = list(values)
         for position, arg in fixed:
             args.insert(position, arg)
@@ -97,7 +98,7 @@ def _call(callback: Callback, addresses: Sequence[Node], args: Sequence[Node]) -
     return make(EXTERNAL, [*addresses, *args], callback, batch + callback.shape)
 
 
-def _evaluate(node: Node, jacobians: Any, function: Any, *args: Any) -> Any:
+def _evaluate(node: Node, jacobians: NDArray[Any], function: NDArray[Any], *args: Any) -> NDArray[Any]:
     batch = node.shape[: node.ndim - len(node.param.shape)]
     results = [node.param(*(np.asarray(arg[index]) for arg in args)) for index in np.ndindex(batch)]
     return np.array(results, np.float64).reshape(node.shape)

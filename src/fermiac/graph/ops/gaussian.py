@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.graph.conversion import as_node
 from fermiac.graph.node import Array, Node, make
@@ -43,18 +44,18 @@ def _shortcut_derivative(node: Node, g: Node, position: int) -> Any:
     return node.param[position - 2](g, lower, *others) if position > 1 else None
 
 
-def _volume_by_cov(g: Node, lower: Node) -> Any:
+def _volume_by_cov(g: Node, lower: Node) -> Node:
     weight = g[..., None, None]
     return where(weight == 0, 0, weight * precision(lower) * halved_triangle(lower.shape[-1]))
 
 
-def _solved(g: Node, lower: Node, x: Node) -> Any:
+def _solved(g: Node, lower: Node, x: Node) -> Node:
     """`inv(cov) @ x`, with 0 for a vector whose distance went unused, since that may be NaN."""
     z = solve_triangular(lower, x[..., None])
     return where(g[..., None] == 0, 0, solve_triangular(lower, z, True)[..., 0])
 
 
-def _distance_by_cov(g: Node, lower: Node, x: Node) -> Any:
+def _distance_by_cov(g: Node, lower: Node, x: Node) -> Node:
     n, w = lower.shape[-1], _solved(g, lower, x)
     rows = (-1, n) if lower.ndim == 2 else (*g.shape, 1, n)
     return matmul((-2 * g[..., None] * w).reshape(rows).mT, w.reshape(rows)) * halved_triangle(n)
@@ -65,12 +66,12 @@ def precision(lower: Node) -> Node:
     return make(PRECISION, [lower], None, lower.shape)
 
 
-def _evaluate_precision(node: Node, lower: Any) -> Any:
+def _evaluate_precision(node: Node, lower: NDArray[Any]) -> NDArray[Any]:
     inverse = solve_triangular(lower, np.eye(node.shape[-1]))
     return np.tril(inverse.mT @ inverse)
 
 
-def _precision_derivative(node: Node, g: Node, position: int) -> Any:
+def _precision_derivative(node: Node, g: Node, position: int) -> Array:
     whole, used = node + tril(node, -1).mT, tril(g)
     return -tril(whole @ (used + used.mT) @ whole @ node.args[0])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.graph.conversion import as_node, asarray, holds_node
-from fermiac.graph.node import Array, Node, data, is_constant, make
+from fermiac.graph.node import Array, ArrayLike, Node, data, is_constant, make
 from fermiac.graph.op import Axes, Op, always, at_most_one
 from fermiac.graph.ops.elementwise import as_number, finite, where
 from fermiac.graph.ops.structure import stack
@@ -20,7 +20,7 @@ SHORT = 4
 _TINY = 3  # the same for elimination, whose pivoting takes more code
 
 
-def matmul(left: Any, right: Any) -> Any:
+def matmul(left: ArrayLike, right: ArrayLike) -> Node:
     a, b = as_number(as_node(left)), as_number(as_node(right))
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ModelError(
@@ -51,7 +51,7 @@ def batch_with(build: Callable[..., Any]) -> Callable[..., Node]:
     return batch
 
 
-def as_square(value: Any, caller: str) -> Node:
+def as_square(value: ArrayLike, caller: str) -> Node:
     a = as_number(as_node(value))
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ModelError(f"{caller} needs a square matrix, but got shape {a.shape}")
@@ -79,19 +79,19 @@ def _or_nan(function: Callable[..., Any], part: Callable[[Any], Any] = np.asarra
     return evaluate
 
 
-def _on_or_below(x: Any, k: int) -> Any:
+def _on_or_below(x: Any, k: int) -> Array:
     return np.tril(np.ones(x.shape[-2:], bool), k)
 
 
-def tril(x: Any, k: int = 0) -> Any:
+def tril(x: Any, k: int = 0) -> Array:
     return where(_on_or_below(x, k), x, 0)
 
 
-def triu(x: Any, k: int = 0) -> Any:
+def triu(x: Any, k: int = 0) -> Array:
     return where(_on_or_below(x, k - 1), 0, x)
 
 
-def cholesky(value: Any) -> Any:
+def cholesky(value: ArrayLike) -> Node:
     """The lower factor, from the lower triangle. It holds NaN if the matrix is not positive definite."""
     a = as_square(value, "np.linalg.cholesky")
     n = a.shape[-1]
@@ -114,7 +114,7 @@ def halved_triangle(n: int) -> Node:
     return data(mask)
 
 
-def _cholesky_derivative(node: Node, g: Node, position: int) -> Any:
+def _cholesky_derivative(node: Node, g: Node, position: int) -> Node:
     """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
     mask = halved_triangle(node.shape[-1])
     inner = matmul(node.mT, tril(g)) * mask
@@ -156,14 +156,14 @@ def _substitute_by_blas(lower: Any, b: Any, transpose: bool) -> Any:
         return np.vectorize(solve, [float], signature="(n,n),(n,k)->(n,k)")(lower, b)
 
 
-def _triangular_derivative(node: Node, g: Node, position: int) -> Any:
+def _triangular_derivative(node: Node, g: Node, position: int) -> Array:
     back = solve_triangular(node.args[0], g, not node.param)
     if position:
         return back
     return -tril(matmul(node, back.mT) if node.param else matmul(back, node.mT))
 
 
-def solve(left: Any, right: Any) -> Any:
+def solve(left: Any, right: Any) -> Array:
     a, b = as_square(left, "np.linalg.solve"), as_number(as_node(right))
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
@@ -197,12 +197,12 @@ def _eliminate(a: Node, right: list[Any]) -> tuple[Node, list[Any], Any]:
     return stack(left, -2), right, sign
 
 
-def _solve_derivative(node: Node, g: Node, position: int) -> Any:
+def _solve_derivative(node: Node, g: Node, position: int) -> Array:
     back = solve(node.args[0].mT, g)
     return back if position else -matmul(back, node.mT)
 
 
-def inv(value: Any) -> Any:
+def inv(value: ArrayLike) -> Any:
     a = as_square(value, "np.linalg.inv")
     return solve(a, np.eye(a.shape[-1]))
 
@@ -211,7 +211,7 @@ def _signed_logdet(a: Node) -> Node:
     return make(SLOGDET, [a], None, (*a.shape[:-2], 2))
 
 
-def slogdet(value: Any) -> Any:
+def slogdet(value: ArrayLike) -> Any:
     a, pair = as_square(value, "np.linalg.slogdet"), type(np.linalg.slogdet([[1.0]]))
     if 0 < a.shape[-1] <= _TINY:
         upper, _, sign = _eliminate(a, [])
@@ -225,7 +225,7 @@ def _slogdet_derivative(node: Node, g: Node, position: int) -> Any:
     return view(g[..., 1], [*range(g.ndim - 1), None, None]) * inv(node.args[0]).mT
 
 
-def _matmul_derivative(a: Node, b: Node, g: Node, position: int) -> Any:
+def _matmul_derivative(a: Node, b: Node, g: Node, position: int) -> Node:
     return matmul(a.mT, g) if position else matmul(g, b.mT)
 
 
@@ -237,7 +237,7 @@ def _matmul_axes(node: Node, axis: int) -> Axes:
 def _factorisation(
     name: str, evaluate: Callable[..., Any], derivative: Any, build: Callable[..., Any], **traits: Any
 ) -> Op:
-    def masked_derivative(node: Node, g: Node, position: int) -> Any:
+    def masked_derivative(node: Node, g: Node, position: int) -> Node:
         unused = (g == 0).all(tuple(range(node.args[0].ndim - 2, g.ndim)))
         return where(unused[..., None, None], 0, derivative(node, g, position))
 

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.graph.autodiff import Guards, gradient, pull_back, total
 from fermiac.graph.node import LITERAL, Node, is_constant, make, variable
@@ -152,7 +153,9 @@ def _batch(node: Node, size: int, *args: Node) -> list[Node]:
     return [move_axes(x, [1], 0) for x in outputs_of(_loop(steps, rows, body.length, body.reverse))]
 
 
-def _evaluate_linear(node: Node, slopes: Any, offsets: Any, start: Any) -> Any:
+def _evaluate_linear(
+    node: Node, slopes: NDArray[Any], offsets: NDArray[Any], start: NDArray[Any]
+) -> NDArray[Any]:
     order = slice(None, None, -1 if node.param else 1)
     rows = zip(slopes[order].tolist(), offsets[order].tolist(), strict=True)
     return np.array(list(accumulate(rows, lambda x, row: row[0] * x + row[1], initial=float(start))))[order]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.graph.node import Array, Node, Operand
 from fermiac.graph.op import Cost, Op
@@ -31,14 +32,14 @@ FROM_SCIPY: list[Op] = []
 _CHUNK = 8192  # elements, so that the temporaries of a formula stay in the cache
 
 
-def _rarely(condition: Any, function: Function, otherwise: Any, *args: Any) -> Any:
+def _rarely(condition: Any, function: Function, otherwise: Any, *args: Any) -> Array:
     return np.where(condition, function(*args), otherwise) if np.count_nonzero(condition) else otherwise
 
 
 _NUMPY = formulas.Basics(np.where, _rarely, np.equal, np.rint, np.exp, np.expm1, np.log, np.sin)
 
 
-def _evaluate(formula: Function, *operands: Any) -> Any:
+def _evaluate(formula: Function, *operands: Any) -> NDArray[Any]:
     args = [np.asarray(x, np.float64)[()] for x in operands]
     if np.broadcast(*args).size <= _CHUNK:
         return np.asarray(formula(_NUMPY, *args))[()]
@@ -55,7 +56,7 @@ def _formula(formula: Function, *rules: Function, **traits: Any) -> Ufunc:
     return function_of(op)
 
 
-def _run(output: RoutineOutput, *args: Any) -> Any:
+def _run(output: RoutineOutput, *args: Any) -> Array:
     out = (ctypes.c_double * output.size)()
     call = ctypes.CFUNCTYPE(None, *[ctypes.c_double] * len(args), ctypes.c_void_p)(output.routine.address())
     each = np.frompyfunc(lambda *row: call(*row, out) or out[output.position], len(args), 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import NDArray
 
 from fermiac.errors import ModelError
 from fermiac.graph.conversion import as_node
@@ -49,7 +50,7 @@ def _repeated(node: Node, reduced: Node) -> Node:
     return view(reduced, [None if axis in node.param else next(kept) for axis in range(x.ndim)], x.shape)
 
 
-def _max_derivative(node: Node, g: Node, position: int) -> Any:
+def _max_derivative(node: Node, g: Node, position: int) -> Node:
     largest = node.args[0] == _repeated(node, node)
     return where(largest, _repeated(node, g / reduce_sum(largest, node.param)), 0)
 
@@ -102,7 +103,7 @@ def window_slices(window: Window, shape: Shape) -> tuple[slice, ...]:
     return tuple(slice(a, b if b >= 0 else None, step) for (a, step), b in zip(window, stops, strict=True))
 
 
-def _evaluate_place(node: Node, *parts: Any) -> Any:
+def _evaluate_place(node: Node, *parts: Any) -> NDArray[Any]:
     total = np.zeros(node.shape)
     for part, window in zip(parts, node.param, strict=True):
         total[window_slices(window, part.shape)] += part
@@ -192,7 +193,7 @@ def scatter(x: Node, indices: Sequence[Node], shape: Shape) -> Node:
     return make(SCATTER, [x, *[broadcast_to(index, rows) for index in indices]], None, shape)
 
 
-def _evaluate_scatter(node: Node, x: Any, *indices: Any) -> Any:
+def _evaluate_scatter(node: Node, x: NDArray[Any], *indices: Any) -> NDArray[Any]:
     total = np.zeros(node.shape)
     np.add.at(total, indices, x)
     return total

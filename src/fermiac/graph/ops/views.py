@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import NDArray
 
 from fermiac.errors import ModelError
 from fermiac.graph.node import LITERAL, Node, is_whole, make
@@ -23,7 +24,7 @@ def view(x: Node, axes: Sequence[int | None], shape: Shape | None = None) -> Nod
     return make(VIEW, [x], axes, shape, "int" if x.op is LITERAL and is_whole(x) else x.kind)
 
 
-def _evaluate(node: Node, x: Any) -> Any:
+def _evaluate(node: Node, x: NDArray[Any]) -> NDArray[Any]:
     kept = [axis for axis in node.param if axis is not None]
     x = np.transpose(x, kept + [axis for axis in range(np.ndim(x)) if axis not in kept])
     x = x.reshape([1 if axis is None else n for axis, n in zip(node.param, node.shape, strict=True)])

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac import distributions as families
 from fermiac.distributions.attributes import parts
@@ -53,7 +54,7 @@ def split(site: Site, used: bool) -> Partition:
     return partition
 
 
-def _independent(partition: Partition, whole: Any, absent: Any) -> None:
+def _independent(partition: Partition, whole: NDArray[Any], absent: NDArray[Any]) -> None:
     site = partition.site
     if whole.any():
         upper = None if site.upper is None else site.upper[whole]
@@ -82,7 +83,7 @@ def _elliptical(partition: Partition, partial: Any) -> None:
         partition.add_gap(type(d)(*(x + seen for x in nu), mu, chol=rest), (*rowwise, order[..., seen:]))
 
 
-def _patterns(missing: Any, partial: Any) -> Iterator[tuple[Any, Any, int]]:
+def _patterns(missing: NDArray[Any], partial: NDArray[Any]) -> Iterator[tuple[Any, Any, int]]:
     """Sets of rows, with an order of the entries that puts the seen ones first, and how many those are."""
     patterns, counts = np.unique(missing[partial], axis=0, return_counts=True)
     for pattern in patterns[np.argsort(-counts, kind="stable")[:_SHARED_PATTERNS]]:
@@ -95,7 +96,7 @@ def _patterns(missing: Any, partial: Any) -> Iterator[tuple[Any, Any, int]]:
         yield rows, np.argsort(missing[rows], kind="stable"), int(count)
 
 
-def _entries(mu: Array, order: Any) -> Array:
+def _entries(mu: Array, order: NDArray[Any]) -> Array:
     if order.ndim == 1:
         return narrowed(mu, order, -1)
     if mu.shape[-1] == 1:
@@ -103,7 +104,7 @@ def _entries(mu: Array, order: Any) -> Array:
     return np.take_along_axis(np.broadcast_to(mu, (len(order), mu.shape[-1])), order, -1)
 
 
-def _factor(d: Elliptical, order: Any) -> Array:
+def _factor(d: Elliptical, order: NDArray[Any]) -> Array:
     """The Cholesky factor for these entries, which are the same in all rows or differ by row."""
     length = order.shape[-1]
     if "chol" in d.parameters and (order == np.arange(length)).all():
@@ -129,7 +130,7 @@ def _markov(partition: Partition) -> None:
         partition.add_gap(Imputed(site.d, series, future), ...)
 
 
-def _whole_steps(missing: Any, event_ndim: int) -> bool:
+def _whole_steps(missing: NDArray[Any], event_ndim: int) -> bool:
     element = last_axes(event_ndim - 1)
     return bool((missing.any(element) == missing.all(element)).all())
 
@@ -145,7 +146,7 @@ def _hidden_markov(partition: Partition) -> None:
     partition.add_gap(Imputed(MaskedHiddenMarkov(site.d, skipped), series, missing), ...)
 
 
-def _as_latents(partition: Partition, gaps: Any) -> None:
+def _as_latents(partition: Partition, gaps: NDArray[Any]) -> None:
     """Make these entries latents, whose density is part of that of the whole value."""
     site = partition.site
     if site.weights is not None and (site.weights[gaps.any(last_axes(site.d.event_ndim))] != 1).any():
@@ -172,7 +173,7 @@ def _families(d: Any) -> list[Any]:
     return [*(found for part in inner for found in _families(part)), d]
 
 
-def _neighbours(value: Any, axis: int) -> Any:
+def _neighbours(value: Any, axis: int) -> Array:
     """Each entry's last observed value along an axis, or else the first that is observed."""
     seen = ~np.isnan(value)
     steps = np.indices(value.shape, sparse=True)[axis]

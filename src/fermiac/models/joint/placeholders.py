@@ -82,7 +82,7 @@ class Imputed(Distribution):
 class MaskedHiddenMarkov(HiddenMarkov):
     """A hidden Markov series that was not observed at the steps that are `skipped`."""
 
-    def __init__(self, whole: HiddenMarkov, skipped: Any) -> None:
+    def __init__(self, whole: HiddenMarkov, skipped: NDArray[Any]) -> None:
         super().__init__(whole.initial, whole.transition, whole.d)
         self.skipped = skipped
 
