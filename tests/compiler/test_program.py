@@ -72,10 +72,10 @@ def test_the_same_shapes_reuse_the_plan_but_not_the_data(texts):
 
 
 @pytest.mark.parametrize(
-    ("rows", "lanes", "loops"), [(777, 8, 2), (777, 4, 4), (200_000, 8, 1), (200_000, 4, 1)]
+    ("rows", "lanes", "loops"), [(777, 8, 1), (777, 4, 3), (200_000, 8, 1), (200_000, 4, 1)]
 )
 def test_value_and_gradient_of_a_regression_share_one_loop_over_the_rows(monkeypatch, rows, lanes, loops):
-    """A short scatter has its own. So, in AVX2, have a short softplus and its argument."""
+    """In AVX2, a short softplus and its argument have loops of their own."""
     monkeypatch.setattr(program.machine, "LANES", lanes)
     lengths, loop = [], program.Code.loop
 

@@ -223,7 +223,10 @@ def test_awkward_data_give_the_same_answer_from_the_same_machine_code(name, data
     site = make(awkward_data(data))
     assert longest(reduced_term(site)) <= most
     assert_same(site)
-    assert machine_code(site) == machine_code(make(sample_data(5, n=900)))
+    other = sample_data(5, n=900)
+    if data == "empty groups":  # cells are then fewer than groups, which takes other loops
+        other = sample_data(5, n=900, g=np.where(other.g % 3, other.g, 1))
+    assert machine_code(site) == machine_code(make(other))
 
 
 def machine_code(site):

@@ -74,11 +74,11 @@ def opaque(
 def _given(f: Callable[..., Any], fixed: Sequence[tuple[int, Any]]) -> Callable[..., Any]:
     """The function of the other arguments."""
 
-    def partial(*values: Any) -> Array:
+    def partial(*values: Any) -> Any:
         args = list(values)
         for position, arg in fixed:
             args.insert(position, arg)
-        return cast(Array, f(*args))
+        return f(*args)
 
     return partial if fixed else f
 
