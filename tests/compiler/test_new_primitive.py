@@ -8,7 +8,7 @@ import fermiac as fm
 from fermiac.compiler.ir import select
 from fermiac.compiler.lowering import LOWERINGS, Routine
 from fermiac.compiler.storage import Memory, Registers
-from fermiac.graph import as_node, evaluate, scan, substitute, variable
+from fermiac.graph import as_node, evaluate, holds_node, scan, substitute, variable
 from fermiac.graph.autodiff import pull_back
 from fermiac.graph.node import make
 from fermiac.graph.op import Op
@@ -108,5 +108,8 @@ def test_a_model_can_use_it():
     def model(root):
         fm.observe("y", fm.Normal(root(fm.latent("a", fm.LogNormal(0, 1))), 1), np.arange(3.0))
 
-    found = model(lambda a: fixed_point(heron, 1.0, a)[0]).grad(a=2.0)
+    def root(a):  # a model also runs on plain numbers
+        return (fixed_point if holds_node(a) else plain_fixed_point)(heron, 1.0, a)[0]
+
+    found = model(root).grad(a=2.0)
     assert found == pytest.approx(model(np.sqrt).grad(a=2.0))

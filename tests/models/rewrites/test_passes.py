@@ -189,8 +189,6 @@ def test_a_look_alike_keeps_its_graph(name):
     assert after == before
 
 
-
-
 def test_nested_effects_are_looked_up_once_and_crossed_ones_are_not():
     d = sample_data()
     site = observed(fm.StudentT(4, t.v[d.r] + t.a * d.x + t.u[d.g] + t.v[d.h], t.s), d.y)
