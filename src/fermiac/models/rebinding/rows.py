@@ -67,7 +67,7 @@ def _check_family(probe: Probe, old: Arguments, changes: Arguments, new: ModelTr
         _Parts(probe, old, changes, new, chosen, totals, added)
         for totals, (chosen, added) in itertools.product([[], counters] if counters else [[]], choices)
     ]
-    joinable = []
+    joinable: list[_Parts] = []
     for parts in itertools.chain(ways, _sideways(probe, changes, new, given)):
         if parts.before and parts.joined and not (parts.transposed and joinable):
             parts.check_shapes()
