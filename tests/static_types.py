@@ -33,7 +33,7 @@ def wrong(x: Array, y: Array) -> None:
     fm.Normal(0, 1).logpdf("1")  # type: ignore[arg-type]
     weighted(x, y.shape)  # type: ignore[arg-type]
     x.summ()  # type: ignore[union-attr]
-    x + "1"  # type: ignore[arg-type]
+    x + "1"  # type: ignore[arg-type, operator]
     (x * y - 1).summ()  # type: ignore[union-attr]
     (x / y).upper()  # type: ignore[union-attr]
     print((2 * x**2 @ y).shap)  # type: ignore[union-attr]
