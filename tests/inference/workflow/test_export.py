@@ -22,11 +22,10 @@ def test_the_simulated_groups():
 def test_rows_keep_their_labels_in_every_group():
     x, y = line_data(4)
     indexed = line(x, pd.Series([*y[:3], np.nan], list("wxyz")))
-    for model, labels in (indexed, list("wxyz")), (grouped(list("dbca"), y), list("dbca")):
+    for model, labels in (indexed, list("wxy")), (grouped(list("dbca"), y), list("dbca")):
         tree = fm.sample(model, 200, rng=1).to_arviz(predictive=True, prior=True)
-        for group in "observed_data", "posterior_predictive", "prior_predictive":
+        for group in "observed_data", "posterior_predictive", "prior_predictive", "log_likelihood":
             assert tree[group]["y"]["y_dim_0"].values.tolist() == labels
-        assert tree["log_likelihood"]["y"]["y_dim_0"].values.tolist() == labels[: 4 - (model is indexed)]
 
 
 def test_an_improper_prior_is_left_out():

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fermiac import results
+from fermiac.distributions import Categorical
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.models.predictive.effects import Effects
 from fermiac.results.draws import Curves
@@ -41,6 +42,8 @@ def curves(outcome: Outcome, x: Any, by: Any, name: str | None) -> Curves:
         (points, labels), places = effects.labels, effects.x.levels()[0]
     values = effects.curve(points)
     seen = site.value if site.upper is None else np.where(site.value == site.upper, site.value, np.nan)
+    if isinstance(site.d, Categorical):  # whose classes each have a curve
+        seen = np.where(np.isnan(seen)[..., None], np.nan, seen[..., None] == np.arange(values.shape[-1]))
     entries = _entries(outcome, values.shape[3:])
     return Curves(
         names=(str(x), site.name, str(by)),

@@ -11,7 +11,7 @@ from fermiac.models import Model
 from fermiac.models.predictive import posterior_predictive, prior_predictive
 from fermiac.models.predictive.columns import columns_in
 from fermiac.models.predictive.log_prior import log_priors
-from fermiac.models.predictive.pointwise_likelihood import batch_of, observed_sites
+from fermiac.models.predictive.pointwise_likelihood import batch_of, observed_sites, present
 from fermiac.models.tracing.trace import Role, Site
 from fermiac.results.datatree import group_of
 
@@ -44,6 +44,18 @@ def prior_groups(outcome: Outcome, rng: np.random.Generator) -> Groups:
         "log_prior": {name: draws.by_chain(x) for name, x in log_prior.items()},
     }
     return {name: group_of(x, _SAMPLE, draws.dims, draws.coords) for name, x in arrays.items() if x}
+
+
+def drop_gaps(groups: Groups, model: Model) -> None:
+    """Keep of an outcome and its predictions just the rows that have a log likelihood, as `loo_pit` needs."""
+    for name, site in observed_sites(model).items():
+        if (seen := present(site)).ndim != 1 or seen.all():
+            continue
+        for title in groups.keys() & {"observed_data", "posterior_predictive", "prior_predictive"}:
+            variables, coords = groups[title]
+            dims, array = variables[name]
+            axis = array.ndim - len(site.shape)
+            variables[name], coords[dims[axis]] = (dims, array.compress(seen, axis)), np.flatnonzero(seen)
 
 
 def label_rows(groups: Groups, model: Model) -> None:

@@ -76,6 +76,8 @@ def to_arviz(
     groups, rng = arviz_groups(outcome, log_likelihood, warmup), generator_of(rng)
     groups |= export.predictive_groups(outcome, rng) if predictive else {}
     groups |= export.prior_groups(outcome, rng) if prior else {}
+    if predictive:
+        export.drop_gaps(groups, outcome.origin.model_for("predictive=True"))
     if outcome.origin.model:
         export.label_rows(groups, outcome.origin.model)
     tree = results.to_datatree(groups)
