@@ -83,3 +83,8 @@ def test_a_warm_printed_fit_imports_nothing_heavy_and_leaves_the_warmup_alone():
         as_text(draws, diagnose(draws))
         print(*{"numba", "pandas", "scipy", "matplotlib"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_a_short_variable_is_shown_whole_beside_long_ones():
+    text = text_of({"b": normal(12), **{name: normal(300) for name in "uvw"}})
+    assert all(f"b[{i}]" in text for i in range(12)) and "u[150]" not in text

@@ -30,6 +30,8 @@ class Curves(NamedTuple):
     labels: NDArray[Any] | None
     levels: NDArray[Any] | None
     entries: NDArray[Any] | None
+    #: What the outcome's values 0, 1, ... stand for, if they are codes.
+    codes: NDArray[Any] | None
     draws: NDArray[Any]
     #: The predictor, the outcome and the level of each fitted row, if each has one of each.
     data: tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None

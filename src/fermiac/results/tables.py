@@ -165,7 +165,9 @@ def width(text: str) -> int:
 def _rows(draws: Draws, diagnosis: Diagnosis, most: int) -> list[list[str]]:
     columns, unknown = columns_of(draws), unknown_columns(draws)
     share = most if sum(map(len, unknown)) <= most else max(3, most // len(unknown))
-    shown = ends([i for elements in unknown for i in ends(elements, share)], 2 * most)
+    # Short variables, such as a regression's coefficients, are not cut to make room for long ones.
+    whole = most // 2 if sum(len(x) for x in unknown if len(x) <= most // 2) <= most else 0
+    shown = ends([i for x in unknown for i in (x if len(x) <= whole else ends(x, share))], 2 * most)
     statistics = diagnosis.at([i or 0 for i in shown])
     return [
         [GAP, *[""] * len(COLUMNS)] if i is None else [printable(columns.name(i)), *_cells(statistics, row)]

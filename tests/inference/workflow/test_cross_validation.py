@@ -54,6 +54,26 @@ def test_refits_match_brute_force_at_outliers():
     assert found.elpd == pytest.approx(found.pointwise.sum())
 
 
+@pytest.mark.parametrize("outlier", [2.5, -1, -5])
+def test_refits_are_right_for_an_outlier_beyond_all_their_draws(outlier):
+    x, y = np.append(X[:12], 8), np.append(Y[:12], outlier)
+    found = fm.sample(line(x, y), rng=1).loo(refit=True)
+    assert found.pointwise == pytest.approx(given_others(line_cov(x), y), abs=0.5)
+
+
+def test_an_entry_of_a_normal_vector_is_refitted_or_said_to_be_rough():
+    @fm.model
+    def model(x, y):
+        a, b = fm.latent("a", fm.Normal(0, PRIOR_SD)), fm.latent("b", fm.Normal(0, PRIOR_SD))
+        fm.observe("y", fm.MvNormal(a + b * x, SD**2 * np.eye(13)), y)
+
+    x, y = np.append(X[:12], 8), np.append(Y[:12], 2.5)
+    found = fm.sample(model(x, y), rng=1).loo(refit=True)
+    assert found.pareto_k[12] == 0 and found.pointwise == pytest.approx(given_others(line_cov(x), y), abs=0.3)
+    with pytest.warns(fm.FitWarning, match="rough"):
+        fm.sample(model(x, np.append(Y[:12], -5)), rng=1).loo(refit=True)
+
+
 def test_a_refit_forgets_a_row_that_bounds_a_latent():
     @fm.model
     def model():

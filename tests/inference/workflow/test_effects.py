@@ -272,3 +272,20 @@ def test_the_plot_of_a_series_keeps_its_rows_in_place():
     fit = quick(model(x))
     x, y = fit.plot("effect", "x").axes[0].lines[-1].get_data()
     assert y == pytest.approx(fit["b"].mean() * x * 15.5)
+
+
+def test_the_effect_of_labels_in_a_polars_frame():
+    @fm.model
+    def model(data):
+        f = fm.groups("f", data["f"])
+        fm.observe("y", fm.Normal(fm.latent("a", fm.Normal(), dims="f")[f], 1), np.asarray(data["x"]))
+
+    fit = quick(model(pytest.importorskip("polars").DataFrame(table(30).to_dict("list"))))
+    assert_summarises(fit.effect("f").loc["top"], fit["a[top]"] - fit["a[low]"])
+    assert fit.plot("effect", "f").axes[0].lines[-1].get_ydata() == pytest.approx(fit["a"].mean((0, 1)))
+
+
+def test_the_report_of_a_formula_shows_each_effect(tmp_path):
+    quick(fm.regression("y ~ x + f + (1 | k)", table(60), family="bernoulli")).report(tmp_path / "fit.html")
+    page = (tmp_path / "fit.html").read_text()
+    assert [f"Effect of {name}" in page for name in "xfk"] == [True, True, False] and "Left out" not in page

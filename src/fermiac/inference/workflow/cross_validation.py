@@ -1,35 +1,26 @@
 """Leave-one-out and K-fold cross-validation, by importance sampling and by refitting."""
 
-import warnings
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fermiac.distributions.numerics import generator_of
-from fermiac.errors import FitWarning, ModelError, warn
+from fermiac.errors import ModelError, warn
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.runs.settings import usable
 from fermiac.inference.workflow.estimates import warn_of_problems
 from fermiac.inference.workflow.observations import Observations
 from fermiac.inference.workflow.psis import psis_loo
-from fermiac.math import logsumexp
+from fermiac.inference.workflow.refits import Refits, log_means
 from fermiac.mcmc.options import whole
 from fermiac.models import Model
-from fermiac.models.batch import count_of
 from fermiac.models.predictive.effects import row_labels
-from fermiac.models.predictive.held_out import held_likelihood, held_out, left_out
+from fermiac.models.predictive.held_out import left_out
 from fermiac.models.predictive.own_latents import integrated
 from fermiac.models.predictive.pointwise_likelihood import Pointwise
 from fermiac.models.tracing.labels import encode
 from fermiac.results import Loo
 from fermiac.results.loo import se_of_sum
-from fermiac.runtime.parallel import blocks_of
-from fermiac.target import Values
-
-_HELD = 1 << 25  # values in the draws of the refits that are in memory at once, which take 256 MB
-_OPTIONS = "draws", "chains", "warmup", "thin", "sampler", "cores", "progress"
 
 
 def loo(outcome: Outcome, name: str | None, refit: bool, rng: Any) -> Loo:
@@ -48,8 +39,8 @@ def cross_validate(outcome: Outcome, likelihood: Pointwise, refit: bool = False,
         result = psis_loo((likelihood := smoother).blocks(draws), shape, outcome.diagnosis)
     if len(rows := _unreliable(result)) and refit:
         elpd, pareto_k = result.pointwise.copy(), result.pareto_k.copy()
-        elpd.flat[rows], pareto_k.flat[rows] = _refitted(outcome, likelihood, rows[:, None], rng)[rows], 0
-        result = _totals(elpd, pareto_k, result.good_k, _log_means(likelihood, draws))
+        elpd.flat[rows], pareto_k.flat[rows] = Refits(outcome, likelihood, rng).each(rows), 0
+        result = _totals(elpd, pareto_k, result.good_k, log_means(likelihood, draws))
     elif len(rows):
         warn(
             f"The leave-one-out estimate is unreliable for {len(rows):,} of {likelihood.node.size:,} "
@@ -72,9 +63,9 @@ def kfold(outcome: Outcome, count: int, by: Any, name: str | None, rng: Any) -> 
     if not units.any():
         raise ModelError(f"kfold needs two {'rows' if by is None else 'groups'} of {likelihood.name} or more")
     folds = (rng.permutation(units.max() + 1) % count)[units]
-    scores = _refitted(outcome, likelihood, [np.flatnonzero(folds == i) for i in np.unique(folds)], rng)
+    scores = Refits(outcome, likelihood, rng).by_fold(folds)
     observations, draws = Observations.of(likelihood, None if by is None else units), outcome.draws.pooled()
-    elpd, fitted = scores.reshape(observations.shape), _log_means(integrated(likelihood, draws), draws)
+    elpd, fitted = scores.reshape(observations.shape), log_means(integrated(likelihood, draws), draws)
     return replace(_totals(elpd, np.zeros(elpd.shape), 0.7, fitted), observations=observations)
 
 
@@ -97,50 +88,3 @@ def _unreliable(result: Loo) -> Any:
 
 def _totals(elpd: Any, pareto_k: Any, good_k: float, fitted: Any) -> Loo:
     return Loo(float(elpd.sum()), se_of_sum(elpd), float(fitted.sum() - elpd.sum()), elpd, pareto_k, good_k)
-
-
-@np.errstate(all="ignore")
-def _log_means(likelihood: Pointwise, draws: Values) -> Any:
-    """The log of each observation's mean likelihood over the draws."""
-    return np.concatenate([logsumexp(x, 0) for x in likelihood.blocks(draws)]) - np.log(count_of(draws))
-
-
-def _refitted(outcome: Outcome, likelihood: Pointwise, folds: Any, rng: Any) -> Any:
-    """The log predictive density of the rows in each fold, under a fit without that fold."""
-    model, guide = outcome.origin.model_for("a refit").verified(), outcome.draws.pooled()
-    parts, scores = (
-        [held_out(model, likelihood, rows) for rows in folds],
-        np.full(likelihood.node.size, np.nan),
-    )
-    doubtful = []
-    for part, rows, refit in zip(parts, folds, _fits(outcome, parts, generator_of(rng)), strict=True):
-        draws = refit.draws.pooled()
-        scores[rows] = _log_means(held_likelihood(model, part, rows, draws, guide), draws)
-        doubtful += [] if refit.ok else [refit.diagnosis.problems]
-    if doubtful:
-        count = f"{len(doubtful):,} of {len(folds):,}"
-        warn(
-            "\n".join(
-                [f"The scores should not be trusted, as {count} refits are not ok. The first:", *doubtful[0]]
-            )
-        )
-    return scores
-
-
-def _fits(outcome: Outcome, models: Sequence[Model], rng: np.random.Generator) -> Iterator[Outcome]:
-    """A fit of each model, with the options of the `outcome`."""
-    from fermiac.inference.batch import sample_many  # which is built on Fit, as this serves it
-    from fermiac.inference.fit import behind
-
-    known: dict[str, Any] = {**outcome.origin.options, "draws": outcome.draws.shape[1]}
-    options = {name: known[name] for name in _OPTIONS if name in known}
-    usable(options.get("sampler"))
-    for block in blocks_of(len(models), _HELD // sum(x.size for x in outcome.draws.values.values())):
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            fits = sample_many(models[block], **options, init=known.get("init") or None, rng=rng)
-        if fits.unfinished:  # Ctrl-C is meant for the whole cross-validation
-            raise KeyboardInterrupt
-        for error in fits.failed.values():
-            error.add_note("This happened in a fit without some of the data, for cross-validation.")
-            raise error
-        yield from map(behind, fits.values())

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fermiac import results
-from fermiac.distributions import Categorical
+from fermiac.distributions import Categorical, OrderedLogistic
+from fermiac.errors import ModelError
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.models.predictive.effects import Effects
 from fermiac.results.draws import Curves
@@ -37,6 +38,8 @@ def curves(outcome: Outcome, x: Any, by: Any, name: str | None) -> Curves:
     site = effects.site
     if effects.shifts:
         places = np.asarray(effects.x.data, float)
+        if places.min() == places.max():
+            raise ModelError(f"{x} has one value in the data, and so no range to plot: use fit.effect({x!r})")
         points, labels = np.linspace(places.min(), places.max(), _CURVE_POINTS), None
     else:
         (points, labels), places = effects.labels, effects.x.levels()[0]
@@ -44,15 +47,18 @@ def curves(outcome: Outcome, x: Any, by: Any, name: str | None) -> Curves:
     seen = site.value if site.upper is None else np.where(site.value == site.upper, site.value, np.nan)
     if isinstance(site.d, Categorical):  # whose classes each have a curve
         seen = np.where(np.isnan(seen)[..., None], np.nan, seen[..., None] == np.arange(values.shape[-1]))
-    entries = _entries(outcome, values.shape[3:])
+    entries, paired = _entries(outcome, values.shape[3:]), (*places.shape, *values.shape[3:]) == seen.shape
     return Curves(
         names=(str(x), site.name, str(by)),
         points=points if labels is None else np.arange(len(labels)),
         labels=labels,
         levels=None if by is None else effects.levels,
         entries=entries[0] if len(entries) == 1 else None,
+        codes=_entries(outcome, (int(site.d.support[1]) + 1,))[0]
+        if isinstance(site.d, OrderedLogistic)
+        else None,
         draws=values.reshape(*values.shape[:3], -1),
-        data=(places, seen, effects.codes) if (*places.shape, *values.shape[3:]) == seen.shape else None,
+        data=(places, seen, effects.codes) if paired else None,
     )
 
 

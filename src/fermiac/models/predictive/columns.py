@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.models.definition import Model
-from fermiac.models.rebinding.arguments import length, take
+from fermiac.models.rebinding.arguments import take
 from fermiac.models.tracing.calls import Arguments
 from fermiac.models.tracing.labels import encode
 
@@ -41,7 +41,7 @@ class Column:
 
     def picked(self, rows: Any) -> Any:
         """The values in these rows, in their own type."""
-        values = take(self.data, rows)
+        values = self.data[rows] if hasattr(self.data, "to_arrow") else take(self.data, rows)  # Polars
         return values.array if hasattr(values, "axes") else values
 
     def replaced(self, values: Any, arguments: Mapping[str, Any] | None = None) -> Arguments:
@@ -60,7 +60,7 @@ class Column:
 
     def repeated(self, row: int, count: int | None) -> Any:
         """The value of one fitted row, `count` times. A column that is one value stays so."""
-        return self.data if length(self.data) is None else self.picked(np.full(count or 1, row))
+        return self.data if not np.ndim(self.data) else self.picked(np.full(count or 1, row))
 
 
 def _like(old: Any, values: Any) -> Any:

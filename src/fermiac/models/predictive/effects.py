@@ -104,7 +104,12 @@ class Effects:
 
     def curve(self, points: Any) -> Any:
         """The averages with `x` at each point in all rows. A label is given by a row that has it."""
-        averages = self._stacked(points) if np.shape(self.x.data) == self.codes.shape else None
+        by_row = (
+            length(self._model.call.named_arguments[self.x.argument])
+            == np.size(self.x.data)
+            == len(self.codes)
+        )
+        averages = self._stacked(points) if by_row else None
         return self._each(points) if averages is None else averages
 
     def _values(self, points: Any) -> Any:

@@ -1,7 +1,6 @@
 """The observations that cross-validation leaves out, and the model without some of them."""
 
 import functools
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from fermiac.models.predictive.own_latents import integrated
 from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise
 from fermiac.models.tracing.calls import Call
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
+from fermiac.target import Values
 
 
 @np.errstate(all="ignore")
@@ -26,7 +26,7 @@ def left_out(model: Model, name: str | None) -> Pointwise:
     site = likelihood.site
     if not (site and site.d.event_ndim and likelihood.node.size < 2):
         return likelihood
-    if not _is_normal_vector(site) or _factors(model):
+    if not is_normal_vector(site) or _factors(model):
         raise ModelError(
             f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
             "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
@@ -39,7 +39,8 @@ def left_out(model: Model, name: str | None) -> Pointwise:
     return replace(likelihood, node=as_node(node), present=~np.isnan(site.value))
 
 
-def _is_normal_vector(site: Site) -> bool:
+def is_normal_vector(site: Site) -> bool:
+    """Whether an observed variable is one vector whose entries can be left out, each by becoming a gap."""
     return type(site.d) is MvNormal and len(site.shape) == 1 and site.weights is None
 
 
@@ -48,7 +49,7 @@ def _factors(model: Model) -> list[Site]:
 
 
 class HeldOut(Model):
-    """A model that does not count the observations of `name` under a mask. Later code still sees them."""
+    """A model in which each observation of `name` loses the share `held` of its weight."""
 
     __slots__ = "held", "name"  # which outlast the cached properties
 
@@ -61,43 +62,46 @@ class HeldOut(Model):
         whole = Model(self.call, self.prior).trace
         sites = {name: site for name, site in whole.sites.items() if site.role is not Role.TRACKED}
         site = sites[self.name]
-        if _is_normal_vector(site):
+        if is_normal_vector(site):
             sites[self.name] = replace(site, value=np.where(self.held, np.nan, site.value))
         else:  # gaps would be imputed and stored, in a table of draws by rows
-            sites[self.name] = replace(site, weights=weigh(site, 1.0 * ~self.held))
+            sites[self.name] = replace(site, weights=weigh(site, 1 - self.held))
         return replace(whole, sites=sites)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HeldOut, (self.call, self.prior, self.name, self.held)
 
 
-def held_out(model: Model, likelihood: Pointwise, rows: Any) -> HeldOut:
-    """The model without these rows of a likelihood."""
+def held_out(model: Model, likelihood: Pointwise, rows: Any, weight: float = 0) -> HeldOut:
+    """The model without these rows of a likelihood, or in which they count only `weight` times."""
     for factor in _factors(model):
         raise ModelError(
             f"the rows of the factor {factor.name} cannot be held out of a fit: declare its data with "
             "fm.observe, or pass prior=True if it is part of the prior"
         )
-    held = np.zeros(likelihood.present.shape, bool)
-    held.flat[np.flatnonzero(likelihood.present)[rows]] = True
+    held = np.zeros(likelihood.present.shape)
+    held.flat[np.flatnonzero(likelihood.present)[rows]] = 1 - weight
     return HeldOut(model.call, model.prior, likelihood.name, held)
 
 
 @np.errstate(all="ignore")
 def held_likelihood(
-    model: Model, part: HeldOut, rows: Any, draws: Mapping[str, Any], guide: Mapping[str, Any]
+    model: Model, part: HeldOut, rows: Any, draws: Values | None = None, guide: Values | None = None
 ) -> Pointwise:
-    """The likelihood of each held-out row alone, for `draws` of the `part`. The `guide` is the whole fit."""
+    """The likelihood of each held-out row alone, given all latents.
+
+    With `draws` of the `part` and the whole fit as a `guide`, a row's own are summed or integrated out.
+    """
     site = model.trace.sites[part.name]
-    if _is_normal_vector(site):
+    if is_normal_vector(site):
         joint = part.joint
         (gap,) = (x for x in (*joint.unknowns, *joint.afterwards) if x.variable_name == site.name)
         entries = joint.entries[gap.name][-1]
         points = Normal(gap.d.mu, gap.d.sd).log_density(np.nan_to_num(site.value[entries]))
-        return Pointwise(site.name, joint, as_node(points[part.held[entries]]), part.held, site)
+        return Pointwise(site.name, joint, as_node(points[part.held[entries] > 0]), part.held > 0, site)
     # Summing out a label that held-out rows share would let each learn from the others.
     labels = [x.node for x in model.joint.unknowns if x.d.discrete]
-    unshared = len(rows) == 1 or all(x.size >= np.prod(site.batch_shape) for x in labels)
+    unshared = bool(draws) and (len(rows) == 1 or all(x.size >= np.prod(site.batch_shape) for x in labels))
     likelihood = pointwise(model, site.name, unshared)
     if not site.d.event_ndim:  # the draws have not been kept where these rows are possible
         censored = site.upper is not None and site.upper != site.value
@@ -107,5 +111,5 @@ def held_likelihood(
                 np.broadcast_to(possible, site.shape).ravel()[np.flatnonzero(likelihood.present)]
             )
             likelihood = replace(likelihood, node=as_node(np.where(possible, likelihood.node, -np.inf)))
-    likelihood = integrated(likelihood, draws, rows, guide)
+    likelihood = integrated(likelihood, draws, rows, guide) if draws else likelihood
     return replace(likelihood, node=as_node(narrowed(likelihood.node, rows, -1)))

@@ -33,6 +33,8 @@ def draw(curves: Curves) -> Figure:
             texts = [shortened(str(label)) for label in curves.labels[::step]]
             ax.set_xticks(curves.points[::step], texts, parse_math=False)
             ax.set_xlim(-0.5, len(curves.labels) - 0.5)
+        if curves.codes is not None:
+            ax.set_yticks(range(len(curves.codes)), [str(code) for code in curves.codes], parse_math=False)
         ax.xaxis.label.set_parse_math(False)
         ax.yaxis.label.set_parse_math(False)
     if curves.levels is not None and len(names) <= _MOST_COLOURS:
@@ -48,7 +50,9 @@ def _band(ax: Axes, curves: Curves, level: int, entry: int, offset: float, name:
     values, places, colour = curves.draws[:, :, level, entry], curves.points + offset, f"C{level}"
     low, high = np.quantile(values, [0.05, 0.95], axis=0)
     if curves.labels is None:
-        ax.fill_between(places, low, high, color=colour, alpha=0.25, linewidth=0)
+        ax.fill_between(
+            places, low, high, color=colour, alpha=min(0.25, 0.75 / curves.draws.shape[2]), linewidth=0
+        )
     else:
         ax.vlines(places, low, high, colour, linewidth=2)
     ax.plot(places, values.mean(0), "-" if curves.labels is None else "D", color=colour, label=name)
