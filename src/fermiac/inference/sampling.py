@@ -1,6 +1,7 @@
 """`sample`: one fit of a model or a function."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from fermiac.errors import ModelError, guided
@@ -19,6 +20,7 @@ def sample(
     warmup: int | None = None,
     thin: int | None = None,
     ess: int | None = None,
+    keep: str | Sequence[str] | None = None,
     sampler: Sampler | None = None,
     init: Any = None,
     rng: Any = None,
@@ -32,6 +34,7 @@ def sample(
     Each chain takes `warmup` steps, then keeps `draws` draws that are `thin` steps apart. The default is
     NUTS where there is a gradient and TailoredMetropolis elsewhere; it chooses the warm-up and the thinning.
     With `ess`, the run goes on past `draws` until every latent has that many effective draws.
+    With `keep`, only the variables named are stored. The verdict still covers every latent.
     Chain 0 starts at `init` and the others around it; a list gives one start per chain. The draws depend on
     `rng` but not on `cores`. The progress bar shows on long runs, unless `progress` says otherwise.
 
@@ -43,6 +46,8 @@ def sample(
     if isinstance(target, str):
         raise ModelError(f"fm.sample fits a whole model: inside one, write fm.latent({target!r}, d)")
     options = checked_options(draws, chains, warmup, thin, ess, sampler, cores, progress)
+    if keep is not None:
+        options["keep"] = keep
     new_run: NewRun = Run
     if executor is not None:
         from fermiac.inference.parallel.executors import Workers

@@ -61,10 +61,10 @@ class Trace(NamedTuple):
         """A view of some of the draws."""
         return Trace(self.points[:, draws], self.gradients[:, draws], self.stats[..., draws])
 
-    def followed_by(self, later: "Trace") -> "Trace":
-        """One trace with the draws of both."""
+    def followed_by(self, *later: "Trace") -> "Trace":
+        """One trace with the draws of all."""
         return Trace(
-            *(np.concatenate(pair, axis) for *pair, axis in zip(self, later, (1, 1, 2), strict=True))
+            *(np.concatenate(parts, axis) for *parts, axis in zip(self, *later, (1, 1, 2), strict=True))
         )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from fermiac.errors import ModelError
@@ -14,15 +15,19 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 _DRAW_BYTES = 58  # for one variable and the statistics of NUTS
 
 
-def check_size(posterior: Posterior, chains: int, length: int) -> None:
+def check_size(
+    posterior: Posterior, chains: int, draws: int, warmup: int = 0, keep: Collection[str] | None = None
+) -> None:
     """Refuse draws that would take more than half of the memory, as points, variables and statistics."""
-    sizes = {name: node.size for name, node in posterior.joint.outputs.items()}
-    words = posterior.size + posterior.discrete + sum(sizes.values()) + 2 * STAT_COUNT
+    sizes = {name: node.size for name, node in posterior.joint.outputs.items() if name in (keep or [name])}
+    point, length = posterior.size + posterior.discrete, draws + warmup
+    words = (sum(sizes.values()) if keep else point) + sum(sizes.values()) + 2 * STAT_COUNT
     largest = max(sizes, key=sizes.__getitem__, default="")
     share = f", most of it for {largest}" if 2 * sizes.get(largest, 0) > words else ""
     what = f"{chains} chains of {length:,} draws and warm-up steps"
     fewer = f"draws, with a larger thin={', or track less' if share else ''}"
-    _check(8 * chains * length * words, what, fewer, share)
+    fewer += ", or store less with keep=" if len(sizes) > 1 else ""
+    _check(8 * chains * (length * words + (warmup * point if keep else 0)), what, fewer, share)
 
 
 def check_population(posterior: Posterior, chains: int, sampler: Sampler | None) -> None:

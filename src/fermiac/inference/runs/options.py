@@ -19,6 +19,7 @@ class Options(TypedDict):
     sampler: Sampler | None
     cores: int
     progress: bool | None
+    keep: NotRequired[Any]  # the names of the variables to store, if not all
     init: NotRequired[Any]  # once it has been checked against the target
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.inference.runs.outcome import Ending
+from fermiac.inference.runs.selection import Selection
 from fermiac.inference.runs.warming import Warm, thinning_phrase
 from fermiac.mcmc import Run
 from fermiac.mcmc.state import Trace
@@ -49,7 +50,9 @@ class Lazy(Mapping[str, NDArray[Any]]):
         return dict, (self._arrays(),)
 
 
-def draws_of(posterior: Posterior, run: Run, warm: Warm, trace: Trace, thin: int) -> Draws:
+def draws_of(
+    posterior: Posterior, run: Run, warm: Warm, trace: Trace, thin: int, selection: Selection | None
+) -> Draws:
     """The record of a run whose kept draws are `trace`, with all arrays left for later: see `with_arrays`."""
     settings, constants, cores = run.settings, run.constants, run.scheduler.cores
     transition, seed, burn_in = warm.transition, warm.seed, warm.burn_in
@@ -60,7 +63,14 @@ def draws_of(posterior: Posterior, run: Run, warm: Warm, trace: Trace, thin: int
         filled = {name: np.full(trace.points.shape[:2], value) for name, value in constants.items()}
         return transition.read_stats(trace.stats) | filled
 
+    def values() -> Values:
+        if selection:
+            return selection.values(trace.points)
+        return _kept(posterior, trace.points, settings, seed, 0, cores)
+
     def warmup() -> Values:
+        if selection:
+            return selection.values(np.concatenate([first[:, :0], *(x.points for x, _ in burn_in())], axis=1))
         rng = np.random.default_rng([1, seed])
         parts = [
             _record(posterior, window.points, own, rng, cores)
@@ -74,17 +84,23 @@ def draws_of(posterior: Posterior, run: Run, warm: Warm, trace: Trace, thin: int
             np.concatenate([no_stats, *(window.stats for window, _ in burn_in())], axis=2)
         )
 
+    unstored = (
+        [f"Checked by running moments, and not stored: {', '.join(selection.unstored)}."]
+        if selection and selection.unstored
+        else []
+    )
     return Draws(
-        Lazy(lambda: _kept(posterior, trace.points, settings, seed, 0, cores)),
+        Lazy(values),
         Lazy(stats),
         Lazy(warmup),
         Lazy(warmup_stats),
         tuple(posterior.latents),
         posterior.dims,
         posterior.coords,
-        (f"{warm.line}{thinning_phrase(thin)}.", *dict.fromkeys(run.notes), *posterior.notes),
+        (f"{warm.line}{thinning_phrase(thin)}.", *dict.fromkeys(run.notes), *posterior.notes, *unstored),
         tuple(dict.fromkeys(run.alarms)),
-        posterior.gaps,
+        {name: at for name, at in posterior.gaps.items() if not selection or name in selection.stored},
+        selection.unstored if selection else {},
     )
 
 

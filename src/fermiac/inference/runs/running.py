@@ -1,6 +1,7 @@
 """One run from start to end: check the options, move the chains, and diagnose the result."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, flag_if_incomplete, last_block, layout_of, with_arrays
+from fermiac.inference.runs.selection import Selection, checked_names
 from fermiac.inference.runs.stopping import Length, next_length
 from fermiac.inference.runs.subsampling import cheapest
 from fermiac.inference.runs.warming import Warm, thinning_phrase, warmed_up, warmed_up_with
@@ -44,7 +46,9 @@ def outcome_of(
     """`sample` with `checked_options`, and without its warning."""
     generator, posterior = generator_of(rng), posterior_of(target, init)
     _check_unknowns(posterior, options["chains"])
-    check_size(posterior, options["chains"], options["draws"] + (options["warmup"] or 0))
+    if "keep" in options:
+        options = options | {"keep": checked_names(options["keep"], posterior)}
+    check_size(posterior, options["chains"], options["draws"], options["warmup"] or 0, options.get("keep"))
     check_population(posterior, options["chains"], options["sampler"])
     posterior = cheapest(posterior, options)
     origin = origin_of(target, posterior, options, init, seeds.seed_of(rng, generator))
@@ -85,17 +89,20 @@ def sample_chains(
             warm = warmed_up_with(log, *call) if log else warmed_up(*call)
             bar.begin("Sampling", options["draws"])
             length = Length(options["draws"], warm.transition.thin)
-            kept = _Kept(*run.keep(warm.transition, *length), *length)
+            selection = Selection(posterior, names, warm.seed) if (names := options.get("keep")) else None
+            warm = selection.narrowed(run, warm) if selection else warm
+            keep = functools.partial(selection.keep if selection else type(run).keep, run)
+            kept = _Kept(*keep(warm.transition, *length), *length)
         except KeyboardInterrupt as interrupt:
             way = "The same call resumes it" if log else "With checkpoint=, a run can resume in warm-up too"
             interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
             raise
-        while (outcome := _outcome(posterior, origin, sampler, run, warm, kept)).checked:
+        while (outcome := _outcome(posterior, origin, sampler, run, warm, kept, selection)).checked:
             verdict = next_length(posterior, outcome, warm.transition.most_thin, bool(run.alarms))
             if not isinstance(verdict, Length):
                 return _with_problem(outcome, verdict) if verdict else outcome
             del outcome  # its draws may be large
-            kept = _go_on(run, warm.transition, kept, verdict, bar)
+            kept = _go_on(keep, warm.transition, kept, verdict, bar)
     return outcome
 
 
@@ -108,32 +115,44 @@ class _Kept(NamedTuple):
     thin: int
 
 
-def _go_on(run: Run, transition: Transition, kept: _Kept, length: Length, bar: Progress) -> _Kept:
+def _go_on(
+    keep: Callable[..., tuple[Trace, SavedRun | None]],
+    transition: Transition,
+    kept: _Kept,
+    length: Length,
+    bar: Progress,
+) -> _Kept:
     """The draws that a run of this length would have had: the old ones, thinned if need be, and new ones."""
     with contextlib.suppress(KeyboardInterrupt):
         if length.thin > kept.thin:
             if kept.wanted % 2:
-                last, state = run.keep(transition, 1, kept.thin)
+                last, state = keep(transition, 1, kept.thin)
                 kept = kept._replace(trace=kept.trace.followed_by(last), state=state)
             kept = kept._replace(trace=halved(kept.trace, transition), thin=length.thin)
         kept, missing = kept._replace(wanted=length.draws), length.draws - kept.trace.points.shape[1]
         bar.begin(f"Sampling on{thinning_phrase(length.thin)}", missing)
-        more, state = run.keep(transition, missing, length.thin)
+        more, state = keep(transition, missing, length.thin)
         return kept._replace(trace=kept.trace.followed_by(more), state=state)
     return kept._replace(wanted=max(length.draws, kept.trace.points.shape[1] + 1))
 
 
 def _outcome(
-    posterior: Posterior, origin: Origin, sampler: Sampler, run: Run, warm: Warm, kept: _Kept
+    posterior: Posterior,
+    origin: Origin,
+    sampler: Sampler,
+    run: Run,
+    warm: Warm,
+    kept: _Kept,
+    selection: Selection | None,
 ) -> Outcome:
     trace, missing = kept.trace, kept.wanted - kept.trace.points.shape[1]
-    standing = [*run.alarms]
+    standing, whole = [*run.alarms], trace._replace(points=selection.examples()) if selection else trace
     with contextlib.suppress(KeyboardInterrupt):
         if not run.hopeless:
-            modes.audit(run, trace.points)
+            modes.audit(run, whole.points)
         if not missing and "diverging" in warm.transition.stats and trace.stats[DIVERGING].any():
-            run.alarms += nan_gradient_alarms(run, trace)
-    draws = draws_of(posterior, run, warm, trace, kept.thin)
+            run.alarms += nan_gradient_alarms(run, whole)
+    draws = draws_of(posterior, run, warm, trace, kept.thin, selection)
     run.alarms = standing  # the others are about these draws, and a longer run is checked anew
     ending = Ending(
         state=kept.state,
@@ -141,7 +160,7 @@ def _outcome(
         sampler=settings.described(sampler),
         thin=kept.thin,
         seed=warm.seed,
-        last_block=last_block(posterior, trace.points),
+        last_block=last_block(posterior, whole.points[:, :0] if selection else trace.points),
         alarms=draws.alarms,
         wanted=kept.wanted,
         missing=missing,

@@ -62,7 +62,7 @@ def next_length(posterior: Posterior, outcome: Outcome, most_thin: int, alarmed:
         return f"{shortfall}: more draws would not cure its other problems."
     longer = math.ceil(count * min(_SPARE * goal / least, _MOST_GROWTH))
     try:
-        check_size(posterior, chains, longer)
+        check_size(posterior, chains, longer, keep=origin.options.get("keep"))
     except ModelError as error:
         return f"{shortfall}: {error}."
     return Length(longer, thin)

@@ -62,8 +62,9 @@ def _height(model: Model, probe: Values) -> float:
 
 
 def probes_of(draws: Draws) -> list[Values]:
-    """The first and the last draw."""
-    return [{name: x[end, end] for name, x in draws.values.items()} for end in (0, -1)]
+    """The first and the last draw. Of a latent that was not stored, only the last is known."""
+    last = {name: x["last"] for name, x in draws.unstored.items()}
+    return [{name: x[end, end] for name, x in draws.values.items()} | last for end in (0, -1)]
 
 
 def difference(known: Mapping[str, Any], model: Model) -> str | None:

@@ -10,6 +10,7 @@ from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.running import diagnosed, running, sample_chains
+from fermiac.inference.runs.selection import Selection
 from fermiac.inference.runs.subsampling import subsampled_again
 from fermiac.mcmc import Run, SubsampledNUTS, resume
 from fermiac.mcmc.options import whole
@@ -29,7 +30,7 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
     if model is None:
         raise ModelError("extend needs the fit's function: pass it to fm.load(path, model=...)")
     posterior, (chains, had) = Posterior(model), old.shape
-    check_size(posterior, chains, had + draws)
+    check_size(posterior, chains, had + draws, keep=origin.options.get("keep"))
     options: Options = origin.options | {
         "draws": draws,
         "ess": None,
@@ -62,10 +63,16 @@ def _resumed(
         if not np.allclose(found, old.stats["lp"][:, -1]):  # a function's data may have changed
             raise ModelError("the log density is not what it was when this fit was made: sample anew")
         bar.begin("Sampling", options["draws"])
-        trace, later = run.keep(transition, options["draws"], ending["thin"])
-        values, block = recording.continuation(
-            posterior, ending, trace.points, had, run.settings, options["cores"]
-        )
+        if names := options.get("keep"):
+            selection = Selection(posterior, names, ending["seed"], had, old.unstored)
+            trace, later = selection.keep(run, transition, options["draws"], ending["thin"])
+            values, block = selection.values(trace.points), ending["last_block"]
+            old = replace(old, unstored=selection.unstored)
+        else:
+            trace, later = run.keep(transition, options["draws"], ending["thin"])
+            values, block = recording.continuation(
+                posterior, ending, trace.points, had, run.settings, options["cores"]
+            )
     new = recording.extended(old, values, transition.read_stats(trace.stats))
     return new, ending | {"state": later, "last_block": block, "alarms": tuple(run.alarms)}
 
@@ -83,4 +90,5 @@ def _tuned_afresh(
     outcome = sample_chains(posterior, Origin(options=options), seeds.generator_at(state["rng"]))
     more, ending = outcome.draws, outcome.origin.ending
     note = f"Another version of Fermiac made the first {had:,} draws. The rest: {more.notes[0]}"
-    return replace(recording.extended(old, more.values, more.stats), notes=(*old.notes, note)), ending
+    joined = recording.extended(old, more.values, more.stats)
+    return replace(joined, notes=(*old.notes, note), unstored=more.unstored), ending

@@ -99,7 +99,9 @@ def arviz_groups(outcome: Outcome, log_likelihood: bool, warmup: bool) -> dict[s
     for name, site in pointwise_likelihood.observed_sites(origin.model).items() if origin.model else ():
         whole = site.d.discrete and site.upper is None and not np.isnan(site.value).any()
         observed[name] = site.value.astype(np.int64) if whole else site.value
-    if log_likelihood and origin.model and not origin.plain:
+    if log_likelihood and draws.unstored and not origin.plain:
+        warn(f"The log likelihood is left out, as keep= left out {', '.join(draws.unstored)}.")
+    elif log_likelihood and origin.model and not origin.plain:
         try:
             parts = pointwise_likelihood.all_pointwise(origin.model)
             scored = {part.name: (draws.by_chain(part.at(draws.pooled())), part.present) for part in parts}

@@ -167,9 +167,17 @@ class Posterior(Target, Recentring, Generative, FixedSums, FlatPriors, Component
     def constrain(self, points: Floats, settings: Floats) -> Values:
         return self._batch(points, settings).results({c.site.name: c.value for c in self.unknowns})
 
-    def record(self, points: Floats, settings: Floats, rng: np.random.Generator, cores: int = 1) -> Values:
-        """All that a fit holds for these points: latents, tracked values, and what is drawn afterwards."""
+    def record(
+        self,
+        points: Floats,
+        settings: Floats,
+        rng: np.random.Generator,
+        cores: int = 1,
+        only: Mapping[str, Node] | None = None,
+    ) -> Values:
+        """All that a fit holds for these points, with what is drawn afterwards, or `only` some of it."""
         afterwards, outputs, step = self._recording
+        outputs = outputs if only is None else {name: self._rewrite(node) for name, node in only.items()}
         parts = []
         for start in range(0, max(len(points), 1), step):
             batch = self._batch(points[start : start + step], settings, _USUAL_DRAWS, cores)
