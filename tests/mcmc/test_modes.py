@@ -51,6 +51,16 @@ def test_a_spike_and_a_slab(spike, seed):
     assert fm.sample(inclusion(), rng=seed)["z"].mean() == pytest.approx(slab / (slab + null), abs=0.05)
 
 
+@SEEDS
+def test_spikes_at_the_very_centre_of_their_slabs(seed):
+    @fm.model
+    def nulls():
+        z = latent("z", fm.Bernoulli(0.5), shape=3)
+        observe("y", Normal(latent("b", Normal(0, np.where(z, 2, 0.001))), 1), np.zeros(3))
+
+    np.testing.assert_allclose(fm.sample(nulls(), rng=seed)["z"].mean((0, 1)), 1 / (1 + 5**0.5), atol=0.05)
+
+
 @pytest.mark.parametrize("options", [{}, {"chains": 1}, {"init": {"a": -2.0}}, {"warmup": 50}], ids=str)
 def test_modes_get_their_weights_from_any_start(options):
     fit = fm.sample(square(1.0), rng=1, **options)

@@ -167,7 +167,8 @@ def _line_search(
     for attempt in range(_TRIALS):
         copy(point, trial)
         add_scaled(length, direction, trial)
-        reached = evaluate(density, lane, trial, gradient) if _within(lbfgs.limits, trial) else -math.inf
+        allowed = _is_allowed(lbfgs, point, trial, variances)
+        reached = evaluate(density, lane, trial, gradient) if allowed else -math.inf
         risen = reached >= height + _SUFFICIENT_RISE * length * slope
         if risen and lbfgs.differences:
             _differentiate(density, lane, trial, variances, gradient)
@@ -183,11 +184,14 @@ def _line_search(
 
 
 @jit
-def _within(limits: Floats, point: Floats) -> bool:
-    within = True
-    for i in range(len(limits)):
-        within &= abs(point[i]) <= limits[i]
-    return within
+def _is_allowed(lbfgs: Lbfgs, point: Floats, trial: Floats, variances: Floats) -> bool:
+    """Within the limits. A black box is also spared wild steps, at which its solver may fail or crawl."""
+    allowed = True
+    for i in range(len(variances)):
+        allowed &= abs(trial[i]) <= lbfgs.limits[i]
+        if lbfgs.differences:
+            allowed &= abs(trial[i] - point[i]) <= 1.0 + 0.5 * abs(point[i]) + math.sqrt(variances[i])
+    return allowed
 
 
 @jit

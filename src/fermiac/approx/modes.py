@@ -18,6 +18,8 @@ NEGLIGIBLE, MATTERS = 1e-3, 1e-2
 _DENSE, _ALL_DENSE = 400, 1300
 _DRAWS = 128  # for a mass, which they then give to about a tenth
 _NARROWEST = 1e-6  # where the measurement of a width begins, so as not to step out of a spike
+_DISTANCES = np.geomspace(1e-5, 1e2, 15)  # from a maximum, near enough together to show any hump
+_MOST_SPLIT = 5  # coordinates with two scales, of which every combination is a mode
 _WHOLE = 0.4  # the least width of a whole number: its Gaussian covers what rounds to it
 
 
@@ -59,10 +61,7 @@ class Mode(NamedTuple):
 def weigh_maxima(
     objective: Objective, maxima: Optima, held: Sequence[int], rng: np.random.Generator
 ) -> list[Mode]:
-    """The mode at each maximum, weighed by importance sampling from its Laplace approximation.
-
-    A draw counts for a mode by as much as it belongs to it, so that a wide one takes no mass of a neighbour.
-    """
+    """The mode at each maximum, weighed by importance sampling from its Laplace approximation."""
     count, width = maxima.points.shape
     dense = width <= _DENSE and count * width <= _ALL_DENSE
     modes = [
@@ -73,6 +72,39 @@ def weigh_maxima(
         mode._replace(log_mass=height - mode.log_gaussian(mode.point))
         for mode, height in zip(modes, maxima.heights, strict=True)
     ]
+    return _weighed(objective, modes, rng)
+
+
+def weigh_shoulders(objective: Objective, point: Floats, rng: np.random.Generator) -> list[Mode]:
+    """The modes that share one maximum, as a spike does with a slab around it. None if it has one scale.
+
+    Along a coordinate, each shows as a hump in the mass per unit of log distance.
+    """
+    size = objective.size
+    line = np.eye(size, len(point))[:, None] * _DISTANCES[:, None]
+    profiles = objective.at(point + line) + np.log(_DISTANCES)
+    before, after = np.maximum.accumulate(profiles, 1), np.maximum.accumulate(profiles[:, ::-1], 1)[:, ::-1]
+    lower = np.minimum(before, after)
+    dips = np.where(lower > profiles.max(1, keepdims=True) + math.log(MATTERS), lower - profiles, 0.0)
+    if not (split := np.flatnonzero(dips.max(1) > 1)[:_MOST_SPLIT]).size:
+        return []
+    cuts, modes = dips.argmax(1)[:, None], []
+    for wide in itertools.product([False, True], repeat=len(split)):
+        own = profiles.copy()
+        own[split] = np.where(
+            (np.arange(len(_DISTANCES)) > cuts[split]) == np.array(wide)[:, None], own[split], -np.inf
+        )
+        widths = np.append(_DISTANCES[own.argmax(1)], np.full(len(point) - size, _WHOLE))
+        modes.append(Mode(point, np.diag(widths), own.max(1).sum()))
+    return _weighed(objective, modes, rng)
+
+
+def _weighed(objective: Objective, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
+    """The modes with their masses by importance sampling, given guesses that are right up to a factor.
+
+    A draw counts for a mode by as much as it belongs to it, so that a wide one takes no mass of a neighbour.
+    """
+    count = len(modes)
     draws = np.concatenate([mode.draw(_DRAWS, rng) for mode in modes])
     ratios = (objective.at(draws) - np.logaddexp.reduce(_log_terms(modes, draws))).reshape(count, -1)
     return [

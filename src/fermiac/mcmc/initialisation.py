@@ -26,7 +26,7 @@ _RADII = (2.0, 2.0, 0.5, 2.0, 8.0, 0.1, 2.0, 30.0, 0.01, 300.0)
 _ATTEMPTS = 100
 #: Paths at first and at most, by the most coordinates for which they hold. In many, a search finds little.
 _PATHS = {4: (32, 8192), 20: (24, 8192), 256: (16, 48), math.inf: (8, 8)}
-_DEAR_PATHS = 8, 32  # where the density calls Python
+_DEAR_PATHS = {6: (8, 32), math.inf: (4, 16)}  # where the density calls Python, for each of the differences
 _MOST_HELD = 8  # coordinates without a gradient, among more of which random steps find little
 #: Where no prior gives a range, some starts leave the box by up to this factor, in so few coordinates.
 _FARTHEST, _MOST_WIDENED = 20.0, 20
@@ -113,8 +113,13 @@ def search(run: Run, starts: Floats, gradient: bool, scales: Any = 1.0, more: bo
     held = held if len(held) <= _MOST_HELD else edges[:_MOST_HELD]
     further, most = functools.partial(_further_starts, run), _paths(run)[1] * more
     found = search_modes(objective_in(run, gradient), starts, further, most, run.rng, held, scales)
-    unresolved = found.paths.ends.points[: run.rows * found.unresolved]
-    run.modes = run.modes._replace(modes=found.modes, settings=run.settings, unresolved=unresolved)
+    ends = found.paths.ends
+    run.modes = run.modes._replace(
+        modes=found.modes,
+        settings=run.settings,
+        highest=ends.points[ends.heights.argmax()],
+        unresolved=ends.points[: run.rows * found.unresolved],
+    )
     return found
 
 
@@ -124,10 +129,10 @@ def search_again(run: Run, draws: Floats, gradient: bool) -> Search:
     The chains may have found more, and a better centring turns the funnel of a hierarchy into a true maximum.
     """
     seen, size, starts = run.modes, run.target.size, [run.chains.points]
-    if seen.modes and seen.settings is not None:
+    if seen.modes:
         near = [mode.point + _NEAR * (mode.draw(1, run.rng)[0] - mode.point) for mode in seen.modes]
         starts.append(under_settings(run, np.array(near), seen.settings))
-    if len(seen.unresolved) and seen.settings is not None:
+    if len(seen.unresolved):
         centre, reach = draws.mean((0, 1)), _REACH * draws.std((0, 1))
         starts.append(
             under_settings(run, seen.unresolved, seen.settings).clip(centre - reach, centre + reach)
@@ -138,9 +143,9 @@ def search_again(run: Run, draws: Floats, gradient: bool) -> Search:
     return search(run, points, gradient, np.min(widths, 0) if widths else 1.0, more=len(starts) == 1)
 
 
-def under_settings(run: Run, points: Floats, settings: Floats) -> Floats:
+def under_settings(run: Run, points: Floats, settings: Floats | None) -> Floats:
     """Points under earlier settings, as the points that stand for the same values now."""
-    if settings is run.settings:
+    if settings is None or settings is run.settings:
         return points
     moved = run.target.unconstrain(run.target.constrain(points, settings), points, run.settings)
     return np.where(np.isfinite(moved), moved, points)
@@ -148,7 +153,7 @@ def under_settings(run: Run, points: Floats, settings: Floats) -> Floats:
 
 def chains_and_further_starts(run: Run) -> Floats:
     """The chains' points, and as many others as a search begins with."""
-    further = _further_starts(run, max(_paths(run)[0] - run.count, 1))
+    further = _further_starts(run, max(_paths(run)[0] - run.count, 0))
     return np.vstack([run.chains.points, further, _in_components(run)])
 
 
@@ -179,14 +184,14 @@ def leave_negligible_modes(run: Run, draws: Floats) -> bool:
 
 def _paths(run: Run) -> tuple[int, int]:
     width = run.chains.points.shape[1]
-    counts = next(counts for most, counts in _PATHS.items() if width <= most)
-    return counts if run.target.compiled else min(counts, _DEAR_PATHS)
+    table = _PATHS if run.target.compiled else _DEAR_PATHS
+    return next(counts for most, counts in table.items() if width <= most)
 
 
 def _further_starts(run: Run, count: int) -> Floats:
     """Points for a search, where the density need not be finite. A Python function stays near its init."""
     target = run.target
-    if run.inits and not target.compiled:
+    if not count or (run.inits and not target.compiled):
         points = np.resize(run.chains.points, (count, run.chains.points.shape[1]))
         _disperse(run, points, 0)
     else:

@@ -7,7 +7,16 @@ import numpy as np
 
 from fermiac.approx.mixtures import thinned
 from fermiac.approx.mode_search import MOST_MODES
-from fermiac.approx.modes import MATTERS, NEGLIGIBLE, Mode, membership, shares_of, substantial, weigh_draws
+from fermiac.approx.modes import (
+    MATTERS,
+    NEGLIGIBLE,
+    Mode,
+    membership,
+    shares_of,
+    substantial,
+    weigh_draws,
+    weigh_shoulders,
+)
 from fermiac.approx.objective import Objective
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation.thinning import with_thinning
@@ -111,7 +120,10 @@ def _final_modes(run: Run, objective: Objective, draws: Floats) -> list[Mode]:
     ):
         modes = initialisation.search_again(run, draws, gradient).modes
     elif len(known) < 2:
-        return []
+        modes = []
+    if len(substantial(modes)) < 2 and points.shape[1] <= _MOST_JUMPED and run.target.compiled:
+        highest = initialisation.under_settings(run, run.modes.highest[None], run.modes.settings)[0]
+        modes = weigh_shoulders(objective, highest, run.rng) or modes
     if not modes:
         return []
     # The draws may show far more mass than the maximum of a funnel let on.
@@ -245,24 +257,28 @@ def _differing(run: Run, modes: Sequence[Mode]) -> str:
     """The variables in which the modes lie farthest apart."""
     widths = np.mean([mode.widths for mode in modes], 0)
     gaps = np.ptp([mode.point for mode in modes], axis=0) / widths
+    gaps = gaps if gaps.any() else np.ptp([mode.widths for mode in modes], axis=0) / widths
     return variables_at(run, np.flatnonzero(gaps >= gaps.max() / 4))
 
 
 def _only_swap_labels(run: Run, modes: Sequence[Mode]) -> bool:
-    """Whether the heaviest modes have the same values in another order.
+    """Whether another mode has the values of the heaviest in another order, to half a standard deviation.
 
     A probability counts as its complement. A change of signs alone, as from (3, -3) to (-3, 3), is no swap.
     """
-    shares = shares_of(modes)
-    points = np.array([modes[i].point for i in np.argsort(-shares) if shares[i] > _TWIN * shares.max()])
-    if len(points) < 2:
-        return False
+    modes = sorted(substantial(modes), key=lambda mode: -mode.log_mass)
+    points = np.vstack([modes[0].draw(_WEIGHED, np.random.default_rng(0)), *(mode.point for mode in modes)])
+    points[:, run.target.size :] = points[:, run.target.size :].round()
     values = run.target.constrain(points, run.settings).values()
-    rows = np.hstack([np.reshape(x, (len(points), -1)) for x in values], dtype=float)
-    rows = np.where((rows > 0) & (rows < 1), np.minimum(rows, 1 - rows), rows)
-    moved, left, unsigned = (
-        np.linalg.norm(x[1:] - x[0], axis=1) for x in (rows, np.sort(rows), np.abs(rows))
+    rows = np.hstack(
+        [np.reshape(x, (len(points), -1)) for x in values if x.dtype.kind == "f"] or [points[:, :0]]
     )
-    return bool(
-        ((left < 0.02 * moved) & (unsigned > 1e-3 * moved) & (moved > 1e-3 * np.abs(rows).max())).all()
-    )
+    spread, rows = rows[:_WEIGHED].std(0), rows[_WEIGHED:]
+    best, *others = np.where((rows > 0) & (rows < 1), np.minimum(rows, 1 - rows), rows)
+    for other in others:
+        moved = np.abs(other - best) > spread
+        a, b, sd = best[moved], other[moved], spread[moved]
+        same_values = (np.abs(np.sort(a) - np.sort(b)) <= sd[a.argsort()] / 2).all()
+        if same_values and (np.abs(np.abs(a) - np.abs(b)) > sd / 50).any():
+            return True
+    return False

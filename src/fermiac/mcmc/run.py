@@ -36,6 +36,7 @@ class Sightings(NamedTuple):
         Mode
     ] = ()  # of real mass, in which a chain stayed during warm-up and which all then left
     settings: Floats | None = None  # under which that search ran, if one has
+    highest: Any = None  # the highest point that it reached
     unresolved: Any = ()  # the ends of its paths, if valleys part them and most are no maxima
     edges: Sequence[int] = ()  # the coordinates that it knew to cross a discontinuity
     weighed: int = 0  # windows of warm-up, after which chains were moved out of the modes found negligible
