@@ -7,6 +7,7 @@ holds them. A pure instruction is written once, in the outermost loop that has a
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -410,6 +411,7 @@ class Code:
         status = "i64 0" if self._status is None else self.effect(f"load i64, {self._status}", INT)
         parameters = ", ".join(f"ptr noalias {x.ref}" for x in self._parameters)
         width = f'"min-legal-vector-width"="{64 * self.lanes}"'
-        stack = 'alignstack(64) "probe-stack"="inline-asm"'  # or spilt vectors would straddle cache lines
+        # Unaligned, spilt vectors would straddle cache lines. Windows has no inline probe of the stack.
+        stack = "alignstack(64)" + ' "probe-stack"="inline-asm"' * (sys.platform != "win32")
         head = f"define i64 @entry({parameters}) nounwind {width} {stack} {{"
         return "\n".join([*self._declarations, head, *self._scopes[0].lines, f"ret {status}\n}}"])

@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import fermiac as fm
@@ -151,6 +152,22 @@ def test_columns_in_a_tuple_or_an_object_are_rows_too(kind):
     for carry in lambda: fit.predict(data=new), lambda: quick(line(new, True).with_prior(fit.as_prior())):
         with pytest.raises(fm.ModelError, match=r"fm\.fixed"):
             carry()
+
+
+@pytest.mark.parametrize("frame", [False, True])
+def test_polars_rows_are_checked_too(frame):
+    def table(rows):
+        return pl.DataFrame({"x": X[rows]}) if frame else pl.Series(X[rows])
+
+    def feature(centred):
+        return lambda x, _: (x := (x["x"] if frame else x).to_numpy()) - centred * x.mean()
+
+    old, new = table(slice(20)), table(slice(20, None))
+    fit = quick(response(old, Y[:20], feature(False)))
+    np.testing.assert_allclose(fit.predict(x=new)["mu"], fit["b"][..., None] * X[20:])
+    assert fit.update(x=new, y=Y[20:], rng=1)["mu"].shape == (2, 100, 24)
+    with pytest.raises(fm.ModelError, match=r"other rows of x.*fm\.fixed"):
+        quick(response(old, Y[:20], feature(True))).predict(x=new)
 
 
 def test_a_statistic_of_another_models_own_argument_is_refused():

@@ -2,7 +2,8 @@
 
 import copy
 import numbers
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,9 @@ def length(value: Any) -> int | None:
     """The length of an argument's first axis, if it has one. The columns in a dict share theirs."""
     if (fields := fields_of(value)) is not None:
         return next((n for n in map(length, fields.values()) if n is not None), None)
-    has_axes = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
-    return len(value) if has_axes else None
+    if shape := getattr(value, "shape", None) if hasattr(type(value), "__getitem__") else None:
+        return int(shape[0])
+    return len(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else None
 
 
 def join(name: str, old: Any, new: Any) -> Any:
@@ -74,6 +76,10 @@ def join(name: str, old: Any, new: Any) -> Any:
         return with_fields(old, joined)
     if hasattr(old, "isna"):
         return _join_frame(name, old, new) if old.ndim == 2 else _join_column(name, old, new)
+    if _is_polars(old):
+        return sys.modules["polars"].concat(
+            [old, _conformed(old, new)], how="vertical_relaxed" if hasattr(old, "columns") else "vertical"
+        )
     if isinstance(old, list | tuple | str):
         items = [*(old if length(old) is not None else [old]), *(new if length(new) is not None else [new])]
         return tuple(items) if isinstance(old, tuple) else items
@@ -193,7 +199,18 @@ def replacements(old: Arguments, new: Mapping[str, Any]) -> Arguments:
     return {name: _conformed(old.get(name), given.get(name, x)) for name, x in new.items()}
 
 
+def _is_polars(value: Any) -> bool:
+    return type(value).__module__.startswith("polars.")
+
+
 def _conformed(old: Any, new: Any) -> Any:
+    if _is_polars(old) and length(new) is not None:
+        new = new if _is_polars(new) else type(old)(new)
+        return (
+            in_order(new, old.columns)
+            if hasattr(old, "columns")
+            else new.cast(old.dtype if old.dtype.is_float() else new.dtype)
+        )
     if hasattr(old, "columns") and hasattr(new, "keys"):
         frame = type(old)([dict(new)] if isinstance(new, dict) and length(new) is None else new)
         labelled = hasattr(new, "axes") or any(hasattr(x, "axes") for x in new.values())
@@ -249,7 +266,11 @@ def stretched(value: Any, rows: int) -> Any:
 def shared_part(old: Any, new: Any) -> Any:
     """A frame or a dict without the columns that the new one leaves out."""
     if hasattr(old, "columns") and hasattr(new, "columns"):
-        return old if old.columns.equals(new.columns) else old[[c for c in old.columns if c in new.columns]]
+        return (
+            old
+            if list(old.columns) == list(new.columns)
+            else old[[c for c in old.columns if c in new.columns]]
+        )
     if isinstance(old, dict) and isinstance(new, dict):
         return {key: old[key] if length(x) is not None else x for key, x in new.items() if key in old}
     return old
