@@ -14,6 +14,7 @@ from benchmarks.contestants import PEERS
 from benchmarks.features import FEATURES
 from benchmarks.functions import PROBLEMS
 from benchmarks.modes.posteriors import POSTERIORS
+from benchmarks.science import TOPIC_OF
 from benchmarks.suites import CALL_GROUPS, CHECKPOINTED, SUITES, chosen
 
 PACKAGES = {
@@ -26,6 +27,7 @@ PACKAGES = {
     "nutpie",
     "numpyro",
     "jax",
+    "diffrax",
     "distributed",
     "stanli",
     "arviz-stats",
@@ -38,7 +40,7 @@ def parse():
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default all from race on")
     parser.add_argument("--data", help="the folder that holds data/ and reference/")
     names = {*cases.CASES, *cases.SIMULATED, *FEATURES, *PROBLEMS, *POSTERIORS, *batches.CASES, *CALL_GROUPS}
-    names = sorted(names | {case.partition(":")[0] for case in CHECKPOINTED})
+    names = sorted(names | set(TOPIC_OF) | {case.partition(":")[0] for case in CHECKPOINTED})
     parser.add_argument("--cases", nargs="+", choices=names, metavar="CASE", help="cases or features")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none: Fermiac alone")
     parser.add_argument("--seeds", type=int, default=3)
@@ -50,7 +52,7 @@ def parse():
         parser.error(f"no suite is called {unknown.pop()}: choose from {', '.join(known)}")
     if options.seeds < 1 or options.limit <= 0:
         parser.error("--seeds and --limit must be positive")
-    if {"warm", "race", "first", "accuracy"} & set(options.suites):
+    if {"warm", "race", "science", "first", "accuracy"} & set(options.suites):
         if not (options.data and Path(options.data, "reference").is_dir()):
             parser.error("--data must name the folder that holds data/ and reference/")
         options.data = str(Path(options.data).resolve())

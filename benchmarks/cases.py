@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from benchmarks import science
 from benchmarks.fields import FIELDS
 
 SPEED_SET = (
@@ -14,7 +15,7 @@ SPEED_SET = (
 CASES = (*SPEED_SET, "schools_centred", "ar", "gp", "gp_pois", "hmm", "kidiq", "collinear", "earnings")
 
 #: These do not count towards ESS: they are recorded only for the reference, or the peers sum them out.
-DERIVED = {"schools": {"theta"}, "gp_pois": {"f"}, "occupancy": {"lives"}}
+DERIVED = {"schools": {"theta"}, "gp_pois": {"f"}, "occupancy": {"lives"}, **science.DERIVED}
 
 ELECTION_GROUPS = ("age", "edu", "age_edu", "state", "region_full")
 
@@ -101,6 +102,8 @@ SIMULATED = {
 def load(case, folder):
     """The arguments of a case's model. `folder` holds data/ and reference/."""
     name, *size = case.split(":")
+    if name in science.TOPIC_OF:
+        return science.load(name, folder)
     if name in SIMULATED:
         return SIMULATED[name](*map(int, size))
     file, prepare = FROM_FILE[name]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.science import TOPIC_OF
 from benchmarks.timing import c_loop
 
 CHAINS, DRAWS = 4, 1000
@@ -37,6 +38,8 @@ class Contestant:
     compiles_in_sample = False
 
     def __init__(self, package, case, data):
+        if package == "models" and case in TOPIC_OF:
+            package = f"science.{TOPIC_OF[case]}"
         self.model = getattr(import_module(f"benchmarks.{package}.{self.library}"), case.partition(":")[0])
         self.data = data
         for module in self.imports:

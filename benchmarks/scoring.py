@@ -46,7 +46,7 @@ def reference(case, folder):
     """{variable: {statistic: values}}, or None for a case without a reference."""
     if case in SOLVED:
         return SOLVED[case](**cases.load(case, folder))
-    if case == "election" or case not in cases.CASES:
+    if case == "election" or case not in (*cases.CASES, "lynx"):
         return None
     path = Path(folder, "reference", f"{case.removesuffix('_centred')}.json")
     return json.loads(path.read_text())["variables"]

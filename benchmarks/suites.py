@@ -3,12 +3,13 @@
 from statistics import median
 
 from benchmarks import cases
-from benchmarks.contestants import CHAINS, DRAWS
+from benchmarks.contestants import CHAINS, CONTESTANTS, DRAWS
 from benchmarks.features import FEATURES
 from benchmarks.forward import FORWARD
 from benchmarks.functions import PROBLEMS
 from benchmarks.launch import cached_files, launch, measure
 from benchmarks.modes.posteriors import POSTERIORS
+from benchmarks.science import TOPIC_OF, has_model
 from benchmarks.scoring import score
 
 SHORTEST_LIMIT = 5.0  # seconds
@@ -63,6 +64,8 @@ def contest(case, options):
     yield case, "fermiac", record | measure("fermiac", case, options.data, {"compilation": {}}, cold=True)
     limit = options.limit
     for peer in sorted(options.peers, key=lambda peer: peer != FIRST_PEER.get(case)):
+        if case in TOPIC_OF and not has_model(CONTESTANTS[peer].library, case):
+            continue
         record = fits(peer, case, options.data, options.seeds, limit)
         yield case, peer, record
         if len(record.get("runs", [])) == options.seeds and (best := speed(record["runs"])):
@@ -87,6 +90,13 @@ def fields(options):
     """The race on five models from other fields."""
     for case in chosen(options, cases.FIELDS):
         yield from contest(case, options)
+
+
+def science(options):
+    """The race on differential equations, state spaces, maps and Gaussian processes."""
+    for case in chosen(options, TOPIC_OF):
+        if has_model("fermiac", case):
+            yield from contest(case, options)
 
 
 def first(options):
@@ -186,6 +196,6 @@ def checkpoints(options):
         yield case, "fermiac", records[case] | end
 
 
-SAMPLING = warm, race, fields, first, hierarchy, rows
+SAMPLING = warm, race, fields, science, first, hierarchy, rows
 OTHERS = features, workflow, many, cluster, blackbox, modes, calls, checkpoints
 SUITES = {suite.__name__: suite for suite in (*SAMPLING, *OTHERS)}

@@ -292,7 +292,7 @@ def report(path):
     for (suite, case, contestant), record in latest.items():
         suites[suite][case][contestant] = record
     races = {case: suites["race"][case] for case in CASES if case in suites["race"]}
-    races |= suites["fields"] | suites["hierarchy"]
+    races |= suites["fields"] | suites["science"] | suites["hierarchy"]
     raced = {case: records for case, records in suites["rows"].items() if len(records) > 1}
     anew = {case: records for case, records in suites["workflow"].items() if case in NEW_ROWS}
     distinct = ("fermiac", "nutpie", "stanli", "numpyro")

@@ -20,7 +20,8 @@ def program(model, data):
     """A model's whole source, and its data as Stan counts them."""
     block = " ".join(declaration(name, value) for name, value in data.items())
     shifted = {name: value + 1 if name in INDICES else value for name, value in data.items()}
-    return f"data {{ {block} }}\n{model}", shifted
+    functions, _, rest = model.rpartition("// data")  # which marks the end of a functions block
+    return f"{functions}data {{ {block} }}\n{rest}", shifted
 
 
 coin = """
