@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import accuracy, batches, cases, tables
 from benchmarks.contestants import PEERS
 from benchmarks.features import FEATURES
+from benchmarks.formulas import REGRESSIONS
 from benchmarks.functions import PROBLEMS
 from benchmarks.modes.posteriors import POSTERIORS
 from benchmarks.science import TOPIC_OF
@@ -22,6 +23,7 @@ PACKAGES = {
     "numpy",
     "llvmlite",
     "numba",
+    "bambi",
     "emcee",
     "pymc",
     "nutpie",
@@ -40,7 +42,7 @@ def parse():
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default all from race on")
     parser.add_argument("--data", help="the folder that holds data/ and reference/")
     names = {*cases.CASES, *cases.SIMULATED, *FEATURES, *PROBLEMS, *POSTERIORS, *batches.CASES, *CALL_GROUPS}
-    names = sorted(names | set(TOPIC_OF) | {case.partition(":")[0] for case in CHECKPOINTED})
+    names = sorted({*names, *TOPIC_OF, *REGRESSIONS} | {case.partition(":")[0] for case in CHECKPOINTED})
     parser.add_argument("--cases", nargs="+", choices=names, metavar="CASE", help="cases or features")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none: Fermiac alone")
     parser.add_argument("--seeds", type=int, default=3)

@@ -5,6 +5,7 @@ from statistics import median
 from benchmarks import cases
 from benchmarks.contestants import CHAINS, CONTESTANTS, DRAWS
 from benchmarks.features import FEATURES
+from benchmarks.formulas import formulas
 from benchmarks.forward import FORWARD
 from benchmarks.functions import PROBLEMS
 from benchmarks.launch import cached_files, launch, measure
@@ -197,5 +198,5 @@ def checkpoints(options):
 
 
 SAMPLING = warm, race, fields, science, first, hierarchy, rows
-OTHERS = features, workflow, many, cluster, blackbox, modes, calls, checkpoints
+OTHERS = features, workflow, many, cluster, blackbox, modes, calls, checkpoints, formulas
 SUITES = {suite.__name__: suite for suite in (*SAMPLING, *OTHERS)}

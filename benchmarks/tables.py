@@ -11,6 +11,7 @@ from benchmarks.forward import NEW_ROWS
 from benchmarks.suites import speed
 
 PYMC = ("nutpie", "low-rank")
+FORMULAS = ("fermiac", "by hand", "bambi")
 NAN = math.nan
 
 
@@ -340,6 +341,11 @@ def report(path):
         *(call_table(group, x["fermiac"]) for group, x in suites["calls"].items() if "calls" in x["fermiac"]),
         modes_table(suites["modes"]),
         checkpoint_table(suites["checkpoints"]),
+        cost_table("Formulas, time to answer, s", suites["formulas"], "answer", 1, ["bambi"], FORMULAS[::2]),
+        *(
+            cost_table(f"Formulas, {title}", suites["formulas"], key, 1e-3, ["by hand"], FORMULAS[:2])
+            for title, key in [("sampling, ms", "seconds"), ("ms per 1,000 effective draws", "per thousand")]
+        ),
         notes(latest.values()),
         *dict.fromkeys(describe(record["machine"]) for record in latest.values()),
     ]

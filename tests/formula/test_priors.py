@@ -63,7 +63,7 @@ def test_rows_may_have_priors_of_different_families():
     expected = [
         stats.norm(0, 2.5).logpdf(b @ [1, DATA.x.mean(), DATA.z.mean()]),
         stats.laplace(0, 2).logpdf(-2) + stats.expon(0, 1 / 3).logpdf(0.5),
-        stats.halfnorm(0, 2.5).logpdf([0.7, 1]).sum() + stats.gamma(2, 0, 1 / 4).logpdf(0.2),
+        stats.expon.logpdf(0.7) + stats.gamma(2, 0, 1 / 4).logpdf(0.2) + stats.halfnorm(0, 2.5).logpdf(1),
         5 * stats.norm(0, sd).logpdf(0).sum(),
     ]
     assert model.logp(b=b, sd_g=sd, u_g=0, sigma=1) == pytest.approx(sum(expected))

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from support.formulas import table
 
@@ -20,12 +21,16 @@ def fit():
     return fm.sample(fm.regression(FORMULA, DATA), rng=1)
 
 
+def polars_of(frame):
+    return pl.DataFrame(frame.to_dict("list"))
+
+
 def test_rows_are_named_by_their_terms(fit):
     names = {"b[Intercept]", "b[f[T.low]]", "b[poly(z, 2)[1]]", "sd_g[x]", "cor_g[Intercept, x]", "u_g[C, x]"}
     assert names <= set(fit.summary().index)
 
 
-@pytest.mark.parametrize("form", [pd.DataFrame, lambda frame: frame.to_dict("list")])
+@pytest.mark.parametrize("form", [pd.DataFrame, polars_of, lambda frame: frame.to_dict("list")])
 def test_any_form_of_data_gives_the_same_model_and_predictions(fit, form):
     assert str(fm.regression(FORMULA, form(DATA))) == str(fm.regression(FORMULA, DATA))
     new = DATA.drop(columns=["y", "h"])[10:13]
@@ -51,6 +56,19 @@ def test_a_new_group_is_drawn_but_a_new_level_is_refused(fit):
         fit.predict(data=new.assign(z=np.nan))
     with pytest.raises(fm.ModelError, match="no column 't'"):
         fit.predict(data=new.drop(columns="t"))
+
+
+def test_an_update_keeps_the_scalings_and_loads_with_its_model(tmp_path):
+    formula, first, later = "y ~ scale(x) + (1 | g)", DATA[DATA.g != "A"], DATA[DATA.g == "A"]
+    fit = fm.sample(fm.regression(formula, first), rng=1)
+    with pytest.warns(fm.FitWarning, match="1 in x"):
+        more = fit.update(
+            data=polars_of(pd.concat([later, later[:1].assign(x=None)])[["y", "x", "g"]]), rng=1
+        )
+    assert list(more.coords["g"]) == list("BCDEA")
+    more.save(tmp_path / "fit.nc")
+    loaded = fm.load(tmp_path / "fit.nc", model=fm.regression(formula, pd.concat([first, later])))
+    assert (loaded.predict(data=DATA, rng=1)["y"] == more.predict(data=DATA, rng=1)["y"]).all()
 
 
 def test_a_saved_fit_predicts_compares_and_reports(fit, tmp_path):

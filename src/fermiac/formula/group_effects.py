@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions import Distribution, HalfNormal, LKJCorr, MvNormal, Normal
+from fermiac.distributions import Distribution, Exponential, LKJCorr, MvNormal, Normal
 from fermiac.errors import ModelError
 from fermiac.formula.design import Matrix, Rows
-from fermiac.formula.latents import WIDTH, Latents
+from fermiac.formula.latents import Latents
 from fermiac.formula.moments import constant_column, moments_of, whitening
 from fermiac.formula.parsing import INTERCEPT, Term, Varying
 from fermiac.graph import Array
@@ -51,9 +51,9 @@ class GroupEffects:
         for i in np.flatnonzero(self._sizes == 0):
             raise constant_column(labels[i], 0, "")
         dims = [dim, latents.dimension(f"{name}_term", labels)]
-        default = HalfNormal(WIDTH * spread / self._sizes)
+        default = Exponential(self._sizes / spread)  # as in rstanarm
         if self._has_standard_priors():
-            u, values = self._standardised(dims, HalfNormal(WIDTH * spread))
+            u, values = self._standardised(dims, Exponential(1 / spread))
         elif self._correlated:
             u = self._effects(name, self._covariance(name, dims[1], default), dims)
         else:
