@@ -42,6 +42,7 @@ class Target(ABC):
     latents: tuple[str, ...] = ()  # all that the user declared, with those that are summed out
     has_gradient: bool
     compiled: bool  # if not, the entry calls back into Python, and threads do not help
+    standardised: bool = False  # whether the points are known to be nearly standard normal
 
     @abstractmethod
     def entry(self, gradient: bool) -> Entry:

@@ -1,6 +1,6 @@
 """Markov chains over a `Target`: where they start, how they move, and how warm-up tunes them."""
 
-from fermiac.mcmc.choice import default_for
+from fermiac.mcmc.choice import default_for, standardises
 from fermiac.mcmc.hmc.nuts import NUTS
 from fermiac.mcmc.hmc.subsampling import SubsampledNUTS
 from fermiac.mcmc.metropolis.metropolis import Metropolis
@@ -23,5 +23,6 @@ __all__ = [
     "Transition",
     "default_for",
     "resume",
+    "standardises",
     "warm_up",
 ]

@@ -10,6 +10,11 @@ from fermiac.target import Expanded, Target
 _LARGEST_TAILORED = 200  # beyond which a full covariance costs more calls than it saves
 
 
+def standardises(sampler: Sampler | None) -> bool:
+    """Whether this choice of sampler gets the coordinates of a model's Gaussian structure."""
+    return sampler is None or (isinstance(sampler, NUTS) and not sampler.textbook)
+
+
 def default_for(target: Target) -> Sampler:
     """NUTS where there is a gradient. Without one, whatever needs the fewest calls of the density."""
     if isinstance(target, Expanded):

@@ -3,7 +3,7 @@
 from fermiac.models.definition import Model, model
 from fermiac.models.posterior.log_density_function import log_density
 from fermiac.models.posterior.map_estimate import optimize
-from fermiac.models.posterior.sources import posterior_of
+from fermiac.models.posterior.sources import posterior_of, standardised_posterior
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.priors.learnt import Prior
 from fermiac.models.tracing.statements import factor, fixed, groups, latent, observe, scan, track
@@ -22,5 +22,6 @@ __all__ = [
     "optimize",
     "posterior_of",
     "scan",
+    "standardised_posterior",
     "track",
 ]

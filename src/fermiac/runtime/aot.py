@@ -28,9 +28,6 @@ _SCALARS = {"d": types.float64, "q": types.int64, "Q": types.uint64, "?": types.
 #: Numba's wrappers of libm, which a process without Numba lacks.
 _LIBM = {"numba_lgamma": "lgamma", "numba_gamma": "tgamma", "numba_ldexp": "ldexp"}
 _RUNTIME_PREFIXES = ("NRT_", "nrt_", "numba", "Py", "_Py", "_ZN")
-#: The words of NumPy's PyArrayObject_fields after the object header are data, nd and dimensions.
-_DATA = object.__basicsize__ // 8
-_DIMENSIONS = _DATA + 2
 
 
 class _PlainLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -128,11 +125,11 @@ def _read(builder: Any, kind: Kind, words: Any, indices: Iterator[int]) -> tuple
 
 def _read_array(builder: Any, of: Any, header: Any) -> Any:
     array = _TARGET.make_array(of)(_TARGET, builder)
-    dimensions = builder.load(_slot(builder, header, _DIMENSIONS, _WORDS))
+    dimensions = builder.load(_slot(builder, header, arguments.DIMENSIONS, _WORDS))
     shape = [builder.load(_slot(builder, dimensions, axis)) for axis in range(of.ndim)]
     itemsize = _WORD(_TARGET.get_abi_sizeof(_TARGET.get_data_type(of.dtype)))
     strides = [functools.reduce(builder.mul, shape[axis + 1 :], itemsize) for axis in range(of.ndim)]
-    data = builder.load(_slot(builder, header, _DATA, array.data.type))
+    data = builder.load(_slot(builder, header, arguments.DATA, array.data.type))
     populate_array(array, data, shape, strides, itemsize, meminfo=None)
     return array._getvalue()
 

@@ -10,6 +10,10 @@ import numpy as np
 
 Kind = Any
 
+#: The words of NumPy's PyArrayObject_fields after the object header are data, nd and dimensions.
+DATA = object.__basicsize__ // 8
+DIMENSIONS = DATA + 2
+
 _SCALARS: dict[type, str] = {
     **dict.fromkeys((float, np.float64), "d"),
     **dict.fromkeys((int, np.int64, np.longlong, np.int32, np.uint8), "q"),

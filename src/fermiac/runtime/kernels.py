@@ -29,7 +29,8 @@ class _Entry:
         result, obj = compiled.split(b"\n", 1)
         self._name = name
         self._library = machine.load(obj)
-        self._function = _ENTRY(self._library.address("entry"))
+        self.address = self._library.address("entry")
+        self._function = _ENTRY(self.address)
         self._is_tuple = result.startswith(b"(")
         self._result = struct.Struct("=" + "".join(map(arguments.layout, result.decode().strip("()"))))
         self._buffer = ctypes.c_char * self._result.size
@@ -85,6 +86,10 @@ class Jitted(Generic[P, R]):
                 obj = self._compiled("scalar", lambda: _aot().compile_scalar(self))
                 self._scalar_library = machine.load(obj)
         return self._scalar_library.address("entry")
+
+    def entry_address(self, *examples: Any) -> int:
+        """The C address of `entry(argument words, result words)`, for arguments of these kinds."""
+        return self._load(arguments.flatten(examples, [])).address
 
     def _load(self, kind: Kind) -> _Entry:
         with self._lock:

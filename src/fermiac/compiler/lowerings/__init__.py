@@ -1,5 +1,13 @@
 """The machine code of the built-in primitives. Importing a module enters its own in `LOWERINGS`."""
 
-from fermiac.compiler.lowerings import callbacks, elementwise, lapack, matmul, recurrence, structure
+from fermiac.compiler.lowerings import (
+    callbacks,
+    elementwise,
+    lapack,
+    matmul,
+    recurrence,
+    sparse_gaussian,
+    structure,
+)
 
-__all__ = ["callbacks", "elementwise", "lapack", "matmul", "recurrence", "structure"]
+__all__ = ["callbacks", "elementwise", "lapack", "matmul", "recurrence", "sparse_gaussian", "structure"]

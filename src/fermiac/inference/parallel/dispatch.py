@@ -15,6 +15,7 @@ from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.saving import checkpoints, entries
 from fermiac.io import log
+from fermiac.mcmc import standardises
 from fermiac.models import posterior_of
 from fermiac.runtime.parallel.threads import thread_pool
 
@@ -94,7 +95,7 @@ def _resumed(journal: log.Log, jobs: Labelled, keys: Labelled, fitter: Fitter) -
     for key, entry in journal:
         target, seed = jobs[label := labels[key]]
         try:
-            posterior = posterior_of(target, fitter.init)
+            posterior = posterior_of(target, fitter.init, standardise=standardises(fitter.options["sampler"]))
             outcome = entries.outcome_from(entry, target, posterior, fitter.options, fitter.init, seed)
         except ModelError as error:
             raise checkpoints.refusal(journal, f"another model or other data for {label!r}") from error

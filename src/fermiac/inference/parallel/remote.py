@@ -16,7 +16,7 @@ from fermiac.inference.parallel.serialisation import serialise
 from fermiac.mcmc import Run, Transition
 from fermiac.mcmc.scheduler import Scheduler, Timing
 from fermiac.mcmc.state import KernelArgs
-from fermiac.models import Posterior
+from fermiac.models import Posterior, standardised_posterior
 from fermiac.runtime.blas import one_thread_for
 from fermiac.target import Expanded
 
@@ -43,7 +43,11 @@ class _RemoteScheduler(Scheduler):
     def __init__(self, pool: Workers, posterior: Posterior, rows: int, count: int, cores: int) -> None:
         super().__init__(posterior, rows, count, cores)
         self.round_seconds = _CHAIN_SECONDS * min(count, pool.count())
-        self._pool, self._name, self._model = pool, os.urandom(16), serialise(posterior.model)
+        self._pool, self._name, self._model = (
+            pool,
+            os.urandom(16),
+            serialise((posterior.model, posterior.standardised)),
+        )
 
     def run_round(self, transition: Transition, prepared: tuple[Any, Any], args: KernelArgs) -> None:
         (kernel, own), (density, chains, trace, span, _, count) = prepared, args
@@ -89,7 +93,8 @@ def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _M
     if getattr(_KEPT, "name", None) != name:
         if model is None:
             return None
-        _KEPT.name, _KEPT.posterior = name, Posterior(pickle.loads(model))
+        own, standardised = pickle.loads(model)
+        _KEPT.name, _KEPT.posterior = name, (standardised_posterior if standardised else Posterior)(own)
     (where, own, gradient, carried, gradients), settings, chains, span = pickle.loads(work)
     run = Run(_KEPT.posterior, len(chains.points), np.random.default_rng(0), 1)
     run.settings, trace = settings, run.new_trace(span.end, gradients)

@@ -20,7 +20,7 @@ from fermiac.inference.runs.selection import Selection, checked_names
 from fermiac.inference.runs.stopping import Length, next_length
 from fermiac.inference.runs.subsampling import cheapest
 from fermiac.inference.runs.warming import Warm, thinning_phrase, warmed_up, warmed_up_with
-from fermiac.mcmc import NUTS, Run, Sampler, default_for, modes
+from fermiac.mcmc import NUTS, Run, Sampler, default_for, modes, standardises
 from fermiac.mcmc.adaptation.thinning import halved
 from fermiac.mcmc.nan_gradients import nan_gradient_alarms
 from fermiac.mcmc.run import SavedRun
@@ -44,7 +44,10 @@ def outcome_of(
     new_run: NewRun = Run,
 ) -> Outcome:
     """`sample` with `checked_options`, and without its warning."""
-    generator, posterior = generator_of(rng), posterior_of(target, init)
+    generator, posterior = (
+        generator_of(rng),
+        posterior_of(target, init, standardise=standardises(options["sampler"])),
+    )
     _check_unknowns(posterior, options["chains"])
     if "keep" in options:
         options = options | {"keep": checked_names(options["keep"], posterior)}

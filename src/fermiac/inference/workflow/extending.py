@@ -12,10 +12,10 @@ from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.running import diagnosed, running, sample_chains
 from fermiac.inference.runs.selection import Selection
 from fermiac.inference.runs.subsampling import subsampled_again
-from fermiac.mcmc import Run, SubsampledNUTS, resume
+from fermiac.mcmc import Run, SubsampledNUTS, resume, standardises
 from fermiac.mcmc.options import whole
 from fermiac.mcmc.run import SavedRun
-from fermiac.models import Posterior
+from fermiac.models import Posterior, standardised_posterior
 from fermiac.results import Draws
 from fermiac.runtime.parallel import available_cores
 
@@ -29,14 +29,15 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
     model = origin.density if origin.plain else origin.model_for("extend")
     if model is None:
         raise ModelError("extend needs the fit's function: pass it to fm.load(path, model=...)")
-    posterior, (chains, had) = Posterior(model), old.shape
-    check_size(posterior, chains, had + draws, keep=origin.options.get("keep"))
     options: Options = origin.options | {
         "draws": draws,
         "ess": None,
         "sampler": settings.usable(origin.options["sampler"] or settings.rebuilt(ending["sampler"])),
         "cores": min(origin.options["cores"], available_cores()),
     }
+    posterior = (standardised_posterior if standardises(options["sampler"]) else Posterior)(model)
+    chains, had = old.shape
+    check_size(posterior, chains, had + draws, keep=origin.options.get("keep"))
     if isinstance(options["sampler"], SubsampledNUTS):
         posterior, options = subsampled_again(posterior, options)
     if ending["layout"] == recording.layout_of(posterior):

@@ -77,7 +77,7 @@ class NUTS(Sampler):
             raise ModelError(
                 "NUTS needs a gradient, and this target has none: leave out sampler=, or supply grad="
             )
-        if steps == 0 and run.inits:
+        if steps == 0 if run.inits else run.target.standardised:
             initialisation.place(run, run.inits, gradient=True)
             scale = np.ones(size)
         else:

@@ -1,5 +1,6 @@
 """From whatever `fm.sample` was given to a posterior."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.graph import asarray
 from fermiac.models.definition import Model, ModelFunction, as_model, checked_values
+from fermiac.models.gaussian.block import Unsuitable, block_of
 from fermiac.models.posterior.log_density_function import LogDensity, log_density, model_of
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.tracing.trace import Role
+from fermiac.runtime.blas import one_thread
 
 
-def posterior_of(target: Any, init: Any, caller: str = "fm.sample") -> Posterior:
+def posterior_of(target: Any, init: Any, caller: str = "fm.sample", standardise: bool = False) -> Posterior:
     """The posterior of a model or a log-density function, with `init` checked and made a list of dicts."""
     listed = isinstance(init, list | tuple) and bool(init) and all(isinstance(x, Mapping) for x in init)
     inits = [] if init is None else list(init) if listed else [init]
@@ -38,4 +41,18 @@ def posterior_of(target: Any, init: Any, caller: str = "fm.sample") -> Posterior
         )
         notes.append(note)
     names = [site.name for site in model.trace.with_role(Role.LATENT)]
-    return Posterior(model, [checked_values(model.trace, values, names) for values in inits], notes, original)
+    inits = [checked_values(model.trace, values, names) for values in inits]
+    return (standardised_posterior if standardise else Posterior)(model, inits, notes, original)
+
+
+def standardised_posterior(model: Model, *args: Any) -> Posterior:
+    """The posterior in the coordinates of its Gaussian structure, if it has any that pays. For NUTS."""
+    with contextlib.suppress(Unsuitable, np.linalg.LinAlgError), np.errstate(all="ignore"):
+        block = block_of(model.marginal)
+        from fermiac.models.posterior.standardised import (
+            StandardisedPosterior,  # scipy.sparse is slow to import
+        )
+
+        with one_thread():
+            return StandardisedPosterior(block, model, *args)
+    return Posterior(model, *args)

@@ -71,8 +71,8 @@ class Posterior(Target, Recentring, Generative, FixedSums, FlatPriors, Component
         self.gaps = {site.name: np.flatnonzero(np.isnan(site.value)) for site in filled}
         self._rewrite = Rewriter()
         with np.errstate(all="ignore"):
-            self.unknowns = coordinates_of(self.joint, self._rewrite)
-            self.terms = {site: reduced_term(rewritten(site, self._rewrite)) for site in self.joint.terms}
+            self.unknowns = self._coordinates()
+            self.terms = {site: self._term(site) for site in self.joint.terms}
         continuous = [c.free for c in self.unknowns if not isinstance(c, DiscreteCoordinates)]
         self._point = continuous + [c.free for c in self.unknowns if isinstance(c, DiscreteCoordinates)]
         self._columns = _spans(self._point)
@@ -95,16 +95,25 @@ class Posterior(Target, Recentring, Generative, FixedSums, FlatPriors, Component
         self._continuous = continuous
         self._programs: dict[tuple[bool, bool], Program] = {}
 
+    def _coordinates(self) -> list[Coordinates]:
+        return coordinates_of(self.joint, self._rewrite)
+
+    def _term(self, site: Site) -> Node:
+        return reduced_term(rewritten(site, self._rewrite))
+
     def entry(self, gradient: bool, jacobian: bool = True) -> Entry:
         """Without the `jacobian`, it is the density in the variables' own spaces."""
+        program = self._program(gradient, jacobian)
+        return Entry(program.address, program.data, program.scratch_words)
+
+    def _program(self, gradient: bool, jacobian: bool) -> Program:
         if (key := (gradient, jacobian)) not in self._programs:
             prior, likelihood = self._values
             prior = prior if jacobian else prior - add_up(c.log_jacobian for c in self.unknowns)
             objective = prior + self._settings[0] * likelihood if gradient else None
             wrt = self._continuous if gradient else []
             self._programs[key] = build([self._settings, self._point], [[prior, likelihood]], objective, wrt)
-        program = self._programs[key]
-        return Entry(program.address, program.data, program.scratch_words)
+        return self._programs[key]
 
     def raise_failure(self) -> None:
         host_callback.raise_failure(self._callbacks) if self._callbacks else super().raise_failure()

@@ -25,7 +25,7 @@ def standard_latents(unknowns: Sequence[Site], roots: Sequence[Node]) -> dict[Si
     Only latents without parents may enter mu and sigma, so they can all be placed before z is.
     """
     orphans = [site for site in unknowns if not site.inputs]
-    candidates = [site for site in orphans if site.node.size > 1 and _is_standard(site.d)]
+    candidates = [site for site in orphans if site.node.size > 1 and is_standard(site.d)]
     if not candidates or len(orphans) < 2:
         return {}
     users: Mapping[Node, list[Node]] = defaultdict(list)
@@ -56,7 +56,7 @@ def standard_latents(unknowns: Sequence[Site], roots: Sequence[Node]) -> dict[Si
     return found
 
 
-def _is_standard(d: Any) -> bool:
+def is_standard(d: Any) -> bool:
     if d.event_ndim or d.standard() is None or d.support[0] > -np.inf:
         return False
     return bool(np.all(d.mu == 0) and np.all(d.sigma == 1))

@@ -1,0 +1,230 @@
+"""The change of variables `x = m + L^-T v` for a block, where m and L are functions of the parameters.
+
+The block is split into levels and a *top*, which is whatever is left: coefficients, small groupings, splines
+and series. The top gets an exact sparse factor at each value of the parameters, and the levels follow given
+the top.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fermiac.graph import Array, Node, as_node, evaluate, variable
+from fermiac.graph.node import data
+from fermiac.graph.ops.sparse_gaussian import sparse_gaussian, standardised
+from fermiac.graph.ops.structure import scatter
+from fermiac.models.gaussian.block import Block, Unsuitable
+from fermiac.models.gaussian.design import ONE, Coefficients, Designer, Terms
+from fermiac.models.gaussian.elimination import entries_at, minimum_degree
+from fermiac.models.gaussian.levels import Level, Link, Standardised
+from fermiac.models.gaussian.quadratic import Design, Expansion, Rows
+from fermiac.models.gaussian.schur import eliminated
+from fermiac.models.reparameterisation.standard_latents import is_standard
+from fermiac.models.tracing.trace import Site
+from fermiac.target import Floats
+
+_LARGEST_TOP = 100  # beside levels, which make it dense
+#: The products that a factorisation may take: some in any case, and more for each entry of the design.
+_PRODUCTS, _PRODUCTS_PER_ENTRY = 100_000, 4
+_MOST_FILL = 200  # products for each entry of the design, that the elimination of the levels may take once
+#: Eigenvalues of a correlation matrix: of a ridge 100 times as long as it is wide, and of one without end.
+_VAGUE, _FLAT = 1e-4, 1e-12
+
+
+class Sides(NamedTuple):
+    """Both sides of the change of variables, as nodes."""
+
+    v: dict[Site, Node]
+    deviations: dict[Site, Node]
+    levels: dict[Level, Standardised]
+    features: Node
+    log_det: Array  # of the top
+
+
+class Transport:
+    """The change of variables, in terms of the parameters' own nodes and of settings that `fitted` gives."""
+
+    def __init__(self, block: Block, at_probes: Callable[[Node], Floats]) -> None:
+        self._block, coefficients = block, Coefficients(at_probes)
+        sizes = [x.size for x in block.deviations.values()]
+        self._starts, self._size = (
+            dict(zip(block.deviations, np.cumsum([0, *sizes]), strict=False)),
+            sum(sizes),
+        )
+        designer = Designer(
+            {x: self._starts[s] for s, x in block.deviations.items()}, self._size, coefficients
+        )
+        levels = [Level(site, block.rewrite) for site in block.deviations if Level.suits(site)]
+        levels.sort(key=lambda level: -level.count)
+        while True:  # a site that fails as a level joins the top, and its prior joins the rows
+            sites = {level.site for level in levels}
+            self.top = [site for site in block.deviations if site not in sites]
+            if levels and sum(site.node.size for site in self.top) > _LARGEST_TOP:
+                levels = []
+                continue
+            self.rows = Rows([x for x in block.statements if x.site not in sites])
+            design = _stacked(designer(self.rows.predictors), self.rows.predictors, self._size)
+            columns = [
+                level.columns(design, self._starts[level.site], coefficients.nodes) for level in levels
+            ]
+            if all(columns):
+                break
+            levels = [level for level, found in zip(levels, columns, strict=True) if found]
+        self.levels, self._coefficients = levels, as_node(np.stack(coefficients.nodes))
+        parts = [part for found in columns for part in found or ()]
+        self._first = sum(part.shape[1] for part in parts)  # of the top's features
+        self.design = Design(sparse.hstack([*parts, *self._top_columns(design)], "csc"))
+        pattern = self.design.pattern()
+        self._link_levels(pattern)
+        self._order_top(pattern)
+        self.free = {site: variable((site.node.size,)) for site in self.top} | {
+            x.site: x.free for x in levels
+        }
+        self.forward = self._mapped(self.free, inverse=False)
+
+    def _top_columns(self, design: Terms) -> list[Any]:
+        """The design's columns for the top's features, of which it notes the element and the coefficient."""
+        own = [self._starts[site] + np.arange(site.node.size) for site in self.top]
+        columns, parts, elements, numbers = np.concatenate([*own, [self._size]]), [], [], []
+        for number in sorted(design, reverse=True):
+            used = np.diff(design[number].indptr)[columns] > 0
+            used[-1] |= number == ONE
+            parts.append(design[number][:, columns[used]])
+            elements.append(np.flatnonzero(used))
+            numbers.append(np.full(np.count_nonzero(used), number))
+        self._elements, self._numbers = np.concatenate(elements), np.concatenate(numbers)
+        return parts
+
+    def _link_levels(self, pattern: Any) -> None:
+        """Note which groups share rows, and which of the top's features the levels meet."""
+        groups = [np.tile(np.arange(level.count), level.features) for level in self.levels]
+        ends = np.cumsum([0, *map(len, groups)])
+        for i, level in enumerate(self.levels):
+            for j, later in list(enumerate(self.levels))[i + 1 :]:
+                shared = pattern[ends[i] : ends[i + 1], ends[j] : ends[j + 1]].tocoo()
+                places = groups[i][shared.row], groups[j][shared.col]
+                if (pairs := sparse.csr_array((shared.data, places), (level.count, later.count))).nnz:
+                    level.links.append(Link(level, later, pairs.sign()))
+            degrees = sum(np.diff(link.pairs.indptr) * float(link.later.features) for link in level.links)
+            if np.sum(degrees**2) > _MOST_FILL * self.design.entries:
+                raise Unsuitable
+        self._met = np.unique(pattern[: self._first, self._first :].indices)
+        self._couplings = [
+            [variable((len(self._met), x.count)) for _ in range(x.features)] for x in self.levels
+        ]
+
+    def _order_top(self, pattern: Any) -> None:
+        """Choose the order of the top's factor, and the entry to which each entry of H adds."""
+        met = sparse.csr_array(
+            (np.ones(len(self._met)), (0 * self._met, self._met)), (1, len(self._elements))
+        )
+        p, q = (pattern[self._first :, self._first :] + met.T @ met).tocoo().coords
+        rows, columns, size = self._elements[p], self._elements[q], self._elements[-1]
+        self._pairs, self._weights = (p[:0], q[:0]), variable((0,))
+        if not size:
+            return
+        inner = (rows < size) & (columns < size)
+        most = _PRODUCTS + _PRODUCTS_PER_ENTRY * self.design.entries
+        self._places, self._pattern = minimum_degree(rows[inner], columns[inner], size, most)
+        rows, columns = self._places[rows], self._places[columns]
+        lower = (rows >= columns) & (columns < size)
+        self._pairs, self._weights = (p[lower], q[lower]), variable((int(lower.sum()),))
+        both, which = np.unique(np.sort(self._numbers[np.stack(self._pairs)], 0), axis=1, return_inverse=True)
+        products = self._coefficients[both[0]] * self._coefficients[both[1]]
+        targets = data(entries_at(self._pattern, rows[lower], columns[lower]), "index")
+        self._entries = scatter(self._weights * products[which.ravel()], [targets], self._pattern.rows.shape)
+
+    def _mapped(self, given: Mapping[Site, Node], inverse: bool) -> Sides:
+        """From each site's v, or with `inverse` from its deviation."""
+        v, deviations, log_det, elements = dict[Site, Any](), dict[Site, Any](), as_node(0), np.ones(1)
+        if self.top:
+            flat, places = np.concatenate([given[site].reshape(-1) for site in self.top]), self._places[:-1]
+            ordered = as_node(flat[np.argsort(places)])
+            x, log_det, factor = sparse_gaussian(self._pattern, self._entries, ordered)
+            other = (standardised(self._pattern, factor, ordered) if inverse else x)[places]
+            own, mapped = (other, flat) if inverse else (flat, other)
+            for site, end in zip(self.top, np.cumsum([site.node.size for site in self.top]), strict=True):
+                span = slice(end - site.node.size, end)
+                v[site], deviations[site] = own[span], mapped[span].reshape(site.shape)
+            elements = np.append(mapped, 1.0)
+        top = as_node(self._coefficients[self._numbers] * elements[self._elements])
+        done: dict[Level, Standardised] = {}
+        for level, couplings in reversed(list(zip(self.levels, self._couplings, strict=True))):
+            linked = [link.applied(done[link.later].features) for link in level.links]
+            pulls = [sum((x[a] for x in linked), top[self._met] @ dense) for a, dense in enumerate(couplings)]
+            effects = level.split(given[level.site]) if inverse else list(given[level.site])
+            done[level] = found = level.standardised(pulls, effects, inverse)
+            v[level.site], deviations[level.site] = as_node(np.stack(found.v)), level.deviation(found.z)
+        features = np.concatenate([*(x for level in self.levels for x in done[level].features), top])
+        return Sides(v, deviations, done, as_node(features), log_det)
+
+    def inverse(self, deviations: Mapping[Site, Node]) -> dict[Site, Node]:
+        """The v that gives these deviations."""
+        return self._mapped(deviations, inverse=True).v
+
+    def is_exact(self, site: Site) -> bool:
+        """Whether the site's v is standard normal for all values of the parameters."""
+        return self.rows.gaussian and (not self.levels or site is self.levels[0].site)
+
+    @property
+    def settings(self) -> list[Node]:
+        nodes = [self._weights, *(x for couplings in self._couplings for x in couplings)]
+        for level in self.levels:
+            nodes += level.precision.values()
+            nodes += [x for link in level.links for pair in link.weights.values() for x in pair]
+        return [x for x in nodes if x.size]
+
+    def features_at_zero(self, given: Mapping[Node, Any]) -> Any:
+        """The features where all deviations are 0. `given` has the parameters."""
+        (coefficients,) = evaluate([self._coefficients], given)
+        return np.r_[
+            np.zeros(self._first), coefficients[self._numbers] * (self._elements == self._elements[-1])
+        ]
+
+    def is_unidentified(self, gram: Any, given: Mapping[Node, Any]) -> bool:
+        """Whether the data fix only a combination of some coefficients, and vague priors do the rest."""
+        sizes = [site.node.size for site in self.top]
+        fixed = [not (x.inputs or is_standard(x.d)) and x.node.size <= _LARGEST_TOP for x in self.top]
+        coefficients = evaluate([self._coefficients], given)[0][self._numbers]
+        by_element = sparse.csr_array((coefficients, (np.arange(len(coefficients)), self._elements)))
+        basis = by_element[:, np.flatnonzero(np.repeat(fixed, sizes))]
+
+        def least(matrix: Any) -> float:
+            own = (basis.T @ matrix[self._first :, self._first :] @ basis).toarray()
+            own = own[np.ix_(*[own.diagonal() > 0] * 2)]
+            return float(
+                np.linalg.eigvalsh(own / np.sqrt(np.outer(own.diagonal(), own.diagonal()))).min(initial=1)
+            )
+
+        seen, zeros = 1.0 * self.rows.observed, np.zeros(len(self.rows.observed))
+        return least(gram) < _VAGUE and least(self.design.gram(Expansion(0.0, zeros, seen), zeros)) < _FLAT
+
+    def fitted(self, gram: Any, given: Mapping[Node, Any]) -> dict[Node, Floats]:
+        """The settings for the expansion whose H is `gram`. They serve best near the `given` parameters."""
+        top, settings = gram[self._first :, self._first :], dict[Node, Floats]()
+        if self.levels:
+            upper = gram[: self._first]
+            across = upper[:, self._first + self._met].toarray()
+            settings, couplings, absorbed = eliminated(self.levels, upper[:, : self._first], across, given)
+            for nodes, dense in zip(self._couplings, couplings, strict=True):
+                settings |= {x: part.T for x, part in zip(nodes, np.split(dense, len(nodes)), strict=True)}
+            top = top.toarray()
+            top[np.ix_(self._met, self._met)] -= absorbed
+        return settings | ({self._weights: top[self._pairs]} if self.top else {})
+
+
+def _stacked(designs: list[Terms], predictors: list[Node], size: int) -> Terms:
+    """One design for the rows of all predictors, by columns and without entries that have cancelled."""
+    if not designs:
+        raise Unsuitable
+    stacked = {}
+    for number in sorted({ONE}.union(*designs)):
+        parts = [
+            x.get(number, sparse.csr_array((p.size, size + 1)))
+            for x, p in zip(designs, predictors, strict=True)
+        ]
+        stacked[number] = sparse.vstack(parts, "csr").tocsc()
+        stacked[number].eliminate_zeros()
+    return stacked

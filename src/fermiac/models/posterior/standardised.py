@@ -1,0 +1,182 @@
+"""A posterior in coordinates that its Gaussian structure makes nearly standard normal."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fermiac.distributions.numerics import spans
+from fermiac.graph import Array, Node, as_node, evaluate, variable
+from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
+from fermiac.models.batch import Batch
+from fermiac.models.gaussian.block import Block, Unsuitable
+from fermiac.models.gaussian.copula import Copula
+from fermiac.models.gaussian.drift import Drift
+from fermiac.models.gaussian.mode import LogDensity, fitted_settings
+from fermiac.models.gaussian.transport import Transport
+from fermiac.models.joint.terms import add_up, barrier, scored
+from fermiac.models.posterior.target import Posterior
+from fermiac.models.reparameterisation.coordinates import Coordinates
+from fermiac.models.rewrites import reduced_term
+from fermiac.models.tracing.trace import Site
+from fermiac.target import Floats
+
+_PROBES = 3  # random values of the parameters, at which equal coefficients are recognised
+_DRAWS, _CLEAR = 100, 6.0  # that show the spread of the block, and how many such it must keep from a bound
+
+
+class _Joined(Coordinates):
+    """An unknown's share of coordinates that are mapped together."""
+
+    independent = False
+
+    def __init__(self, site: Site, free: Node, value: Node, log_jacobian: Array, log_prior: Array) -> None:
+        self.site, self.transform, self.free, self.value = site, site.d.transform, free, value
+        self.log_jacobian, self.log_prior = as_node(log_jacobian), as_node(log_prior)
+
+
+class StandardisedPosterior(Posterior):
+    """The parameters' coordinates come first, and those of the block follow."""
+
+    standardised = True
+
+    def __init__(self, block: Block, *args: Any) -> None:
+        """Raises `Unsuitable` if the block turns out too costly or too far from Gaussian."""
+        self._block = block
+        self._plain = [Coordinates(site) for site in block.parameters]
+        self._count = sum(c.free.size for c in self._plain)
+        self._spans = spans(c.free.size for c in self._plain)
+        self._transport = transport = Transport(block, self._at_probes)
+        self._free = {site: variable(v.shape) for site, v in transport.free.items()}
+        self._copula = Copula(self._count)
+        self._drift = Drift({x: not transport.is_exact(site) for site, x in self._free.items()}, self._count)
+        self._bounded = variable()  # 0 while the search for the mode may cross the bounds of a Uniform
+        super().__init__(*args)
+        found = fitted_settings(transport, self._drift, self._copula, self._values_at, self._density_under)
+        self.settings = self._packed({**found, self._bounded: np.ones(())})
+        self._check_bounds()
+
+    def _check_bounds(self) -> None:
+        """Trajectories diverge at a bound, so draws must stay far from any."""
+        if bounded := [site for site in self._transport.top if np.isfinite(site.d.support[0]).any()]:
+            values = self.constrain(self.guess(_DRAWS, np.random.default_rng(0)), self.settings)
+            for site in bounded:
+                middle, reach = values[site.name].mean(0), _CLEAR * values[site.name].std(0)
+                if not np.all(site.d.contains(middle - reach) & site.d.contains(middle + reach)):
+                    raise Unsuitable
+
+    def _values_at(self, coordinates: Floats) -> dict[Node, Any]:
+        """The parameters' values, from their plain coordinates."""
+        given = {
+            c.free: coordinates[at].reshape(c.free.shape)
+            for c, at in zip(self._plain, self._spans, strict=True)
+        }
+        values = evaluate([c.value for c in self._plain], given)
+        return {c.site.node: value for c, value in zip(self._plain, values, strict=True)}
+
+    @functools.cached_property
+    def _probes(self) -> list[dict[Node, Any]]:
+        return [self._values_at(x) for x in np.random.default_rng(0).uniform(-1, 1, (_PROBES, self._count))]
+
+    def _at_probes(self, node: Node) -> Floats:
+        return np.array([evaluate([node], given)[0] for given in self._probes], float)
+
+    def _coordinates(self) -> list[Coordinates]:
+        rewrite, sides, found = self._rewrite, self._transport.forward, list[Coordinates]()
+        standard = [variable((c.free.size,)) for c in self._plain]
+        plain, log_det = self._copula.forward(as_node(np.concatenate(standard)))
+        for c, at in zip(self._plain, self._spans, strict=True):
+            rewrite[c.free] = plain[at].reshape(c.free.shape)
+            rewrite[c.site.node] = rewrite(c.value)
+        for site, free in self._free.items():
+            shift, log_stretch = self._drift.at(free, plain)
+            rewrite[self._transport.free[site]] = free * np.exp(log_stretch) + shift
+            log_det += np.sum(log_stretch)
+        for site, deviation in self._block.deviations.items():
+            rewrite[deviation] = rewrite(sides.deviations[site])
+        for site in self._block.deviations:
+            rewrite[site.node] = rewrite(self._block.rewrite[site.node])
+
+        def add(site: Site, free: Node, log_jacobian: Array | float, log_prior: Array) -> None:
+            shared = 0 if found else log_det + sides.log_det
+            terms = (rewrite(add_up([x, shared])) for x in (log_jacobian, log_prior))
+            found.append(_Joined(site, free, rewrite[site.node], *terms))
+
+        for c, free in zip(self._plain, standard, strict=True):
+            add(c.site, free, c.log_jacobian, c.log_prior)
+        for site in self._transport.top:
+            inside = np.all(site.d.contains(site.node)) | (self._bounded == 0)
+            add(
+                site,
+                self._free[site],
+                0,
+                add_up([scored(site, site.node), barrier([*site.d.conditions(), inside])]),
+            )
+        for level in self._transport.levels:
+            own, site = sides.levels[level], level.site
+            prior = (
+                barrier(site.d.conditions())
+                - 0.5 * add_up(z * z for z in own.z)
+                - site.node.size * LOG_SQRT_2PI
+            )
+            add(site, self._free[site], own.log_det + level.log_scale(), prior + own.log_det)
+        settings = [self._bounded, *self._copula.neutral, *self._drift.neutral, *self._transport.settings]
+        found[0].settings = dict.fromkeys(settings, 0.0)
+        return found
+
+    def _term(self, site: Site) -> Node:
+        """The rewrites of a likelihood have nothing to gain from a look into the change of variables."""
+        return self._rewrite(reduced_term(site))
+
+    def _packed(self, settings: Mapping[Node, Floats]) -> Floats:
+        return np.concatenate([[1.0], *(np.ravel(settings[x]) for x in self._settings[1:])])
+
+    def _density_under(self, settings: Mapping[Node, Floats]) -> LogDensity:
+        """Over the parameters' plain coordinates."""
+        packed = self._packed(
+            {self._bounded: np.zeros(()), **self._copula.neutral, **self._drift.neutral, **settings}
+        )
+        program = self._program(True, True)
+
+        def density(parameters: Floats, v: Floats) -> tuple[float, Floats]:
+            values, slopes = np.empty(2), np.empty(self.size)
+            program(packed, np.concatenate([parameters, v]), values, slopes)
+            return values[0] + values[1], slopes
+
+        return density
+
+    @functools.cached_property
+    def _inverse(self) -> tuple[Node, list[Node]]:
+        """The parameters' plain coordinates and each v, from the sites' own nodes."""
+        plain = as_node(np.concatenate([c.inverse(c.site.node).reshape(-1) for c in self._plain]))
+        deviations = {
+            site: site.node if self._block.rewrite[site.node] is x else site.node - site.d.mu
+            for site, x in self._block.deviations.items()
+        }
+        free = []
+        inner = self._transport.inverse(deviations)
+        for site, x in self._free.items():
+            shift, log_stretch = self._drift.at(x, plain)
+            free.append((inner[site] - shift) / np.exp(log_stretch))
+        return plain, free
+
+    @np.errstate(all="ignore")
+    def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:
+        """Unless a site of the block is named, the coordinates of all the block stay."""
+        points, (plain, free) = np.array(points), self._inverse
+        whole = {**self.constrain(points, settings), **values}
+        known = {c.site.node: np.asarray(whole[c.site.name], float) for c in self.unknowns}
+        batch = Batch(len(points), known, self._batch(points, settings).shared)
+        points[:, : self._count] = self._copula.inverse(batch([plain])[0], batch.shared)
+        if any(site.name in values for site in self._free):
+            points[:, self._count :] = np.hstack([x.reshape(len(points), -1) for x in batch(free)])
+        return points
+
+    def guess(self, count: int, rng: np.random.Generator) -> Floats:
+        return rng.standard_normal((count, self.size))
+
+    def recentre(
+        self, points: Floats, gradients: Floats, settings: Floats, always: bool = False
+    ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
+        return None

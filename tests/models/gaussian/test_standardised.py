@@ -1,0 +1,115 @@
+"""The change of variables is exact, makes a Gaussian block standard, and is chosen only where it suits."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import fermiac as fm
+from fermiac.approx.objective import objective_of
+from fermiac.graph import evaluate
+from fermiac.models import Posterior, standardised_posterior
+from fermiac.models.joint.terms import log_joint
+from tests.support import multilevel
+from tests.support.multilevel import MODELS, PUPIL, PUPILS, X, effects, fixed_part, observe
+
+
+@functools.cache
+def posterior_for(name):
+    posterior = standardised_posterior(MODELS[name]())
+    assert posterior.standardised
+    return posterior
+
+
+def points_of(posterior, count):
+    return 1.5 * np.random.default_rng(1).normal(size=(count, posterior.size))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_density_is_the_models_times_the_numerical_jacobian(name):
+    posterior = posterior_for(name)
+    plain, points = Posterior(posterior.model), points_of(posterior, 3)
+    differences = []
+    for point, found in zip(points, objective_of(posterior, True).at(points), strict=True):
+        steps = 1e-5 * np.eye(posterior.size)
+        values = posterior.constrain(np.vstack([point, point + steps, point - steps]), posterior.settings)
+        there = plain.unconstrain(values, np.zeros((2 * posterior.size + 1, plain.size)), plain.settings)
+        jacobian = np.subtract(*np.split(there[1:], 2)) / 2e-5
+        given = {site.node: values[site.name][0] for site in posterior.joint.unknowns}
+        (density,) = evaluate([log_joint(posterior.joint)], given)
+        volume = np.linalg.slogdet(jacobian)[1] + plain.log_jacobian(there[:1], plain.settings)[0]
+        assert posterior.log_jacobian(point[None], posterior.settings)[0] == pytest.approx(found - density)
+        differences.append(found - density - volume)
+    np.testing.assert_allclose(differences, 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_gradients_match_differences_and_values_give_their_point_back(name):
+    posterior = posterior_for(name)
+    objective, points = objective_of(posterior, True), points_of(posterior, 4)
+    steps = 1e-5 * np.eye(posterior.size)
+    differences = (objective.at(points[0] + steps) - objective.at(points[0] - steps)) / 2e-5
+    np.testing.assert_allclose(objective.with_gradients(points[:1])[1][0], differences, atol=1e-5, rtol=1e-6)
+    values = posterior.constrain(points, posterior.settings)
+    np.testing.assert_allclose(
+        posterior.unconstrain(values, 0 * points, posterior.settings), points, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("name", ["walk", "spline"])
+def test_an_exact_factor_makes_v_standard_normal_for_all_parameters(name):
+    posterior = posterior_for(name)
+    points = points_of(posterior, 5)
+    np.testing.assert_allclose(
+        objective_of(posterior, True).with_gradients(points)[1][:, 2:], -points[:, 2:], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_block_is_nearly_standard_normal(name):
+    posterior = posterior_for(name)
+    points = np.random.default_rng(2).normal(size=(200, posterior.size))
+    misfit = (objective_of(posterior, True).with_gradients(points)[1] + points) ** 2
+    assert np.median(misfit.mean(1)) < 0.15
+
+
+def test_a_start_for_the_parameters_alone_keeps_v():
+    posterior = posterior_for("crossed")
+    points = points_of(posterior, 2)
+    moved = posterior.unconstrain({"sigma": np.array([0.5, 2.0])}, points, posterior.settings)
+    np.testing.assert_allclose(posterior.constrain(moved, posterior.settings)["sigma"], [0.5, 2.0])
+    np.testing.assert_array_equal(moved[:, 4:], points[:, 4:])
+    assert not np.isfinite(posterior.unconstrain({"sigma": -np.ones(2)}, points, posterior.settings)).all()
+
+
+def regression():
+    observe("normal", np.tile(X, 20) @ fm.latent("b", fm.Normal(0, 1), shape=40))
+
+
+def product_of_two_latents():
+    observe("normal", fm.latent("loading", fm.Normal(0, 1)) * effects("pupil", PUPILS)[PUPIL])
+
+
+def frequency():
+    observe("normal", np.sin(fm.latent("rate", fm.Normal(0, 5)) * X[:, 0]) + effects("pupil", PUPILS)[PUPIL])
+
+
+def heavy_tailed_effects():
+    observe("normal", fm.latent("pupil", fm.StudentT(3, 0, multilevel.spread("pupil")), shape=PUPILS)[PUPIL])
+
+
+def two_intercepts():
+    vague = fm.latent("c", fm.Normal(0, 1000)) + fm.latent("d", fm.Normal(0, 1000))
+    observe("normal", vague + effects("pupil", PUPILS)[PUPIL])
+
+
+def improper():
+    observe("normal", fixed_part() + 0 * fm.latent("c", fm.Flat()) + effects("pupil", PUPILS)[PUPIL])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [regression, product_of_two_latents, frequency, heavy_tailed_effects, two_intercepts, improper],
+)
+def test_other_models_keep_their_usual_coordinates(function):
+    assert not standardised_posterior(fm.model(function)()).standardised
