@@ -77,6 +77,14 @@ def walk():
 
 
 @fm.model
+def bounded_walk():
+    """Its lower bound cuts into the posterior."""
+    x = fm.latent("x", fm.Uniform(-0.6, 3), shape=PUPILS)
+    fm.factor("steps", fm.Normal(x[:-1], spread("step")).logpdf(x[1:]).sum(), prior=True)
+    observe("normal", x[PUPIL // 4 * 4])
+
+
+@fm.model
 def spline():
     basis = np.exp(-(np.subtract.outer(X[:, 0], np.linspace(-3, 3, 32)) ** 2))
     observe("normal", fixed_part() + basis @ (spread("curve") * fm.latent("z", fm.Normal(0, 1), shape=32)))
@@ -97,6 +105,7 @@ MODELS = {
     "centred slopes": lambda: slopes(True),
     "non-centred slopes": lambda: slopes(False),
     "walk": walk,
+    "bounded walk": bounded_walk,
     "spline": spline,
     "no coefficients": no_coefficients,
 }

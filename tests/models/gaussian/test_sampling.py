@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from support.multilevel import MODELS, OUTCOMES, crossed, nested
 
 import fermiac as fm
 from fermiac.models import standardised_posterior
-from tests.support.multilevel import MODELS, OUTCOMES, crossed, nested
 
 PLAIN = fm.NUTS(textbook=True, target_accept=0.95)
 

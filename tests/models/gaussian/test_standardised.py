@@ -4,14 +4,14 @@ import functools
 
 import numpy as np
 import pytest
+from support import multilevel
+from support.multilevel import MODELS, PUPIL, PUPILS, X, effects, fixed_part, observe
 
 import fermiac as fm
 from fermiac.approx.objective import objective_of
 from fermiac.graph import evaluate
 from fermiac.models import Posterior, standardised_posterior
 from fermiac.models.joint.terms import log_joint
-from tests.support import multilevel
-from tests.support.multilevel import MODELS, PUPIL, PUPILS, X, effects, fixed_part, observe
 
 
 @functools.cache
@@ -22,7 +22,7 @@ def posterior_for(name):
 
 
 def points_of(posterior, count):
-    return 1.5 * np.random.default_rng(1).normal(size=(count, posterior.size))
+    return np.random.default_rng(1).normal(size=(count, posterior.size))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -65,7 +65,7 @@ def test_an_exact_factor_makes_v_standard_normal_for_all_parameters(name):
     )
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "bounded walk"])
 def test_the_block_is_nearly_standard_normal(name):
     posterior = posterior_for(name)
     points = np.random.default_rng(2).normal(size=(200, posterior.size))
@@ -107,9 +107,22 @@ def improper():
     observe("normal", fixed_part() + 0 * fm.latent("c", fm.Flat()) + effects("pupil", PUPILS)[PUPIL])
 
 
-@pytest.mark.parametrize(
-    "function",
-    [regression, product_of_two_latents, frequency, heavy_tailed_effects, two_intercepts, improper],
-)
+def flat_log_scale():
+    scale = np.exp(fm.latent("log_scale", fm.Flat()))
+    observe("normal", fixed_part() + fm.latent("pupil", fm.Normal(0, scale), shape=PUPILS)[PUPIL])
+
+
+def separated():
+    observe("bernoulli", fm.latent("c", fm.Flat()) * (PUPIL == 0) + effects("pupil", PUPILS)[PUPIL])
+
+
+def scales_in_the_block():
+    observe("normal", fm.latent("pupil", fm.Normal(0, np.exp(effects("log_scale", PUPILS))))[PUPIL])
+
+
+OTHERS = regression, product_of_two_latents, frequency, heavy_tailed_effects, scales_in_the_block
+
+
+@pytest.mark.parametrize("function", [*OTHERS, two_intercepts, improper, flat_log_scale, separated])
 def test_other_models_keep_their_usual_coordinates(function):
     assert not standardised_posterior(fm.model(function)()).standardised

@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.distributions import Cauchy, Flat, MvNormal, Normal, StudentT, Uniform
 from fermiac.distributions.transforms import Angle
-from fermiac.graph import Node, as_node, toposort, variable, variables
+from fermiac.graph import Node, as_node, depends, toposort, variable, variables
 from fermiac.graph.ops.elementwise import COS, MULTIPLY, SIN, WHERE
 from fermiac.graph.ops.external import callbacks
 from fermiac.graph.ops.views import broadcast_to, unbroadcast
@@ -64,6 +64,9 @@ def block_of(joint: Joint) -> Block:
     _check_parameters(parameters := [site for site in joint.unknowns if site.node not in chosen])
     if callbacks(list(densities.values())) or not any(_is_hierarchical(site, chosen) for site in densities):
         raise Unsuitable
+    scales = [x for site in joint.unknowns for x in site.inputs if x is not getattr(site.d, "mu", None)]
+    if any(depends(x, chosen) for x in scales):  # a funnel within the block, which centring removes
+        raise Unsuitable
     rewrite = Rewriter()
     deviations = {site: variable(site.shape) for site in joint.unknowns if site.node in chosen}
     for site, deviation in deviations.items():
@@ -86,7 +89,7 @@ def _check_parameters(sites: Sequence[Site]) -> None:
 
 
 def _may_be_gaussian(site: Site) -> bool:
-    """Heavy tails are fine in a fixed prior. So are the bounds of a long vector, if draws stay off them."""
+    """Heavy tails are fine in a fixed prior. So are the bounds of a long vector."""
     if type(site.d) in (StudentT, Cauchy):
         return not site.inputs
     if type(site.d) is Uniform:

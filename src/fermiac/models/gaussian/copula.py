@@ -11,6 +11,7 @@ import numpy as np
 
 from fermiac.graph import Array, Node, variable
 from fermiac.graph.ops.elementwise import expit, softplus
+from fermiac.models.gaussian.block import Unsuitable
 from fermiac.target import Floats
 
 #: Normal scores. The warp is linear between them, with rounded corners, and beyond them.
@@ -83,7 +84,7 @@ def _quantiles(
 ) -> Any:
     """Of a profile that sets out along `line`, in units of that. `rest` is the covariance across it.
 
-    They are those of a normal if the density does not fall off in time.
+    They are those of a normal if it meets a density that is not finite.
     """
     stops = [(0.0, 0.0, top[1:] @ line)]
     for side in -1, 1:
@@ -99,7 +100,7 @@ def _quantiles(
             if found[0] < top[0] - _DEPTH:
                 break
         else:
-            return _SCORES
+            raise Unsuitable
     places, heights, slopes = np.array(sorted(stops)).T[..., None]
     # A cubic between each two stops, which a cliff must not make overshoot.
     share, width, rise = (np.arange(_FINE) + 0.5) / _FINE, np.diff(places, axis=0), np.diff(heights, axis=0)

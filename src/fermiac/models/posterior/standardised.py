@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.approx.objective import objective_of
+from fermiac.distributions import Uniform
 from fermiac.distributions.numerics import spans
 from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
@@ -15,15 +17,19 @@ from fermiac.models.gaussian.copula import Copula
 from fermiac.models.gaussian.drift import Drift
 from fermiac.models.gaussian.mode import LogDensity, fitted_settings
 from fermiac.models.gaussian.transport import Transport
+from fermiac.models.gaussian.walls import THICKNESS, Walls
 from fermiac.models.joint.terms import add_up, barrier, scored
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.reparameterisation.coordinates import Coordinates
 from fermiac.models.rewrites import reduced_term
 from fermiac.models.tracing.trace import Site
-from fermiac.target import Floats
+from fermiac.target import Floats, Values
 
 _PROBES = 3  # random values of the parameters, at which equal coefficients are recognised
-_DRAWS, _CLEAR = 100, 6.0  # that show the spread of the block, and how many such it must keep from a bound
+_DRAWS = 100  # that show the spread of each element
+_MOST_PROBED = 64  # elements of a variable. A longer one with a flat prior gets its real prior from a factor
+#: A distance in standard deviations, and the least fall in log density over as much again.
+_FAR, _FALL = 8.0, 0.1
 
 
 class _Joined(Coordinates):
@@ -51,20 +57,33 @@ class StandardisedPosterior(Posterior):
         self._free = {site: variable(v.shape) for site, v in transport.free.items()}
         self._copula = Copula(self._count)
         self._drift = Drift({x: not transport.is_exact(site) for site, x in self._free.items()}, self._count)
-        self._bounded = variable()  # 0 while the search for the mode may cross the bounds of a Uniform
+        self._walls = {site: Walls(site) for site in transport.top if isinstance(site.d, Uniform)}
         super().__init__(*args)
         found = fitted_settings(transport, self._drift, self._copula, self._values_at, self._density_under)
-        self.settings = self._packed({**found, self._bounded: np.ones(())})
-        self._check_bounds()
+        self.settings = self._packed(found)
+        if self._walls or len(self.improper()):
+            draws = self.constrain(self.guess(_DRAWS, np.random.default_rng(0)), self.settings)
+            widths = {x.width: THICKNESS * draws[site.name].std(0) for site, x in self._walls.items()}
+            self.settings = self._packed(found | widths)
+            self._check_propriety(draws)
 
-    def _check_bounds(self) -> None:
-        """Trajectories diverge at a bound, so draws must stay far from any."""
-        if bounded := [site for site in self._transport.top if np.isfinite(site.d.support[0]).any()]:
-            values = self.constrain(self.guess(_DRAWS, np.random.default_rng(0)), self.settings)
-            for site in bounded:
-                middle, reach = values[site.name].mean(0), _CLEAR * values[site.name].std(0)
-                if not np.all(site.d.contains(middle - reach) & site.d.contains(middle + reach)):
-                    raise Unsuitable
+    def _check_propriety(self, draws: Values) -> None:
+        """A density that levels off along a variable with a flat prior is left to warm-up to report."""
+        density, centre = objective_of(self, True), self.constrain(np.zeros((1, self.size)), self.settings)
+        for c in self.unknowns:
+            if c.site.d.proper or c.free.size > _MOST_PROBED:
+                continue
+            start, axes = c.transform.inverse(centre[c.site.name][0]), np.eye(c.free.size)
+            far = _FAR * np.maximum(c.transform.inverse(draws[c.site.name]).std(0), 1)
+            lines = far * np.vstack([axes, -axes]).reshape(-1, *start.shape)
+            moved = np.array([c.transform.forward(start + line)[0] for line in (*lines, *2 * lines)])
+            held = {name: x.repeat(len(moved), 0) for name, x in centre.items() if c.site in self._free}
+            points = self.unconstrain(
+                held | {c.site.name: moved}, np.zeros((len(moved), self.size)), self.settings
+            )
+            near, beyond = np.split(density.at(points), 2)
+            if np.any(beyond > near - _FALL):
+                raise Unsuitable
 
     def _values_at(self, coordinates: Floats) -> dict[Node, Any]:
         """The parameters' values, from their plain coordinates."""
@@ -94,7 +113,9 @@ class StandardisedPosterior(Posterior):
             rewrite[self._transport.free[site]] = free * np.exp(log_stretch) + shift
             log_det += np.sum(log_stretch)
         for site, deviation in self._block.deviations.items():
-            rewrite[deviation] = rewrite(sides.deviations[site])
+            x = sides.deviations[site]
+            x, log_slope = self._walls[site].forward(x) if site in self._walls else (x, as_node(0))
+            rewrite[deviation], log_det = rewrite(x), log_det + np.sum(log_slope)
         for site in self._block.deviations:
             rewrite[site.node] = rewrite(self._block.rewrite[site.node])
 
@@ -106,13 +127,7 @@ class StandardisedPosterior(Posterior):
         for c, free in zip(self._plain, standard, strict=True):
             add(c.site, free, c.log_jacobian, c.log_prior)
         for site in self._transport.top:
-            inside = np.all(site.d.contains(site.node)) | (self._bounded == 0)
-            add(
-                site,
-                self._free[site],
-                0,
-                add_up([scored(site, site.node), barrier([*site.d.conditions(), inside])]),
-            )
+            add(site, self._free[site], 0, add_up([scored(site, site.node), barrier(site.d.conditions())]))
         for level in self._transport.levels:
             own, site = sides.levels[level], level.site
             prior = (
@@ -121,23 +136,26 @@ class StandardisedPosterior(Posterior):
                 - site.node.size * LOG_SQRT_2PI
             )
             add(site, self._free[site], own.log_det + level.log_scale(), prior + own.log_det)
-        settings = [self._bounded, *self._copula.neutral, *self._drift.neutral, *self._transport.settings]
-        found[0].settings = dict.fromkeys(settings, 0.0)
+        found[0].settings = dict.fromkeys([*self._neutral, *self._transport.settings], 0.0)
         return found
 
     def _term(self, site: Site) -> Node:
         """The rewrites of a likelihood have nothing to gain from a look into the change of variables."""
         return self._rewrite(reduced_term(site))
 
+    @functools.cached_property
+    def _neutral(self) -> dict[Node, Floats]:
+        """The settings under which all maps but the block's own are the identity."""
+        walls = {x.width: np.zeros(x.width.shape) for x in self._walls.values()}
+        return self._copula.neutral | self._drift.neutral | walls
+
     def _packed(self, settings: Mapping[Node, Floats]) -> Floats:
-        return np.concatenate([[1.0], *(np.ravel(settings[x]) for x in self._settings[1:])])
+        whole = {**self._neutral, **settings}
+        return np.concatenate([[1.0], *(np.ravel(whole[x]) for x in self._settings[1:])])
 
     def _density_under(self, settings: Mapping[Node, Floats]) -> LogDensity:
         """Over the parameters' plain coordinates."""
-        packed = self._packed(
-            {self._bounded: np.zeros(()), **self._copula.neutral, **self._drift.neutral, **settings}
-        )
-        program = self._program(True, True)
+        packed, program = self._packed(settings), self._program(True, True)
 
         def density(parameters: Floats, v: Floats) -> tuple[float, Floats]:
             values, slopes = np.empty(2), np.empty(self.size)
@@ -154,6 +172,7 @@ class StandardisedPosterior(Posterior):
             site: site.node if self._block.rewrite[site.node] is x else site.node - site.d.mu
             for site, x in self._block.deviations.items()
         }
+        deviations |= {site: walls.inverse(site.node) for site, walls in self._walls.items()}
         free = []
         inner = self._transport.inverse(deviations)
         for site, x in self._free.items():
