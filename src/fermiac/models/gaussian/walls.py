@@ -7,7 +7,7 @@ from fermiac.graph.ops.elementwise import softplus
 from fermiac.graph.ops.special import log1mexp
 from fermiac.models.tracing.trace import Site
 
-#: A wall's width, in standard deviations. A thinner one needs shorter steps, and a thicker one bends the block.
+#: Of a wall, in standard deviations. A thinner one needs shorter steps, and a thicker one bends the block.
 THICKNESS = 0.05
 
 
