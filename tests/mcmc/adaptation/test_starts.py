@@ -43,5 +43,6 @@ def test_chains_that_crawl_along_a_funnel_are_left_apart(seed):
         x, v = fm.latent("x", fm.Flat(), shape=200), fm.latent("v", fm.Normal(0, 3))
         fm.factor("walk", fm.Normal(0, np.exp(v)).logpdf(np.append(x[0], np.diff(x))).sum(), prior=True)
 
+    sampler = NUTS(max_depth=5, textbook=True)  # which keeps the funnel
     with pytest.warns(fm.FitWarning, match="R-hat is high for v"):
-        assert "negligible" not in str(fm.sample(funnel(), 100, sampler=NUTS(max_depth=5), rng=seed))
+        assert "negligible" not in str(fm.sample(funnel(), 100, sampler=sampler, rng=seed))

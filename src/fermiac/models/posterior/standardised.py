@@ -66,6 +66,10 @@ class StandardisedPosterior(Posterior):
             widths = {x.width: THICKNESS * draws[site.name].std(0) for site, x in self._walls.items()}
             self.settings = self._packed(found | widths)
             self._check_propriety(draws)
+        for init in self.inits:  # the usual coordinates can tell which variable is out of bounds
+            start = {name: np.asarray(x)[None] for name, x in init.items() if name in self.shapes}
+            if not np.isfinite(self.unconstrain(start, np.zeros((1, self.size)), self.settings)).all():
+                raise Unsuitable
 
     def _check_propriety(self, draws: Values) -> None:
         """A density that levels off along a variable with a flat prior is left to warm-up to report."""
