@@ -66,6 +66,9 @@ def search_modes(
         new = _ascend(objective, more(extra), rng, held, scales)
         paths, polished = _joined(paths, new), _joined(polished, polish(objective, new.ends))
     arrived = polished.converged & (polished.heights - paths.ends.heights < near)
+    # On a steep wall, as of exp(b * x) with x far from 0, a path stalls far below most others.
+    scores = np.array([paths.log_weights, polished.heights])
+    arrived &= (scores >= np.median(scores, 1, keepdims=True) - near - objective.size).any(0)
     maxima = Optima(*(x[leaders] for x in polished))
     modes = weigh_maxima(objective, maxima, held, rng) if leaders[1:] else []
     return Search(paths, modes, labels if modes else np.full(len(labels), -1), arrived, arrived.mean() < 0.5)
