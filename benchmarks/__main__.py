@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import sys
 import time
 from importlib.metadata import distributions
@@ -14,6 +15,7 @@ from benchmarks.contestants import PEERS
 from benchmarks.features import FEATURES
 from benchmarks.formulas import REGRESSIONS
 from benchmarks.functions import PROBLEMS
+from benchmarks.large import LARGE_SET
 from benchmarks.modes.posteriors import POSTERIORS
 from benchmarks.science import TOPIC_OF
 from benchmarks.suites import CALL_GROUPS, CHECKPOINTED, SUITES, chosen
@@ -42,19 +44,27 @@ def parse():
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(known)}; by default all from race on")
     parser.add_argument("--data", help="the folder that holds data/ and reference/")
     names = {*cases.CASES, *cases.SIMULATED, *FEATURES, *PROBLEMS, *POSTERIORS, *batches.CASES, *CALL_GROUPS}
-    names = sorted({*names, *TOPIC_OF, *REGRESSIONS} | {case.partition(":")[0] for case in CHECKPOINTED})
+    names |= {*LARGE_SET, *TOPIC_OF, *REGRESSIONS}
+    names = sorted(names | {case.partition(":")[0] for case in CHECKPOINTED})
     parser.add_argument("--cases", nargs="+", choices=names, metavar="CASE", help="cases or features")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none: Fermiac alone")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--limit", type=float, default=45.0, help="most seconds for one fit by a peer")
+    parser.add_argument(
+        "--patience", type=float, default=300.0, help="the same for Fermiac and R on large cases"
+    )
+    parser.add_argument("--rscript", default=shutil.which("Rscript"), help="an R with lme4 and glmmTMB")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.jsonl"))
     options = parser.parse_args()
     options.suites = options.suites or list(SUITES)[1:]
     if unknown := set(options.suites) - set(known):
         parser.error(f"no suite is called {unknown.pop()}: choose from {', '.join(known)}")
-    if options.seeds < 1 or options.limit <= 0:
-        parser.error("--seeds and --limit must be positive")
-    if {"warm", "race", "science", "first", "accuracy"} & set(options.suites):
+    if options.seeds < 1 or min(options.limit, options.patience) <= 0:
+        parser.error("--seeds, --limit and --patience must be positive")
+    if options.rscript and not (found := shutil.which(options.rscript)):
+        parser.error(f"--rscript names no program: {options.rscript}")
+    options.rscript = options.rscript and os.path.abspath(found)
+    if {"warm", "race", "large", "science", "first", "accuracy"} & set(options.suites):
         if not (options.data and Path(options.data, "reference").is_dir()):
             parser.error("--data must name the folder that holds data/ and reference/")
         options.data = str(Path(options.data).resolve())

@@ -15,7 +15,13 @@ SPEED_SET = (
 CASES = (*SPEED_SET, "schools_centred", "ar", "gp", "gp_pois", "hmm", "kidiq", "collinear", "earnings")
 
 #: These do not count towards ESS: they are recorded only for the reference, or the peers sum them out.
-DERIVED = {"schools": {"theta"}, "gp_pois": {"f"}, "occupancy": {"lives"}, **science.DERIVED}
+DERIVED = {
+    "schools": {"theta"},
+    "gp_pois": {"f"},
+    "occupancy": {"lives"},
+    "topics": {"topic"},
+    **science.DERIVED,
+}
 
 ELECTION_GROUPS = ("age", "edu", "age_edu", "state", "region_full")
 
@@ -107,6 +113,11 @@ def load(case, folder):
     if name in SIMULATED:
         return SIMULATED[name](*map(int, size))
     file, prepare = FROM_FILE[name]
+    return prepare(read(folder, file))
+
+
+def read(folder, file):
+    """The fields of a file in the data folder, with its lists as arrays."""
     fields = json.loads(Path(folder, "data", f"{file}.json").read_text())
     arrays = {key: np.array(value) if isinstance(value, list) else value for key, value in fields.items()}
-    return prepare(SimpleNamespace(**arrays))
+    return SimpleNamespace(**arrays)

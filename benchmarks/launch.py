@@ -74,7 +74,7 @@ def ending(process, age):
     return {}
 
 
-def measure(name, case, folder, steps, cold=False):
+def measure(name, case, folder, steps, cold=False, package="models"):
     """The measurements of one case in a process of its own."""
-    records, end = launch(name, [case], folder, steps, cold=cold)
+    records, end = launch(name, [case], folder, steps, package, cold)
     return records[case] | end

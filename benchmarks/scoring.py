@@ -75,6 +75,7 @@ def score(case, folder, outcome):
     """A run's ESS, R-hat and verdicts. "agrees" is None without a reference."""
     derived = cases.DERIVED.get(case, ())
     latents = np.concatenate([by_element(x) for name, x in outcome.draws.items() if name not in derived])
+    latents = latents[np.ptp(latents, axis=(1, 2)) != 0]  # such as the zeros of a Cholesky factor
     bulk, tail = array_stats.ess(latents), array_stats.ess(latents, method="tail", prob=(0.05, 0.95))
     rhat = float(np.max(array_stats.rhat(latents)))
     ok = (not outcome.divergences and rhat <= PEER_RHAT) if outcome.ok is None else outcome.ok

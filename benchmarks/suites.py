@@ -8,6 +8,7 @@ from benchmarks.features import FEATURES
 from benchmarks.formulas import formulas
 from benchmarks.forward import FORWARD
 from benchmarks.functions import PROBLEMS
+from benchmarks.large import LARGE_SET, MIXED, r
 from benchmarks.launch import cached_files, launch, measure
 from benchmarks.modes.posteriors import POSTERIORS
 from benchmarks.science import TOPIC_OF, has_model
@@ -16,7 +17,9 @@ from benchmarks.scoring import score
 SHORTEST_LIMIT = 5.0  # seconds
 GRADIENT = {"gradient": {"limit": 60}}
 FIRST_FIT = {"race": {"seeds": 0, "limit": 0}}
+LARGE_PEERS = ("nutpie", "stanli", "numpyro")
 HIERARCHY = "hierarchy:10000"
+SCALES = tuple(f"hierarchy:{groups}:{10 * groups}" for groups in (1000, 10_000, 100_000))
 LOGISTIC = ("logistic:10000", "logistic:100000", "logistic:1000000")
 CALL_GROUPS = ("distributions", "models", "fits", "commands")
 CHECKPOINTED = (
@@ -40,12 +43,13 @@ def speed(runs):
     return median(run["ess"] / run["seconds"] for run in runs)
 
 
-def with_warm_caches(name, case, folder, steps, again):
+def with_warm_caches(name, case, folder, steps, again, package="models"):
     """A process that writes to the disk caches did not find them warm: a second one redoes steps `again`."""
     before = cached_files()
-    record = measure(name, case, folder, steps)
-    if "error" not in record and (after := cached_files()) != before:
-        record |= measure(name, case, folder, again)
+    record = measure(name, case, folder, steps, package=package)
+    failed = record.keys() & {"error", "timeout"} if name == "fermiac" else "error" in record
+    if not failed and (after := cached_files()) != before:
+        record |= measure(name, case, folder, again, package=package)
         record["warm"] = cached_files() == after
     return record
 
@@ -53,18 +57,27 @@ def with_warm_caches(name, case, folder, steps, again):
 def fits(name, case, folder, seeds, limit):
     """One contestant's runs of one case, scored."""
     steps, again = {"race": {"seeds": seeds, "limit": limit}}, {"race": {"seeds": 0, "limit": limit}}
-    record = with_warm_caches(name, case, folder, steps | GRADIENT, again)
+    if case not in LARGE_SET:
+        record = with_warm_caches(name, case, folder, steps | GRADIENT, again)
+    elif name == "fermiac":
+        record = with_warm_caches(name, case, folder, steps, again, "large")
+    else:  # whose compile time is not scored
+        record = measure(name, case, folder, steps, package="large")
     for run in record.get("runs", []):
         run |= score(case, folder, run.pop("outcome"))
     return record | {"limit": limit, "seeds": seeds}
 
 
 def contest(case, options):
-    """A peer is stopped once even independent draws would not make it the best peer."""
     record = fits("fermiac", case, options.data, options.seeds, limit=0)
     yield case, "fermiac", record | measure("fermiac", case, options.data, {"compilation": {}}, cold=True)
+    yield from peer_fits(case, sorted(options.peers, key=lambda peer: peer != FIRST_PEER.get(case)), options)
+
+
+def peer_fits(case, peers, options):
+    """A peer is stopped once even independent draws would not make it the best peer."""
     limit = options.limit
-    for peer in sorted(options.peers, key=lambda peer: peer != FIRST_PEER.get(case)):
+    for peer in peers:
         if case in TOPIC_OF and not has_model(CONTESTANTS[peer].library, case):
             continue
         record = fits(peer, case, options.data, options.seeds, limit)
@@ -91,6 +104,23 @@ def fields(options):
     """The race on five models from other fields."""
     for case in chosen(options, cases.FIELDS):
         yield from contest(case, options)
+
+
+def large(options):
+    """The large set, against three peers and, if there is one, R's point estimate."""
+    for case in chosen(options, LARGE_SET):
+        yield case, "fermiac", fits("fermiac", case, options.data, options.seeds, options.patience)
+        if options.rscript and case in MIXED:
+            yield case, "R", r.measure(case, options.rscript, options.patience)
+        yield from peer_fits(case, entrants(options, LARGE_PEERS)[1:], options)
+
+
+def scale(options):
+    """Tenfold groups and rows, with all draws stored and with `keep=`."""
+    for case in chosen(options, SCALES):
+        for name, keep in {"fermiac": None, "keep": ["mu", "tau", "beta", "sigma"]}.items():
+            steps = {"single": {"keep": keep, "limit": options.patience}}
+            yield case, name, with_warm_caches("fermiac", case, None, steps, steps)
 
 
 def science(options):
@@ -197,6 +227,6 @@ def checkpoints(options):
         yield case, "fermiac", records[case] | end
 
 
-SAMPLING = warm, race, fields, science, first, hierarchy, rows
+SAMPLING = warm, race, fields, large, scale, science, first, hierarchy, rows
 OTHERS = features, workflow, many, cluster, blackbox, modes, calls, checkpoints, formulas
 SUITES = {suite.__name__: suite for suite in (*SAMPLING, *OTHERS)}

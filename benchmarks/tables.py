@@ -91,6 +91,48 @@ def speed_table(results):
     return text
 
 
+def large_table(results):
+    """Times are those of the first fit in a process, so they include tracing the model."""
+    rows, shares, leads, unfinished = [], [], [], []
+    for case, records in results.items():
+        ours, r, peer = records.get("fermiac", {}), records.get("R", {}), best_peer(records)
+        if stopped(ours) or "runs" not in ours:
+            unfinished.append(case)
+            rows.append([case, f"over {number(ours['limit'])}" if stopped(ours) else "failed", *"-" * 6])
+            continue
+        seconds, theirs = ours["first"], r.get("seconds", r.get("timeout", NAN))
+        share = seconds / theirs
+        shares.append(1.0 if share > 1 > seconds else share)
+        leads.append(lead(records))
+        cells = [number(seconds), number(least(run["ess"] for run in ours["runs"])), verdict(ours)]
+        cells += [number(theirs) + "†" * ("timeout" in r), number(share) + " **loss**" * (share > 1)]
+        rows.append([case, *cells, (peer or "-") + "†" * stopped(records.get(peer, {})), ratio(leads[-1])])
+    header = ["case", "s", "least ESS", "runs", "R, s", "time over R's", "best peer", "ESS/s over the peer's"]
+    lines = [table("The large set", header, rows)]
+    for label, values, worst in (("Time over R's", shares, max), ("ESS/s over the best peer's", leads, min)):
+        if values := [x for x in values if x > 0]:
+            mean, extreme = number(geometric_mean(values)), number(worst(values))
+            lines.append(f"{label}: geometric mean of {len(values)} cases **{mean}**; worst {extreme}.")
+    if unfinished:
+        lines.append(f"The means leave out what Fermiac did not finish: **{', '.join(unfinished)}**.")
+    if rows:
+        lines.append("In the mean, a loss to R in under a second counts as level.")
+        lines[-1] += " † Stopped, and scored in its favour." * ("†" in lines[0])
+    return "\n\n".join(lines)
+
+
+def scale_table(results):
+    rows = []
+    for case, records in results.items():
+        rows.append([f"{int(size):,}" for size in case.split(":")[1:]])
+        for name in "fermiac", "keep":
+            flag = " **flagged**" * (records.get(name, {}).get("ok") is False)
+            seconds, memory = (figure(records, name, key) for key in ("seconds", "memory"))
+            rows[-1] += [number(seconds) + flag, number(memory / 1e6)]
+    header = ["groups", "rows", "s", "peak memory, MB", "with `keep=`, s", "peak memory, MB"]
+    return table("Fermiac on tenfold groups and rows", header, rows)
+
+
 def factors(record):
     """Microseconds per gradient, gradients per ESS, and the percentage of the cores' time left over."""
     runs = [run for run in record.get("runs", []) if run["gradients"] and run["ess"]]
@@ -300,6 +342,8 @@ def report(path):
     compiled, forward = ("stanli", "numpyro"), ("fermiac", "nutpie", "numpyro")
     parts = [
         speed_table(races),
+        large_table(suites["large"]),
+        scale_table(suites["scale"]),
         factor_table(races),
         verdict_table(races),
         cost_table("Time to answer, s", races, "answer", 1, (*PYMC, "numpyro")),

@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 
-from benchmarks import batches, cases, features
+from benchmarks import batches, cases, features, large
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.forward import calls
 from benchmarks.timing import peak_memory, seconds_per_call
@@ -40,13 +40,19 @@ def race(contestant, seeds, limit):
     if not contestant.compiles_in_sample:
         yield from compilation(contestant)
     fit, seconds = timed(contestant.sample, 1, limit=limit)
-    yield {"answered": time.time(), "memory": peak_memory()}
+    yield {"answered": time.time(), "first": seconds, "memory": peak_memory()}
     reuse = seconds > REPEAT_UNDER and not contestant.compiles_in_sample
     for seed in range(1, seeds + 1):
         if seed > 1 or not reuse:
             del fit
             fit, seconds = timed(contestant.sample, seed, limit=limit)
         yield {"seed": seed, "seconds": seconds, "outcome": scored_part(contestant.read(fit))}
+
+
+def single(contestant, keep, limit):
+    """One fit by Fermiac."""
+    fit, seconds = timed(lambda: contestant.sample(1, keep=keep), limit=limit)
+    yield {"seconds": seconds, "memory": peak_memory(), "ok": bool(fit.ok)}
 
 
 def compilation(contestant):
@@ -86,7 +92,7 @@ def forward(contestant, case, repeats):
     yield {"memory": peak_memory()}
 
 
-STEPS = {step.__name__: step for step in (race, compilation, gradient, footprint, forward)}
+STEPS = {step.__name__: step for step in (race, single, compilation, gradient, footprint, forward)}
 
 
 def measurements(name, package, case, folder, steps):
@@ -113,7 +119,8 @@ def measurements(name, package, case, folder, steps):
 
         yield measure(case)
         return
-    data = features.load(case) if package == "features" else cases.load(case, folder)
+    source = large if package == "large" else cases
+    data = features.load(case) if package == "features" else source.load(case, folder)
     contestant = CONTESTANTS[name](package, case, data)
     for step, options in steps.items():
         yield from STEPS[step](contestant, **options)
