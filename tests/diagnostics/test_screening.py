@@ -6,7 +6,13 @@ from numpy.testing import assert_allclose
 from scipy import signal
 
 from fermiac.diagnostics import Columns, find_problems, summarize
-from fermiac.diagnostics.batch_means import Accumulator, beyond_doubt, estimated
+from fermiac.diagnostics.batch_means import (
+    Accumulator,
+    beyond_doubt,
+    estimated,
+    scaled_by_quantiles,
+    scaled_by_sd,
+)
 from fermiac.diagnostics.screening import screened
 from fermiac.results import Draws, as_text, diagnose
 from fermiac.results.diagnosis import Diagnosis
@@ -41,12 +47,14 @@ FAULTS = {
     "stuck in a tail": lambda x, rng: stuck(x, rng, 1.5, 3, 150),
     "stuck at the median": lambda x, rng: stuck(x, rng, 0, 0, 400),
     "slow and skewed": lambda x, rng: np.exp(0.2 * correlated(rng, 1 + 20 * SEVERITY)),
+    "slow and heavy-tailed": lambda x, rng: np.sinh(3 * correlated(rng, 1 + 40 * SEVERITY)),
+    "slow and far from symmetric": lambda x, rng: np.exp(3 * correlated(rng, 1 + 40 * SEVERITY)),
     "apart, behind an outlier": lambda x, rng: x + SEVERITY * ONE_CHAIN + 1e4 * (x > 3.3),
 }
 
 
-def moments_of(x, cuts=()):
-    accumulator = Accumulator(x, x.shape[1])
+def moments_of(x, cuts=(), scaled=scaled_by_sd):
+    accumulator = Accumulator(scaled(x), *x.shape[:2])
     for part in np.split(x, cuts, axis=1):
         accumulator.add(part.copy())
     return accumulator.finish()
@@ -69,11 +77,11 @@ def test_nothing_that_ranks_would_question_is_beyond_doubt(fault):
     assert problems(x, screened(x)) == problems(x, full) != []
 
 
-@pytest.mark.parametrize("fault", list(FAULTS)[:-1])
+@pytest.mark.parametrize("fault", FAULTS)
 def test_moments_alone_find_each_fault_that_is_well_past_the_limits(fault):
     rng = np.random.default_rng(0)
     x = FAULTS[fault](correlated(rng, 1.0), rng)
-    full, rough = summarize(x), estimated(moments_of(x))
+    full, rough = summarize(x), estimated(moments_of(x, scaled=scaled_by_quantiles))
     plain = (full.r_hat > 1.03) | (np.minimum(full.ess_bulk, full.ess_tail) < 200)
     assert problems(x, rough) and is_faulty(rough)[plain].sum() >= 0.9 * plain.sum()
 
@@ -88,6 +96,12 @@ def test_sound_chains_seldom_need_ranks_and_raise_no_alarm(time, draws, cleared)
     assert_allclose(np.median(estimated(moments).ess_bulk), 4 * draws / time, rtol=0.15)
 
 
+@pytest.mark.parametrize("shape", [np.positive, np.exp, lambda z: np.sinh(3 * z), lambda z: 1.0 * (z > 2)])
+def test_moments_alone_pass_sound_chains_of_any_shape_on_the_scale_of_a_few_draws(shape):
+    x = shape(correlated(np.random.default_rng(5), 3.0))
+    assert not problems(x, estimated(moments_of(x, scaled=lambda x: scaled_by_quantiles(x[:, :10]))))
+
+
 def test_values_that_are_not_finite_endless_or_constant_get_the_same_verdict():
     x = correlated(np.random.default_rng(2), 1.0)
     x[1, 7, :3], x[..., 3], x[..., 4], x[..., 5] = [np.nan, np.inf, -np.inf], 0.1, 1e120 * x[..., 4], 0.1
@@ -100,7 +114,7 @@ def test_draws_may_come_in_any_pieces_and_a_stretch_may_end_early():
     x = correlated(np.random.default_rng(3), 2.0, 437)
     for whole, pieces in zip(moments_of(x), moments_of(x, [1, 30, 218, 436]), strict=True):
         assert_allclose(pieces, whole, rtol=1e-12, atol=1e-12)
-    accumulator = Accumulator(x, 1000)
+    accumulator = Accumulator(scaled_by_sd(x), 4, 1000)
     accumulator.add(x)
     assert_allclose(estimated(accumulator.finish()).mean, x.mean((0, 1)), atol=1e-3)
 

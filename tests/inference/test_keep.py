@@ -1,4 +1,5 @@
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -58,7 +59,15 @@ def test_a_goal_of_ess_covers_what_is_not_stored():
 
 @pytest.mark.parametrize(
     "call",
-    [fm.Fit.predict, fm.Fit.loo, fm.Fit.evidence, fm.Fit.as_prior, lambda fit: fit.plot("predictive")],
+    [
+        *(fm.Fit.predict, fm.Fit.expected, fm.Fit.loo, fm.Fit.kfold, fm.Fit.evidence, fm.Fit.as_prior),
+        lambda fit: fit.plot("predictive"),
+        lambda fit: fit.predict(draws=10),
+        lambda fit: fit.expected(draws=10),
+        lambda fit: fit.summary("u"),
+        lambda fit: fm.simulate(effects(Y), given=fit),
+        lambda fit: fm.simulate(effects(Y), 10, given=fit),
+    ],
 )
 def test_what_needs_a_latent_that_was_left_out_says_so(fit, call):
     with pytest.raises(fm.ModelError, match="keep= left out u"):
@@ -131,3 +140,27 @@ def test_memory_does_not_hold_the_draws_that_were_left_out(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * 3000 * 1000 * 8 / 3
+
+
+def test_a_batch_keeps_resumes_and_extends(tmp_path):
+    models = [effects(Y), effects(np.where(GROUP == 3, np.nan, Y))]
+    first, again = (fm.sample_many(models, keep="tau", rng=1, checkpoint=tmp_path / "log") for _ in range(2))
+    for label in range(2):
+        assert again[label].ok and list(again[label].summary().index) == ["tau"]
+        assert_array_equal(again[label].extend(10)["tau"], first[label].extend(10)["tau"])
+        with pytest.raises(fm.ModelError, match="keep= left out mu, u"):
+            again[label].predict()
+    with pytest.warns(fm.FitWarning):
+        assert "choose from mu, tau" in str(fm.sample_many(models, keep="t").failed[0])
+
+
+def test_each_walkers_memory_counts_in_what_is_not_stored():
+    @fm.model
+    def model():
+        fm.track("first", fm.latent("x", fm.StudentT(1.5, 0, 1), shape=25)[0])
+
+    options = {"sampler": fm.Ensemble(walkers=90), "thin": 1, "rng": 1}
+    with warnings.catch_warnings(action="ignore"):
+        fits = [fm.sample(model(), keep=keep, **options) for keep in (None, "first")]
+    ranks, moments = (np.median(fit._outcome.diagnosis.checked.ess_bulk) for fit in fits)
+    assert 0.5 < moments / ranks < 1.3 and ranks < 2000

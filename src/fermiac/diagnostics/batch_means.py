@@ -28,13 +28,14 @@ _MARGIN = 2.5  # on the ESS, for that dilution and for a stay in a tail that two
 _NOISY = 1.6  # the half chains are few, so their estimate may be this much higher
 _TILE = 512  # variables, whose sums stay in the cache
 _SAMPLE = 1000  # draws that give a centre and a scale, and put the tails' shares within about 0.01
+_LEAST_VARIANCE = 1e-300  # on which scale any move of a constant is clipped
 
 
 class Moments(NamedTuple):
     """Sums over the draws of some variables, which run along the last axis. Those of two runs add up."""
 
     centre: Floats
-    inverse_scale: Floats
+    inverse_scale: Floats  # (side, variable): below the centre, and above it
     totals: Floats  # (series, variable)
     squares: (
         Floats  # (level, series, variable): of single draws, then each batch's squared sum over its length
@@ -42,16 +43,37 @@ class Moments(NamedTuple):
     counts: Floats  # of draws, and of the batches at each level
 
 
+def _empty(width: int) -> Moments:
+    levels = len(_BATCHES) + 1
+    shapes = (width,), (2, width), (4, width), (levels, 4, width), (levels,)
+    return Moments(*(np.zeros(shape) for shape in shapes))
+
+
+def scaled_by_sd(draws: Floats) -> Moments:
+    """Empty moments on the scale of these draws. It is quick to find, and suits bell-shaped ones only."""
+    moments = _empty(draws.shape[2])
+    _standardise(draws, max(1, math.prod(draws.shape[:2]) // _SAMPLE), moments)
+    return moments
+
+
+@np.errstate(all="ignore")
+def scaled_by_quantiles(draws: Floats) -> Moments:
+    """The same on a scale that skew, heavy tails and outliers leave alone, as they do ranks."""
+    moments, rows = _empty(draws.shape[2]), draws.reshape(-1, draws.shape[2])
+    ascending = np.sort(rows[:: -(-len(rows) // _SAMPLE)].T.copy())
+    tail = int(np.mean(_TAIL_SHARES) * ascending.shape[1])
+    moments.centre[:] = ascending[:, ascending.shape[1] // 2]
+    reach = np.abs(ascending[:, [tail, -1 - tail]].T - moments.centre)
+    moments.inverse_scale[:] = _TAIL / np.maximum(reach, math.sqrt(_LEAST_VARIANCE))
+    return moments
+
+
 class Accumulator:
     """Takes the draws of one stretch of a run in order, shaped (chain, draw, variable)."""
 
-    def __init__(self, first: Floats, length: int, earlier: Moments | None = None) -> None:
-        """The `first` draws set the scale, unless the moments of an `earlier` stretch are to be added to."""
-        chains, _, width = first.shape
-        if earlier is None:
-            sums = np.zeros((4, width)), np.zeros((len(_BATCHES) + 1, 4, width)), np.zeros(len(_BATCHES) + 1)
-            earlier = Moments(np.zeros(width), np.zeros(width), *sums)
-            _standardise(first, max(1, chains * first.shape[1] // _SAMPLE), earlier)
+    def __init__(self, earlier: Moments, chains: int, length: int) -> None:
+        """It adds `length` draws of each chain to a copy of the `earlier` moments."""
+        width = len(earlier.centre)
         self._moments = Moments(*map(np.array, earlier))
         self._open, self._done = np.zeros((chains, len(_BATCHES), 4, width)), 0
         self._ends = [np.unique(np.arange(count + 1) * length // count) for count in _BATCHES]
@@ -85,7 +107,7 @@ class Accumulator:
 @kernel(fastmath=True)
 def _standardise(draws: Floats, stride: int, out: Moments) -> None:
     """The centre and scale of every `stride`th draw. Sums are about the first, so a constant stays exact."""
-    origin, sums, squares, count = draws[0, 0], out.centre, out.inverse_scale, 0
+    origin, sums, squares, count = draws[0, 0], out.centre, out.inverse_scale[0], 0
     for chain in range(len(draws)):
         for draw in range(0, draws.shape[1], stride):
             row, count = draws[chain, draw], count + 1
@@ -95,13 +117,15 @@ def _standardise(draws: Floats, stride: int, out: Moments) -> None:
                 squares[i] += gap * gap
     for i in range(len(origin)):
         mean = sums[i] / count
-        sums[i], squares[i] = origin[i] + mean, 1 / math.sqrt(max(squares[i] / count - mean * mean, 1e-300))
+        sums[i], variance = origin[i] + mean, squares[i] / count - mean * mean
+        squares[i] = out.inverse_scale[1, i] = 1 / math.sqrt(max(variance, _LEAST_VARIANCE))
 
 
 @jit
-def _score(row: Floats, centre: Floats, inverse_scale: Floats, out: Floats) -> None:
+def _score(row: Floats, centre: Floats, below: Floats, above: Floats, out: Floats) -> None:
     for i in range(len(row)):
-        z = (row[i] - centre[i]) * inverse_scale[i]
+        gap, low, high = row[i] - centre[i], below[i], above[i]
+        z = gap * (low if gap < 0 else high)
         z = _CLIP if z > _CLIP else z
         z = -_CLIP if z < -_CLIP else z
         out[i] = z if abs(row[i]) <= ENDLESS else math.nan
@@ -148,11 +172,12 @@ def _close(lengths: Ints, first: int, last: int, moments: Moments, sums: Floats)
 def _add(
     draws: Floats, closing: Ints, first: int, last: int, moments: Moments, sums: Floats, z: Floats
 ) -> None:
-    centre, inverse_scale = moments.centre[first:last], moments.inverse_scale[first:last]
+    centre, scales = moments.centre[first:last], moments.inverse_scale
+    below, above = scales[0, first:last], scales[1, first:last]
     for chain in range(len(draws)):
         own, squares = sums[chain, 0], moments.squares[0]
         for draw in range(draws.shape[1]):
-            _score(draws[chain, draw, first:last], centre, inverse_scale, z)
+            _score(draws[chain, draw, first:last], centre, below, above, z)
             _add_series(z, own[_SCORE, first:last], squares[_SCORE, first:last])
             _add_tails(z, own[_LOW, first:last], own[_HIGH, first:last])
             _fold(z[: last - first])
@@ -203,8 +228,9 @@ def estimated(moments: Moments) -> Statistics:
     chance = np.ones_like(r_hat)
     for i in np.flatnonzero(r_hat > GOOD_R_HAT):
         chance[i] = 2 * mixing.f_tail(ratio[i], counts[3] - 1, counts[1] - counts[3])
-    mean = moments.centre + moments.totals[_SCORE] / counts[0] / moments.inverse_scale
-    sd: Any = np.sqrt(squares[0, _SCORE] / (counts[0] - 1)) / moments.inverse_scale
+    scale = (1 / moments.inverse_scale).mean(0)
+    mean = moments.centre + moments.totals[_SCORE] / counts[0] * scale
+    sd: Any = np.sqrt(squares[0, _SCORE] / (counts[0] - 1)) * scale
     bulk, tail = ess[_SCORE], ess[_LOW:].min(0)
     return Statistics(
         mean, sd, mean, mean, mean, sd / np.sqrt(bulk), bulk, tail, r_hat, np.minimum(chance, 1)

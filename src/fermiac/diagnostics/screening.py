@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fermiac.diagnostics.batch_means import Accumulator, beyond_doubt, estimated
+from fermiac.diagnostics.batch_means import Accumulator, beyond_doubt, estimated, scaled_by_sd
 from fermiac.diagnostics.statistics import Statistics, summarize
 from fermiac.runtime.parallel import available_cores, blocks_of
 
@@ -35,7 +35,7 @@ def joined(*parts: Statistics) -> Statistics:
 
 def _screened(array: NDArray[Any], cores: int) -> Statistics:
     table = np.ascontiguousarray(array).reshape(*array.shape[:2], -1)
-    accumulator = Accumulator(table, table.shape[1])
+    accumulator = Accumulator(scaled_by_sd(table), *table.shape[:2])
     accumulator.add(table, cores)
     moments = accumulator.finish()
     doubtful = np.flatnonzero(~beyond_doubt(moments, len(table)))

@@ -1,12 +1,12 @@
 """`sample_many`: one fit for each of many data sets."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from fermiac.errors import ModelError, guided, warn
 from fermiac.inference.fits import Fits
 from fermiac.inference.runs import limits
-from fermiac.inference.runs.options import checked_options
+from fermiac.inference.runs.options import checked_options, with_keep
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.mcmc import Sampler
 from fermiac.models import Model
@@ -28,6 +28,7 @@ def sample_many(
     warmup: int | None = None,
     thin: int | None = None,
     ess: int | None = None,
+    keep: str | Sequence[str] | None = None,
     sampler: Sampler | None = None,
     init: Any = None,
     rng: Any = None,
@@ -47,7 +48,7 @@ def sample_many(
     """
     from fermiac.inference.parallel.dispatch import fit_all
 
-    options = checked_options(draws, chains, warmup, thin, ess, sampler, cores, progress)
+    options = with_keep(checked_options(draws, chains, warmup, thin, ess, sampler, cores, progress), keep)
     targets = _labelled(models)
     limits.check_batch(len(targets), options["chains"], options["draws"])
     return _collected(targets, fit_all(targets, options, init, rng, executor, checkpoint))

@@ -42,12 +42,10 @@ class Fit:
     def __getitem__(self, name: str) -> NDArray[Any]:
         if isinstance(name, str) and name in self._draws.values:
             return read_only(self._draws.values[name])
-        if (variable := str(name).partition("[")[0]) in self._draws.unstored:
-            raise KeyError(f"keep= left out {variable}: sample again with it in keep=, or without that")
         if isinstance(name, str) and (values := tables.element(self._draws, name)) is not None:
             return read_only(values)
         advice = ". fit.predict() gives outcomes, and fm.track stores any other value" * (
-            "[" not in str(name)
+            "[" not in str(name) and str(name) not in self._draws.unstored
         )
         raise KeyError(tables.unknown_name(self._draws, name) + advice)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from fermiac.errors import ModelError, guided
 from fermiac.inference.fit import Fit
-from fermiac.inference.runs.options import checked_options
+from fermiac.inference.runs.options import checked_options, with_keep
 from fermiac.inference.runs.running import NewRun, outcome_of, warn_of_problems
 from fermiac.mcmc import Run, Sampler
 
@@ -45,9 +45,7 @@ def sample(
     """
     if isinstance(target, str):
         raise ModelError(f"fm.sample fits a whole model: inside one, write fm.latent({target!r}, d)")
-    options = checked_options(draws, chains, warmup, thin, ess, sampler, cores, progress)
-    if keep is not None:
-        options["keep"] = keep
+    options = with_keep(checked_options(draws, chains, warmup, thin, ess, sampler, cores, progress), keep)
     new_run: NewRun = Run
     if executor is not None:
         from fermiac.inference.parallel.executors import Workers

@@ -34,17 +34,8 @@ def simulate(
     if not isinstance(given, Fit):
         return prior_predictive(model, 1000 if draws is None else int(draws), given, generator_of(rng))
     origin, record = behind(given).origin, behind(given).draws
-    chains, kept = record.shape
-    if draws is not None and draws > kept:
-        raise ModelError(
-            f"the fit has {kept:,} draws in each chain, not {draws:,}: ask for fewer, or extend it"
-        )
-    picked = slice(None) if draws is None else np.linspace(0, kept - 1, draws, dtype=int)
-    pooled = {
-        name: x[:, picked].reshape(chains * (draws or kept), *x.shape[2:])
-        for name, x in record.values.items()
-    }
+    picked = record.thinned(draws)
     fixed = origin.model.trace.fixed if origin.model else (origin.saved_model or {}).get("fixed", {})
     inherited = ModelTrace(dict(record.coords), dict(fixed))
-    values = predict_other(model, origin.model, inherited, pooled, generator_of(rng))
-    return {name: x.reshape(chains, draws or kept, *x.shape[1:]) for name, x in values.items()}
+    values = predict_other(model, origin.model, inherited, picked.pooled(), generator_of(rng))
+    return {name: picked.by_chain(x) for name, x in values.items()}

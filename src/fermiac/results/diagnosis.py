@@ -5,8 +5,10 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fermiac.diagnostics import Columns, Statistics, find_problems, summarize
 from fermiac.diagnostics.batch_means import Moments, estimated
@@ -68,19 +70,31 @@ def checked_columns(draws: Draws) -> Columns:
 
 def diagnose(draws: Draws, cores: int | None = 1) -> Diagnosis:
     """Check a run, on up to `cores` threads. None uses every core."""
-    arrays, walkers = list(draws.values.values()), draws.stats.get("walker")
-    if walkers is not None and len(set(walkers[0].tolist())) < walkers.shape[1]:
-        order, rough = walkers[0].argsort(kind="stable"), False
+    arrays, rough = list(draws.values.values()), False
+    if (order := walker_order(draws.stats)) is not None:
         statistics = _worse(
             summarize(*arrays, cores=cores), summarize(*(x[:, order] for x in arrays), cores=cores)
         )
     else:
         statistics, rough = screened(*arrays, cores=cores), any(map(is_screened, arrays))
     if draws.unstored:
-        statistics = joined(statistics, *(estimated(Moments(*x["moments"])) for x in draws.unstored.values()))
+        statistics = joined(statistics, *map(_from_moments, draws.unstored.values()))
     stored = tuple(name for name in draws.latents if name not in draws.unstored)
     problems = find_problems(checked_columns(draws), statistics, stored, draws.stats, draws.alarms)
     return Diagnosis(statistics, [*draws.alarms, *problems], draws if rough or draws.unstored else None)
+
+
+def walker_order(stats: Arrays) -> NDArray[np.intp] | None:
+    """The order that puts each walker's draws together, if any walker gave several."""
+    walkers = stats.get("walker")
+    if walkers is None or len(set(walkers[0].tolist())) == walkers.shape[1]:
+        return None
+    return np.argsort(walkers[0], kind="stable")
+
+
+def _from_moments(unstored: Mapping[str, Any]) -> Statistics:
+    kinds = [kind for kind in ("moments", "by_walker") if kind in unstored]
+    return functools.reduce(_worse, (estimated(Moments(*unstored[kind])) for kind in kinds))
 
 
 def _worse(by_time: Statistics, by_walker: Statistics) -> Statistics:

@@ -59,6 +59,7 @@ class Draws:
     #: For an observed variable with missing entries, their positions in the flattened data.
     gaps: Arrays = field(default_factory=dict)
     #: For each latent that `keep=` left out, its running "moments" and the "last" draw of the last chain.
+    #: Where walkers give draws in turn, "by_walker" has the moments with each walker's draws together.
     unstored: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
@@ -87,7 +88,7 @@ class Draws:
                 f"the fit has {kept:,} draws in each chain, not {count:,}: ask for fewer, or extend it"
             )
         picked = np.linspace(0, kept - 1, count, dtype=int)
-        return Draws({name: x[:, picked] for name, x in self.values.items()})
+        return Draws({name: x[:, picked] for name, x in self.values.items()}, unstored=self.unstored)
 
     def by_chain(self, value: NDArray[Any]) -> NDArray[Any]:
         """Undoes `pooled`."""

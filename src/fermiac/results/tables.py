@@ -71,6 +71,8 @@ def element(draws: Draws, name: str) -> NDArray[Any] | None:
 def unknown_name(draws: Draws, name: Any) -> str:
     """What to say of a name that is neither a variable nor an element."""
     columns, variable = columns_of(draws), str(name).partition("[")[0]
+    if variable in draws.unstored:
+        return f"keep= left out {variable}: sample again with it in keep=, or without that"
     if variable in draws.values and variable != name:
         known = [columns.name(i) for i in columns.of([variable])[:_MOST_SEARCHED]]
         near = difflib.get_close_matches(str(name), known, 5, 0)

@@ -1,5 +1,6 @@
 """The options of `sample`, checked."""
 
+from collections.abc import Collection
 from typing import Any, NotRequired, TypedDict
 
 from fermiac.errors import ModelError
@@ -19,7 +20,7 @@ class Options(TypedDict):
     sampler: Sampler | None
     cores: int
     progress: bool | None
-    keep: NotRequired[Any]  # the names of the variables to store, if not all
+    keep: NotRequired[list[str] | None]  # the names of the variables to store, if not all
     init: NotRequired[Any]  # once it has been checked against the target
 
 
@@ -39,3 +40,13 @@ def checked_options(
         "cores": available_cores() if cores is None else whole("cores", cores, 1),
         "progress": progress,
     }
+
+
+def with_keep(options: Options, keep: Any) -> Options:
+    """The options with the names in `keep`, which are checked against each model later."""
+    if keep is None:
+        return options
+    names = [keep] if isinstance(keep, str) else list(keep) if isinstance(keep, Collection) else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ModelError(f'keep takes the names of one or more variables, as in ["mu"], not {keep!r:.60}')
+    return options | {"keep": sorted(set(map(str, names)))}

@@ -16,7 +16,7 @@ from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, flag_if_incomplete, last_block, layout_of, with_arrays
-from fermiac.inference.runs.selection import Selection, checked_names
+from fermiac.inference.runs.selection import Selection, stored_names
 from fermiac.inference.runs.stopping import Length, next_length
 from fermiac.inference.runs.subsampling import cheapest
 from fermiac.inference.runs.warming import Warm, thinning_phrase, warmed_up, warmed_up_with
@@ -50,7 +50,7 @@ def outcome_of(
     )
     _check_unknowns(posterior, options["chains"])
     if "keep" in options:
-        options = options | {"keep": checked_names(options["keep"], posterior)}
+        options = options | {"keep": stored_names(options, posterior)}
     check_size(posterior, options["chains"], options["draws"], options["warmup"] or 0, options.get("keep"))
     check_population(posterior, options["chains"], options["sampler"])
     posterior = cheapest(posterior, options)

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.diagnostics.batch_means import Accumulator, Moments
+from fermiac.diagnostics.batch_means import Accumulator, Moments, scaled_by_quantiles
+from fermiac.diagnostics.columns import printable
 from fermiac.distributions.numerics import spans
 from fermiac.errors import ModelError
 from fermiac.graph import as_node
+from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.warming import Warm
 from fermiac.mcmc import Run, Transition
 from fermiac.mcmc.run import SavedRun, Window
 from fermiac.mcmc.state import Trace
 from fermiac.models import Posterior
 from fermiac.models.batch import typed
+from fermiac.results.diagnosis import walker_order
 from fermiac.runtime.parallel import blocks_of
 from fermiac.target import Floats, Values
 
@@ -24,18 +27,13 @@ _LONGEST, _SHORTEST = 500, 4  # draws of a chunk. The first sets the scale of th
 _EXAMPLES = 8  # draws of each chain that stay whole, for finding the cause of divergences
 
 
-def checked_names(keep: Any, posterior: Posterior) -> list[str] | None:
+def stored_names(options: Options, posterior: Posterior) -> list[str] | None:
     """The variables to store, in the model's order, or None for all."""
-    if keep is None:
-        return None
-    names, known = [keep] if isinstance(keep, str) else keep, posterior.joint.outputs
-    if not isinstance(names, Sequence | set) or not names:
-        raise ModelError(f"keep takes a list of one or more names, such as {[*known][:2]}, not {keep!r:.60}")
-    for name in names:
-        if not isinstance(name, str) or name not in known:
-            raise ModelError(
-                f"keep names {name!r}, which the fit does not hold: choose from {', '.join(known)}"
-            )
+    known = posterior.joint.outputs
+    for name in (names := options.get("keep") or known):
+        if name not in known:
+            choice = printable(", ".join(known))
+            raise ModelError(f"keep names {name!r:.60}, which the fit does not hold: choose from {choice}")
     return [name for name in known if name in names] if set(known) - set(names) else None
 
 
@@ -100,9 +98,10 @@ class Selection:
         return warm._replace(burn_in=windows)
 
     def keep(self, run: Run, transition: Transition, draws: int, thin: int) -> tuple[Trace, SavedRun | None]:
-        """As `Run.keep`."""
-        parts, state, done, step = list[Trace](), None, 0, self._length(run.count)
-        accumulators, last = dict[str, Accumulator](), dict[str, Floats]()
+        """As `Run.keep`. Walkers' draws come in one chunk, so that each walker's can be put together."""
+        parts, state, done = list[Trace](), None, 0
+        step = self._made + draws if "walker" in transition.stats else self._length(run.count)
+        sums, last = dict[tuple[str, str], Accumulator](), dict[str, Floats]()
         try:
             while done < draws:
                 wanted = min(step - self._made % step, draws - done)
@@ -110,12 +109,12 @@ class Selection:
                 values = self._record(
                     run, trace.points, run.settings, [2, self._made], self.stored | self._others
                 )
+                order = walker_order(transition.read_stats(trace.stats))
                 for name in self._others:
-                    x = np.ascontiguousarray(values.pop(name))
-                    if name not in accumulators:
-                        earlier = Moments(*self.unstored[name]["moments"]) if name in self.unstored else None
-                        accumulators[name] = Accumulator(x, draws, earlier)
-                    accumulators[name].add(x, run.scheduler.cores)
+                    x = values.pop(name)
+                    self._add(sums, name, "moments", x, draws, run)
+                    if order is not None:
+                        self._add(sums, name, "by_walker", x[:, order], draws, run)
                     last[name] = x[-1, -1].reshape(self._others[name].shape).copy()
                 self._set_aside(run, trace.points)
                 parts.append(trace._replace(points=np.concatenate([*values.values()], 2)))
@@ -126,8 +125,22 @@ class Selection:
         except KeyboardInterrupt:
             if not done:
                 raise
-        self.unstored = {k: {"moments": [*x.finish()], "last": last[k]} for k, x in accumulators.items()}
+        for (name, kind), accumulator in sums.items():
+            found = {kind: [*accumulator.finish()], "last": last[name]}
+            self.unstored = self.unstored | {name: {**self.unstored.get(name, {}), **found}}
         return parts[0].followed_by(*parts[1:]), state
+
+    def _add(
+        self, sums: dict[tuple[str, str], Accumulator], name: str, kind: str, x: Floats, draws: int, run: Run
+    ) -> None:
+        """Add a chunk to the moments of a stretch of `draws` draws, which go on from any earlier ones."""
+        x = np.ascontiguousarray(x)
+        if (name, kind) not in sums:
+            earlier = self.unstored.get(name, {}).get(kind)
+            sums[name, kind] = Accumulator(
+                Moments(*earlier) if earlier else scaled_by_quantiles(x), len(x), draws
+            )
+        sums[name, kind].add(x, run.scheduler.cores)
 
     def _set_aside(self, run: Run, points: Floats) -> None:
         if run.modes.modes or run.modes.regions:  # whose audit follows the chains from draw to draw

@@ -81,5 +81,7 @@ def _only_slow(draws: Draws, statistics: Statistics, ess: Floats, room: float) -
     ):  # chains that drift count as one or two draws each
         return False
     worst = checked_columns(draws).take(np.array([ess.argmin()]))
+    if not np.ptp(worst):  # it was not stored
+        return True
     in_other_modes = min(summarize(chain[None]).ess_bulk.item() for chain in worst) > ESS_PER_CHAIN > least
     return not in_other_modes

@@ -21,7 +21,7 @@ from fermiac.results import Diagnosis, Draws
 from fermiac.runtime import cache
 from fermiac.target import Expanded
 
-_REST = ("stats", "warmup", "warmup_stats", "ending")
+_REST = ("stats", "warmup", "warmup_stats", "unstored", "ending")
 
 
 @functools.cache
@@ -34,7 +34,9 @@ def entry_of(outcome: Outcome, posterior: Posterior, quick: bool) -> list[Any]:
     """The record of a fit. If it was `quick`, to write more than its draws would cost as much as to redo."""
     draws, state, diagnosis = outcome.draws, outcome.origin.ending["state"], outcome.diagnosis
     check: Any
-    if state and not (posterior.joint.afterwards or isinstance(posterior, Expanded)):
+    if state and not (
+        outcome.origin.options.get("keep") or posterior.joint.afterwards or isinstance(posterior, Expanded)
+    ):
         # The sampler has left all that a check needs.
         last = state["chains"]["points"], state["settings"], draws.stats["lp"][:, -1]
         check = [fingerprints.digest(posterior.model.trace), *last]
@@ -69,6 +71,7 @@ def outcome_from(
     if cause:
         raise ModelError(cause)
     origin = running.origin_of(target, posterior, options, init, seed)
+    unstored = {} if isinstance(rest, int) else rest.get("unstored", {})
     if isinstance(rest, int):
         if rest != machine():
             return None
@@ -83,7 +86,8 @@ def outcome_from(
         coords=posterior.coords,
         notes=notes,
         alarms=alarms,
-        gaps=posterior.gaps,
+        gaps={name: at for name, at in posterior.gaps.items() if name in values},
+        unstored=unstored,
     )
     return Outcome(
         draws, replace(origin, ending=rest["ending"]), Diagnosis(Statistics(*statistics), problems)

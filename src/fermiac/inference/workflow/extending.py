@@ -10,7 +10,7 @@ from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
 from fermiac.inference.runs.running import diagnosed, running, sample_chains
-from fermiac.inference.runs.selection import Selection
+from fermiac.inference.runs.selection import Selection, stored_names
 from fermiac.inference.runs.subsampling import subsampled_again
 from fermiac.mcmc import Run, SubsampledNUTS, resume, standardises
 from fermiac.mcmc.options import whole
@@ -37,7 +37,8 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
     }
     posterior = (standardised_posterior if standardises(options["sampler"]) else Posterior)(model)
     chains, had = old.shape
-    check_size(posterior, chains, had + draws, keep=origin.options.get("keep"))
+    options["keep"] = stored_names(options, posterior)
+    check_size(posterior, chains, had + draws, keep=options["keep"])
     if isinstance(options["sampler"], SubsampledNUTS):
         posterior, options = subsampled_again(posterior, options)
     if ending["layout"] == recording.layout_of(posterior):
