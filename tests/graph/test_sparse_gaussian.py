@@ -5,8 +5,8 @@ import pytest
 
 from fermiac.compiler import build
 from fermiac.graph import evaluate, gradient, variable, vmap
+from fermiac.graph.ops.elimination import minimum_degree
 from fermiac.graph.ops.sparse_gaussian import sparse_gaussian, standardised
-from fermiac.models.gaussian.elimination import minimum_degree
 
 
 def system(size, density, seed=0):

@@ -13,12 +13,12 @@ from scipy import sparse
 from fermiac.distributions import MvNormal, Normal
 from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.node import data
+from fermiac.graph.ops.elimination import ranks_within
 from fermiac.graph.ops.linalg import SHORT
 from fermiac.graph.ops.structure import scatter
 from fermiac.graph.ops.views import unbroadcast
 from fermiac.graph.rewriter import Rewriter
 from fermiac.models.gaussian.design import Terms
-from fermiac.models.gaussian.elimination import ranks_within
 from fermiac.models.joint.terms import add_up
 from fermiac.models.tracing.trace import Site
 from fermiac.target import Floats

@@ -13,11 +13,11 @@ from scipy import sparse
 
 from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.node import data
+from fermiac.graph.ops.elimination import entries_at, minimum_degree
 from fermiac.graph.ops.sparse_gaussian import sparse_gaussian, standardised
 from fermiac.graph.ops.structure import scatter
 from fermiac.models.gaussian.block import Block, Unsuitable
 from fermiac.models.gaussian.design import ONE, Coefficients, Designer, Terms
-from fermiac.models.gaussian.elimination import entries_at, minimum_degree
 from fermiac.models.gaussian.levels import Level, Link, Standardised
 from fermiac.models.gaussian.quadratic import Design, Expansion, Rows
 from fermiac.models.gaussian.schur import eliminated
@@ -127,7 +127,9 @@ class Transport:
             return
         inner = (rows < size) & (columns < size)
         most = _PRODUCTS + _PRODUCTS_PER_ENTRY * self.design.entries
-        self._places, self._pattern = minimum_degree(rows[inner], columns[inner], size, most)
+        if not (order := minimum_degree(rows[inner], columns[inner], size, most)):
+            raise Unsuitable
+        self._places, self._pattern = order
         rows, columns = self._places[rows], self._places[columns]
         lower = (rows >= columns) & (columns < size)
         self._pairs, self._weights = (p[lower], q[lower]), variable((int(lower.sum()),))

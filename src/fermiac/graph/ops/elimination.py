@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fermiac.graph.ops.sparse_gaussian import Pattern
-from fermiac.models.gaussian.block import Unsuitable
-from fermiac.target import Ints
+from fermiac.graph.ops.sparse_gaussian import Ints, Pattern
 
 
-def minimum_degree(rows: Ints, columns: Ints, size: int, most: float) -> tuple[Ints, Pattern]:
+def minimum_degree(rows: Ints, columns: Ints, size: int, most: float) -> tuple[Ints, Pattern] | None:
     """For a symmetric matrix with these entries, the place of each column in the order, and the pattern.
 
-    A factorisation of more than `most` products is refused.
+    None if the factorisation would take more than `most` products.
     """
     graph = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size))
     neighbours = [set(x.tolist()) - {j} for j, x in enumerate(np.split(graph.indices, graph.indptr[1:-1]))]
@@ -26,7 +24,7 @@ def minimum_degree(rows: Ints, columns: Ints, size: int, most: float) -> tuple[I
         if places[j] < size or degree != len(own := neighbours[j]):
             continue
         if (products := products + degree * (degree + 3) // 2) > most:
-            raise Unsuitable
+            return None
         places[j] = len(done)
         done.append([j, *own, size])
         for i in own:
