@@ -116,3 +116,8 @@ def test_density_goes_on_where_the_value_has_rounded_to_a_bound(d, u, slope):
 def test_point_masses_have_no_transform(d):
     with pytest.raises(ModelError, match="cannot be latent"):
         _ = d.transform
+
+
+def test_a_singular_correlation_has_no_coordinates_but_leaves_the_others():
+    free = transforms.Correlation().inverse(np.array([np.ones((2, 2)), np.eye(2)]))
+    assert np.isnan(free[0]) and free[1] == 0

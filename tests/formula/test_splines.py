@@ -22,15 +22,22 @@ def test_a_curve_goes_on_straight_or_repeats():
     np.testing.assert_allclose(basis_at(periodic, x), basis_at(periodic, x - 18), atol=1e-9)
 
 
-def test_each_level_gets_its_own_curve_and_smoothness():
+@pytest.mark.parametrize("labels", [["bent", "straight"], [False, True], [1, 2]])
+def test_each_level_gets_its_own_curve_and_smoothness(labels):
     rng = np.random.default_rng(0)
-    x, f = rng.uniform(0, 10, 300), np.resize(["bent", "straight"], 300)
-    truth = np.where(f == "bent", np.sin(x), 2 - 0.3 * x)
+    x, f = rng.uniform(0, 10, 300), np.resize(labels, 300)
+    truth = np.where(f == labels[0], np.sin(x), 2 - 0.3 * x)
     fit = fm.sample(fm.regression("y ~ s(x, by=f)", {"x": x, "f": f, "y": rng.normal(truth, 0.3)}), rng=1)
     error = fit.predict(rng=1)["y"].mean((0, 1)) - truth
     assert fit.ok and error.std() < 0.09
     bent, straight = np.median(fit["sd_s_x_f"], (0, 1))
     assert bent > 10 * straight
+
+
+def test_a_period_may_be_a_product():
+    data = {"x": np.arange(20.0), "y": np.sin(np.arange(20))}
+    models = (fm.regression(f"y ~ s(x, period={period})", data) for period in ("4 * np.pi / 2", 2 * np.pi))
+    np.testing.assert_array_equal(*(fm.simulate(model, 2, rng=1)["y"] for model in models))
 
 
 def test_a_periodic_curve_times_a_number():

@@ -16,6 +16,7 @@ HIGH, LOW, MID = (DATA.f == level for level in ("high", "low", "mid"))
         ("1", {"Intercept": ONE}),
         ("0 + x", {"x": X}),
         ("x * z - 1 - z", {"x": X, "x:z": X * Z}),
+        ("x + (1 | g) - (1 | g)", {"Intercept": ONE, "x": X}),
         ("(x + z)**2", {"Intercept": ONE, "x": X, "z": Z, "x:z": X * Z}),
         ("f", {"Intercept": ONE, "f[T.low]": LOW, "f[T.mid]": MID}),
         ("0 + f/x", {"f[high]": HIGH, "f[low]": LOW, "f[mid]": MID}
@@ -73,7 +74,7 @@ def test_names_cells_and_formulas_run_no_code(tmp_path):
     with pytest.raises(fm.ModelError, match="cannot hold"):
         fm.regression(f"y ~ I({code})", data.assign(__import__=1))
     with pytest.raises(fm.ModelError, match="row by row"):
-        fm.regression(f"y ~ np.save({str(tmp_path / 'ran')!r}, y)", data)
+        fm.regression(f"y ~ np.save({str(tmp_path / 'ran')!r}, f)", data)
     assert not list(tmp_path.iterdir())
 
 
@@ -147,6 +148,10 @@ def test_many_groups_make_no_matrix_of_rows_by_groups():
         ("y ~ np.lgo(z)", {}, "no function 'lgo'"),
         ("y ~ np.log(f)", {}, "cannot be worked out"),
         ("y ~ x + x^2", {}, r"I\(x\*\*2\)"),
+        ("y ~ I(x^2)", {}, r"power with \*\*"),
+        ("y ~ x + y", {}, "y is the outcome"),
+        ("np.exp(y) ~ x", {"sigma": "~ y"}, "y is the outcome"),
+        ("y ~ s(t, period=1 / 0)", {}, "a positive number"),
         ("y ~ when", {}, "holds dates"),
         ("y ~ gp(x)", {}, r"gp\(\) is not available yet"),
         ("y ~ s(x, z)", {}, "one column"),

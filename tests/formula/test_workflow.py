@@ -134,3 +134,32 @@ def test_importing_fermiac_does_not_import_the_formula_library():
     subprocess.run(
         [sys.executable, "-c", "import fermiac, sys; assert 'formulaic' not in sys.modules"], check=True
     )
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_an_ordinal_outcome_expects_its_mean_code_under_any_link(link):
+    data = DATA.assign(y=np.digitize(DATA.y, [1.5, 3]))
+    fit = fm.sample(fm.regression("y ~ x", data, "ordinal", link=link), rng=1)
+    means, draws = fit.expected()["y"], fit.predict(rng=1)["y"]
+    np.testing.assert_allclose(means.mean((0, 1)), draws.mean((0, 1)), atol=0.06)
+    assert list(fit.effect("x").index) == ["x"]
+
+
+def test_a_column_that_the_formula_does_not_read_has_no_effect_to_give(fit):
+    with pytest.raises(fm.ModelError, match="y does not depend on h"):
+        fit.effect("h")
+
+
+def test_a_list_of_fits_compares_unless_one_has_left_out_rows():
+    line, flat = (fm.sample(fm.regression(formula, DATA), rng=1) for formula in ("y ~ x", "y ~ 1"))
+    assert list(fm.compare([flat, line]).index) == [1, 0]
+    with pytest.warns(fm.FitWarning, match="Left out"):
+        model = fm.regression("y ~ z", DATA.assign(z=DATA.z[3:]))
+    with pytest.raises(fm.ModelError, match="of 90 and 87 values"):
+        fm.compare([line, fm.sample(model, rng=1)])
+
+
+def test_the_printed_fit_has_every_coefficient_and_each_correlation_once(fit):
+    printed = [line.split("  ")[0] for line in str(fit).splitlines()]
+    assert set(fit.summary(["b", "sd_g"]).index) <= set(printed)
+    assert [name for name in printed if name.startswith("cor_g[")] == ["cor_g[Intercept, x]"]

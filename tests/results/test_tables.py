@@ -88,3 +88,8 @@ def test_a_warm_printed_fit_imports_nothing_heavy_and_leaves_the_warmup_alone():
 def test_a_short_variable_is_shown_whole_beside_long_ones():
     text = text_of({"b": normal(12), **{name: normal(300) for name in "uvw"}})
     assert all(f"b[{i}]" in text for i in range(12)) and "u[150]" not in text
+
+
+def test_the_first_variable_is_shown_whole_beside_many_of_middling_length():
+    text = text_of({"b": normal(25), "sd": normal(7), **{name: normal(18) for name in "uvw"}})
+    assert all(f"b[{i}]" in text for i in range(25)) and "sd[3]" in text and "u[9]" not in text

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fermiac.distributions.numerics import LOG_2, always, broadcast, greater
+from fermiac.distributions.numerics import LOG_2, always, broadcast, cholesky, greater
 from fermiac.graph import Array, Operand, Shape
 from fermiac.graph.ops.elementwise import expit, softplus
 from fermiac.graph.ops.special import logit
@@ -206,7 +206,7 @@ class Correlation(CorrelationCholesky):
         return np.where(np.eye(dim, dtype=bool), 1.0, factor @ np.swapaxes(factor, -1, -2)), log_jacobian
 
     def inverse(self, x: Array) -> Array:
-        return super().inverse(np.linalg.cholesky(x))
+        return super().inverse(cholesky(x))
 
 
 class Angle(Transform):

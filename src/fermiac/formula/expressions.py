@@ -84,6 +84,8 @@ class _Interpreter:
                 return self._operate(op, operand)
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return self._operate(op, left, right)
+            case ast.BinOp(op=ast.BitXor()):
+                raise ModelError(f"a formula cannot hold {ast.unparse(node)}: write a power with **")
             case ast.Compare(left, [comparison], [right]) if type(comparison) in _OPERATORS:
                 return self._operate(comparison, left, right)
             case ast.Call(ast.Name(name)):

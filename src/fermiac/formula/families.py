@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fermiac import distributions as d
+from fermiac.distributions.families.categorical import Ranked
 from fermiac.errors import ModelError
 from fermiac.formula.links import LINKS, log_mean, log_odds
 from fermiac.formula.spelling import listed, unknown
@@ -83,7 +84,7 @@ def _ordinal(link: str, eta: Array, cuts: Array) -> d.Distribution:
     # The log chances of being below and above each cut, joined as in OrderedLogistic.
     odds, ends = log_odds(link, cuts - eta[:, None]), np.zeros((eta.shape[0], 1))
     below, above = np.hstack([-softplus(-odds), ends]), np.hstack([ends, -softplus(odds)])
-    return d.Categorical(logit=below + above + np.hstack([ends, log1mexp(-np.diff(odds, axis=1)), ends]))
+    return Ranked(logit=below + above + np.hstack([ends, log1mexp(-np.diff(odds, axis=1)), ends]))
 
 
 _REAL, _POSITIVE = ("identity", "log", "inverse"), ("log", "identity", "inverse")

@@ -2,6 +2,7 @@
 
 import ast
 import keyword
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -150,8 +151,8 @@ class Parser:
         if not self._right.strip() or "~" in self._right:
             raise self._refusal('one tilde must come before the terms, as in "y ~ x" or "y ~ 1"')
         rest, groups = self._split_groups(self._right)
-        found = Terms()
-        for left, bar, right in groups.values():
+        found, kept = Terms(), {x.label for term in self._terms(rest) for x in term}
+        for left, bar, right in (group for name, group in groups.items() if name in kept):
             varying = Varying(self._plain_terms(left), bar == "|")
             for grouping in filter(None, self._plain_terms(right)):
                 found.groupings.setdefault(grouping, []).append(varying)
@@ -185,7 +186,7 @@ class Parser:
             found.offsets.append(x)
             return
         by = Expression.of(options.pop("by")) if "by" in options else None
-        numbers: dict[Any, Any] = {name: getattr(node, "value", None) for name, node in options.items()}
+        numbers: dict[Any, Any] = {name: _number(node) for name, node in options.items()}
         for name, number in numbers.items():
             if not isinstance(number, int if name == "k" else int | float) or number <= 2 * (name == "k"):
                 needed = "a whole number from 3" if name == "k" else "a positive number"
@@ -212,10 +213,11 @@ class Parser:
                     raise self._refusal("each group term needs its own brackets, as in (1 | g) + (1 | h)")
                 opened[-1].append(token)
             elif kind == "context" and opened and len(inner := opened.pop()) > 1:
-                start, bar, name = inner[0].source_start, inner[1], _GROUP.format(len(groups))
+                start, bar = inner[0].source_start, inner[1]
                 if start < done:
                     raise self._refusal("a group term is inside another: for nesting, write (1 | a/b)")
                 sides = text[start + 1 : bar.source_start], text[bar.source_end + 1 : token.source_start]
+                name = _GROUP.format("".join(text[start : token.source_start].split()).encode().hex())
                 groups[name] = sides[0], bar.token, sides[1]
                 rest, done = f"{rest}{text[done:start]} {name} ", token.source_start + 1
             previous = kind
@@ -260,6 +262,17 @@ class Parser:
                 f"something cannot be read ({cause}). A column with spaces or signs in its name goes in "
                 "`backticks`"
             ) from None
+
+
+def _number(node: ast.expr) -> Any:
+    """The value of a number, or of products and ratios such as 2 * np.pi. Otherwise None."""
+    match node:
+        case ast.BinOp(left, ast.Mult() | ast.Div() as op, right):
+            a, b = _number(left), _number(right)
+            return a and b and (a * b if isinstance(op, ast.Mult) else a / b)
+        case ast.Name("np.pi"):
+            return math.pi
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, int | float) else None
 
 
 class _Names(ast.NodeTransformer):

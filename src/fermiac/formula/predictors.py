@@ -13,7 +13,7 @@ from fermiac.formula.group_effects import GroupEffects, group_labels
 from fermiac.formula.latents import WIDTH, Latents, slopes_of
 from fermiac.formula.moments import moments_of
 from fermiac.formula.outcomes import Scale
-from fermiac.formula.parsing import Curve, Term, Terms, label_of
+from fermiac.formula.parsing import Curve, Expression, Term, Terms, label_of
 from fermiac.graph import Array, Operand
 from fermiac.models import groups
 
@@ -37,12 +37,12 @@ class Predictor:
 
     def declare(self, scale: Scale) -> Array:
         """A value for each row."""
-        common, _ = self._common(self._rows.matrix(self._terms.common), scale)
+        common, _ = self._common(self._matrix(), scale)
         return self._total(common, scale, None)
 
     def without_intercept(self, scale: Scale) -> tuple[Array, Operand]:
         """The same for an outcome whose cuts stand for the intercept, and its value at the mean row."""
-        matrix = self._rows.matrix([(), *self._terms.common])
+        matrix = self._matrix(())
         common, centre = self._common(matrix.columns(slopes_of(matrix.names)), scale, centred=True)
         offset = self._rows.remember("mean offset", lambda: float(np.mean(self.offset)))
         return self._total(common, scale, None), centre + offset
@@ -50,9 +50,24 @@ class Predictor:
     def for_each(self, categories: Sequence[Any], scale: Scale) -> Array:
         """A value for each row and each of these categories."""
         dim = self._latents.dimension("contrast", categories)
-        common, _ = self._common(self._rows.matrix(self._terms.common), scale, [dim])
+        common, _ = self._common(self._matrix(), scale, [dim])
         rest = np.stack([self._total(None, scale, category) for category in categories], axis=1)
         return rest if common is None else common + rest
+
+    def _matrix(self, *first: Term) -> Matrix:
+        """The common columns. Where `by` is a flag, the product with it is the slope of only one curve."""
+        flagged = [x for x, by, period, _ in self._terms.curves if by and not period and self._sides(by)]
+        return self._rows.matrix([*first, *self._terms.common, *((x,) for x in flagged)])
+
+    def _sides(self, by: Expression) -> list[Any] | None:
+        """The values of a flag: booleans, or any number with just two. Each has its own curve."""
+
+        def sides() -> list[Any] | None:
+            values = [] if self._rows.levels(by) else np.unique(self._rows.labels(by)).tolist()
+            return values if len(values) == 2 else None
+
+        found: list[Any] | None = self._rows.remember(f"sides of {by.label}", sides)
+        return found
 
     def _common(
         self, matrix: Matrix, scale: Scale, leading: Sequence[str] = (), centred: bool = False
@@ -85,7 +100,7 @@ class Predictor:
             f"basis of {name}", lambda: splines.fit_basis(x.label, values, period, k or splines.DEFAULT_SIZE)
         )
         basis: Array = splines.basis_at(fitted, values)
-        levels = by and rows.levels(by)
+        levels = by and (rows.levels(by) or self._sides(by))
         if by and not levels:
             factor = rows.numbers(by)
             spread /= rows.remember(f"size of {by.label}", lambda: float(np.sqrt(np.mean(factor**2))))

@@ -96,6 +96,9 @@ def specify(
             raise ModelError(f'{name}= takes a formula without an outcome, as in "~ x", not {text!r}')
         terms[name] = parser.right(free)
         formulas.append(f"{name} ~ {text.partition('~')[2].strip()}")
+    read = columns_of([x for part in terms.values() for x in part.expressions])
+    if len(outcome.columns) == 1 and outcome.columns[0] in read:
+        raise ModelError(f"{outcome.columns[0]} is the outcome, so it cannot also predict it: drop that term")
     return Specification(formulas, outcome, family, link, terms, expressions, dict(priors or {}))
 
 

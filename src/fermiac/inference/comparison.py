@@ -1,7 +1,7 @@
 """Ranks fits to the same data by cross-validation."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fermiac.errors import ModelError
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def compare(fits: Mapping[Any, Fit | Loo], name: str | None = None) -> "pd.DataFrame":
+def compare(fits: Mapping[Any, Fit | Loo] | Sequence[Fit | Loo], name: str | None = None) -> "pd.DataFrame":
     """The `loo` of each fit, best first. A result of `loo` or `kfold` may stand in place of a fit.
 
     `elpd_diff` is the loss against the best, and `se_diff` its error. `weight` is the stacking weight: each
@@ -25,6 +25,7 @@ def compare(fits: Mapping[Any, Fit | Loo], name: str | None = None) -> "pd.DataF
     Fits to different data are refused, and so are fits of which one gives a value a probability and another a
     density.
     """
+    fits = dict(enumerate(fits)) if isinstance(fits, list | tuple) else fits
     if not (isinstance(fits, Mapping) and fits and all(isinstance(x, Fit | Loo) for x in fits.values())):
         raise ModelError(
             'fm.compare takes a dict of fits by label, such as {"line": a, "curve": b}, or of results of '

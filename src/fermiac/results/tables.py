@@ -165,16 +165,31 @@ def width(text: str) -> int:
 
 
 def _rows(draws: Draws, diagnosis: Diagnosis, most: int) -> list[list[str]]:
-    columns, unknown = columns_of(draws), unknown_columns(draws)
-    share = most if sum(map(len, unknown)) <= most else max(3, most // len(unknown))
-    # Short variables, such as a regression's coefficients, are not cut to make room for long ones.
-    whole = most // 2 if sum(len(x) for x in unknown if len(x) <= most // 2) <= most else 0
-    shown = ends([i for x in unknown for i in (x if len(x) <= whole else ends(x, share))], 2 * most)
+    columns = columns_of(draws)
+    unknown = list(map(_without_repeats, unknown_columns(draws), draws.values.values()))
+    sizes = sorted(map(len, unknown))
+    share = most if sum(sizes) <= most else max(3, most // len(sizes))
+    # Short variables are not cut to make room for long ones, nor is the first: a regression's coefficients.
+    whole = max(
+        (n for n in set(sizes) if n <= most // 2 and sum(x for x in sizes if x <= n) <= most), default=0
+    )
+    parts = (x if len(x) <= (whole if k else most) else ends(x, share) for k, x in enumerate(unknown))
+    shown = ends([i for part in parts for i in part], 2 * most)
     statistics = diagnosis.at([i or 0 for i in shown])
     return [
         [GAP, *[""] * len(COLUMNS)] if i is None else [printable(columns.name(i)), *_cells(statistics, row)]
         for row, i in enumerate(shown)
     ]
+
+
+def _without_repeats(columns: list[int], values: NDArray[Any]) -> list[int]:
+    """Of a correlation matrix, only the entries above the diagonal say anything."""
+    size = values.shape[-1]
+    if values.shape[2:] != (size, size) or size < 2 or len(columns) != size**2:
+        return columns
+    if not ((values.diagonal(0, -2, -1) == 1).all() and np.allclose(values[0], values[0].swapaxes(-2, -1))):
+        return columns
+    return [columns[i] for i in np.flatnonzero(~np.tri(size, dtype=bool))]
 
 
 def ends(items: Sequence[T], most: int) -> Sequence[T | None]:

@@ -5,7 +5,9 @@ import pytest
 from support import targets
 
 import fermiac as fm
-from fermiac.mcmc import NUTS
+from fermiac.mcmc import NUTS, Run
+from fermiac.mcmc.initialisation import place_by_pathfinder
+from fermiac.models import Posterior
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -46,3 +48,17 @@ def test_chains_that_crawl_along_a_funnel_are_left_apart(seed):
     sampler = NUTS(max_depth=5, textbook=True)  # which keeps the funnel
     with pytest.warns(fm.FitWarning, match="R-hat is high for v"):
         assert "negligible" not in str(fm.sample(funnel(), 100, sampler=sampler, rng=seed))
+
+
+def test_chains_do_not_start_where_a_path_stalled_on_the_wall_of_an_exponential():
+    rng = np.random.default_rng(0)
+    brood, site = np.arange(400) % 100, np.arange(400) % 50
+    height = rng.normal(460, 35, 50)[site]
+    eta = 11 - 0.023 * height + rng.normal(0, 0.8, 100)[brood] + rng.normal(0, 0.5, 50)[site]
+    data = {"y": rng.poisson(np.exp(eta)), "height": height, "brood": brood, "site": site}
+    data |= {"row": np.arange(400), "year": brood % 3}
+    model = fm.regression("y ~ C(year) + height + (1 | brood) + (1 | row) + (1 | site)", data, "poisson")
+    for seed in range(12):
+        run = Run(Posterior(model), 4, np.random.default_rng(seed), 1)
+        place_by_pathfinder(run)
+        assert run.evaluate(run.chains.points[None], False)[0].min() > -1e4

@@ -77,6 +77,10 @@ class Categorical(ClassProbabilities):
         return _class_moments(self.p)
 
 
+class Ranked(Categorical):
+    """Classes that have an order, so that the mean of their codes is of interest."""
+
+
 def _class_moments(p: Array) -> tuple[Array, Array]:
     classes = np.arange(p.shape[-1])
     mean = np.sum(p * classes, axis=-1)

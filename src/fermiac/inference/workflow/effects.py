@@ -6,6 +6,7 @@ import numpy as np
 
 from fermiac import results
 from fermiac.distributions import Categorical, OrderedLogistic
+from fermiac.distributions.families.categorical import Ranked
 from fermiac.errors import ModelError
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.models.predictive.effects import Effects
@@ -45,7 +46,8 @@ def curves(outcome: Outcome, x: Any, by: Any, name: str | None) -> Curves:
         (points, labels), places = effects.labels, effects.x.levels()[0]
     values = effects.curve(points)
     seen = site.value if site.upper is None else np.where(site.value == site.upper, site.value, np.nan)
-    if isinstance(site.d, Categorical):  # whose classes each have a curve
+    ranked = isinstance(site.d, OrderedLogistic | Ranked)
+    if isinstance(site.d, Categorical) and not ranked:  # whose classes each have a curve
         seen = np.where(np.isnan(seen)[..., None], np.nan, seen[..., None] == np.arange(values.shape[-1]))
     entries, paired = _entries(outcome, values.shape[3:]), (*places.shape, *values.shape[3:]) == seen.shape
     return Curves(
@@ -54,9 +56,7 @@ def curves(outcome: Outcome, x: Any, by: Any, name: str | None) -> Curves:
         labels=labels,
         levels=None if by is None else effects.levels,
         entries=entries[0] if len(entries) == 1 else None,
-        codes=_entries(outcome, (int(site.d.support[1]) + 1,))[0]
-        if isinstance(site.d, OrderedLogistic)
-        else None,
+        codes=_entries(outcome, (int(site.d.support[1]) + 1,))[0] if ranked else None,
         draws=values.reshape(*values.shape[:3], -1),
         data=(places, seen, effects.codes) if paired else None,
     )

@@ -58,6 +58,11 @@ class Observations(NamedTuple):
 def check_comparable(labels: str, first: Observations, second: Observations) -> None:
     """Refuse two scores that are of different data, or on different scales."""
     a, b, counts = first.outcomes, second.outcomes, (first.present.sum(), second.present.sum())
+    if a and b and a.records.shape != b.records.shape and counts[0] != counts[1]:
+        raise ModelError(
+            f"{labels} were fitted to different data, of {counts[0]:,} and {counts[1]:,} values, so their "
+            "scores do not compare: fit the same rows. Drop from both any that one leaves out for a gap"
+        )
     if a and b and (a.records.shape != b.records.shape or not _same_outcomes(a, b).all()):
         raise ModelError(
             f"{labels} were fitted to different data, so their scores do not compare: fit the same values of "

@@ -98,7 +98,9 @@ class Effects:
         """The slope, or each label but the first against the first."""
         if not self.shifts:
             means = self._each(self.labels[0])
-            return means[:, 1:] - means[:, :1]
+            if not (changes := means[:, 1:] - means[:, :1]).any():
+                raise ModelError(f"{self.site.name} does not depend on {self.x.name}: name a predictor")
+            return changes
         low, high = (self._averages(self._shifted(shift), smooth=True) for shift in self.shifts)
         return ((high - low) / (self.shifts[1] - self.shifts[0]))[:, None]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fermiac.distributions import Categorical, Cauchy, Markov, MvStudentT, StudentT
 from fermiac.distributions.attributes import traced_parameters
+from fermiac.distributions.families.categorical import Ranked
 from fermiac.errors import ModelError
 from fermiac.graph import Node, as_node, variables
 from fermiac.graph.ops.external import external
@@ -97,7 +98,7 @@ def _mean(site: Site) -> Node:
         raise ModelError(
             f"{site.name} is a series, whose mean has no formula: average the draws of fit.predict()"
         )
-    if isinstance(d, Categorical):
+    if isinstance(d, Categorical) and not isinstance(d, Ranked):
         mean, shape = d.p, (*shape, d.p.shape[-1])
     elif isinstance(d, StudentT | Cauchy | MvStudentT):  # whose centre stands in where nu is 1 or less
         mean = d.mu
