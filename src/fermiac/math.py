@@ -7,9 +7,28 @@ import numpy as np
 from fermiac.errors import ModelError, absent
 from fermiac.graph import Array, ArrayLike, Shape, asarray, holds_node
 from fermiac.graph.numpy_api import indexing, reductions
+from fermiac.graph.numpy_api.matrices import (
+    block_diag,
+    cdist,
+    cho_solve,
+    expm,
+    solve_discrete_lyapunov,
+    solve_triangular,
+)
 from fermiac.graph.ops import elementwise
 
-__all__ = ["logsumexp", "softmax", "softplus", "take"]
+__all__ = [
+    "block_diag",
+    "cdist",
+    "cho_solve",
+    "expm",
+    "logsumexp",
+    "softmax",
+    "softplus",
+    "solve_discrete_lyapunov",
+    "solve_triangular",
+    "take",
+]
 
 
 @np.errstate(all="ignore")

@@ -41,6 +41,8 @@ REDUCTIONS = (
 EXAMPLES = {
     **each("negative positive absolute fabs square reciprocal cbrt exp exp2 expm1 log1p copy", call(U)),
     **each("sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh deg2rad rad2deg", call(U)),
+    **each("sinc", call(3 * U), call(U / 200), call(np.arange(3.0))),
+    **each("eigh eigvalsh", call(SMALL), call(LARGE), call(T[0, :, :5]), call(SMALL[:1, :1])),
     **each("radians degrees", call(U)),
     **each("heaviside", (lambda f, x: (f(x, 0.5), f(x * (V > 0), x)), U)),
     **each("floor ceil trunc rint sign", call(5 * U)),
@@ -157,7 +159,7 @@ EXAMPLES = {
         "matrix_power", *((lambda f, x: [f(x / 4, n) for n in (0, 1, 2, 5, -2)], x) for x in (SMALL, LARGE))
     ),
     **each(
-        "convolve",
+        "convolve correlate",
         (lambda f, x: [f(*pair, mode) for pair in ((x, V[:4]), (x[:3], V), (x, x)) for mode in MODES], U),
     ),
     **each(

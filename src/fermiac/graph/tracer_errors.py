@@ -28,7 +28,8 @@ _FOR_PLAIN_CALLS = {
     "scipy.sparse": "W.toarray() @ x, or np.bincount(W.row, W.data * x[W.col], W.shape[0]) after W.tocoo()",
     "scipy.special._logsumexp": "fm.math for logsumexp and softmax",
     "scipy.stats": "Fermiac's distributions for scipy.stats",
-    "scipy": "np.linalg for scipy.linalg, ufuncs such as gammaln for scipy.special, or else fm.external",
+    "scipy": "fm.math for expm, solve_triangular, cho_solve, block_diag, cdist and solve_discrete_lyapunov; "
+    "np.linalg for cholesky, solve, inv, det and eigh; or else fm.external",
     "pandas": "a name of its own, as pandas cannot hold latents, and df.to_numpy() @ beta for df @ beta",
     "": "np.stack([a, b]) for `out[i] = a` and for a list, as in np.array([a, b]) or np.exp([a, b]); "
     "X @ beta for X.dot(beta); and fm.math.take(data, z) for data[z]",

@@ -55,7 +55,7 @@ def _lower(jitted: Any, argument_types: tuple[Any, ...]) -> Any:
     return compiler.compile_extra(_TYPING, _TARGET, jitted.function, argument_types, None, flags, {}, library)
 
 
-def _callable_type(key: Any, resolve: Callable[..., Any], emit: Callable[..., Any]) -> Any:
+def callable_type(key: Any, resolve: Callable[..., Any], emit: Callable[..., Any]) -> Any:
     """A Numba function type whose signature comes from `resolve` and whose IR comes from `emit`."""
     members = {"key": key, "generic": lambda _, args, kws: resolve(*args, **kws)}
     lower_builtin(key, types.VarArg(types.Any))(emit)
@@ -80,7 +80,7 @@ def function_type(jitted: Any) -> Any:
         context.add_linking_libs([lowered.library])
         return context.call_internal(builder, lowered.fndesc, signature, args)
 
-    return _callable_type(jitted, resolve, emit)
+    return callable_type(jitted, resolve, emit)
 
 
 def call_type() -> Any:
@@ -101,7 +101,7 @@ def call_type() -> Any:
         pointer = ir.FunctionType(_WORD, [word.type for word in words]).as_pointer()
         return builder.call(builder.inttoptr(address, pointer), words)
 
-    return _callable_type(call_type, resolve, emit)
+    return callable_type(call_type, resolve, emit)
 
 
 def _slot(builder: Any, words: Any, index: int, of: Any = _WORD) -> Any:

@@ -3,6 +3,7 @@
 from fermiac.compiler.lowerings import (
     callbacks,
     elementwise,
+    kernels,
     lapack,
     matmul,
     recurrence,
@@ -10,4 +11,13 @@ from fermiac.compiler.lowerings import (
     structure,
 )
 
-__all__ = ["callbacks", "elementwise", "lapack", "matmul", "recurrence", "sparse_gaussian", "structure"]
+__all__ = [
+    "callbacks",
+    "elementwise",
+    "kernels",
+    "lapack",
+    "matmul",
+    "recurrence",
+    "sparse_gaussian",
+    "structure",
+]

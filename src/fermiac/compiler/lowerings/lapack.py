@@ -16,7 +16,7 @@ from fermiac.graph import Node, Shape
 from fermiac.graph.node import make
 from fermiac.graph.op import Op
 from fermiac.graph.ops.gaussian import PRECISION
-from fermiac.graph.ops.linalg import CHOLESKY, SLOGDET, SOLVE, SOLVE_TRIANGULAR
+from fermiac.graph.ops.linalg import CHOLESKY, EIGH, SLOGDET, SOLVE, SOLVE_TRIANGULAR
 from fermiac.graph.ops.structure import SORT
 from fermiac.graph.ops.views import VIEW
 from fermiac.runtime.blas import scipy_linalg
@@ -109,7 +109,7 @@ def _factors(emitter: Emitter, a: Node) -> Memory:
         storage[key] = memory = Memory.dense(code, key.shape)
         emitter.copy(a, memory)
         with code.nest(a.shape[:-2]) as counters:
-            factors = _matrix(counters, memory, a.shape[:-2])
+            factors = case_of(counters, memory, a.shape[:-2])
             _call(code, "dgetrf", n, n, factors, n, *_pivots_and_status(factors, n))
     return memory
 
@@ -140,11 +140,22 @@ def _slogdet(code: Code, node: Node, a: Value, result: Value) -> None:
     code.effect(f"store {total}, {code.offset(result, 1)}")
 
 
+def _eigh(code: Code, node: Node, a: Value, result: Value) -> None:
+    """NumPy's routine on NumPy's triangle, so that the vectors have the same signs."""
+    n, status = node.shape[-1], code.allocate(1)
+    values = code.offset(result, code.integer(n * n, "words"))
+    reals, integers = 1 + 6 * n + 2 * n * n, 3 + 5 * n  # the room that LAPACK asks for
+    room = code.allocate(reals), reals, code.allocate(integers), integers
+    _call(code, "dlacpy", "L", n, n, a, n, result, n)
+    _call(code, "dsyevd", "V", "L", n, result, n, values, *room, status)
+    _spoil_on_failure(status, result, n * n + n)
+
+
 def _sort(code: Code, node: Node, a: Value) -> None:
     _call(code, "dlasrt", "I", node.shape[-2], a, code.allocate(1))
 
 
-def _shared(emitter: Emitter, x: Node) -> Memory:
+def shared(emitter: Emitter, x: Node) -> Memory:
     """What an earlier routine left can be read where it is."""
     memory = emitter.storage.get(x)
     if isinstance(memory, Memory) and not memory.padded and memory.strides == dense_strides(x.shape):
@@ -177,25 +188,26 @@ def _by_matrix(
         batch = node.shape[: -(new_axes or 2)]
         with emitter.code.nest(batch) as counters:
             shapes = [*(x.shape[:-2] for x in node.args), batch]
-            routine(emitter.code, node, *map(partial(_matrix, counters), operands, shapes))
+            routine(emitter.code, node, *map(partial(case_of, counters), operands, shapes))
         return operands[-1]
 
     return call
 
 
-def _matrix(counters: Sequence[Value], memory: Memory, batch: Shape) -> Value:
+def case_of(counters: Sequence[Value], memory: Memory, batch: Shape) -> Value:
     for n, counter in zip(batch, counters[len(counters) - len(batch) :], strict=True):
         memory = memory.row(counter if n > 1 else 0)
     return memory.pointer
 
 
-product = _by_matrix(_matmul, _shared, _shared, new_axes=2)
+product = _by_matrix(_matmul, shared, shared, new_axes=2)
 _ROUTINES = {
     CHOLESKY: _by_matrix(_cholesky, _own),
     PRECISION: _by_matrix(_precision, _own),
-    SOLVE_TRIANGULAR: _by_matrix(_solve_triangular, _shared, _own),
+    SOLVE_TRIANGULAR: _by_matrix(_solve_triangular, shared, _own),
     SOLVE: _by_matrix(_solve, _factors, _by_columns),
     SLOGDET: _by_matrix(_slogdet, _factors, new_axes=1),
+    EIGH: _by_matrix(_eigh, _by_columns, new_axes=2),
     SORT: _by_matrix(_sort, _own),
 }
 LOWERINGS.update({op: Routine(call, uses_blas=True) for op, call in _ROUTINES.items()})

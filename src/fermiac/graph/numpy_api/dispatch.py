@@ -3,26 +3,20 @@
 import inspect
 from typing import Any
 
-import numpy as np
-
 from fermiac.errors import TraceError
 from fermiac.graph.node import FUNCTIONS
-from fermiac.graph.ops import special
 
-#: The way out, for the calls that it serves.
+#: Calls that can be written with others.
 _INSTEAD = {
-    "np.linalg.cholesky": "eig eigh eigvals eigvalsh svd qr",
-    "scipy.special.ndtri": "erfinv",
-    "scipy.special.gammaln": "binom poch",
-    "scipy.special.exprel, as log(x) * exprel(power * log(x))": "boxcox",
-    "np.linalg.solve": "pinv lstsq",
-    "np.convolve": "correlate fft rfft",
+    "np.linalg.eigh, if the matrix is symmetric": "eig eigvals",
+    "np.exp of scipy.special.gammaln": "binom",
+    "np.linalg.solve(A.T @ A, A.T @ b), if the columns of A are independent": "pinv lstsq",
     "np.searchsorted": "digitize",
     "np.bincount with weights": "add.at add.reduceat",
-    "np.where": "nan_to_num piecewise choose copysign fill_diagonal put place copyto nonzero",
-    "np.maximum": "fmax",
-    "np.minimum": "fmin",
-    "np.diff": "gradient ediff1d",
+    "np.where": "nan_to_num piecewise choose copysign fill_diagonal put place copyto",
+    "np.maximum, if there is no NaN": "fmax",
+    "np.minimum, if there is no NaN": "fmin",
+    "np.diff": "ediff1d",
     "np.broadcast_arrays": "meshgrid",
     "np.power.outer": "vander",
     "np.mean, and then `@`": "cov corrcoef",
@@ -33,7 +27,7 @@ _INSTEAD = {
 def dispatch(name: str, args: Any, options: dict[str, Any]) -> Any:
     function = FUNCTIONS.get(name)
     if function is None:
-        raise TraceError(f"{name} cannot be applied to latents: the nearest that can is {_nearest(name)}")
+        raise TraceError(f"{name} cannot be applied to latents: use {_way_out(name)}")
     try:
         return function(*args, **options)
     except TypeError:
@@ -44,12 +38,10 @@ def dispatch(name: str, args: Any, options: dict[str, Any]) -> Any:
         raise
 
 
-def _nearest(name: str) -> str:
-    """A listed way out, or else the longest name within this one: `mean` for `nanmean`."""
+def _way_out(name: str) -> str:
     for way, names in _INSTEAD.items():
         if name in names.split():
             return way
-    homes = {"scipy.special": special.UFUNCS, "np.linalg": vars(np.linalg), "np": vars(np)}
-    calls = {known: f"{home}.{known}" for home in homes for known in homes[home] if known in FUNCTIONS}
-    within = max((known for known in calls if known in name), key=len, default="")
-    return calls.get(within, "fm.external(f, x), which calls any function of NumPy values")
+    if name.startswith("nan") and name[3:] in FUNCTIONS:
+        return f"np.{name[3:]} of the elements that are not NaN"
+    return "fm.external(f, x), which calls any function of NumPy values"

@@ -114,6 +114,13 @@ def _sinh(x: Node) -> Any:
     return 0.5 * (np.expm1(x) - np.expm1(-x))
 
 
+def _sinc(x: Node) -> Node:
+    """A series near 0, where the slope of the ratio cancels."""
+    angle = math.pi * x
+    square = angle * angle
+    return where(square < 1e-4, 1 - square / 6 * (1 - square / 20), np.sin(angle) / angle)
+
+
 FUNCTIONS.update({op.name: partial(apply, op) for op in ELEMENTWISE if hasattr(np, op.name)})
 FUNCTIONS.update(special.UFUNCS | reductions.CALLS | shaping.CALLS | products.CALLS)
 FUNCTIONS.update(interpolation.CALLS | sorting.CALLS)
@@ -140,6 +147,7 @@ FUNCTIONS.update(
     arctan=lambda x: apply(ARCTAN2, x, 1),
     arcsin=lambda x: np.arctan2(x, np.sqrt((1 - x) * (1 + x))),
     arccos=lambda x: np.arctan2(np.sqrt((1 - x) * (1 + x)), x),
+    sinc=_sinc,
     sinh=_sinh,
     cosh=lambda x: 0.5 * (np.exp(x) + np.exp(-x)),
     arcsinh=_arcsinh,
@@ -171,6 +179,8 @@ FUNCTIONS.update(
     tril=linalg.tril,
     triu=linalg.triu,
     cholesky=lambda a, *, upper=False: linalg.cholesky(a.mT).mT if upper else linalg.cholesky(a),
+    eigh=linalg.eigh,
+    eigvalsh=lambda a, UPLO="L": linalg.eigh(a, UPLO)[0],
     solve=linalg.solve,
     inv=linalg.inv,
     slogdet=linalg.slogdet,
@@ -180,7 +190,7 @@ FUNCTIONS.update(
 _KEEP_BOOL = {
     1: "absolute floor ceil trunc max min tril triu diag pad insert full_like matrix_power multi_dot "
     "maximum.reduce minimum.reduce maximum.accumulate minimum.accumulate",
-    2: "matmul dot vecdot matvec inner tensordot convolve",
+    2: "matmul dot vecdot matvec inner tensordot convolve correlate",
 }
 FUNCTIONS.update(
     {x: _keeping_bool(FUNCTIONS[x], n) for n, names in _KEEP_BOOL.items() for x in names.split()}

@@ -139,7 +139,7 @@ def _convolve(a: ArrayLike, v: Any, mode: str = "full") -> Any:
     m, n = len(kernel), len(signal)
     spans = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}
     if mode not in spans or kernel.ndim + signal.ndim > 2 or not m:
-        raise ModelError(f"np.convolve takes two vectors and a mode among {', '.join(spans)}")
+        raise ModelError(f"np.convolve and np.correlate take two vectors and a mode among {', '.join(spans)}")
     start, count = spans[mode]
     # A long kernel gives a block of results per window, by a Toeplitz matrix, so that few windows are stored.
     block = 1 if m <= 64 else min(m, math.isqrt(count))
@@ -147,6 +147,11 @@ def _convolve(a: ArrayLike, v: Any, mode: str = "full") -> Any:
     windows = np.pad(signal, (m - 1, m + block))[np.arange(start, start + count, block)[:, None] + span]
     toeplitz = np.pad(kernel, block - 1)[span[::-1, None] + np.arange(block)]
     return (windows @ toeplitz).ravel()[:count]
+
+
+def _correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Any:
+    x, y = (np.atleast_1d(asarray(z)) for z in (a, v))
+    return _convolve(x, y[::-1], mode) if len(x) >= len(y) else _convolve(y, x[::-1], mode)[::-1]
 
 
 CALLS: dict[str, Callable[..., Any]] = {
@@ -160,4 +165,5 @@ CALLS: dict[str, Callable[..., Any]] = {
     "kron": _kron,
     "matrix_power": _matrix_power,
     "convolve": _convolve,
+    "correlate": _correlate,
 }

@@ -18,6 +18,7 @@ from fermiac.runtime.blas import scipy_linalg
 #: An axis up to this long is written out as straight code, which also vectorises over a batch of matrices.
 SHORT = 4
 _TINY = 3  # the same for elimination, whose pivoting takes more code
+_SAME_EIGENVALUE = 1e-14  # as a share of the largest, which sets the rounding of all
 
 
 def matmul(left: ArrayLike, right: ArrayLike) -> Node:
@@ -225,6 +226,36 @@ def _slogdet_derivative(node: Node, g: Node, position: int) -> Any:
     return view(g[..., 1], [*range(g.ndim - 1), None, None]) * inv(node.args[0]).mT
 
 
+def _eigensystem(a: Node) -> Node:
+    """The eigenvectors as rows, and then a row of the eigenvalues."""
+    return make(EIGH, [a], None, (*a.shape[:-2], a.shape[-1] + 1, a.shape[-1]))
+
+
+def eigh(a: ArrayLike, UPLO: str = "L") -> Any:
+    if UPLO not in ("L", "U", "l", "u"):
+        raise ModelError(f'np.linalg.eigh reads the triangle UPLO="L" or "U", not {UPLO!r}')
+    square = as_square(a, "np.linalg.eigh")
+    lower = tril(square if UPLO in "Ll" else square.mT)
+    usable = np.isfinite(lower).all((-2, -1), keepdims=True)  # or else LAPACK may give some numbers
+    both: Any = where(usable, _eigensystem(as_node(where(usable, lower, 0))), np.nan)
+    return type(np.linalg.eigh([[1.0]]))(both[..., -1, :], both[..., :-1, :].mT)
+
+
+def _evaluate_eigh(node: Node, a: Any) -> Any:
+    values, vectors = np.linalg.eigh(a)
+    return np.concatenate([vectors.mT, values[..., None, :]], -2)
+
+
+def _eigh_derivative(node: Node, g: Node, position: int) -> Array:
+    """Eigenvalues that are equal to rounding are taken to stay so, as those of a symmetry do."""
+    n, rows, values = node.shape[-1], node[..., :-1, :], node[..., -1:, :]
+    gaps = values - values.mT
+    apart = abs(gaps) > _SAME_EIGENVALUE * abs(values).max(-1, keepdims=True)
+    inner = where(apart, matmul(rows, g[..., :-1, :].mT) / gaps, 0) + g[..., -1:, :] * np.eye(n)
+    whole = matmul(matmul(rows.mT, inner), rows)
+    return (whole + whole.mT) * halved_triangle(n)
+
+
 def _matmul_derivative(a: Node, b: Node, g: Node, position: int) -> Node:
     return matmul(a.mT, g) if position else matmul(g, b.mT)
 
@@ -268,3 +299,4 @@ SOLVE = _factorisation("solve", _or_nan(np.linalg.solve), _solve_derivative, sol
 SLOGDET = _factorisation(
     "slogdet", lambda node, a: np.stack(np.linalg.slogdet(a), -1), _slogdet_derivative, _signed_logdet
 )
+EIGH = _factorisation("eigh", _evaluate_eigh, _eigh_derivative, _eigensystem)

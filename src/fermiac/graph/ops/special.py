@@ -94,6 +94,7 @@ _betaln_slope = _formula(formulas.betaln_slope)
 _log_gamma_mass = _routine(iterative.log_gamma_mass, 2)
 _log_beta_mass = _routine(iterative.log_beta_mass, 3)
 _log_scaled_bessel = _routine(iterative.log_scaled_bessel, 1)
+_log_kve = _routine(iterative.log_scaled_bessel_k, 2)
 
 digamma = _formula(formulas.digamma, lambda g, out, x: g * _trigamma(x), poles=(0,))
 gammaln = _formula(formulas.gammaln, lambda g, out, x: g * digamma(x), poles=(0,))
@@ -180,6 +181,25 @@ def _gamma(x: Array) -> Array:
     return value
 
 
+def _erfinv(y: Array) -> Array:
+    """A series near 0, where 1 - |y| has lost the digits of y."""
+    z = math.pi * y * y
+    series = math.sqrt(math.pi) / 2 * y * (1 + z * (1 / 12 + z * (7 / 480 + z * (127 / 40320))))
+    tail = ndtri(0.5 * where(y < 0, 1 + y, 1 - y)) * math.sqrt(0.5)
+    return where(np.abs(y) < 0.01, series, where(y < 0, tail, -tail))
+
+
+def _boxcox(log: Array, power: Array) -> Array:
+    """From the log of the value. A series near a power of 0 keeps the slope in that."""
+    z = power * where(np.equal(power, 0) & np.isinf(log), 0, log)
+    return where(np.abs(z) < 1e-4, log * (1 + z * (0.5 + z * (1 / 6 + z / 24))), np.expm1(z) / power)
+
+
+def _log_of_inverse_boxcox(y: Array, power: Array) -> Array:
+    z = power * y
+    return where(np.abs(z) < 1e-4, y * (1 - z * (0.5 - z * (1 / 3 - z / 4))), np.log1p(z) / power)
+
+
 #: SciPy's ufuncs, by the names that they report.
 UFUNCS: dict[str, Function] = {
     "expit": expit,
@@ -193,6 +213,13 @@ UFUNCS: dict[str, Function] = {
     "erf": erf,
     "erfc": erfc,
     "erfcinv": lambda y: ndtri(0.5 * y) * -math.sqrt(0.5),
+    "erfinv": _erfinv,
+    "boxcox": lambda x, power: _boxcox(np.log(x), power),
+    "boxcox1p": lambda x, power: _boxcox(np.log1p(x), power),
+    "inv_boxcox": _exp_of(_log_of_inverse_boxcox),
+    "inv_boxcox1p": lambda y, power: np.expm1(_log_of_inverse_boxcox(y, power)),
+    "kv": lambda order, x: np.exp(_log_kve(order, x) - x),
+    "kve": _exp_of(_log_kve),
     "ndtr": ndtr,
     "log_ndtr": log_ndtr,
     "ndtri": ndtri,

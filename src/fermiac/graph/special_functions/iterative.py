@@ -22,6 +22,7 @@ _WEIGHTS = (0.1894506104550685, 0.18260341504492358, 0.16915651939500254, 0.1495
 _LOG1P = tuple((-1) ** (k + 1) / (k + 2) for k in range(8))
 _SMALL = 0.01  # below which _LOG1P has enough terms
 _MAX_PANELS = 100  # bounds the time whatever the arguments; most take 3 to 6
+_MAX_STEPS = 3000  # of the trapezoid rule, by which exp(t) has overflowed
 
 
 class _Point(NamedTuple):
@@ -188,6 +189,37 @@ def log_beta_mass(a: float, b: float, x: float, side: float, out: Any) -> None:
         point = _Point(a, b, x, (a + b) * x, math.log(a + b) + math.log(x))
         out[0], out[first], out[second], out[3] = _log_mass(point, side, math.log(x) + math.log1p(-x))
     out[3] *= sign
+
+
+@kernel
+def log_scaled_bessel_k(order: float, x: float, out: Any) -> None:
+    """log(K(order, x)) + x and its slopes.
+
+    2 K is the integral of exp(order t - x cosh t), on which the trapezoid rule converges exponentially.
+    At u past its peak, the exponent is lower by a expm1(u) + b expm1(-u) - order u.
+    """
+    out[1] = out[2] = 0.0
+    v = abs(order)
+    if not (0 < x < math.inf and v < math.inf):
+        out[0] = math.inf if x == 0 and v == v else -math.inf if x == math.inf > v else math.nan
+        return
+    curvature = math.hypot(x, v)
+    a = 0.5 * (curvature + v)
+    b, step = x * (0.25 * x / a), 1 / math.sqrt(18 + 2.2 * curvature)  # the rule's error is then below 1e-16
+    growth, total, moment, excess = math.expm1(step), 1.0, 0.0, 0.0
+    for way in -1.0, 1.0:
+        up = 0.0
+        for k in range(1, _MAX_STEPS):
+            up += growth * (1 + up)
+            u, down = way * k * step, -up / (1 + up)
+            rise = a * up + b * down if way > 0 else a * down + b * up
+            term = math.exp(v * u - rise)
+            if not term > 1e-18:
+                break
+            total, moment, excess = total + term, moment + u * term, excess + rise * term
+    peak, gap = math.asinh(v / x), v * v / (curvature + x)
+    out[0] = math.log(0.5 * step * total) + v * peak - gap
+    out[1], out[2] = math.copysign(1.0, order) * (peak + moment / total), -(gap + excess / total) / x
 
 
 @kernel

@@ -1,0 +1,53 @@
+"""Calls from compiled code into jitted functions of arrays."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fermiac.compiler.ir import INT, Code, Value
+from fermiac.compiler.lowering import LOWERINGS, Emitter, Routine
+from fermiac.compiler.lowerings.lapack import case_of, shared
+from fermiac.compiler.storage import Memory
+from fermiac.graph import Node, Shape
+from fermiac.graph.ops.kernels import KERNEL
+from fermiac.runtime import arguments
+
+
+def _words(code: Code, values: dict[int, Value | int]) -> Value:
+    """Scratch memory with these values at these positions."""
+    start = code.allocate(max(values) + 1)
+    for i, value in values.items():
+        word = value if isinstance(value, Value) else code.constant(value, INT)
+        code.effect(f"store {word}, {code.offset(start, i)}")
+    return start
+
+
+def _header(code: Code, data: Value, shape: Shape) -> Value:
+    """As much of a NumPy array's object as a kernel reads."""
+    lengths = _words(code, {axis: code.integer(n, "length") for axis, n in enumerate(shape)})
+    return _words(code, {arguments.DATA: data, arguments.DIMENSIONS: lengths})
+
+
+def call_kernel(code: Code, address: int, arrays: Iterable[tuple[Value, Shape]]) -> None:
+    """Call the entry of a jitted function on dense arrays, each given by its start and its shape."""
+    headers = [_header(code, *array) for array in arrays]
+    code.call(code.function_pointer(address), [_words(code, dict(enumerate(headers))), code.allocate(1)])
+
+
+def _call(emitter: Emitter, node: Node) -> list[Memory]:
+    code, (batch, inputs, outputs, work) = emitter.code, node.param.layout(node.args)
+    examples = (shapes._make(np.empty([0] * len(x)) for x in shapes) for shapes in (inputs, outputs, work))
+    address = node.param.kernel.function.entry_address(*examples)
+    given = [shared(emitter, x) for x in node.args]
+    results = [Memory.dense(code, batch + shape) for shape in outputs]
+    room = [Memory.dense(code, shape).pointer for shape in work]
+    with code.nest(batch) as counters:
+        pointers = [
+            case_of(counters, m, x.shape[: len(batch)]) for m, x in zip(given, node.args, strict=True)
+        ]
+        pointers += [case_of(counters, memory, batch) for memory in results] + room
+        call_kernel(code, address, zip(pointers, (*inputs, *outputs, *work), strict=True))
+    return results
+
+
+LOWERINGS[KERNEL] = Routine(_call)
