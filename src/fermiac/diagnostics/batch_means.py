@@ -27,6 +27,7 @@ _TAIL_SHARES = 0.05, 0.10  # a tail must hold the 5% that the tail ESS is about,
 _MARGIN = 2.5  # on the ESS, for that dilution and for a stay in a tail that two batches share
 _NOISY = 1.6  # the half chains are few, so their estimate may be this much higher
 _TILE = 512  # variables, whose sums stay in the cache
+_PIECE = 1 << 20  # values for one call, which then takes far longer than passing its arguments
 _SAMPLE = 1000  # draws that give a centre and a scale, and put the tails' shares within about 0.01
 _LEAST_VARIANCE = 1e-300  # on which scale any move of a constant is clipped
 
@@ -86,10 +87,8 @@ class Accumulator:
             inside = (ends[1:] > self._done) & (ends[1:] <= self._done + count)
             closing[ends[1:][inside] - self._done - 1, level] = np.diff(ends)[inside]
         for_each(
-            lambda tile: _add(
-                draws, closing, tile.start, tile.stop, self._moments, self._open, np.empty(_TILE)
-            ),
-            blocks_of(width, _TILE),
+            lambda at: _add(draws, closing, at.start, at.stop, self._moments, self._open, np.empty(_TILE)),
+            blocks_of(width, max(_TILE, _PIECE // (chains * count))),
             cores,
         )
         self._moments.counts[:] += chains * np.array([count, *np.count_nonzero(closing, 0)])
@@ -168,8 +167,8 @@ def _close(lengths: Ints, first: int, last: int, moments: Moments, sums: Floats)
                 own[i] = 0.0
 
 
-@kernel
-def _add(
+@jit
+def _add_tile(
     draws: Floats, closing: Ints, first: int, last: int, moments: Moments, sums: Floats, z: Floats
 ) -> None:
     centre, scales = moments.centre[first:last], moments.inverse_scale
@@ -184,6 +183,14 @@ def _add(
             _add_series(z, own[_SIZE, first:last], squares[_SIZE, first:last])
             if closing[draw, 0]:
                 _close(closing[draw], first, last, moments, sums[chain])
+
+
+@kernel
+def _add(
+    draws: Floats, closing: Ints, first: int, last: int, moments: Moments, sums: Floats, z: Floats
+) -> None:
+    for start in range(first, last, _TILE):
+        _add_tile(draws, closing, start, min(start + _TILE, last), moments, sums, z)
 
 
 def _variances(moments: Moments) -> tuple[Floats, Floats]:
