@@ -15,6 +15,8 @@ from fermiac.diagnostics.batch_means import Moments, estimated
 from fermiac.diagnostics.screening import is_screened, joined, screened
 from fermiac.results.draws import Arrays, Draws
 
+_FEW = 1000  # columns, whose draws take little memory to copy
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -32,10 +34,10 @@ class Diagnosis:
         return self.checked if self.draws is None else summarize(*self.draws.values.values(), cores=None)
 
     def at(self, columns: Sequence[int]) -> Statistics:
-        """The same for a few columns, without the cost of the others."""
-        if self.draws is None or not columns:
-            return Statistics(*np.array(self.checked)[:, columns])
-        return summarize(columns_of(self.draws).take(columns))
+        """The same for some columns. A few come without the cost of the others."""
+        if self.draws is not None and 0 < len(columns) <= _FEW:
+            return summarize(columns_of(self.draws).take(columns))
+        return Statistics(*np.array(self.statistics if columns else self.checked)[:, columns])
 
 
 def columns_of(draws: Draws, values: Arrays | None = None) -> Columns:

@@ -36,7 +36,7 @@ def summary(
 ) -> "pd.DataFrame":
     """One row of statistics for each element of each variable, but for data that were observed."""
     columns, rows = columns_of(draws), chosen_columns(draws, variables)
-    return _table(columns, rows, diagnosis.statistics, interval)
+    return _table(columns, rows, diagnosis.at(rows), interval)
 
 
 def summary_of(values: NDArray[Any], interval: float) -> "pd.DataFrame":
@@ -87,9 +87,7 @@ def _table(columns: Columns, rows: list[int], statistics: Statistics, interval: 
         raise ModelError(
             f"interval must be a probability between 0 and 1, such as 0.95, not {interval!r:.60}"
         )
-    table = pd.DataFrame(
-        {name: getattr(statistics, name)[rows] for name in COLUMNS}, [*map(columns.name, rows)]
-    )
+    table = pd.DataFrame({name: getattr(statistics, name) for name in COLUMNS}, [*map(columns.name, rows)])
     if interval == _INTERVAL:
         return table
     tails = [(1 - interval) / 2, (1 + interval) / 2]

@@ -30,14 +30,12 @@ def cheapest(full: Posterior, options: Options) -> Posterior:
     if read is None:
         return full
     exact = f", beside {posterior.exact_rows:,} that are always read" if posterior.exact_rows else ""
-    note = (
-        f"Subsampled exactly: a step reads about {read:,.0f} of the {rows:,} rows of {posterior.name}{exact}."
-    )
+    note = f"Subsampled exactly: a step reads about {read:,} of the {rows:,} rows of {posterior.name}{exact}."
     posterior.notes = (note, *posterior.notes)
     return posterior
 
 
-def _pilot(posterior: ExpandedPosterior, rows: int, run: Run) -> float | None:
+def _pilot(posterior: ExpandedPosterior, rows: int, run: Run) -> int | None:
     """Tune NUTS on the expansion and try the correction. Returns the rows read for a step, if it pays.
 
     Whatever warm-up finds to report, such as an edge or a second mode, is left to NUTS on all rows.
@@ -66,7 +64,7 @@ def _pilot(posterior: ExpandedPosterior, rows: int, run: Run) -> float | None:
         if after[ROWS_READ].mean() > budget:
             return None
     kept = after[ACCEPTANCE_RATE].mean() >= _KEPT * before[ACCEPTANCE_RATE].mean()
-    return float(after[ROWS_READ].mean()) if kept else None
+    return max(round(float(after[ROWS_READ].mean())), 1) if kept else None
 
 
 def subsampled_again(full: Posterior, options: Options) -> tuple[Posterior, Options]:
