@@ -152,6 +152,7 @@ def test_many_groups_make_no_matrix_of_rows_by_groups():
         ("y ~ x + y", {}, "y is the outcome"),
         ("np.exp(y) ~ x", {"sigma": "~ y"}, "y is the outcome"),
         ("y ~ s(t, period=1 / 0)", {}, "a positive number"),
+        ("y ~ text", {}, "numbers as text, among them '<5'"),
         ("y ~ when", {}, "holds dates"),
         ("y ~ gp(x)", {}, r"gp\(\) is not available yet"),
         ("y ~ s(x, z)", {}, "one column"),
@@ -193,5 +194,6 @@ def test_many_groups_make_no_matrix_of_rows_by_groups():
 )
 def test_errors_name_the_cause(formula, options, message):
     data = DATA.assign(dose=X, constant=0.1, zero=0, same="a", when=pd.date_range("2024", periods=len(DATA)))
+    data["text"] = ["<5", *map(str, X[1:])]
     with pytest.raises(fm.ModelError, match=message):
         fm.regression(formula, data, **options)

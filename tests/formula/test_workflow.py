@@ -163,3 +163,10 @@ def test_the_printed_fit_has_every_coefficient_and_each_correlation_once(fit):
     printed = [line.split("  ")[0] for line in str(fit).splitlines()]
     assert set(fit.summary(["b", "sd_g"]).index) <= set(printed)
     assert [name for name in printed if name.startswith("cor_g[")] == ["cor_g[Intercept, x]"]
+
+
+def test_a_value_means_the_same_in_any_type():
+    data = DATA.assign(flag=DATA.z > 2, dose=DATA.h * 1.5)
+    fit = fm.sample(fm.regression("y ~ flag + (1 | g:dose)", data), rng=1)
+    both = fit.expected(data={"flag": [True, False], "g": "A", "dose": [3.0, 1.5]})["y"]
+    np.testing.assert_allclose(fit.expected(data={"flag": [1], "g": "A", "dose": 3})["y"], both[..., :1])

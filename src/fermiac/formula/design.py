@@ -17,6 +17,7 @@ from fermiac.models.tracing.labels import encode
 from fermiac.models.tracing.observations import place
 
 _CONTRASTS = "Treatment", "Sum", "Helmert", "Diff", "Poly"
+_MOST_CODES = 10  # distinct numbers in a column of text, beyond which they are more likely measurements
 
 
 class Matrix(NamedTuple):
@@ -97,6 +98,8 @@ class Rows:
             raise ModelError(
                 f"{x.label} is constant, as every row has {levels[0]!r}: drop it from the formula"
             )
+        if x.function not in AS_LABELS and self.labels(x).dtype != "category":
+            _refuse_measurements(x.label, levels)
         return levels
 
     def codes(self, x: Expression, levels: list[Any]) -> Any:
@@ -132,6 +135,19 @@ class Rows:
             return self.numbers(x)
         labels = pd.Series(pd.Categorical.from_codes(self.codes(x, levels), levels))
         return C(labels, _contrasts(x, levels), levels=levels)
+
+
+def _refuse_measurements(name: str, levels: list[Any]) -> None:
+    """One stray cell makes a reader take a column of numbers for text."""
+    import pandas as pd
+
+    words = [x for x, gap in zip(levels, pd.isna(pd.to_numeric(levels, errors="coerce")), strict=True) if gap]
+    if len(levels) - len(words) > max(len(words), _MOST_CODES):
+        among = f", among them {listed(words)}" if words else ""
+        raise ModelError(
+            f"{name} holds numbers as text{among}: convert it with pd.to_numeric, or write C({name}) for "
+            f"{len(levels):,} labels"
+        )
 
 
 def codes_among(name: str, labels: Any, levels: list[Any]) -> Any:

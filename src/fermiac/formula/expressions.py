@@ -4,6 +4,7 @@ import ast
 import functools
 import operator
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -99,12 +100,10 @@ class _Interpreter:
         return _as_floats(_OPERATORS[type(op)](*map(self.value, operands)))
 
     def _column(self, name: str) -> Any:
-        import pandas as pd
-
         column = column_of(self._frame, name)
         if (gaps := column.isna().to_numpy()).any():
             raise ModelError(f"{name} is missing{place(gaps)}: fill it in, or drop those rows")
-        if column.dtype.kind in "biuf" or pd.api.types.infer_dtype(column) in _NUMERIC:
+        if _holds_numbers(column):
             return column.to_numpy(float, copy=True)
         return column.to_numpy()
 
@@ -122,6 +121,15 @@ class _Interpreter:
             return transform(_state=self._remember(ast.unparse(node), lambda: _state_of(transform)))
         call = functools.partial(np.asarray if name == "I" else getattr(np, name), *arguments, **options)
         return self._remember(ast.unparse(node), call) if name in _STATISTICS else _as_floats(call())
+
+
+def _holds_numbers(column: Any) -> bool:
+    """Whether each cell is a number or a truth value, whatever the column's type."""
+    from pandas.api.types import infer_dtype
+
+    if column.dtype.kind in "biuf" or (kind := infer_dtype(column)) in _NUMERIC:
+        return True
+    return kind.startswith("mixed") and all(isinstance(x, Real | np.bool_) for x in column)
 
 
 def _as_floats(value: Any) -> Any:

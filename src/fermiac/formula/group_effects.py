@@ -21,8 +21,15 @@ def group_labels(rows: Rows, grouping: Term) -> Any:
     columns = [rows.labels(x) for x in grouping]
     if len(columns) == 1:
         return columns[0]
-    texts = [x.astype(str).str.replace("\\", "\\\\").str.replace(":", "\\:") for x in columns]
-    return functools.reduce(lambda a, b: a + ":" + b, texts)
+    return functools.reduce(lambda a, b: a + ":" + b, map(_as_text, columns))
+
+
+def _as_text(labels: Any) -> Any:
+    """A whole number reads the same whether or not other rows have fractions."""
+    text = labels.astype(str)
+    if np.asarray(labels).dtype.kind == "f":
+        text = text.str.removesuffix(".0")
+    return text.str.replace("\\", "\\\\").str.replace(":", "\\:")
 
 
 class GroupEffects:

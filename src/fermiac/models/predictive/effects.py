@@ -98,8 +98,9 @@ class Effects:
         """The slope, or each label but the first against the first."""
         if not self.shifts:
             means = self._each(self.labels[0])
-            if not (changes := means[:, 1:] - means[:, :1]).any():
-                raise ModelError(f"{self.site.name} does not depend on {self.x.name}: name a predictor")
+            changes, name = means[:, 1:] - means[:, :1], self.x.name
+            if not (changes.any() or name in self._model.function.predictors):
+                raise ModelError(f"the mean of {self.site.name} does not depend on {name}: name a predictor")
             return changes
         low, high = (self._averages(self._shifted(shift), smooth=True) for shift in self.shifts)
         return ((high - low) / (self.shifts[1] - self.shifts[0]))[:, None]
