@@ -164,3 +164,12 @@ def test_each_walkers_memory_counts_in_what_is_not_stored():
         fits = [fm.sample(model(), keep=keep, **options) for keep in (None, "first")]
     ranks, moments = (np.median(fit._outcome.diagnosis.checked.ess_bulk) for fit in fits)
     assert 0.5 < moments / ranks < 1.3 and ranks < 2000
+
+
+def test_a_chain_that_never_moves_is_seen_in_what_is_not_stored():
+    @fm.model
+    def model():
+        fm.track("twice", 2 * fm.latent("x", fm.Normal(0, 1)))
+
+    with pytest.warns(fm.FitWarning, match="stuck: no move of x"):
+        fm.sample(model(), keep="twice", chains=1, sampler=fm.Metropolis(1e12, tune=False), thin=1, rng=1)

@@ -79,9 +79,10 @@ def diagnose(draws: Draws, cores: int | None = 1) -> Diagnosis:
         )
     else:
         statistics, rough = screened(*arrays, cores=cores), any(map(is_screened, arrays))
-    if draws.unstored:
-        statistics = joined(statistics, *map(_from_moments, draws.unstored.values()))
-    stored = tuple(name for name in draws.latents if name not in draws.unstored)
+    if others := [_from_moments(x) for x in draws.unstored.values()]:
+        statistics = joined(statistics, *others)
+    still = not any(x.sd.any() for x in others)  # and then their blank draws show that no chain moved
+    stored = tuple(name for name in draws.latents if still or name not in draws.unstored)
     problems = find_problems(checked_columns(draws), statistics, stored, draws.stats, draws.alarms)
     return Diagnosis(statistics, [*draws.alarms, *problems], draws if rough or draws.unstored else None)
 
