@@ -270,9 +270,11 @@ def test_wrong_options_of_sampling(option, message):
 
 def test_the_advice_of_a_verdict_can_be_typed_and_the_saved_fit_keeps_that_of_python():
     Path("model.py").write_text(MODEL.replace("fm.Normal(slope * x, 1)", "fm.Normal(slope**2 * x, 0.05)"))
-    printed = run(f"{FIT} --init slope=-1 -o fit.nc --report report.html", 3).stdout
-    for text in printed, run("summary fit.nc", 3).stdout, run(f"{FIT} --init slope=-1 --json", 3).stderr:
-        assert '--sampler "SMC()"' in " ".join(text.split()) and "(--draws)" in text and "fm." not in text
+    stuck = f"{FIT} --init slope=-1 --sampler NUTS()"
+    printed = run(f"{stuck} -o fit.nc --report report.html", 3).stdout
+    for text in printed, run("summary fit.nc", 3).stdout, run(f"{stuck} --json", 3).stderr:
+        assert '--sampler "SMC()"' in " ".join(text.split()) and "fm." not in text and "sampler=" not in text
+    assert "(--draws)" in run(f"{FIT} --draws 20", 3).stdout
     assert "--sampler" in Path("report.html").read_text("utf-8")
     assert "sampler=fm.SMC()" in " ".join(fm.load("fit.nc").problems)
     run(f"{FIT} --sampler SMC()")
