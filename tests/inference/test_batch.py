@@ -1,6 +1,7 @@
 import collections
 import datetime
 import gc
+import itertools
 import os
 import signal
 import subprocess
@@ -196,19 +197,20 @@ def test_ctrl_c_returns_what_finished(cores):
     @fm.model
     def endless():
         def wait(x):
-            if not pressed:
-                pressed.append(threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start())
+            if next(calls) == 30:  # more than the checks of both models make, so one is being sampled
+                threading.Timer(0.01, os.kill, [os.getpid(), signal.SIGINT]).start()
             time.sleep(0.01)
             return x
 
         fm.observe("y", fm.Normal(fm.external(wait, fm.latent("p", fm.Normal(0, 1))), 1), 0.0)
 
-    pressed, models = [], [*map(coin, range(40, 46)), endless(), endless()]
+    calls = itertools.count()
+    models = [*map(coin, range(40, 46)), endless(), endless()]
     whole = fm.sample_many(models[:6], rng=1)
     with pytest.warns(fm.FitWarning, match="incomplete"):
         fits = fm.sample_many(models, rng=1, cores=cores)
     assert {6, 7} <= set(fits.unfinished) and sorted([*fits, *fits.unfinished]) == list(range(8))
-    assert len(fits) >= 4 and not fits.ok and not fits.failed
+    assert len(fits) >= (6 if cores == 1 else 4) and not fits.ok and not fits.failed
     assert all(np.array_equal(fit["p"], whole[label]["p"]) for label, fit in fits.items())
 
 

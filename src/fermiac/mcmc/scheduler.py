@@ -51,13 +51,17 @@ class Scheduler:
         workers = min(self.cores, self._workers)
         threaded = self.target.compiled or (self._python and self._python.use_workers(workers))
         expected = calls * self.timing.seconds_per_call if threaded else 0.0
-        seconds = parallel.run_chains(task, count, self.cores, expected, lambda: self._stop.fill(1))
+        seconds = parallel.run_chains(task, count, self.cores, expected, self.stop)
         if self._stop[0]:
             self.target.raise_failure()
         made = int(sum(self._values[:, CALLS].tolist())) - self.calls
         self.calls += made
         self.timing = Timing(seconds / max(made, 1), self.timing.calls_per_step)
         return made
+
+    def stop(self) -> None:
+        """Make the kernels return, from any thread. The work under way then ends as after Ctrl-C."""
+        self._stop.fill(1)
 
     def round_length(self, steps: int) -> int:
         """The draws that fill a round, if all chains together take `steps` for each."""

@@ -68,7 +68,7 @@ def fit_all(
             scheduler.run(jobs)
         except KeyboardInterrupt:
             if shared:
-                shared.stopped.set()
+                shared.stop()
             scheduler.salvage()
             offloader.kill()
     return outcomes
@@ -82,7 +82,7 @@ def _workers(
         workers, shared = Workers(thread_pool()), ThreadState(cores=cores)
     else:
         workers, shared = Workers(executor), ThreadState(contextlib.nullcontext())
-    stack.callback(shared.stopped.set)
+    stack.callback(shared.stop)
     spread = executor is None and count < _FEW * cores
     return workers, shared if workers.share_memory else None, cores if spread else 1
 

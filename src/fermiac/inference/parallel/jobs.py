@@ -43,6 +43,13 @@ class ThreadState:
     stopped: threading.Event = field(default_factory=threading.Event)
     #: The cores of a fit that holds the lock throughout, so that no other runs beside it.
     cores: int = 1
+    runs: dict[int, Run] = field(default_factory=dict)  # the latest of each thread
+
+    def stop(self) -> None:
+        """End the runs under way, and let no other begin."""
+        self.stopped.set()
+        for run in list(self.runs.values()):
+            run.scheduler.stop()
 
 
 class _BatchRun(Run):
@@ -55,6 +62,7 @@ class _BatchRun(Run):
         native = posterior.compiled and not callbacks(list(posterior.joint.outputs.values()))
         self._stopped, self._release = shared.stopped, release if native else None
         self.scheduler.cores = self.scheduler.cores if native else shared.cores
+        shared.runs[threading.get_ident()] = self
 
     def density(self, gradient: bool) -> Density:
         if self._stopped.is_set():

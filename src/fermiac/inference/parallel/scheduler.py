@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from concurrent import futures
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fermiac.inference.parallel.executors import POLL, Workers, uninterrupted
 from fermiac.inference.parallel.serialisation import portable
@@ -32,6 +32,12 @@ class WorkerPool:
     slots: int | None = None
 
 
+class _Chunk(NamedTuple):
+    pool: WorkerPool
+    jobs: list[tuple[Hashable, Any]]
+    outcomes: list[Any]  # so far, if the worker shares this memory
+
+
 class Scheduler:
     """Runs jobs on the `main` pool, and calls `deliver(key, result or error)` here as they come back.
 
@@ -43,7 +49,7 @@ class Scheduler:
         self.extra: WorkerPool | None = None
         self._waiting = collections.deque[tuple[Hashable, Any]]()
         self._retries = collections.deque[tuple[Hashable, Any]]()
-        self._running: dict[futures.Future[Any], tuple[WorkerPool, list[tuple[Hashable, Any]]]] = {}
+        self._running: dict[futures.Future[Any], _Chunk] = {}
         self._jobs_per_second, self._largest = 0.0, 1
 
     def run(self, jobs: Mapping[Any, Any]) -> None:
@@ -65,13 +71,16 @@ class Scheduler:
         for future in futures.wait(self.cancel(), _GRACE).done:
             if future.exception() is None:
                 self._collect(future)
+        for chunk in self._running.values():
+            for (key, _), outcome in zip(chunk.jobs, chunk.outcomes, strict=False):
+                self._deliver(key, outcome)
 
     def _hand_out(self) -> None:
         if not (self._waiting or self._retries):
             return
         slots = {pool: pool.slots or 2 * pool.workers.count() for pool in (self.main, self.extra) if pool}
         for pool, count in slots.items():
-            for _ in range(count - sum(own is pool for own, _ in self._running.values())):
+            for _ in range(count - sum(chunk.pool is pool for chunk in self._running.values())):
                 if pool is self.main and self._retries:
                     self._submit(pool, [self._retries.popleft()])
                 elif self._waiting:
@@ -82,10 +91,12 @@ class Scheduler:
 
     def _submit(self, pool: WorkerPool, chunk: list[tuple[Hashable, Any]]) -> None:
         jobs, remote = [job for _, job in chunk], not pool.workers.share_memory
-        self._running[pool.workers.submit(_run_chunk, pool.work, jobs, remote)] = pool, chunk
+        outcomes: list[Any] = []
+        future = pool.workers.submit(_run_chunk, pool.work, jobs, outcomes, remote)
+        self._running[future] = _Chunk(pool, chunk, outcomes)
 
     def _collect(self, future: "futures.Future[Any]") -> None:
-        pool, chunk = self._running[future]
+        pool, chunk, _ = self._running[future]
         final = pool is self.main
         try:
             outcomes, seconds = pool.workers.result(future)
@@ -104,9 +115,11 @@ class Scheduler:
         del self._running[future]
 
 
-def _run_chunk(work: Callable[[Any], Any], jobs: list[Any], remote: bool) -> tuple[list[Any], float]:
+def _run_chunk(
+    work: Callable[[Any], Any], jobs: list[Any], outcomes: list[Any], remote: bool
+) -> tuple[list[Any], float]:
     """The result or error of each job until one is stopped, and the seconds that they took."""
-    outcomes, began = [], time.perf_counter()
+    began = time.perf_counter()
     with contextlib.suppress(Stopped):
         for job in jobs:
             try:
