@@ -72,6 +72,7 @@ FAMILIES = {
     fm.Hurdle: ((fm.Gamma(3, 2), 0.3), None, (), None),
     fm.Ordered: ((fm.Normal(np.zeros(3), 1),), None, (), None),
     fm.HiddenMarkov: ((SHARES, COV / 2.2, fm.Normal(np.tile([-2, 0, 3], (5, 1)), 1)), None, (), None),
+    fm.StateSpace: ((np.eye(3), COV, np.ones((5, 3)), 1, fm.Normal(0, 1)), None, (), None),
     fm.Markov: ((fm.Normal(0, 1), lambda carry, x: (carry, fm.Normal(0.8 * x, 1))), None, (), None),
 }
 

@@ -162,6 +162,14 @@ def plain(name, parameters, reference, far=()):
     return Example(name, getattr(fd, name), parameters, reference, far)
 
 
+LAGS = abs(np.subtract.outer(range(4), range(4)))
+
+
+def damped(rho, noise):
+    """An autoregression of variance 1 that starts around 1, with noise."""
+    return fd.StateSpace(rho, 1 - rho**2, 1, noise, fd.Normal(1, 1))
+
+
 # fmt: off
 SCALARS = [
     plain("Normal", (1.0, 2.0), stats.norm(1, 2), (-200, 200)),
@@ -254,6 +262,8 @@ ARRAYS = [
     Example("HiddenMarkov", lambda a: fd.HiddenMarkov(
                 [0.3, 0.7], np.stack([shares(a), shares(0 * a)], -2), [fd.Normal(-1, 1), fd.Normal(2, 1)]),
             (0.8,), hidden([[0.8, 0.2], [0, 1]]), length=4),
+    Example("StateSpace", damped, (0.6, 0.5),
+            stats.multivariate_normal(0.6 ** np.arange(4), 0.5 * np.eye(4) + 0.6 ** LAGS), length=4),
     Example("Markov", lambda rho, s: fd.Markov(fd.Normal(0, 1), lambda c, x: (c, fd.Normal(rho * x, s))),
             (0.6, 0.5), density(autoregression), length=4),
 ]

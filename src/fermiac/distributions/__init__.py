@@ -31,6 +31,7 @@ from fermiac.distributions.families.real import (
     SkewNormal,
     StudentT,
 )
+from fermiac.distributions.families.state_space import StateSpace
 from fermiac.distributions.families.truncation import Censored, Truncated
 
 __all__ = [
@@ -74,6 +75,7 @@ __all__ = [
     "Pareto",
     "Poisson",
     "SkewNormal",
+    "StateSpace",
     "StudentT",
     "Truncated",
     "Uniform",

@@ -166,11 +166,13 @@ class Distribution:
         leading = () if size is None else (size,) if type(size) is int else np.atleast_1d(size).tolist()
         if not all(isinstance(n, int) and n >= 0 for n in leading):
             raise ModelError(f"size must be a whole number or a tuple of them, not {size!r}")
-        if (-1 in self.shape) != (length is not None):
+        stated = self.event_ndim and length == self.shape[-self.event_ndim]
+        if (-1 in self.shape) != (length is not None) and not stated:
             rule = "has no length of its own: pass length=" if length is None else "does not take length="
             raise ModelError(f"{type(self).__name__}.sample {rule}")
-        own = self.shape if length is None else (length if n == -1 else n for n in self.shape)
-        return np.array(self.draw((*leading, *own), generator_of(rng)))[()]
+        d = self if length is None else self.for_shape((length, *self.shape[len(self.batch_shape) + 1 :]))
+        own = d.shape if length is None else (length if n == -1 else n for n in d.shape)
+        return np.array(d.draw((*leading, *own), generator_of(rng)))[()]
 
     @classmethod
     def fit(cls, values: Any, **known: ArrayLike) -> Self:
@@ -217,6 +219,10 @@ class Distribution:
     def transform(self) -> Transform:
         """The map from unbounded coordinates onto the support."""
         return interval(*attributes.bounds(self.support))
+
+    def for_shape(self, shape: Shape) -> Self:
+        """This distribution for values of this shape, by which a series finds its axes of time."""
+        return self
 
     def log_density(self, x: Array) -> Array:
         """`logpdf` for valid parameters and `x` in the support. The caller silences NumPy's warnings."""

@@ -22,6 +22,8 @@ class Domain(NamedTuple):
     ndim: int = 0
     traced_holds: Callable[[Array], Array] | None = None
     """A cheaper test for traced values, where a NaN or an infinity spoils the density by itself."""
+    square: bool = True
+    """Whether its axes must all have one length."""
 
     def test(self, x: Array) -> Array:
         """Whether each element of the batch is in the set."""

@@ -84,7 +84,7 @@ class Family(Distribution):
         except (TypeError, ValueError) as error:
             raise ModelError(f"{rule}: {error}") from error
         core = p.shape[-domain.ndim :]
-        if domain.ndim and (len(core) < domain.ndim or core[0] != core[-1] or core[0] == 0):
+        if domain.ndim and (len(core) < domain.ndim or (domain.square and core[0] != core[-1]) or 0 in core):
             raise ModelError(f"{rule}, but has shape {p.shape}")
         self._require(domain.test(p), f"{name} must be {domain.text}", p)
         if not (isinstance(p, Node) or "parameters" in vars(self) or is_frozen(p)):
@@ -159,7 +159,8 @@ class Family(Distribution):
         return not traced(*self.parameters.values())
 
     def logpdf(self, x: ArrayLike) -> Array:
-        return self._evaluate(self._logpdf, x)
+        d = self.for_shape(asarray(x).shape) if self.event_ndim else self
+        return d._evaluate(d._logpdf, x)
 
     def _evaluate(self, function: Function, x: ArrayLike) -> Array:
         x = self._value(x)

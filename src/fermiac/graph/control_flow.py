@@ -1,6 +1,6 @@
 """`scan`, a loop whose step is traced once. Whatever does not depend on the carry leaves the loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,16 +16,38 @@ from fermiac.graph.ops.views import broadcast_shapes, broadcast_to, expand
 from fermiac.graph.traverse import evaluate, variables, vmap
 
 
-def _leaves(tree: Any) -> list[Any]:
+def leaves(tree: Any) -> list[Any]:
+    """The arrays in nested tuples and dicts. Their order does not depend on that of a dict's keys."""
+    if isinstance(tree, dict):
+        return leaves(tuple(tree[key] for key in sorted(tree, key=repr)))
     if isinstance(tree, tuple):
-        return [leaf for branch in tree for leaf in _leaves(branch)]
+        return [leaf for branch in tree for leaf in leaves(branch)]
     return [] if tree is None else [tree]
 
 
-def _like(tree: Any, leaves: Iterator[Any]) -> Any:
+def like(tree: Any, arrays: Iterable[Any]) -> Any:
+    """The tree with these arrays for its leaves."""
+    remaining = iter(arrays)
+    if isinstance(tree, dict):
+        filled = {key: like(tree[key], remaining) for key in sorted(tree, key=repr)}
+        return {key: filled[key] for key in tree}
     if isinstance(tree, tuple):
-        return tuple(_like(branch, leaves) for branch in tree)
-    return None if tree is None else next(leaves)
+        return getattr(tree, "_make", tuple)([like(branch, remaining) for branch in tree])
+    return None if tree is None else next(remaining)
+
+
+def _keys(tree: Any) -> list[Any]:
+    if isinstance(tree, dict):
+        return [(key, _keys(tree[key])) for key in sorted(tree, key=repr)]
+    return [key for branch in tree for key in _keys(branch)] if isinstance(tree, tuple) else []
+
+
+def checked_return(returned: Any, carry: Any) -> tuple[Any, Any]:
+    """What a step returned, if that is a pair that starts with something like its carry."""
+    pair = isinstance(returned, tuple) and len(returned) == 2
+    if not pair or len(leaves(returned[0])) != len(leaves(carry)) or _keys(returned[0]) != _keys(carry):
+        raise ModelError("the step of fm.scan must return (carry, out), with a carry like the first one")
+    return returned[0], returned[1]
 
 
 def scan(
@@ -34,18 +56,18 @@ def scan(
     """A compiled loop. Returns the last carry and the stacked outs.
 
     `step(carry, x) -> (carry, out)` is applied along the first axis of `xs`. The carry, `xs` and `out` may
-    each be a tuple. `step` is traced, so it may not branch on its arguments or declare variables.
+    each be a tuple or a dict. `step` is traced, so it may not branch on its arguments or declare variables.
     With `reverse` it starts from the last row, and the outs stay in the order of `xs`.
     """
-    arrays = [as_node(x) for x in _leaves(xs)]
+    arrays = [as_node(x) for x in leaves(xs)]
     lengths = {x.shape[:1] for x in arrays}
     if len(lengths) != 1 or () in lengths:
         shapes = ", ".join(str(x.shape) for x in arrays) or "nothing"
-        raise ModelError(f"fm.scan needs xs of one length, but got {shapes}: np.arange(n) gives n steps")
+        raise ModelError(f"fm.scan needs xs of one length, but got {shapes}: length=n gives n steps")
     length = len(arrays[0])
     rows = {variable(x.shape[1:], x.kind): x for x in arrays}
-    steps, out = trace_step(step, carry, _like(xs, iter(rows)))
-    outs = [as_node(leaf) for leaf in _leaves(out)]
+    steps, out = trace_step(step, carry, like(xs, iter(rows)))
+    outs = [as_node(leaf) for leaf in leaves(out)]
     finals = [start for _, start, _ in steps]
     if steps and length:
         histories = recur(steps, rows, length, reverse)
@@ -59,7 +81,7 @@ def scan(
     if not variables(results):
         results = [np.array(value)[()] for value in evaluate(results, {})]
     flat = iter(results)
-    return _like(carry, flat), _like(out, flat)
+    return like(carry, flat), like(out, flat)
 
 
 #: Whether a loop's step is being traced. A step runs an unknown number of times, so it may declare nothing.
@@ -76,13 +98,11 @@ def run_step(step: Callable[..., Any], *args: Any) -> Any:
 
 def trace_step(step: Callable[..., Any], carry: Any, x: Any) -> tuple[list[tuple[Node, Node, Node]], Any]:
     """Trace until the carries' shapes and kinds settle: a start of 0 may stand for a vector of reals."""
-    starts = [as_node(leaf) for leaf in _leaves(carry)]
+    starts = [as_node(leaf) for leaf in leaves(carry)]
     current = [variable(start.shape, _common_kind(start)) for start in starts]
     for _ in range(3 * len(starts) + 1):  # each may widen from bool to int to real, and in shape
-        returned = run_step(step, _like(carry, iter(current)), x)
-        if not isinstance(returned, tuple) or len(returned) != 2 or len(_leaves(returned[0])) != len(starts):
-            raise ModelError("the step of fm.scan must return (carry, out), with a carry like the first one")
-        results = [as_node(leaf) for leaf in _leaves(returned[0])]
+        returned = checked_return(run_step(step, like(carry, current), x), carry)
+        results = [as_node(leaf) for leaf in leaves(returned[0])]
         wider = [
             variable(broadcast_shapes(v.shape, new.shape), _common_kind(v, new))
             for v, new in zip(current, results, strict=True)

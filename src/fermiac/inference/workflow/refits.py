@@ -13,7 +13,7 @@ from fermiac.inference.runs.settings import usable
 from fermiac.math import logsumexp
 from fermiac.models import Model
 from fermiac.models.batch import count_of
-from fermiac.models.predictive.held_out import HeldOut, held_likelihood, held_out, is_normal_vector
+from fermiac.models.predictive.held_out import HeldOut, held_likelihood, held_out, is_normal_whole
 from fermiac.models.predictive.pointwise_likelihood import Pointwise
 from fermiac.results import Draws, Evidence
 from fermiac.results.evidence import bridge_sampling
@@ -68,7 +68,7 @@ class Refits:
         ends = (0.0, refit), (1.0, self._outcome.draws)
         marginal = held_likelihood(self._model, part, rows, refit.pooled(), self._guide)
         direct = _bridge(*(stone(marginal, *end) for end in ends))
-        if direct.se <= _OVERLAP or is_normal_vector(self._model.trace.sites[part.name]):
+        if direct.se <= _OVERLAP or is_normal_whole(self._model.trace.sites[part.name]):
             return direct.log, direct.se <= _OVERLAP
         plain = held_likelihood(self._model, part, rows)
 

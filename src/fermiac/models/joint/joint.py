@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.distributions import StateSpace
 from fermiac.distributions.attributes import traced_parameters
 from fermiac.graph import Node, as_node, variables
 from fermiac.graph.rewriter import Rewriter
 from fermiac.models.joint.missing import split
+from fermiac.models.joint.states import states_of
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 
 
@@ -60,6 +62,11 @@ def joint_of(trace: ModelTrace) -> Joint:
             joint.unknowns += [site] if site.role is Role.LATENT else []
         else:
             joint.terms.append(site)
+        if isinstance(site.d, StateSpace) and site.d.states:
+            states = states_of(site, site.d, joint.outputs.get(site.name, site.value))
+            joint.outputs[states.name] = states.node
+            joint.unknowns.append(states)
+            gaps.append(states)
     if gaps:
         _defer(joint, set(gaps))
     unseen = (np.isnan(site.value).all() for site in trace.with_role(Role.OBSERVED))

@@ -1,7 +1,6 @@
 """Splits an observed variable that has gaps into what was seen and what is unknown."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,10 @@ def split(site: Site, used: bool) -> Partition:
     elif isinstance(d, families.Markov) and not used:
         _markov(partition)
     elif isinstance(d, families.HiddenMarkov) and not used and _whole_steps(missing, d.event_ndim):
-        _hidden_markov(partition)
+        skipped = np.asarray(missing.all(last_axes(d.event_ndim - 1)))
+        _summed_out(partition, MaskedHiddenMarkov(d, skipped), ~absent)
+    elif isinstance(d, families.StateSpace) and not used:
+        _summed_out(partition, d.with_gaps(missing), ~absent)
     else:
         _independent(partition, whole, absent)
         _as_latents(partition, missing & ~np.expand_dims(absent, event))
@@ -135,15 +137,14 @@ def _whole_steps(missing: NDArray[Any], event_ndim: int) -> bool:
     return bool((missing.any(element) == missing.all(element)).all())
 
 
-def _hidden_markov(partition: Partition) -> None:
-    site, missing = partition.site, np.isnan(partition.site.value)
-    skipped, series = np.asarray(missing.all(last_axes(site.d.event_ndim - 1))), partition.filled()
-    partition.add_rows(series, rows := ~skipped.all(-1))
-    term = partition.terms.pop()
-    partition.terms.append(
-        replace(term, d=MaskedHiddenMarkov(term.d, skipped if rows.all() else skipped[rows]))
-    )
-    partition.add_gap(Imputed(MaskedHiddenMarkov(site.d, skipped), series, missing), ...)
+def _summed_out(partition: Partition, masked: Any, rows: NDArray[Any]) -> None:
+    """Score the rows by a distribution that leaves their gaps out itself, and that can fill them."""
+    series = partition.filled()
+    if rows.all():
+        partition.add_term(masked, series, rows=rows)
+    else:
+        partition.add_term(at_rows(masked, rows.shape, rows), series[rows], rows=rows)
+    partition.add_gap(Imputed(masked, series, np.isnan(partition.site.value)), ...)
 
 
 def _as_latents(partition: Partition, gaps: NDArray[Any]) -> None:

@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fermiac.distributions import Distribution, HiddenMarkov, Markov
+from fermiac.distributions import Distribution, HiddenMarkov, Markov, StateSpace, domains
 from fermiac.distributions.base import ParameterMap
-from fermiac.distributions.numerics import TRUE, all_over, choose
+from fermiac.distributions.numerics import TRUE, all_over, broadcast, choose
 from fermiac.graph import Array, ArrayLike, Operand, Shape, as_node
 from fermiac.math import logsumexp, softmax
 
@@ -69,7 +69,9 @@ class StartingValues(Distribution):
 class Imputed(Distribution):
     """A series whose `missing` entries are drawn by `d.fill`."""
 
-    def __init__(self, d: "Markov | MaskedHiddenMarkov", series: Array, missing: NDArray[np.bool_]) -> None:
+    def __init__(
+        self, d: "Markov | MaskedHiddenMarkov | StateSpace", series: Array, missing: NDArray[np.bool_]
+    ) -> None:
         self.d, self.series, self.missing, self.event_ndim = d, series, missing, d.event_ndim
 
     def map_parameters(self, f: ParameterMap) -> Self:
@@ -83,8 +85,12 @@ class MaskedHiddenMarkov(HiddenMarkov):
     """A hidden Markov series that was not observed at the steps that are `skipped`."""
 
     def __init__(self, whole: HiddenMarkov, skipped: NDArray[Any]) -> None:
-        super().__init__(whole.initial, whole.transition, whole.d)
-        self.skipped = skipped
+        vars(self).update(vars(whole), domains={**whole.domains, "gaps": domains.REAL_VECTOR})
+        self._bind(**whole.parameters, gaps=skipped)
+
+    @property
+    def skipped(self) -> Array:
+        return self.parameters["gaps"] > 0
 
     def contains(self, x: Array) -> Array:
         return all_over(self._in_any(x) | self.skipped, -1)
@@ -98,13 +104,13 @@ class MaskedHiddenMarkov(HiddenMarkov):
         gaps = np.isnan(series)
         emissions = np.where(self.skipped[..., None], 0, self._log_densities(np.where(gaps, 0, series)))
         first, *later = np.moveaxis(emissions, -2, 0)
-        batch, moves = first.shape[:-1], np.log(self.transition)
+        batch, moves = first.shape[:-1], self._by_step(np.log(self.transition), len(later))
         beliefs = [np.log(self.initial) + first]
-        for emission in later:
-            beliefs.append(logsumexp(beliefs[-1][..., None] + moves, -2) + emission)
-        arrivals = np.broadcast_to(moves.mT, (*batch, *moves.shape[-2:]))
+        for move, emission in zip(moves, later, strict=True):
+            beliefs.append(logsumexp(beliefs[-1][..., None] + move, -2) + emission)
         rows = np.indices(batch, sparse=True)
         states = [choose(softmax(beliefs.pop()), batch, rng)]
-        for belief in reversed(beliefs):
+        for move, belief in zip(moves[::-1], beliefs[::-1], strict=True):
+            arrivals = broadcast(move.mT, (*batch, 1, 1))
             states.append(choose(softmax(belief + arrivals[(*rows, states[-1])]), batch, rng))
         return np.where(gaps, self._draw_from(np.stack(states[::-1], -1), first.shape[-1], rng), series)

@@ -97,8 +97,8 @@ def _is_built_in(d: Any) -> bool:
     return type(d).__module__.startswith("fermiac.") and all(map(_is_built_in, parts(d)))
 
 
-def by_blocks(work: Callable[[slice], Values], count: int, sites: Sequence[Site]) -> Values:
-    """What `work` gives for each block of `count` draws of the sites, joined."""
+def by_blocks(work: Callable[[slice], Values], count: int, sites: Sequence[Site], names: list[str]) -> Values:
+    """What `work` gives under these names for each block of `count` draws of the sites, joined."""
     graph, drawn = Workload.of([x for s in sites for x in s.inputs]), [s.d for s in sites if s.d is not None]
     workload = graph._replace(
         width=width(sites),
@@ -106,6 +106,5 @@ def by_blocks(work: Callable[[slice], Values], count: int, sites: Sequence[Site]
         has_loop=graph.has_loop or any(-1 in d.shape for d in drawn),
         calls_python=graph.calls_python or not all(map(_is_built_in, drawn)),
     )
-    names = [site.name for site in sites]
     values = in_blocks(lambda rows: [*map(work(rows).get, names)], count, workload, available_cores())
     return dict(zip(names, values, strict=True))

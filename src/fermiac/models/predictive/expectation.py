@@ -14,6 +14,7 @@ from fermiac.graph import Node, as_node, variables
 from fermiac.graph.ops.external import external
 from fermiac.graph.rewriter import Rewriter
 from fermiac.models.joint.joint import rewritten
+from fermiac.models.joint.states import HIDDEN
 from fermiac.models.predictive.drawing import is_valid
 from fermiac.models.predictive.forward_sampling import forward
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
@@ -57,7 +58,8 @@ class Expectation:
 
     def values(self, given: Mapping[str, Any], count: int, rng: np.random.Generator) -> Values:
         """Every variable at each draw."""
-        return self.evaluate({name: self.node(name) for name in self._sites}, given, count, rng)
+        nodes = {name: self.node(name) for name in self._sites if not name.endswith(HIDDEN)}
+        return self.evaluate(nodes, given, count, rng)
 
     def evaluate(
         self, nodes: Mapping[str, Node], given: Mapping[str, Any], count: int, rng: np.random.Generator

@@ -9,6 +9,7 @@ import numpy as np
 
 from fermiac.compiler.evaluator import Known
 from fermiac.models.batch import Batch, corner, typed
+from fermiac.models.joint.states import HIDDEN
 from fermiac.models.predictive.drawing import by_blocks, drawing_of
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.runtime.parallel import available_cores
@@ -36,15 +37,16 @@ def forward(trace: ModelTrace, count: int, given: Mapping[str, Any], rng: np.ran
         if drawing and (value := drawing(known, count, rng)) is not None:
             keep(run[0], _with_kept(value, given.get(run[0].name) if run[0].role is Role.LATENT else None))
         else:  # which also finds the words for an invalid parameter
-            for site, value in zip(run, _by_numpy(run, count, known, given, rng).values(), strict=True):
-                keep(site, value)
-    return {site.name: values[site.name] for site in sites}
+            for name, value in _by_numpy(run, count, known, given, rng).items():
+                keep(trace.sites[name], value)
+    return {site.name: values[site.name] for site in sites if not site.name.endswith(HIDDEN)}
 
 
 def _by_numpy(
     sites: list[Site], count: int, known: Known, given: Mapping[str, Any], rng: np.random.Generator
 ) -> Values:
     drawn, seed = [site for site in sites if site.d is not None], rng.integers(2**63, size=2).tolist()
+    shown = [site for site in sites if not site.name.endswith(HIDDEN)]
 
     @np.errstate(all="ignore")
     def work(rows: slice) -> Values:
@@ -59,9 +61,9 @@ def _by_numpy(
                 values[site.name] = batch.draw(site, stream)
                 batch.known.setdefault(site.node, values[site.name])
         batch([site.node for site in sites if site.d is None])
-        return {s.name: typed(s.node, batch.known[s.node] if s.d is None else values[s.name]) for s in sites}
+        return {s.name: typed(s.node, batch.known[s.node] if s.d is None else values[s.name]) for s in shown}
 
-    return by_blocks(work, count, sites)
+    return by_blocks(work, count, sites, [site.name for site in shown])
 
 
 def draw_rest(batch: Batch, site: Site, kept: Any, rng: np.random.Generator) -> Any:

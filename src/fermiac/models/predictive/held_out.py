@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions import MvNormal, Normal
+from fermiac.distributions import MvNormal, Normal, StateSpace
 from fermiac.errors import ModelError
 from fermiac.graph import as_node, depends, solve_triangular
 from fermiac.graph.selection import narrowed
 from fermiac.models.definition import Model
+from fermiac.models.joint.joint import Joint
 from fermiac.models.joint.terms import weigh
 from fermiac.models.predictive.own_latents import integrated
 from fermiac.models.predictive.pointwise_likelihood import Pointwise, pointwise
@@ -26,22 +27,31 @@ def left_out(model: Model, name: str | None) -> Pointwise:
     site = likelihood.site
     if not (site and site.d.event_ndim and likelihood.node.size < 2):
         return likelihood
-    if not is_normal_vector(site) or _factors(model):
+    if not is_normal_whole(site) or _factors(model):
         raise ModelError(
             f"{site.name} is one draw of {type(site.d).__name__}, so it has no independent parts "
             "to leave out: use fit.evidence(), or forecast held-out rows with fit.update"
         )
-    # Each entry given the others is normal, by the precision matrix (Sundararajan and Keerthi 2001).
     (term,) = (x for x in model.joint.terms if x.name == site.name)
+    if isinstance(site.d, StateSpace):
+        return _series_entries(model.joint, site, ~np.isnan(site.value))
+    # Each entry given the others is normal, by the precision matrix (Sundararajan and Keerthi 2001).
     inverse = solve_triangular(term.d.chol, np.eye(term.node.size))
     scores, precisions = (inverse @ (term.value - term.d.mu)) @ inverse, np.sum(inverse**2, 0)
     node = Normal(0, precisions**-0.5).log_density(scores / precisions)
     return replace(likelihood, node=as_node(node), present=~np.isnan(site.value))
 
 
-def is_normal_vector(site: Site) -> bool:
-    """Whether an observed variable is one vector whose entries can be left out, each by becoming a gap."""
-    return type(site.d) is MvNormal and len(site.shape) == 1 and site.weights is None
+def is_normal_whole(site: Site) -> bool:
+    """Whether an observed variable is one normal value, whose entries can be left out by becoming gaps."""
+    return type(site.d) in (MvNormal, StateSpace) and not site.batch_shape and site.weights is None
+
+
+def _series_entries(joint: Joint, site: Site, entries: Any) -> Pointwise:
+    """The likelihood of these entries of a series, each given all others that the joint has seen."""
+    (term,) = (x for x in joint.terms if x.name == site.name)
+    points = term.d.given_others(term.value).log_density(np.nan_to_num(site.value))
+    return Pointwise(site.name, joint, as_node(points[entries]), entries, site)
 
 
 def _factors(model: Model) -> list[Site]:
@@ -62,7 +72,7 @@ class HeldOut(Model):
         whole = Model(self.call, self.prior).trace
         sites = {name: site for name, site in whole.sites.items() if site.role is not Role.TRACKED}
         site = sites[self.name]
-        if is_normal_vector(site):
+        if is_normal_whole(site):
             sites[self.name] = replace(site, value=np.where(self.held, np.nan, site.value))
         else:  # gaps would be imputed and stored, in a table of draws by rows
             sites[self.name] = replace(site, weights=weigh(site, 1 - self.held))
@@ -93,7 +103,9 @@ def held_likelihood(
     With `draws` of the `part` and the whole fit as a `guide`, a row's own are summed or integrated out.
     """
     site = model.trace.sites[part.name]
-    if is_normal_vector(site):
+    if is_normal_whole(site) and isinstance(site.d, StateSpace):
+        return _series_entries(part.joint, site, part.held > 0)
+    if is_normal_whole(site):
         joint = part.joint
         (gap,) = (x for x in (*joint.unknowns, *joint.afterwards) if x.variable_name == site.name)
         entries = joint.entries[gap.name][-1]

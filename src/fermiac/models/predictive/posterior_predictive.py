@@ -8,6 +8,7 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.models.batch import count_of
 from fermiac.models.definition import Model
+from fermiac.models.joint.states import refuse_restart, with_states
 from fermiac.models.predictive.forward_sampling import forward
 from fermiac.models.rebinding.arguments import replacements
 from fermiac.models.rebinding.probe import Probe
@@ -44,7 +45,8 @@ def carried(
         probe = Probe(call, trace, latents_in(trace, draws))
         probe.from_prior = from_prior
         trace, gaps = replaced(probe, replacements(call.named_arguments, data))
-    return trace, _given(trace, draws, gaps)
+        refuse_restart(trace, call.trace)
+    return with_states(trace, True, call.trace), _given(trace, draws, gaps)
 
 
 def predict_other(
@@ -82,8 +84,9 @@ def predict_other(
     trace, gaps = replaced(
         Probe(base, start, latents), replacements(shared, {n: own[n] for n in shared}), redraw=False
     )
-    given = _given(trace, draws, gaps if fitted and fitted.function is model.function else [])
-    return forward(trace, count_of(draws), given, rng)
+    before = fitted.call.trace if fitted and fitted.function is model.function else None
+    given = _given(trace, draws, gaps if before else [])
+    return forward(with_states(trace, True, before), count_of(draws), given, rng)
 
 
 def latents_in(trace: ModelTrace, draws: Mapping[str, Any]) -> Values:

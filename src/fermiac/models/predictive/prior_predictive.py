@@ -7,6 +7,7 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.models.batch import Batch
 from fermiac.models.definition import Model, checked_values
+from fermiac.models.joint.states import with_states
 from fermiac.models.predictive.forward_sampling import forward
 from fermiac.models.priors.learnt import own_factors
 from fermiac.models.tracing.trace import ModelTrace, Role
@@ -27,7 +28,7 @@ def prior_predictive(model: Model, count: int, given: Any, rng: np.random.Genera
                 f"{site.name} has an improper prior, {type(site.d).__name__}, which has no draws: "
                 f"choose a proper one, or pass given={{{site.name!r}: value}}"
             )
-    return forward(trace, count, repeated, rng)
+    return forward(with_states(trace), count, repeated, rng)
 
 
 def _checked(trace: ModelTrace, given: Any) -> Values:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.distributions import StateSpace
 from fermiac.errors import ModelError
 from fermiac.graph import Node
 from fermiac.models.rebinding.arguments import join, length, map_columns, mixed, shared_part, stretched, take
@@ -155,6 +156,8 @@ class _Parts:
     def _is_joint(self, name: str) -> bool:
         assert self.before and self.joined
         a, b = self.before.sites[name], self.joined.sites[name]
+        if isinstance(a.d, StateSpace) and not self.probe.scored:  # its states follow from the new data
+            return False
         return a.d is not None and a.shape[len(a.batch_shape) :] != b.shape[len(b.batch_shape) :]
 
     @functools.cached_property

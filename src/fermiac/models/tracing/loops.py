@@ -8,13 +8,13 @@ import numpy as np
 
 from fermiac import graph
 from fermiac.graph import Node, asarray, holds_node
-from fermiac.graph.control_flow import run_step
+from fermiac.graph.control_flow import checked_return, leaves, like, run_step
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
 class TracedLoop(NamedTuple):
-    """What went into and came out of a traced scan and its step. Each field may be a tuple."""
+    """What went into and came out of a traced scan and its step. Each field may be a tuple or a dict."""
 
     start: Any
     xs: Any
@@ -24,28 +24,13 @@ class TracedLoop(NamedTuple):
     results: Any  # the last carry and the stacked outs
 
 
-def leaves(tree: Any) -> list[Any]:
-    """The arrays in nested tuples."""
-    if isinstance(tree, tuple):
-        return [leaf for branch in tree for leaf in leaves(branch)]
-    return [] if tree is None else [tree]
-
-
-def like(tree: Any, arrays: Any) -> Any:
-    """The tree with these arrays for its leaves."""
-    remaining = iter(arrays)
-    if isinstance(tree, tuple):
-        return tuple(like(branch, remaining) for branch in tree)
-    return None if tree is None else next(remaining)
-
-
 def scan(step: Step, carry: Any, xs: Any, reverse: bool) -> tuple[tuple[Any, Any], TracedLoop | None]:
     """The results, and the traced loop unless no latent took part."""
-    if not holds_node((carry, xs)):
+    if not holds_node(leaves((carry, xs))):
         with suppress(Exception):  # the traced loop has the words for a wrong one
             returns = []
             for returned in python_steps(step, carry, xs, reverse):
-                if holds_node(returned):
+                if holds_node(leaves(returned)):
                     break
                 returns.append(returned)
             else:
@@ -64,7 +49,8 @@ def python_steps(step: Step, carry: Any, xs: Any, reverse: bool) -> Iterator[tup
     """The next carry and the out of each step, copied, since a later step may write into them."""
     columns, carry = [as_plain(x)[:: -1 if reverse else 1] for x in leaves(xs)], _copied(carry)
     for row in zip(*columns, strict=True):
-        carry, out = run_step(step, carry, like(xs, row) if isinstance(xs, tuple) else row[0])
+        returned = run_step(step, carry, like(xs, row) if isinstance(xs, tuple | dict) else row[0])
+        carry, out = checked_return(returned, carry) if isinstance(carry, tuple | dict) else returned
         yield _copied(carry), _copied(out)
 
 
@@ -89,6 +75,6 @@ def as_plain(value: Any) -> Any:
 
 
 def _copied(tree: Any) -> Any:
-    if isinstance(tree, tuple):
-        return tuple(map(_copied, tree))
+    if isinstance(tree, tuple | dict):
+        return like(tree, map(_copied, leaves(tree)))
     return tree if tree is None or type(tree) is np.float64 or holds_node(tree) else as_plain(tree)

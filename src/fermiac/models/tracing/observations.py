@@ -83,6 +83,14 @@ def frozen(name: str, value: Any) -> Any:
     return array
 
 
+def suited(name: str, d: Distribution, shape: Shape) -> Distribution:
+    """The distribution for a variable of this shape."""
+    try:
+        return type(d).for_shape(d, shape)
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from None
+
+
 def fits(d: Distribution, shape: Shape) -> bool:
     """Whether the distribution broadcasts to data of this shape."""
     split, own = len(shape) - d.event_ndim, len(d.shape) - d.event_ndim
@@ -101,7 +109,7 @@ def _check_shape(name: str, d: Distribution, shape: Shape) -> None:
         elif -1 in d.shape:
             advice = (
                 "-1 is the axis of time, and those before it are for separate series. "
-                "Transitions that change with time need fm.scan"
+                "A transition that changes with time needs an entry for each step, or for each but the first"
             )
         raise ModelError(f"{name} has shape {shape} but {type(d).__name__} has shape {d.shape}: {advice}")
 

@@ -20,6 +20,7 @@ from fermiac.distributions.numerics import always
 from fermiac.distributions.transforms import interval
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape, as_node, asarray, evaluate, vmap
+from fermiac.graph.control_flow import leaves, like
 from fermiac.models.tracing import loops, observations
 from fermiac.models.tracing.handlers import Handler, users_line
 from fermiac.models.tracing.labels import encode, row_labels
@@ -103,15 +104,14 @@ class PlainRun(Handler):
 
     def scan(self, step: Callable[..., Any], carry: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
         """Each step is paired with the traced one at the same carry, so rounding cannot build up."""
-        loop, columns = next(self._loops, None), list(map(loops.as_plain, loops.leaves(xs)))
+        loop, columns = next(self._loops, None), list(map(loops.as_plain, leaves(xs)))
         if loop is None or not len(columns[0]):
             return loops.scan(step, carry, xs, reverse)[0]
-        carries, order = loops.leaves(loop.carry), slice(None, None, -1 if reverse else 1)
+        carries, order = leaves(loop.carry), slice(None, None, -1 if reverse else 1)
         starts = [
-            np.broadcast_to(loops.as_plain(x), v.shape)
-            for x, v in zip(loops.leaves(carry), carries, strict=True)
+            np.broadcast_to(loops.as_plain(x), v.shape) for x, v in zip(leaves(carry), carries, strict=True)
         ]
-        start = loops.like(
+        start = like(
             carry,
             [x.astype(int if v.kind == "int" else v.dtype) for x, v in zip(starts, carries, strict=True)],
         )
@@ -119,26 +119,26 @@ class PlainRun(Handler):
         histories = loops.stacked([start, *(new for new, _ in returns)])
         count, length = len(returns), len(columns[0])
         inputs = [*(x[:-1] for x in histories), *(x[order][:count] for x in columns)]
-        at_steps = dict(zip(loops.leaves((loop.carry, loop.row)), map(as_node, inputs), strict=True))
-        stepped = vmap([as_node(x) for x in loops.leaves(loop.returned)], at_steps, count)
-        for traced, plain in zip(loops.leaves((loop.start, loop.xs)), [*starts, *columns], strict=True):
+        at_steps = dict(zip(leaves((loop.carry, loop.row)), map(as_node, inputs), strict=True))
+        stepped = vmap([as_node(x) for x in leaves(loop.returned)], at_steps, count)
+        for traced, plain in zip(leaves((loop.start, loop.xs)), [*starts, *columns], strict=True):
             self._pair("fm.scan", as_node(traced), plain)
         for traced, plain in zip(
             stepped, [*(x[1:] for x in histories), *loops.stacked([out for _, out in returns])], strict=True
         ):
             self._pair("the step of fm.scan", traced.T, plain.T, in_step=True)
         # The traced loop never runs. Past the first steps, its history repeats them.
-        for last, history in zip(loops.leaves(loop.results[0]), histories, strict=True):
+        for last, history in zip(leaves(loop.results[0]), histories, strict=True):
             if isinstance(last, Node):
                 node = _history_of(last, length)
                 self.values[node] = np.resize(history, node.shape)[order]
         if count == length:
-            results = loops.leaves(loops.results_of(returns, reverse))
+            results = leaves(loops.results_of(returns, reverse))
         else:
-            nodes = [as_node(x) for x in loops.leaves(loop.results)]
+            nodes = [as_node(x) for x in leaves(loop.results)]
             values = zip(evaluate(nodes, self.values), nodes, strict=True)
             results = [np.array(x, int if node.kind == "int" else None) for x, node in values]
-        return loops.like(loop.results, map(self.as_result, results))  # type: ignore[no-any-return]
+        return like(loop.results, map(self.as_result, results))  # type: ignore[no-any-return]
 
     def as_result(self, value: Any) -> Any:
         return value[()]
@@ -216,11 +216,9 @@ class PositionalRun(PlainRun):
         return codes
 
     def scan(self, step: Callable[..., Any], carry: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
-        rows = meet([axes_of(x)[:1] for x in loops.leaves(xs)])
+        rows = meet([axes_of(x)[:1] for x in leaves(xs)])
         last, outs = super().scan(step, carry, xs, reverse)
-        return last, loops.like(
-            outs, [labelled(x, (*rows, *[None] * (x.ndim - 1))) for x in loops.leaves(outs)]
-        )
+        return last, like(outs, [labelled(x, (*rows, *[None] * (x.ndim - 1))) for x in leaves(outs)])
 
     def on_conversion(self, value: Any, array: Any) -> Any:
         return labelled(array, axes_of(value)) if hasattr(value, "axes") else array

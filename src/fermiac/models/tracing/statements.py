@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from fermiac.distributions import Distribution
+import numpy as np
+
+from fermiac.distributions import Distribution, StateSpace
 from fermiac.distributions.custom import adopt
 from fermiac.errors import ModelError, guided
-from fermiac.graph import Array, Shape
-from fermiac.graph.control_flow import IN_STEP
+from fermiac.graph import Array, Shape, asarray
+from fermiac.graph.control_flow import IN_STEP, leaves
 from fermiac.graph.listener import LISTENER
 from fermiac.models.tracing import loops
 from fermiac.models.tracing.handlers import Handler, current_handler
@@ -23,7 +25,7 @@ def latent(name: str, d: Distribution, shape: int | Shape | None = None, dims: D
     `dims` names the leading axes, from `groups`, and `shape` gives those after them. The axes of a vector or
     matrix distribution come last. With neither, the unknown has the shape of `d`.
     """
-    return _handler_of("latent", name).latent(name, adopt(d, name), shape, dims)
+    return _handler_of("latent", name).latent(name, _distribution(d, name), shape, dims)
 
 
 @guided
@@ -34,7 +36,7 @@ def observe(name: str, d: Distribution, value: Any, upper: Any = None, *, weight
     `[value, upper]`: equal for an exact one, infinite for right censoring. With `weights`, the log
     likelihood of each outcome counts that many times.
     """
-    return _handler_of("observe", name).observe(name, adopt(d, name), value, upper, weights)
+    return _handler_of("observe", name).observe(name, _distribution(d, name), value, upper, weights)
 
 
 @guided
@@ -68,18 +70,37 @@ def fixed(name: str, value: Any) -> Any:
 
 
 def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, *, reverse: bool = False
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    carry: Any,
+    xs: Any = None,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
 ) -> tuple[Any, Any]:
     """A compiled loop. Returns the last carry and the stacked outs.
 
-    `step(carry, x) -> (carry, out)` is applied along the first axis of `xs`. The carry, `xs` and `out` may
-    each be a tuple. `step` is traced, so it may not branch on its arguments, declare variables or keep state
-    outside the carry. With `reverse` it starts from the last row, and the outs stay in the order of `xs`.
+    `step(carry, x) -> (carry, out)` is applied along the first axis of `xs`, or else `length` times with None
+    for x. The carry, `xs` and `out` may each be a tuple or a dict. `step` is traced, so it may not branch on
+    its arguments, declare variables or keep state outside the carry. With `reverse` it starts from the last
+    row, and the outs stay in the order of `xs`.
     """
+    if length is not None:
+        if not isinstance(length, int | np.integer) or isinstance(length, bool) or length < 0:
+            raise ModelError(f"fm.scan takes a whole number of steps for length=, not {length!r:.60}")
+        if xs is None:
+            return scan(lambda carry, _: step(carry, None), carry, np.arange(length), reverse=reverse)
+        if any(shape[:1] != (length,) for shape in (asarray(x).shape for x in leaves(xs))):
+            raise ModelError(f"fm.scan was given length={length}, but xs of another length: pass only xs")
     handler = LISTENER.get()
     if isinstance(handler, Handler) and not IN_STEP.get():
         return handler.scan(step, carry, xs, reverse)
     return loops.scan(step, carry, xs, reverse)[0]
+
+
+def _distribution(d: Any, name: str) -> Distribution:
+    if isinstance(d, StateSpace) and d.states is not None:
+        _check_name(d.states, f"states= of {name}")
+    return adopt(d, name)
 
 
 def _handler_of(statement: str, name: str) -> Handler:

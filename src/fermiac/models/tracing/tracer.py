@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions import Distribution
+from fermiac.distributions import Distribution, StateSpace
 from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, Shape, as_node, holds_node, toposort, variable
 from fermiac.graph.node import DATA
@@ -28,6 +28,7 @@ class Tracer(Handler):
 
     def __init__(self, coords: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
         self.trace = ModelTrace(dict(coords), dict(fixed))
+        self._names: set[str] = set()  # of the variables, and of the states that they store
         self._checked: set[Node] = set()  # nodes whose data hold no NaN
         self._declared: set[str] = set()  # the names in `fixed` that this run has reached
         self._outer_products: dict[Node, str] = {}
@@ -42,6 +43,9 @@ class Tracer(Handler):
     def latent(self, name: str, d: Distribution, shape: Any, dims: Any) -> Array:
         named = self._dims(name, dims)
         asked = (*(len(self.trace.coords[dim]) for dim in named), *_shape(name, shape))
+        if asked and -1 in d.shape:
+            d = observations.suited(name, d, asked + d.shape[len(d.batch_shape) + 1 :])
+            asked = asked if -1 in d.shape else asked[:-1]
         node = variable(self.latent_shape(name, d, asked), "int" if d.discrete else "real")
         self.add(Site(name, Role.LATENT, node, d, named))
         return node
@@ -66,6 +70,8 @@ class Tracer(Handler):
         return True
 
     def observe(self, name: str, d: Distribution, value: Any, upper: Any, weights: Any) -> Any:
+        if value is not None and d.event_ndim:
+            d = observations.suited(name, d, observations.frozen(name, value).shape)
         value, upper, shape = self.read(name, d, value, upper)
         weights = observations.read_weights(name, d, value, weights, self.scores_data)
         node = variable(shape, "int" if d.discrete else "real")
@@ -95,7 +101,7 @@ class Tracer(Handler):
 
     def groups(self, name: str, labels: Any, levels: Any) -> Any:
         trace = self.trace
-        if name in trace.sites:
+        if name in self._names:
             raise ModelError(f"{name!r} names both a variable and a dimension: rename one")
         codes, extended = encode(name, labels, levels, trace.coords.get(name))
         sized = [site.name for site in trace.sites.values() if name in site.dims]
@@ -159,12 +165,15 @@ class Tracer(Handler):
             self._outer_products[result] = slip
 
     def add(self, site: Site) -> None:
-        if site.name in self.trace.sites:
-            raise ModelError(
-                f"the name {site.name!r} is used twice: give each variable its own, or use shape= for many"
-            )
-        if site.name in self.trace.coords:
-            raise ModelError(f"{site.name!r} names both a variable and a dimension: rename one")
+        stored = [site.d.states] if isinstance(site.d, StateSpace) and site.d.states else []
+        for name in site.name, *stored:
+            if name in self._names:
+                raise ModelError(
+                    f"the name {name!r} is used twice: give each variable its own, or use shape= for many"
+                )
+            if name in self.trace.coords:
+                raise ModelError(f"{name!r} names both a variable and a dimension: rename one")
+            self._names.add(name)
         if site.role is not Role.LATENT or self.needs_prior(site.name, site.shape):
             self.refuse_nan(site)
         self.trace.sites[site.name] = site
