@@ -32,7 +32,7 @@ print(fit.summary(["shocks", "noise"]))
 low, middle, high = np.quantile(fit["y"], [0.05, 0.5, 0.95], axis=(0, 1))
 for t in 120, 125, 131, 143:
     print(
-        f"{t - 119:2} ahead: {middle[t]:.1f}, with 90% from {low[t]:.1f} to {high[t]:.1f}; it was {sales[t]:.1f}"
+        f"{t - 119:2} ahead: {middle[t]:.1f}, 90% from {low[t]:.1f} to {high[t]:.1f}; it was {sales[t]:.1f}"
     )
 total = fit["y"][..., 120:132].sum(-1)
 print(f"Next year's total is {total.mean():.0f} ± {total.std():.0f}; it was {sales[120:132].sum():.0f}.")
