@@ -7,7 +7,6 @@ from fermiac.compiler.lowerings import (
     lapack,
     matmul,
     recurrence,
-    sparse_gaussian,
     structure,
 )
 
@@ -18,6 +17,5 @@ __all__ = [
     "lapack",
     "matmul",
     "recurrence",
-    "sparse_gaussian",
     "structure",
 ]

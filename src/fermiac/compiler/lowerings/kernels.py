@@ -36,9 +36,13 @@ def call_kernel(code: Code, address: int, arrays: Iterable[tuple[Value, Shape]])
 
 def _call(emitter: Emitter, node: Node) -> list[Memory]:
     code, (batch, inputs, outputs, work) = emitter.code, node.param.layout(node.args)
-    examples = (shapes._make(np.empty([0] * len(x)) for x in shapes) for shapes in (inputs, outputs, work))
+    examples = [shapes._make(np.empty([0] * len(x)) for x in shapes) for shapes in (inputs, outputs, work)]
+    indices = [x.kind == "index" for x in node.args]
+    examples[0] = inputs._make(
+        x.astype(np.int64) if i else x for x, i in zip(examples[0], indices, strict=True)
+    )
     address = node.param.kernel.function.entry_address(*examples)
-    given = [shared(emitter, x) for x in node.args]
+    given: list[Any] = [emitter.storage[x] if x.kind == "index" else shared(emitter, x) for x in node.args]
     results = [Memory.dense(code, batch + shape) for shape in outputs]
     room = [Memory.dense(code, shape).pointer for shape in work]
     with code.nest(batch) as counters:

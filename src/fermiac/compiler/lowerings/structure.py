@@ -14,7 +14,7 @@ from fermiac.compiler.storage import Index, cases, long_axes, shift
 from fermiac.graph import Node
 from fermiac.graph.node import LITERAL
 from fermiac.graph.op import Op
-from fermiac.graph.ops.gaussian import SHORTCUT
+from fermiac.graph.ops.gaussian import HELD, SHORTCUT
 from fermiac.graph.ops.linalg import SHORT
 from fermiac.graph.ops.outputs import ITEM
 from fermiac.graph.ops.structure import GATHER, MAX, PLACE, SCATTER, SLICE, SUM, WHOLE, Window
@@ -127,6 +127,7 @@ LOWERINGS.update(
         LITERAL: Inline(lambda emitter, node, index: emitter.code.constant(node.param)),
         SINK: _Sink(_first_argument),
         SHORTCUT: Inline(_first_argument),
+        HELD: Inline(_first_argument),
         ITEM: Inline(lambda emitter, node, index: emitter.outputs[node.args[0]][node.param].load(index)),
         VIEW: Inline(_view),
         SLICE: Inline(_slice),

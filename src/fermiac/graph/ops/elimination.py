@@ -9,7 +9,9 @@ from scipy import sparse
 from fermiac.graph.ops.sparse_gaussian import Ints, Pattern
 
 
-def minimum_degree(rows: Ints, columns: Ints, size: int, most: float) -> tuple[Ints, Pattern] | None:
+def minimum_degree(
+    rows: Ints, columns: Ints, size: int, most: float, constants: int = 1
+) -> tuple[Ints, Pattern] | None:
     """For a symmetric matrix with these entries, the place of each column in the order, and the pattern.
 
     None if the factorisation would take more than `most` products.
@@ -18,7 +20,7 @@ def minimum_degree(rows: Ints, columns: Ints, size: int, most: float) -> tuple[I
     neighbours = [set(x.tolist()) - {j} for j, x in enumerate(np.split(graph.indices, graph.indptr[1:-1]))]
     queue = [(len(x), j) for j, x in enumerate(neighbours)]
     heapq.heapify(queue)
-    places, done, products = np.full(size + 1, size), list[list[int]](), 0
+    places, done, products = np.arange(size + constants).clip(size), list[list[int]](), 0
     while queue:
         degree, j = heapq.heappop(queue)
         if places[j] < size or degree != len(own := neighbours[j]):
@@ -26,16 +28,16 @@ def minimum_degree(rows: Ints, columns: Ints, size: int, most: float) -> tuple[I
         if (products := products + degree * (degree + 3) // 2) > most:
             return None
         places[j] = len(done)
-        done.append([j, *own, size])
+        done.append([j, *own, *range(size, size + constants)])
         for i in own:
             neighbours[i] |= own
             neighbours[i] -= {i, j}
             heapq.heappush(queue, (len(neighbours[i]), i))
     lengths = np.array([len(x) for x in done])
     owners = np.repeat(np.arange(size), lengths)
-    keys = np.sort(owners * (size + 1) + places[np.concatenate(done)])
-    pattern = Pattern(np.r_[0, np.cumsum(lengths)], keys % (size + 1), np.zeros(1, np.int64))
-    below = np.flatnonzero((pattern.rows != owners) & (pattern.rows != size))
+    keys = np.sort(owners * (size + constants) + places[np.concatenate(done)])
+    pattern = Pattern(np.r_[0, np.cumsum(lengths)], keys % (size + constants), np.zeros(1, np.int64))
+    below = np.flatnonzero((pattern.rows != owners) & (pattern.rows < size))
     counts = pattern.starts[owners[below] + 1] - below
     firsts = np.repeat(below, counts)
     targets = entries_at(pattern, pattern.rows[firsts + ranks_within(counts)], pattern.rows[firsts])
@@ -44,8 +46,8 @@ def minimum_degree(rows: Ints, columns: Ints, size: int, most: float) -> tuple[I
 
 def entries_at(pattern: Pattern, rows: Ints, columns: Ints) -> Any:
     """The numbers of some entries on or below the diagonal."""
-    width = len(pattern.starts)
-    keys = np.repeat(np.arange(width - 1), np.diff(pattern.starts)) * width + pattern.rows
+    width = pattern.rows[-1] + 1
+    keys = np.repeat(np.arange(len(pattern.starts) - 1), np.diff(pattern.starts)) * width + pattern.rows
     return np.searchsorted(keys, columns * width + rows)
 
 

@@ -30,6 +30,11 @@ def squared_distance(lower: Array, x: Array) -> Array:
     return _shortcut(_DISTANCE, np.vecdot(z, z), lower, x)
 
 
+def held(x: Node) -> Node:
+    """x without a derivative, for a Gaussian's mean: the density has no slope there."""
+    return make(HELD, [x], None, x.shape)
+
+
 def _shortcut(rules: tuple[Callable[..., Any], ...], value: Array, lower: Array, *others: Array) -> Array:
     """There is a derivative rule for the covariance, and one for each of the others."""
     if not isinstance(lower, Node) or lower.op is not CHOLESKY:
@@ -85,4 +90,5 @@ SHORTCUT = Op(
     lambda node, size, value, *rest: batched(value, node, size),
     masks=always,
 )
+HELD = Op("held", lambda node, x: x, batch=lambda node, size, x: held(x))
 PRECISION = Op("precision", _evaluate_precision, _precision_derivative, batch_with(precision))

@@ -1,6 +1,6 @@
 """A primitive that is a jitted function of whole arrays. The interpreter and machine code both call it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,7 +18,10 @@ from fermiac.runtime import Jitted
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """`function(inputs, outputs, work)` takes three named tuples of arrays, and fills the second."""
+    """`function(inputs, outputs, work)` takes three named tuples of arrays, and fills the second.
+
+    They hold float64, except that an input node of the kind "index" stays int64.
+    """
 
     function: Jitted[..., None]
     #: The tuple of inputs, holding how many axes each has. Any axes before those are a batch, and broadcast.
@@ -31,12 +34,17 @@ class Kernel:
     def __call__(self, *inputs: ArrayLike, option: Any = None) -> Any:
         """The tuple of outputs, which are traced if any input is."""
         traced = holds_node(inputs)
-        arrays = [as_number(as_node(x)) if traced else asarray(x) for x in inputs]
+        arrays = [_traced(x) if traced else asarray(x) for x in inputs]
         extra = [x.ndim - rank for x, rank in zip(arrays, self.ranks, strict=True)]
         arrays = [x[(None,) * (max(extra) - n)] for x, n in zip(arrays, extra, strict=True)]
         call = Call(self, option)
         outputs = outputs_of(make(KERNEL, [*map(as_node, arrays)], call, ())) if traced else call.run(arrays)
         return call.layout(arrays).outputs._make(outputs)
+
+
+def _traced(x: ArrayLike) -> Node:
+    node = as_node(x)
+    return node if node.kind == "index" else as_number(node)
 
 
 class Layout(NamedTuple):
@@ -61,11 +69,11 @@ class Call(NamedTuple):
         batch = broadcast_shapes(*(x.shape[:split] for x in args))
         return Layout(batch, inputs, *self.kernel.shapes(inputs, self.option))
 
-    def run(self, args: Sequence[Any]) -> list[Any]:
+    def run(self, args: Sequence[Any], indices: Collection[int] = ()) -> list[Any]:
         batch, inputs, outputs, work = self.layout(args)
         given = [
-            np.broadcast_to(np.ascontiguousarray(x, float), batch + shape)
-            for x, shape in zip(args, inputs, strict=True)
+            np.broadcast_to(np.ascontiguousarray(x, np.int64 if i in indices else float), batch + shape)
+            for i, (x, shape) in enumerate(zip(args, inputs, strict=True))
         ]
         results, room = [np.empty(batch + shape) for shape in outputs], work._make(map(np.empty, work))
         for case in np.ndindex(batch):
@@ -73,6 +81,10 @@ class Call(NamedTuple):
                 inputs._make(x[case] for x in given), outputs._make(x[case] for x in results), room
             )
         return results
+
+
+def _evaluate(node: Node, *args: Any) -> Any:
+    return node.param.run(args, [i for i, x in enumerate(node.args) if x.kind == "index"])
 
 
 def _outputs(node: Node) -> list[Any]:
@@ -95,6 +107,4 @@ def _pullback(node: Node, cotangents: list[Node], wanted: list[int], guards: Gua
     return [as_node(part).sum(axes, keepdims=True) for part, axes in zip(parts, shared, strict=True)]
 
 
-KERNEL = Op(
-    "kernel", lambda node, *args: node.param.run(args), batch=_batch, pullback=_pullback, outputs=_outputs
-)
+KERNEL = Op("kernel", _evaluate, batch=_batch, pullback=_pullback, outputs=_outputs)

@@ -2,21 +2,19 @@
 
 The Gaussian's log density is `-0.5 * [x, 1] @ A @ [x, 1]`. The lower triangle of A is given by columns, with
 room for the fill of its factor `L D L'`. Each column starts on the diagonal and ends in the constant's row.
+There may be several such rows, each with a v and an x of its own, which follow each other in one vector.
 Pivots count by their size, so that the map is a bijection even where rounding makes one negative.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fermiac.graph.node import Node, data, make
-from fermiac.graph.op import Op
-from fermiac.graph.ops.outputs import outputs_of
+from fermiac.graph.node import Node, data
+from fermiac.graph.ops.kernels import Kernel
 from fermiac.graph.ops.structure import scatter
-from fermiac.graph.ops.views import batched
 from fermiac.runtime import jit, kernel
 
 Floats = NDArray[np.float64]
@@ -34,17 +32,60 @@ class Pattern(NamedTuple):
     targets: Ints  # the entry that each product of two entries of a column updates, in order; then a 0
 
 
-def sparse_gaussian(pattern: Pattern, entries: Node, v: Node) -> list[Node]:
-    """x, the log determinant of dx/dv, and the entries of `L D`."""
-    return outputs_of(make(SPARSE_GAUSSIAN, [*(data(x, "index") for x in pattern), entries, v], None, ()))
+class _System(NamedTuple):
+    starts: Any
+    rows: Any
+    targets: Any
+    entries: Any  # of the matrix, or of its factor
+    vector: Any
+
+
+class _Solution(NamedTuple):
+    x: Any
+    log_det: Any
+    factor: Any
+
+
+class _Backward(NamedTuple):
+    starts: Any
+    rows: Any
+    targets: Any
+    factor: Any
+    v: Any
+    x: Any
+    by_x: Any
+    by_log_det: Any
+
+
+class _Slopes(NamedTuple):
+    entries: Any
+    v: Any
+
+
+class _Vector(NamedTuple):
+    values: Any
+
+
+def sparse_gaussian(pattern: Pattern, entries: Node, v: Node) -> tuple[Node, Node, Node]:
+    """x, the log determinant of dx/dv, and the entries of `L D`, which have no derivative."""
+    x, log_det, factor = _FORWARD(*(data(x, "index") for x in pattern), entries, v)
+    return x, log_det[..., 0], factor
+
+
+def substituted(pattern: Pattern, factor: Node, v: Node) -> Any:
+    """x for a factor that is known, with one constant. It has a derivative in v only."""
+    indices = pattern._replace(targets=pattern.targets[-1:])
+    return _SUBSTITUTE(*(data(x, "index") for x in indices), factor, v).values
 
 
 def standardised(pattern: Pattern, factor: Node, x: Node) -> Any:
-    """The v that gives this x."""
+    """The v that gives this x, for the first constant."""
     columns = data(np.repeat(np.arange(x.size), np.diff(pattern.starts)), "index")
     signs = np.where(factor < 0, -1.0, 1.0)
     entries = np.where(pattern.rows == columns.param, signs, 1.0) * factor
-    sums = scatter(entries * np.append(x, 1.0)[pattern.rows], [columns], x.shape)
+    sums = scatter(
+        entries * np.append(x, np.eye(pattern.rows[-1] + 1 - x.size)[0])[pattern.rows], [columns], x.shape
+    )
     return sums / np.sqrt(entries[pattern.starts[:-1]])
 
 
@@ -63,7 +104,7 @@ def _dot(a: Floats, b: Floats) -> float:
 
 
 @jit(fastmath=True)
-def _factorise(pattern: Pattern, factor: Floats) -> float:
+def _factorise(pattern: Pattern, factor: Floats, constants: int) -> float:
     """Eliminate the columns in place, and return the log determinant."""
     targets, at, product, total = pattern.targets, 0, 1.0, 0.0
     for j in range(len(pattern.starts) - 1):
@@ -72,7 +113,7 @@ def _factorise(pattern: Pattern, factor: Floats) -> float:
         product *= pivot
         if not 1 / _HUGE < product < _HUGE:
             product, total = 1.0, total + math.log(product)
-        for a in range(start + 1, end - 1):
+        for a in range(start + 1, end - constants):
             ratio, count, first = factor[a] / pivot, end - a, targets[at]
             if count >= _LONG and targets[at + count - 1] == first + count - 1:
                 _subtract_scaled(ratio, factor[a:end], factor[first:])
@@ -84,13 +125,13 @@ def _factorise(pattern: Pattern, factor: Floats) -> float:
 
 
 @jit(fastmath=True)
-def _factorise_adjoint(pattern: Pattern, factor: Floats, slopes: Floats) -> None:
+def _factorise_adjoint(pattern: Pattern, factor: Floats, slopes: Floats, constants: int) -> None:
     """Turn the cotangents of the factor's entries into those of the matrix's, in place."""
     targets, at = pattern.targets, len(pattern.targets) - 1
     for j in range(len(pattern.starts) - 2, -1, -1):
         start, end = pattern.starts[j], pattern.starts[j + 1]
         inverse, by_pivot = 1 / abs(factor[start]), slopes[start]
-        for a in range(end - 2, start, -1):
+        for a in range(end - constants - 1, start, -1):
             ratio, count = factor[a] * inverse, end - a
             at -= count
             first, total = targets[at], 0.0
@@ -108,95 +149,90 @@ def _factorise_adjoint(pattern: Pattern, factor: Floats, slopes: Floats) -> None
 
 
 @kernel(fastmath=True)
-def forward(
-    starts: Ints,
-    rows: Ints,
-    targets: Ints,
-    entries: Floats,
-    v: Floats,
-    x: Floats,
-    log_det: Floats,
-    factor: Floats,
-) -> None:
-    """Fill the last three arrays with the results of `sparse_gaussian`."""
+def _forward(system: _System, out: _Solution, _: _Vector) -> None:
+    starts, rows, targets, entries, v = system
     for a in range(len(entries)):
-        factor[a] = entries[a]
-    log_det[0] = -0.5 * _factorise(Pattern(starts, rows, targets), factor)
-    for j in range(len(v) - 1, -1, -1):
-        last, inverse = starts[j + 1] - 1, 1 / abs(factor[starts[j]])
-        total = factor[last]
-        for a in range(starts[j] + 1, last):
-            total += factor[np.uint64(a)] * x[np.uint64(rows[np.uint64(a)])]
-        x[j] = v[j] * math.sqrt(inverse) - total * inverse
+        out.factor[a] = entries[a]
+    out.log_det[0] = -0.5 * _factorise(
+        Pattern(starts, rows, targets), out.factor, len(v) // (len(starts) - 1)
+    )
+    _substitute(_System(starts, rows, targets, out.factor, v), _Vector(out.x), _)
 
 
 @kernel(fastmath=True)
-def backward(
-    starts: Ints,
-    rows: Ints,
-    targets: Ints,
-    factor: Floats,
-    v: Floats,
-    x: Floats,
-    by_x: Floats,
-    by_log_det: Floats,
-    by_entries: Floats,
-    by_v: Floats,
-) -> None:
-    """Fill the last two arrays with the cotangents of the entries and of v."""
+def _substitute(system: _System, out: _Vector, _: _Vector) -> None:
+    """Back substitution."""
+    (starts, rows, _targets, factor, v), x = system, out.values
+    size = len(starts) - 1
+    constants = len(v) // size
+    for k in range(constants):
+        own = x[k * size :]
+        for j in range(size - 1, -1, -1):
+            last, inverse = starts[j + 1] - constants, 1 / abs(factor[starts[j]])
+            total = factor[last + k]
+            for a in range(starts[j] + 1, last):
+                total += factor[np.uint64(a)] * own[np.uint64(rows[np.uint64(a)])]
+            own[j] = v[k * size + j] * math.sqrt(inverse) - total * inverse
+
+
+@kernel(fastmath=True)
+def _substitute_adjoint(system: _System, out: _Vector, _: _Vector) -> None:
+    """Forward substitution, from the cotangents of x to those of v."""
+    (starts, rows, _targets, factor, by_x), by_v = system, out.values
+    for j in range(len(by_v)):
+        by_v[j] = by_x[j]
+    for j in range(len(by_v)):
+        inverse = 1 / abs(factor[starts[j]])
+        slope = by_v[j] * inverse
+        for a in range(starts[j] + 1, starts[j + 1] - 1):
+            by_v[np.uint64(rows[np.uint64(a)])] -= slope * factor[np.uint64(a)]
+        by_v[j] *= math.sqrt(inverse)
+
+
+@kernel(fastmath=True)
+def _backward(given: _Backward, out: _Slopes, _: _Vector) -> None:
+    (starts, rows, targets, factor, v, x, by_x, by_log_det), (by_entries, by_v) = given, out
+    size = len(starts) - 1
+    constants = len(v) // size
     for j in range(len(v)):
         by_v[j] = by_x[j]
-    for j in range(len(v)):
-        last, inverse = starts[j + 1] - 1, 1 / abs(factor[starts[j]])
-        slope, spread = by_v[j] * inverse, math.sqrt(inverse)
-        for a in range(starts[j] + 1, last):
-            row = np.uint64(rows[np.uint64(a)])
-            by_entries[np.uint64(a)] = -slope * x[row]
-            by_v[row] -= slope * factor[np.uint64(a)]
-        by_entries[last] = -slope
-        by_entries[starts[j]] = slope * (0.5 * v[j] * spread - x[j]) - 0.5 * by_log_det[0] * inverse
-        by_v[j] *= spread
-    _factorise_adjoint(Pattern(starts, rows, targets), factor, by_entries)
+    for a in range(len(by_entries)):
+        by_entries[a] = 0.0
+    for k in range(constants):
+        own, by_own = x[k * size :], by_v[k * size :]
+        for j in range(size):
+            last, inverse = starts[j + 1] - constants, 1 / abs(factor[starts[j]])
+            slope, spread = by_own[j] * inverse, math.sqrt(inverse)
+            for a in range(starts[j] + 1, last):
+                row = np.uint64(rows[np.uint64(a)])
+                by_entries[np.uint64(a)] -= slope * own[row]
+                by_own[row] -= slope * factor[np.uint64(a)]
+            by_entries[last + k] = -slope
+            by_entries[starts[j]] += slope * (0.5 * v[k * size + j] * spread - own[j])
+            by_entries[starts[j]] -= 0.0 if k else 0.5 * by_log_det[0] * inverse
+            by_own[j] *= spread
+    _factorise_adjoint(Pattern(starts, rows, targets), factor, by_entries, constants)
 
 
-INDICES = len(Pattern._fields)  # the arguments that come first, and never have a batch
+def _pullback(system: _System, _: None, cotangents: _Solution, wanted: list[int]) -> list[Node]:
+    (x, _, factor), pattern = _FORWARD(*system), system[: len(Pattern._fields)]
+    slopes = _BACKWARD(*pattern, factor, system.vector, x, cotangents.x, cotangents.log_det)
+    return [slopes[i - len(pattern)] for i in wanted]
 
 
-def _evaluate(node: Node, *args: Any) -> list[Floats]:
-    """Run the node's kernel on each case of its batch."""
-    batch, function = batch_of(node), KERNELS[node.op]
-    results = [np.empty(x.shape) for x in outputs_of(node)]
-    cases = [np.ascontiguousarray(x).reshape(math.prod(batch), -1) for x in (*args[INDICES:], *results)]
-    for case in zip(*cases, strict=True):
-        function(*args[:INDICES], *case)
-    return results
+def _substitution_pullback(system: _System, _: None, cotangents: _Vector, wanted: list[int]) -> list[Node]:
+    assert len(wanted) == 1
+    return list(_SUBSTITUTE_ADJOINT(*system._replace(vector=cotangents.values)))
 
 
-def batch_of(node: Node) -> tuple[int, ...]:
-    """The leading axes of all but the pattern."""
-    return node.args[INDICES].shape[:-1]
+def _one_vector(shapes: _System, _: None) -> tuple[_Vector, _Vector]:
+    return _Vector(shapes.vector), _NO_WORK
 
 
-def _batch(node: Node, size: int, *args: Node) -> list[Node]:
-    full = [batched(new, old, size) for new, old in zip(args[INDICES:], node.args[INDICES:], strict=True)]
-    return outputs_of(make(node.op, [*args[:INDICES], *full], None, ()))
-
-
-def _pullback(node: Node, cotangents: Sequence[Node], wanted: Sequence[int], guards: Any) -> list[Node]:
-    """The factor is for `standardised`, which needs no derivative."""
-    x, _, factor = outputs_of(node)
-    args = [*node.args[:INDICES], factor, node.args[-1], x, *cotangents[:2]]
-    slopes = outputs_of(make(_ADJOINT, args, None, ()))
-    return [slopes[i - INDICES] for i in wanted]
-
-
-def _shapes(node: Node) -> list[Any]:
-    entries, v = (x.shape for x in node.args[INDICES : INDICES + 2])
-    shapes = (v, v[:-1], entries) if node.op is SPARSE_GAUSSIAN else (entries, v)
-    return [(shape, "real") for shape in shapes]
-
-
-SPARSE_GAUSSIAN = Op("sparse_gaussian", _evaluate, batch=_batch, outputs=_shapes, pullback=_pullback)
-_ADJOINT = Op("sparse_gaussian_adjoint", _evaluate, batch=_batch, outputs=_shapes)
-#: Each takes the arguments and then the results of one case, all as vectors.
-KERNELS: dict[Op, Any] = {SPARSE_GAUSSIAN: forward, _ADJOINT: backward}
+_NO_WORK, _VECTORS = _Vector((1,)), _System(1, 1, 1, 1, 1)
+_FORWARD = Kernel(
+    _forward, _VECTORS, lambda s, _: (_Solution(s.vector, (1,), s.entries), _NO_WORK), _pullback
+)
+_BACKWARD = Kernel(_backward, _Backward(*[1] * 8), lambda s, _: (_Slopes(s.factor, s.v), _NO_WORK))
+_SUBSTITUTE = Kernel(_substitute, _VECTORS, _one_vector, _substitution_pullback)
+_SUBSTITUTE_ADJOINT = Kernel(_substitute_adjoint, _VECTORS, _one_vector)

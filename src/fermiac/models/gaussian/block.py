@@ -44,6 +44,8 @@ class Block(NamedTuple):
     statements: list[Statement]
     #: Writes a node in terms of the deviations and of the parameters' own nodes.
     rewrite: Rewriter
+    #: The sites of the block in which some statement is more than a quadratic.
+    non_gaussian: set[Site]
 
 
 def block_of(joint: Joint) -> Block:
@@ -77,7 +79,10 @@ def block_of(joint: Joint) -> Block:
         if (found := _predictors(toposort([rewrite(density)]), set(deviations.values()))) is None:
             raise Unsuitable
         statements += [Statement(site, rewrite(density), found)] if found else []
-    return Block(deviations, parameters, statements, rewrite)
+    beyond = {
+        x for site in densities for x in _beyond_quadratic(rewrite(add_up(log_parts(site))), deviations)
+    }
+    return Block(deviations, parameters, statements, rewrite, beyond)
 
 
 def _check_parameters(sites: Sequence[Site]) -> None:
@@ -110,8 +115,7 @@ class _WithoutGuards(Rewriter):
     def _rebuilt(node: Node, args: list[Node]) -> Node:
         if node.op is WHERE:
             for kept, other in (args[1], args[2]), (args[2], args[1]):
-                small = unbroadcast(other)
-                if not small.args and small.param is not None and not np.isfinite(small.param).any():
+                if _is_infinite(other):
                     return broadcast_to(kept, node.shape)
         return Rewriter._rebuilt(node, args)
 
@@ -145,6 +149,27 @@ def _predictors(order: Iterable[Node], block: Collection[Node]) -> list[Node] | 
         else:
             return None
     return [origin if len(nodes) > 1 else next(iter(nodes)) for origin, nodes in read.items()]
+
+
+def _beyond_quadratic(density: Node, deviations: Mapping[Site, Node]) -> list[Site]:
+    """The sites that a density reads, unless it is a polynomial of degree 2 in the block wherever that is finite."""
+    degrees = dict.fromkeys(deviations.values(), 1.0)
+    for node in (order := dict.fromkeys(toposort([density]))):
+        own = [degrees.get(arg, 0) for arg in node.args]
+        if any(own) and not _tests_finiteness(node):
+            affine = node.op.affine([x > 0 for x in own])
+            degrees[node] = max(own) if affine else sum(own) if node.op is MULTIPLY else np.inf
+    return [site for site, x in deviations.items() if x in order] if degrees.get(density, 0) > 2 else []
+
+
+def _tests_finiteness(node: Node) -> bool:
+    return node.kind == "bool" and any(map(_is_infinite, node.args))
+
+
+def _is_infinite(node: Node) -> bool:
+    """Whether it is a constant without a finite element."""
+    small = unbroadcast(node)
+    return not small.args and small.param is not None and not np.isfinite(small.param).any()
 
 
 def _is_bilinear(node: Node, origins: Mapping[Node, Node]) -> bool:

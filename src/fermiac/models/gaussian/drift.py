@@ -5,12 +5,12 @@ one value of the parameters. What that misses is small for each element, but tho
 parameters down. The slope of the score of v in the parameters shows the drift.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fermiac.distributions.numerics import spans
-from fermiac.graph import Array, Node, as_node, variable
+from fermiac.graph import Array, Node, variable
 from fermiac.target import Floats
 
 _PAIRS = 10  # of opposite draws of v. The noise that they leave is a tenth of the drift
@@ -18,21 +18,19 @@ _DIFFERENCE = 0.01  # of a parameter, in its standard deviations
 
 
 class Drift:
-    """Moves and stretches some arrays of v, by amounts that level off far from the origin."""
+    """Moves and stretches the arrays of v, by amounts that level off far from the origin."""
 
-    def __init__(self, arrays: Mapping[Node, bool], count: int) -> None:
-        """`arrays` are all of v in order, each with whether it drifts. There are `count` parameters."""
+    def __init__(self, arrays: Sequence[Node], count: int) -> None:
+        """`arrays` are all of v in order. There are `count` parameters."""
         self._places = dict(zip(arrays, spans(x.size for x in arrays), strict=True))
-        self._origin = variable((count,))
-        self._slopes = {x: [variable((count, *x.shape)) for _ in range(2)] for x in arrays if arrays[x]}
+        self._origin, self.size = variable((count,)), sum(x.size for x in arrays)
+        self._slopes = {x: [variable((count, *x.shape)) for _ in range(2)] for x in arrays}
         nodes = [self._origin, *(x for pair in self._slopes.values() for x in pair)]
         #: Settings under which it is the identity.
         self.neutral: dict[Node, Floats] = {x: np.zeros(x.shape) for x in nodes}
 
     def at(self, array: Node, plain: Node) -> tuple[Array, Array]:
         """The shift and the log of the stretch, given the parameters' plain coordinates."""
-        if array not in self._slopes:
-            return as_node(0), as_node(0)
         away = np.tanh(plain - self._origin).reshape(-1, *[1] * array.ndim)
         shift, log_stretch = (np.sum(away * slopes, axis=0) for slopes in self._slopes[array])
         return shift, log_stretch
@@ -48,7 +46,7 @@ class Drift:
 
         The slope of v's score in a parameter is `shift + 2 * log_stretch * v`.
         """
-        size, steps = sum(x.size for x in self._places), _DIFFERENCE * spreads
+        size, steps = self.size, _DIFFERENCE * spreads
         sums, settings = np.zeros((2, len(origin), size)), {self._origin: origin}
         for _ in range(_PAIRS if self._slopes else 0):
             signs = rng.choice([-1.0, 1.0], size)

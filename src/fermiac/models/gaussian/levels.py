@@ -14,11 +14,13 @@ from fermiac.distributions import MvNormal, Normal
 from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.node import data
 from fermiac.graph.ops.elimination import ranks_within
+from fermiac.graph.ops.gaussian import held
 from fermiac.graph.ops.linalg import SHORT
 from fermiac.graph.ops.structure import scatter
 from fermiac.graph.ops.views import unbroadcast
 from fermiac.graph.rewriter import Rewriter
 from fermiac.models.gaussian.design import Terms
+from fermiac.models.gaussian.factor import Factor
 from fermiac.models.joint.terms import add_up
 from fermiac.models.tracing.trace import Site
 from fermiac.target import Floats
@@ -27,7 +29,11 @@ from fermiac.target import Floats
 Small = dict[tuple[int, int], Any]
 
 _FEWEST = 32  # elements of a level. Fewer are cheap to factor exactly, and their scale is poorly known
+_PRODUCTS = 50  # of the factorisation of a level, for each entry that its factor may have
 _FILLED = 0.4  # the share of the groups that must have one more link, for padding to beat a scatter
+_STRONG = (
+    0.015  # the correlation that two groups get from those that they share, from which a factor follows it
+)
 
 
 class Link:
@@ -91,6 +97,8 @@ class Level:
         self.count = site.node.size // self.width
         self.free = variable((self.width, self.count))
         self.links: list[Link] = []
+        #: Removes the correlations between its groups that the levels before it leave.
+        self.factor: Factor | None = None
         #: From z to the level's features, and their number.
         self.loadings: Small = {}
         self.features = 0
@@ -137,8 +145,34 @@ class Level:
         self.precision = {(a, b): variable((self.count,)) for a in range(len(found)) for b in range(a + 1)}
         return found
 
-    def standardised(self, pulls: Sequence[Array], given: Sequence[Array], inverse: bool) -> Standardised:
-        """From v, or with `inverse` from the effects. `pulls` are minus the slopes of the features at 0."""
+    def add_factor(self, shared: Any, entries: int) -> None:
+        """`shared` links the groups of earlier levels to its own. The factor may have so many entries."""
+        shared = sparse.diags_array(np.diff(shared.indptr).clip(1) ** -0.5) @ shared
+        shared = shared @ sparse.diags_array(
+            np.bincount(shared.indices, minlength=self.count).clip(1) ** -0.5
+        )
+        strong = (shared.T @ shared > _STRONG) + sparse.eye_array(self.count, dtype=bool)
+        if strong.nnz == self.count:
+            return
+        rows, columns = sparse.kron(np.ones((self.width,) * 2), strong, "coo").coords
+        if (
+            factor := Factor.of(rows, columns, self.free.size, _PRODUCTS * entries)
+        ) and factor.size < entries:
+            self.factor, self.factored = factor, (rows[factor.used], columns[factor.used])
+
+    def _factored(self, given: Sequence[Array], inverse: bool) -> tuple[list[Array], Array]:
+        if not self.factor:
+            return list(given), as_node(0)
+        other, log_det = self.factor.frozen_map(np.concatenate(given), inverse)
+        return list(other.reshape(self.free.shape)), log_det
+
+    def standardised(
+        self, pulls: Sequence[Array], given: Sequence[Array], inverse: bool, at_peak: bool
+    ) -> Standardised:
+        """From v, or with `inverse` from the effects. `pulls` are minus the slopes of the features at 0.
+
+        If z is `at_peak` of its conditional density, it has no slope to pass on.
+        """
         transposed = _transposed(self.loadings)
         information = _product(
             transposed, _product(self.precision | _transposed(self.precision), self.loadings)
@@ -148,13 +182,17 @@ class Level:
         if inverse:
             z = _solved(self.prior_root, given)
             v = [a + b for a, b in zip(_times(_transposed(root), z, self.width), shift, strict=True)]
+            v, log_det = self._factored(v, inverse)
         else:
-            v = list(given)
-            z = _solved(_transposed(root), [a - b for a, b in zip(v, shift, strict=True)], upper=True)
+            v, (linked, log_det) = list(given), self._factored(given, inverse)
+            z = _solved(_transposed(root), [a - b for a, b in zip(linked, shift, strict=True)], upper=True)
+            z = [held(as_node(x)) for x in z] if at_peak else z
         determinant = np.prod(
             np.stack([np.broadcast_to(root[i, i], self.count) for i in range(self.width)]), 0
         )
-        return Standardised(v, z, _times(self.loadings, z, self.features), -np.sum(np.log(determinant)))
+        return Standardised(
+            v, z, _times(self.loadings, z, self.features), log_det - np.sum(np.log(determinant))
+        )
 
     def deviation(self, z: Sequence[Array]) -> Node:
         return as_node(self.joined(_times(self.prior_root, z, self.width)))

@@ -49,7 +49,7 @@ def fitted_settings(
     """The settings of all three maps. `values_at` takes plain coordinates to the parameters' values."""
     rng, at, moved = np.random.default_rng(0), np.zeros(copula.size), np.inf
     expander, given, covariance = _Expander(transport, rng), values_at(at), np.eye(copula.size)
-    v, *_ = noise = rng.standard_normal((1 + _TRAJECTORIES, sum(x.size for x in transport.free.values())))
+    v, *_ = noise = rng.standard_normal((1 + _TRAJECTORIES, drift.size))
     centre = _Centre(transport.design @ transport.features_at_zero(given), np.zeros(1))
     for attempt in range(_MOST_ROUNDS):
         density = density_under(settings := expander.settings(centre, given))
@@ -61,6 +61,7 @@ def fitted_settings(
         pair = [_equilibrated(density, at, side * noise) if skewed else side * v for side in (1, -1)]
         before, (at, covariance) = at, _climbed(marginal := _averaged(density, pair), at)
         moved = float((at - before) @ np.linalg.solve(covariance, at - before)) / len(at)
+            print(attempt, near, moved, at, covariance.diagonal() ** 0.5)
         if near and (moved < _SETTLED or attempt == _MOST_ROUNDS - 1):
             if transport.is_unidentified(expander.gram, given):
                 break  # warm-up reports that, from the ridge that it meets in the usual coordinates
@@ -80,7 +81,7 @@ class _Expander:
     """
 
     def __init__(self, transport: Transport, rng: np.random.Generator) -> None:
-        self._transport, sides = transport, transport.forward
+        self._transport, sides = transport, transport.mapped(transport.free)
         self.gram: Any = None  # H of the latest expansion
         z = np.concatenate([np.zeros(1), *(x for level in sides.levels.values() for x in level.z)])
         self._nodes, free = [sides.features, as_node(z)], transport.free.values()
@@ -178,5 +179,5 @@ def _climbed(function: Callable[[Floats], Floats], at: Floats) -> tuple[Floats, 
 def _check_standard(density: LogDensity, at: Floats, v: Floats) -> None:
     for sample in v, -v:
         value, slopes = density(at, sample)
-        if not (np.isfinite(value) and np.mean((slopes[len(at) :] + sample) ** 2) < _WORST):
+        if not (np.isfinite(value) and np.sum((slopes[len(at) :] + sample) ** 2) <= _WORST * len(v)):
             raise Unsuitable

@@ -20,6 +20,7 @@ from fermiac.target import Floats
 
 _DENSE = 1 / 16  # the share of the rows from which BLAS multiplies a column sooner than sparse code does
 _MOST_PAIRS = 100  # of sparse entries in a row, for each entry. With more, H is far larger than the model
+_LONG, _MOST_LONG = 48, 4  # sparse entries of a row that would fill a factor, and such rows that may stay out
 #: The Gauss-Hermite rule of three points.
 _NODES, _WEIGHTS = (0.0, -(3**0.5), 3**0.5), (2 / 3, 1 / 6, 1 / 6)
 
@@ -77,6 +78,13 @@ def _precision_root(density: Node, inputs: Sequence[Node]) -> Any:
     return np.sqrt(curvature) if variables([curvature]) and not depends(curvature, inputs) else None
 
 
+class Gram(NamedTuple):
+    """H, as `matrix + long_rows.T @ long_rows`."""
+
+    matrix: Any
+    long_rows: Floats
+
+
 class Design:
     """A matrix of rows by features, whose last feature is the constant 1. Full columns are held densely."""
 
@@ -86,28 +94,38 @@ class Design:
         self.size, self._full, self._rest = len(counts), np.flatnonzero(full), np.flatnonzero(~full)
         self._dense, self._sparse = matrix[:, self._full].toarray(), matrix[:, self._rest].tocsr()
         lengths = np.diff(self._sparse.indptr).astype(float)
-        if lengths @ lengths > _MOST_PAIRS * matrix.nnz:
+        self.long = np.flatnonzero(lengths > _LONG)
+        self.long = self.long[: _MOST_LONG * (len(self.long) <= _MOST_LONG)]
+        self._long_rows, self._short = matrix[self.long].toarray(), np.ones(len(lengths))
+        self._short[self.long] = 0
+        if self._short @ lengths**2 > _MOST_PAIRS * matrix.nnz:
             raise Unsuitable
         self._transposed = self._sparse.T.tocsr()
+        self._transposed.data *= self._short[self._transposed.indices]
+        self._transposed.eliminate_zeros()
         self._order = np.argsort(np.concatenate([self._rest, self._full]))
         self.entries = matrix.nnz
+        #: Of a product with it, in sparse entries.
+        self.cost = self._sparse.nnz + _DENSE * self._dense.size
 
     def __matmul__(self, features: Floats) -> Any:
         return self._dense @ features[self._full] + self._sparse @ features[self._rest]
 
     def pattern(self) -> Any:
         """A matrix that is positive wherever H can have an entry."""
-        ones = np.ones(len(self._dense))
-        return self._gram(
-            np.abs(self._dense), abs(self._sparse), abs(self._transposed), ones, np.ones(self.size)
-        )
+        parts = np.abs(self._dense), abs(self._sparse), abs(self._transposed)
+        return self._gram(*parts, self._short, np.ones(self.size))
 
-    def gram(self, expansion: Expansion, predictors: Floats) -> Any:
+    def gram(self, expansion: Expansion, predictors: Floats) -> Gram:
         """H for an expansion about these predictors. A row of negative curvature counts as straight."""
         weights = np.maximum(expansion.curvatures, 0)
         pull = expansion.slopes + weights * predictors
-        linear = np.concatenate([self._transposed @ pull, pull @ self._dense])[self._order]
-        return self._gram(self._dense, self._sparse, self._transposed, weights, -linear)
+        roots = np.sqrt(weights[self.long])
+        long_rows = roots[:, None] * self._long_rows
+        long_rows[:, -1] -= pull[self.long] / roots
+        linear = np.concatenate([self._transposed @ pull, pull * self._short @ self._dense])[self._order]
+        matrix = self._gram(self._dense, self._sparse, self._transposed, weights * self._short, -linear)
+        return Gram(matrix, long_rows)
 
     def _gram(self, dense: Floats, rest: Any, transposed: Any, weights: Floats, last: Floats) -> Any:
         weighted = transposed.copy()

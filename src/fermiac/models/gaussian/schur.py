@@ -1,7 +1,8 @@
 """Eliminates the levels from the quadratic expansion, at one value of the parameters.
 
 The first level is eliminated exactly, and so is any whose groups are nested. In crossed levels, elimination
-links each group to many of its own level. Those links are left to the sampler, which keeps the cost linear.
+links each group to many of its own level. The strong links get a frozen factor, and the sampler copes with
+the others, which keeps the cost linear.
 What all levels pass on to the top is exact, by conjugate gradients, since intercepts trade off along very
 narrow ridges.
 """
@@ -17,7 +18,7 @@ from fermiac.graph import Node
 from fermiac.models.gaussian.levels import Level, block_diagonal
 from fermiac.target import Floats
 
-_SWEEPS, _DAMPING = 8, 0.7  # of Jacobi's method. A damping below 1 converges where levels trade off exactly
+_SWEEPS, _DAMPING = 30, 0.7  # of Jacobi's method. A damping below 1 converges where levels trade off exactly
 _MOST_STEPS, _TOLERANCE = 300, 1e-16  # of conjugate gradients, on squared residuals
 
 
@@ -35,6 +36,7 @@ class _Step(NamedTuple):
     covariance: Any  # of z
     links: Any  # to the features of all later levels
     rest: Any  # H among those
+    settings: dict[Node, Floats]  # of the level
 
 
 def eliminated(levels: Sequence[Level], among: Any, across: Floats, given: Mapping[Node, Any]) -> Elimination:
@@ -45,7 +47,7 @@ def eliminated(levels: Sequence[Level], among: Any, across: Floats, given: Mappi
         steps.append(
             step := _step(level, levels[i + 1 :], steps[-1].rest if i else among, given, exact=not i)
         )
-        settings |= {node: step.precision[:, *key] for key, node in level.precision.items()}
+        settings |= step.settings
         for link in level.links:
             settings |= link.settings(step.links[:, _spans(levels[i + 1 :])[link.later]])
     first, *later = steps
@@ -86,7 +88,12 @@ def _step(level: Level, later: Sequence[Level], among: Any, given: Mapping[Node,
         values, vectors = np.linalg.eigh(np.nan_to_num(precision))
         precision = vectors * values.clip(0)[:, None] @ vectors.mT
     blocks = level.loadings_at(given)
-    covariance = np.linalg.inv(np.eye(level.width) + blocks.mT @ precision @ blocks)
+    covariance = np.linalg.inv(information := np.eye(level.width) + blocks.mT @ precision @ blocks)
+    settings = {node: precision[:, *key] for key, node in level.precision.items()}
+    if level.factor:
+        by_v = block_diagonal(blocks @ np.linalg.inv(np.linalg.cholesky(information)).mT)
+        matrix = sparse.csr_array(by_v.T @ within @ by_v + sparse.eye_array(level.free.size))
+        settings |= level.factor.frozen_at(matrix[level.factored])
     gain, kept = block_diagonal(blocks @ covariance @ blocks.mT), links
     if later and not exact:
         pairs = {link.later: link.pairs for link in level.links}
@@ -103,7 +110,9 @@ def _step(level: Level, later: Sequence[Level], among: Any, given: Mapping[Node,
             kept = kept + _DAMPING * (mask * (links - within @ (gain @ kept)) - kept)
     passed = links.T @ (gain @ kept)
     rest = sparse.csr_array(rest - (passed if exact else (passed + passed.T) / 2))
-    return _Step(block_diagonal(blocks), precision, block_diagonal(covariance), sparse.csr_array(kept), rest)
+    return _Step(
+        block_diagonal(blocks), precision, block_diagonal(covariance), sparse.csr_array(kept), rest, settings
+    )
 
 
 def _conjugate_gradients(matrix: Any, columns: Floats, preconditioner: Any) -> Floats:

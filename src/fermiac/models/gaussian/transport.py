@@ -5,7 +5,7 @@ and series. The top gets an exact sparse factor at each value of the parameters,
 the top.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,13 @@ from scipy import sparse
 
 from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.node import data
-from fermiac.graph.ops.elimination import entries_at, minimum_degree
-from fermiac.graph.ops.sparse_gaussian import sparse_gaussian, standardised
+from fermiac.graph.ops.gaussian import held
 from fermiac.graph.ops.structure import scatter
 from fermiac.models.gaussian.block import Block, Unsuitable
 from fermiac.models.gaussian.design import ONE, Coefficients, Designer, Terms
+from fermiac.models.gaussian.factor import Factor
 from fermiac.models.gaussian.levels import Level, Link, Standardised
-from fermiac.models.gaussian.quadratic import Design, Expansion, Rows
+from fermiac.models.gaussian.quadratic import Design, Expansion, Gram, Rows
 from fermiac.models.gaussian.schur import eliminated
 from fermiac.models.reparameterisation.standard_latents import is_standard
 from fermiac.models.tracing.trace import Site
@@ -27,8 +27,9 @@ from fermiac.target import Floats
 
 _LARGEST_TOP = 100  # beside levels, which make it dense
 #: The products that a factorisation may take: some in any case, and more for each entry of the design.
-_PRODUCTS, _PRODUCTS_PER_ENTRY = 100_000, 4
+_PRODUCTS, _PRODUCTS_PER_ENTRY = 100_000, 40
 _MOST_FILL = 200  # products for each entry of the design, that the elimination of the levels may take once
+_LEVEL_SHARE = 8  # entries of the design for each of a level's factor, which then adds little to a gradient
 #: Eigenvalues of a correlation matrix: of a ridge 100 times as long as it is wide, and of one without end.
 _VAGUE, _FLAT = 1e-4, 1e-12
 
@@ -82,7 +83,6 @@ class Transport:
         self.free = {site: variable((site.node.size,)) for site in self.top} | {
             x.site: x.free for x in levels
         }
-        self.forward = self._mapped(self.free, inverse=False)
 
     def _top_columns(self, design: Terms) -> list[Any]:
         """The design's columns for the top's features, of which it notes the element and the coefficient."""
@@ -110,6 +110,8 @@ class Transport:
             degrees = sum(np.diff(link.pairs.indptr) * float(link.later.features) for link in level.links)
             if np.sum(degrees**2) > _MOST_FILL * self.design.entries:
                 raise Unsuitable
+            if shared := [k.pairs for x in self.levels[:i] for k in x.links if k.later is level]:
+                level.add_factor(sparse.vstack(shared, "csr"), self.design.entries // _LEVEL_SHARE)
         self._met = np.unique(pattern[: self._first, self._first :].indices)
         self._couplings = [
             [variable((len(self._met), x.count)) for _ in range(x.features)] for x in self.levels
@@ -122,30 +124,32 @@ class Transport:
         )
         p, q = (pattern[self._first :, self._first :] + met.T @ met).tocoo().coords
         rows, columns, size = self._elements[p], self._elements[q], self._elements[-1]
-        self._pairs, self._weights = (p[:0], q[:0]), variable((0,))
+        self._own: list[Node] = []
         if not size:
             return
-        inner = (rows < size) & (columns < size)
-        most = _PRODUCTS + _PRODUCTS_PER_ENTRY * self.design.entries
-        if not (order := minimum_degree(rows[inner], columns[inner], size, most)):
+        count, most = len(self.design.long), _PRODUCTS + _PRODUCTS_PER_ENTRY * self.design.cost
+        if not (factor := Factor.of(rows, columns, size, most, count)):
             raise Unsuitable
-        self._places, self._pattern = order
-        rows, columns = self._places[rows], self._places[columns]
-        lower = (rows >= columns) & (columns < size)
-        self._pairs, self._weights = (p[lower], q[lower]), variable((int(lower.sum()),))
+        self._factor, self._pairs = factor, (p[factor.used], q[factor.used])
         both, which = np.unique(np.sort(self._numbers[np.stack(self._pairs)], 0), axis=1, return_inverse=True)
         products = self._coefficients[both[0]] * self._coefficients[both[1]]
-        targets = data(entries_at(self._pattern, rows[lower], columns[lower]), "index")
-        self._entries = scatter(self._weights * products[which.ravel()], [targets], self._pattern.rows.shape)
+        self._own = weights, long_rows = [
+            variable(self._pairs[0].shape),
+            variable((count, len(self._elements))),
+        ]
+        scaled, places = long_rows * self._coefficients[self._numbers], [data(self._elements, "index")]
+        by_element = as_node(np.stack([scatter(x, places, (size + 1,)) for x in scaled])) if count else None
+        self._system = weights * products[which.ravel()], by_element
 
-    def _mapped(self, given: Mapping[Site, Node], inverse: bool) -> Sides:
-        """From each site's v, or with `inverse` from its deviation."""
+    def mapped(
+        self, given: Mapping[Site, Node], inverse: bool = False, peaks: Collection[Site] = ()
+    ) -> Sides:
+        """From each site's v, or with `inverse` from its deviation. At `peaks`, the density has no slope."""
         v, deviations, log_det, elements = dict[Site, Any](), dict[Site, Any](), as_node(0), np.ones(1)
         if self.top:
-            flat, places = np.concatenate([given[site].reshape(-1) for site in self.top]), self._places[:-1]
-            ordered = as_node(flat[np.argsort(places)])
-            x, log_det, factor = sparse_gaussian(self._pattern, self._entries, ordered)
-            other = (standardised(self._pattern, factor, ordered) if inverse else x)[places]
+            flat = np.concatenate([given[site].reshape(-1) for site in self.top])
+            other, log_det = self._factor.mapped(*self._system, flat, inverse)
+            other = held(other) if self.top[0] in peaks else other
             own, mapped = (other, flat) if inverse else (flat, other)
             for site, end in zip(self.top, np.cumsum([site.node.size for site in self.top]), strict=True):
                 span = slice(end - site.node.size, end)
@@ -157,24 +161,21 @@ class Transport:
             linked = [link.applied(done[link.later].features) for link in level.links]
             pulls = [sum((x[a] for x in linked), top[self._met] @ dense) for a, dense in enumerate(couplings)]
             effects = level.split(given[level.site]) if inverse else list(given[level.site])
-            done[level] = found = level.standardised(pulls, effects, inverse)
+            done[level] = found = level.standardised(pulls, effects, inverse, level.site in peaks)
             v[level.site], deviations[level.site] = as_node(np.stack(found.v)), level.deviation(found.z)
         features = np.concatenate([*(x for level in self.levels for x in done[level].features), top])
         return Sides(v, deviations, done, as_node(features), log_det)
 
-    def inverse(self, deviations: Mapping[Site, Node]) -> dict[Site, Node]:
-        """The v that gives these deviations."""
-        return self._mapped(deviations, inverse=True).v
-
-    def is_exact(self, site: Site) -> bool:
-        """Whether the site's v is standard normal for all values of the parameters."""
-        return self.rows.gaussian and (not self.levels or site is self.levels[0].site)
+    def exact(self) -> list[Site]:
+        """The sites whose v is standard normal whatever the rest is: the first level, or a top on its own."""
+        sites = [self.levels[0].site] if self.levels else [] if len(self.design.long) else self.top
+        return [] if self._block.non_gaussian.intersection(sites) else sites
 
     @property
     def settings(self) -> list[Node]:
-        nodes = [self._weights, *(x for couplings in self._couplings for x in couplings)]
+        nodes = [*self._own, *(x for own in self._couplings for x in own)]
         for level in self.levels:
-            nodes += level.precision.values()
+            nodes += [*level.precision.values(), *(level.factor.frozen if level.factor else ())]
             nodes += [x for link in level.links for pair in link.weights.values() for x in pair]
         return [x for x in nodes if x.size]
 
@@ -185,7 +186,7 @@ class Transport:
             np.zeros(self._first), coefficients[self._numbers] * (self._elements == self._elements[-1])
         ]
 
-    def is_unidentified(self, gram: Any, given: Mapping[Node, Any]) -> bool:
+    def is_unidentified(self, gram: Gram, given: Mapping[Node, Any]) -> bool:
         """Whether the data fix only a combination of some coefficients, and vague priors do the rest."""
         sizes = [site.node.size for site in self.top]
         fixed = [not (x.inputs or is_standard(x.d)) and x.node.size <= _LARGEST_TOP for x in self.top]
@@ -193,8 +194,11 @@ class Transport:
         by_element = sparse.csr_array((coefficients, (np.arange(len(coefficients)), self._elements)))
         basis = by_element[:, np.flatnonzero(np.repeat(fixed, sizes))]
 
-        def least(matrix: Any) -> float:
-            own = (basis.T @ matrix[self._first :, self._first :] @ basis).toarray()
+        def least(gram: Gram) -> float:
+            long_rows = np.nan_to_num(gram.long_rows[:, self._first :]) @ basis
+            own = (
+                basis.T @ gram.matrix[self._first :, self._first :] @ basis
+            ).toarray() + long_rows.T @ long_rows
             own = own[np.ix_(*[own.diagonal() > 0] * 2)]
             return float(
                 np.linalg.eigvalsh(own / np.sqrt(np.outer(own.diagonal(), own.diagonal()))).min(initial=1)
@@ -203,18 +207,22 @@ class Transport:
         seen, zeros = 1.0 * self.rows.observed, np.zeros(len(self.rows.observed))
         return least(gram) < _VAGUE and least(self.design.gram(Expansion(0.0, zeros, seen), zeros)) < _FLAT
 
-    def fitted(self, gram: Any, given: Mapping[Node, Any]) -> dict[Node, Floats]:
+    def fitted(self, gram: Gram, given: Mapping[Node, Any]) -> dict[Node, Floats]:
         """The settings for the expansion whose H is `gram`. They serve best near the `given` parameters."""
-        top, settings = gram[self._first :, self._first :], dict[Node, Floats]()
+        top, settings = gram.matrix[self._first :, self._first :], dict[Node, Floats]()
         if self.levels:
-            upper = gram[: self._first]
+            upper = gram.matrix[: self._first]
             across = upper[:, self._first + self._met].toarray()
             settings, couplings, absorbed = eliminated(self.levels, upper[:, : self._first], across, given)
             for nodes, dense in zip(self._couplings, couplings, strict=True):
                 settings |= {x: part.T for x, part in zip(nodes, np.split(dense, len(nodes)), strict=True)}
             top = top.toarray()
             top[np.ix_(self._met, self._met)] -= absorbed
-        return settings | ({self._weights: top[self._pairs]} if self.top else {})
+        if self.top:
+            settings |= dict(
+                zip(self._own, (top[self._pairs], gram.long_rows[:, self._first :]), strict=True)
+            )
+        return settings
 
 
 def _stacked(designs: list[Terms], predictors: list[Node], size: int) -> Terms:

@@ -49,10 +49,10 @@ def standardised_posterior(model: Model, *args: Any) -> Posterior:
     """The posterior in the coordinates of its Gaussian structure, if it has any that pays. For NUTS."""
     with contextlib.suppress(Unsuitable, np.linalg.LinAlgError), np.errstate(all="ignore"):
         block = block_of(model.marginal)
-        from fermiac.models.posterior.standardised import (
-            StandardisedPosterior,  # scipy.sparse is slow to import
-        )
+        from fermiac.models.posterior import standardised  # scipy.sparse is slow to import
 
         with one_thread():
-            return StandardisedPosterior(block, model, *args)
+            with contextlib.suppress(standardised.Inexact):
+                return standardised.StandardisedPosterior(block, model, *args)
+            return standardised.StandardisedPosterior(block, model, *args, collapse=False)
     return Posterior(model, *args)

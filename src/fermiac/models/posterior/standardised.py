@@ -10,15 +10,18 @@ from fermiac.approx.objective import objective_of
 from fermiac.distributions import Uniform
 from fermiac.distributions.numerics import spans
 from fermiac.graph import Array, Node, as_node, evaluate, variable
+from fermiac.graph.ops.elementwise import zeros
+from fermiac.graph.rewriter import Rewriter
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.models.batch import Batch
 from fermiac.models.gaussian.block import Block, Unsuitable
 from fermiac.models.gaussian.copula import Copula
 from fermiac.models.gaussian.drift import Drift
 from fermiac.models.gaussian.mode import LogDensity, fitted_settings
-from fermiac.models.gaussian.transport import Transport
+from fermiac.models.gaussian.noise import standard_normals
+from fermiac.models.gaussian.transport import Sides, Transport
 from fermiac.models.gaussian.walls import THICKNESS, Walls
-from fermiac.models.joint.terms import add_up, barrier, scored
+from fermiac.models.joint.terms import add_up, barrier, log_joint, scored
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.reparameterisation.coordinates import Coordinates
 from fermiac.models.rewrites import reduced_term
@@ -30,6 +33,12 @@ _DRAWS = 100  # that show the spread of each element
 _MOST_PROBED = 64  # elements of a variable. A longer one with a flat prior gets its real prior from a factor
 #: A distance in standard deviations, and the least fall in log density over as much again.
 _FAR, _FALL = 8.0, 0.1
+#: Points that test a sum over part of the block, their spread in standard deviations, and the error allowed in logs.
+_TESTS, _WIDE, _ROUNDING = 6, 2.0, 1e-3
+
+
+class Inexact(Unsuitable):
+    """The block's Gaussian is not what it seemed, as where rounding spoils its factor."""
 
 
 class _Joined(Coordinates):
@@ -43,24 +52,33 @@ class _Joined(Coordinates):
 
 
 class StandardisedPosterior(Posterior):
-    """The parameters' coordinates come first, and those of the block follow."""
+    """The parameters' coordinates come first, and those of the block follow.
+
+    Where part of the block is exactly Gaussian, it has no coordinates. The density is then the marginal one,
+    `constrain` gives that part's conditional mean, and `record` draws it.
+    """
 
     standardised = True
 
-    def __init__(self, block: Block, *args: Any) -> None:
+    def __init__(self, block: Block, *args: Any, collapse: bool = True) -> None:
         """Raises `Unsuitable` if the block turns out too costly or too far from Gaussian."""
         self._block = block
         self._plain = [Coordinates(site) for site in block.parameters]
         self._count = sum(c.free.size for c in self._plain)
         self._spans = spans(c.free.size for c in self._plain)
         self._transport = transport = Transport(block, self._at_probes)
-        self._free = {site: variable(v.shape) for site, v in transport.free.items()}
-        self._copula = Copula(self._count)
-        self._drift = Drift({x: not transport.is_exact(site) for site, x in self._free.items()}, self._count)
+        self._exact = transport.exact() if collapse else []
+        self._free = {
+            site: variable(v.shape) for site, v in transport.free.items() if site not in self._exact
+        }
+        self._standard = [variable((c.free.size,)) for c in self._plain]
+        self._copula, self._drift = Copula(self._count), Drift([*self._free.values()], self._count)
         self._walls = {site: Walls(site) for site in transport.top if isinstance(site.d, Uniform)}
         super().__init__(*args)
         found = fitted_settings(transport, self._drift, self._copula, self._values_at, self._density_under)
         self.settings = self._packed(found)
+        if self._exact:
+            self._check_exactness()
         if self._walls or len(self.improper()):
             draws = self.constrain(self.guess(_DRAWS, np.random.default_rng(0)), self.settings)
             widths = {x.width: THICKNESS * draws[site.name].std(0) for site, x in self._walls.items()}
@@ -71,11 +89,19 @@ class StandardisedPosterior(Posterior):
             if not np.isfinite(self.unconstrain(start, np.zeros((1, self.size)), self.settings)).all():
                 raise Unsuitable
 
+    def _check_exactness(self) -> None:
+        """A draw of v must lower the model's own log density by `v @ v / 2`."""
+        batch = self._batch(_WIDE * self.guess(_TESTS, np.random.default_rng(0)), self.settings)
+        joint = log_joint(self.joint)
+        (error,) = batch([as_node(self._rewrite(joint) - self._recorded(joint) - np.sum(self._noise**2) / 2)])
+        if not np.all(np.abs(error) < _ROUNDING):
+            raise Inexact
+
     def _check_propriety(self, draws: Values) -> None:
         """A density that levels off along a variable with a flat prior is left to warm-up to report."""
         density, centre = objective_of(self, True), self.constrain(np.zeros((1, self.size)), self.settings)
         for c in self.unknowns:
-            if c.site.d.proper or c.free.size > _MOST_PROBED:
+            if c.site.d.proper or not 0 < c.free.size <= _MOST_PROBED:
                 continue
             start, axes = c.transform.inverse(centre[c.site.name][0]), np.eye(c.free.size)
             far = _FAR * np.maximum(c.transform.inverse(draws[c.site.name]).std(0), 1)
@@ -105,33 +131,58 @@ class StandardisedPosterior(Posterior):
     def _at_probes(self, node: Node) -> Floats:
         return np.array([evaluate([node], given)[0] for given in self._probes], float)
 
-    def _coordinates(self) -> list[Coordinates]:
-        rewrite, sides, found = self._rewrite, self._transport.forward, list[Coordinates]()
-        standard = [variable((c.free.size,)) for c in self._plain]
-        plain, log_det = self._copula.forward(as_node(np.concatenate(standard)))
+    def _map(self, rewrite: Rewriter, drawn: bool) -> tuple[Sides, Array]:
+        """Teach a rewriter all values, with the exact sites `drawn` or at their mean. Also gives the log Jacobian."""
+        plain, log_det = self._copula.forward(as_node(np.concatenate(self._standard)))
         for c, at in zip(self._plain, self._spans, strict=True):
             rewrite[c.free] = plain[at].reshape(c.free.shape)
             rewrite[c.site.node] = rewrite(c.value)
+        v = {}
         for site, free in self._free.items():
             shift, log_stretch = self._drift.at(free, plain)
-            rewrite[self._transport.free[site]] = free * np.exp(log_stretch) + shift
-            log_det += np.sum(log_stretch)
+            v[site], log_det = free * np.exp(log_stretch) + shift, log_det + np.sum(log_stretch)
+        for site, at in zip(self._exact, spans(site.node.size for site in self._exact), strict=True):
+            shape = self._transport.free[site].shape
+            v[site] = self._noise[at].reshape(shape) if drawn else zeros(shape)
+        sides = self._transport.mapped(v, peaks=() if drawn else self._exact)
         for site, deviation in self._block.deviations.items():
             x = sides.deviations[site]
             x, log_slope = self._walls[site].forward(x) if site in self._walls else (x, as_node(0))
             rewrite[deviation], log_det = rewrite(x), log_det + np.sum(log_slope)
         for site in self._block.deviations:
             rewrite[site.node] = rewrite(self._block.rewrite[site.node])
+        return sides, log_det + sides.log_det + LOG_SQRT_2PI * self._noise.size
+
+    @functools.cached_property
+    def _noise(self) -> Node:
+        key = as_node(np.concatenate(self._standard))
+        return standard_normals(key, sum(site.node.size for site in self._exact))
+
+    @functools.cached_property
+    def _recorded(self) -> Rewriter:
+        self._map(rewrite := Rewriter(), drawn=True)
+        return rewrite
+
+    def _coordinates(self) -> list[Coordinates]:
+        rewrite, found = self._rewrite, list[Coordinates]()
+        sides, log_det = self._map(rewrite, drawn=False)
+        free = self._free | {site: variable((0,)) for site in self._exact}
 
         def add(site: Site, free: Node, log_jacobian: Array | float, log_prior: Array) -> None:
-            shared = 0 if found else log_det + sides.log_det
+            shared = 0 if found else log_det
             terms = (rewrite(add_up([x, shared])) for x in (log_jacobian, log_prior))
             found.append(_Joined(site, free, rewrite[site.node], *terms))
 
-        for c, free in zip(self._plain, standard, strict=True):
-            add(c.site, free, c.log_jacobian, c.log_prior)
+        for c, standard in zip(self._plain, self._standard, strict=True):
+            add(c.site, standard, c.log_jacobian, c.log_prior)
         for site in self._transport.top:
-            add(site, self._free[site], 0, add_up([scored(site, site.node), barrier(site.d.conditions())]))
+            # The walls keep a value inside its bounds, but not yet while the settings are being fitted.
+            x = (
+                as_node(np.broadcast_to(np.mean(site.d.support, 0), site.shape))
+                if site in self._walls
+                else site.node
+            )
+            add(site, free[site], 0, add_up([scored(site, x), barrier(site.d.conditions())]))
         for level in self._transport.levels:
             own, site = sides.levels[level], level.site
             prior = (
@@ -139,7 +190,7 @@ class StandardisedPosterior(Posterior):
                 - 0.5 * add_up(z * z for z in own.z)
                 - site.node.size * LOG_SQRT_2PI
             )
-            add(site, self._free[site], own.log_det + level.log_scale(), prior + own.log_det)
+            add(site, free[site], own.log_det + level.log_scale(), prior + own.log_det)
         found[0].settings = dict.fromkeys([*self._neutral, *self._transport.settings], 0.0)
         return found
 
@@ -178,7 +229,7 @@ class StandardisedPosterior(Posterior):
         }
         deviations |= {site: walls.inverse(site.node) for site, walls in self._walls.items()}
         free = []
-        inner = self._transport.inverse(deviations)
+        inner = self._transport.mapped(deviations, inverse=True).v
         for site, x in self._free.items():
             shift, log_stretch = self._drift.at(x, plain)
             free.append((inner[site] - shift) / np.exp(log_stretch))

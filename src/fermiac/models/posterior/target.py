@@ -186,7 +186,7 @@ class Posterior(Target, Recentring, Generative, FixedSums, FlatPriors, Component
     ) -> Values:
         """All that a fit holds for these points, with what is drawn afterwards, or `only` some of it."""
         afterwards, outputs, step = self._recording
-        outputs = outputs if only is None else {name: self._rewrite(node) for name, node in only.items()}
+        outputs = outputs if only is None else {name: self._recorded(node) for name, node in only.items()}
         parts = []
         for start in range(0, max(len(points), 1), step):
             batch = self._batch(points[start : start + step], settings, _USUAL_DRAWS, cores)
@@ -196,9 +196,14 @@ class Posterior(Target, Recentring, Generative, FixedSums, FlatPriors, Component
         return parts[0] if len(parts) == 1 else {k: np.concatenate([p[k] for p in parts]) for k in outputs}
 
     @functools.cached_property
+    def _recorded(self) -> Rewriter:
+        """The unknowns as a fit records them."""
+        return self._rewrite
+
+    @functools.cached_property
     def _recording(self) -> tuple[list[Site], dict[str, Node], int]:
-        afterwards = [rewritten(site, self._rewrite) for site in self.joint.afterwards]
-        outputs = {name: self._rewrite(node) for name, node in self.joint.outputs.items()}
+        afterwards = [rewritten(site, self._recorded) for site in self.joint.afterwards]
+        outputs = {name: self._recorded(node) for name, node in self.joint.outputs.items()}
         return afterwards, outputs, max(1, _CHUNK // width(afterwards))
 
     def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:
