@@ -85,6 +85,18 @@ def bounded_walk():
 
 
 @fm.model
+def constrained_walks():
+    """Each sums to nearly 0 beside a flat intercept, and their spreads are in order."""
+    eta, spreads = fm.latent("a", fm.Flat()), fm.latent("sd", fm.Ordered(fm.HalfNormal(0.7)), shape=2)
+    for i, place in enumerate([PUPIL, RATER]):
+        x = fm.latent(f"x{i}", fm.Flat(), shape=50)
+        fm.factor(f"steps{i}", fm.Normal(0, spreads[i]).logpdf(np.diff(x)).sum(), prior=True)
+        fm.factor(f"sum{i}", fm.Normal(0.1, 0.05).logpdf(x.sum()), prior=True)
+        eta = eta + x[place]
+    observe("normal", eta)
+
+
+@fm.model
 def spline():
     basis = np.exp(-(np.subtract.outer(X[:, 0], np.linspace(-3, 3, 32)) ** 2))
     observe("normal", fixed_part() + basis @ (spread("curve") * fm.latent("z", fm.Normal(0, 1), shape=32)))
@@ -106,6 +118,7 @@ MODELS = {
     "non-centred slopes": lambda: slopes(False),
     "walk": walk,
     "bounded walk": bounded_walk,
+    "constrained walks": constrained_walks,
     "spline": spline,
     "no coefficients": no_coefficients,
 }

@@ -4,21 +4,26 @@ import functools
 
 import numpy as np
 import pytest
+from scipy import stats
 from support import multilevel
 from support.multilevel import MODELS, PUPIL, PUPILS, X, effects, fixed_part, observe
 
 import fermiac as fm
 from fermiac.approx.objective import objective_of
-from fermiac.graph import evaluate
+from fermiac.graph import evaluate, variable, vmap
 from fermiac.models import Posterior, standardised_posterior
+from fermiac.models.gaussian.block import block_of
+from fermiac.models.gaussian.noise import standard_normals
 from fermiac.models.joint.terms import log_joint
+from fermiac.models.posterior.standardised import StandardisedPosterior
 
 
 @functools.cache
 def posterior_for(name):
-    posterior = standardised_posterior(MODELS[name]())
-    assert posterior.standardised
-    return posterior
+    """With coordinates for all of the block."""
+    model = MODELS[name]()
+    with np.errstate(all="ignore"):
+        return StandardisedPosterior(block_of(model.marginal), model, collapse=False)
 
 
 def points_of(posterior, count):
@@ -71,6 +76,42 @@ def test_the_block_is_nearly_standard_normal(name):
     points = np.random.default_rng(2).normal(size=(200, posterior.size))
     misfit = (objective_of(posterior, True).with_gradients(points)[1] + points) ** 2
     assert np.median(misfit.mean(1)) < 0.15
+
+
+@pytest.mark.parametrize("name", ["nested", "crossed", "centred slopes", "walk", "spline"])
+def test_the_marginal_density_is_the_whole_one_without_the_exact_part(name):
+    marginal, whole = standardised_posterior(MODELS[name]()), posterior_for(name)
+    points = points_of(marginal, 400)
+    assert marginal.size < whole.size
+    values = marginal.record(points, marginal.settings, np.random.default_rng(0))
+    there = whole.unconstrain(values, np.zeros((len(points), whole.size)), whole.settings)
+    found = objective_of(marginal, True).at(points) - marginal.log_jacobian(points, marginal.settings)
+    drawn = objective_of(whole, True).at(there) - whole.log_jacobian(there, whole.settings)
+    count = whole.size - marginal.size  # a draw lies below the peak by half a chi-square
+    assert stats.kstest(2 * (found - drawn), stats.chi2(count).cdf).pvalue > 1e-4
+    objective, steps = objective_of(marginal, True), 1e-5 * np.eye(marginal.size)
+    differences = (objective.at(points[0] + steps) - objective.at(points[0] - steps)) / 2e-5
+    np.testing.assert_allclose(objective.with_gradients(points[:1])[1][0], differences, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [lambda u: -np.maximum(u - 9, 0), lambda u: np.where(u > 9, -np.inf, 0), lambda u: -1e-9 * u**4],
+)
+def test_a_block_that_is_gaussian_only_near_its_peak_is_sampled(penalty):
+    def penalised():
+        fm.factor("penalty", penalty(u := effects("pupil", PUPILS)).sum())
+        observe("normal", u[PUPIL])
+
+    assert standardised_posterior(fm.model(penalised)()).size == PUPILS + 2
+
+
+def test_keys_that_differ_in_one_bit_give_unrelated_standard_normals():
+    key, keys = variable((2,)), variable((5000, 2))
+    values = np.c_[1 + np.arange(5000) * np.finfo(float).eps, np.zeros(5000)]
+    (draws,) = evaluate(vmap([standard_normals(key, 3)], {key: keys}, 5000), {keys: values})
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 1e-4
+    assert np.abs(np.corrcoef(np.hstack([draws[1:], draws[:-1]]).T) - np.eye(6)).max() < 5 / 5000**0.5
 
 
 def test_a_start_for_the_parameters_alone_keeps_v():

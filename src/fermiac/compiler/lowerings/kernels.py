@@ -1,6 +1,7 @@
 """Calls from compiled code into jitted functions of arrays."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 

@@ -152,7 +152,7 @@ def _predictors(order: Iterable[Node], block: Collection[Node]) -> list[Node] | 
 
 
 def _beyond_quadratic(density: Node, deviations: Mapping[Site, Node]) -> list[Site]:
-    """The sites that a density reads, unless it is a polynomial of degree 2 in the block wherever that is finite."""
+    """The sites that a density reads, unless it is a quadratic in the block wherever that is finite."""
     degrees = dict.fromkeys(deviations.values(), 1.0)
     for node in (order := dict.fromkeys(toposort([density]))):
         own = [degrees.get(arg, 0) for arg in node.args]

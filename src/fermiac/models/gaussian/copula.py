@@ -101,8 +101,6 @@ def _quantiles(
                 break
         else:
             raise Unsuitable
-
-        print(np.array(sorted(stops)).T)
     places, heights, slopes = np.array(sorted(stops)).T[..., None]
     # A cubic between each two stops, which a cliff must not make overshoot.
     share, width, rise = (np.arange(_FINE) + 0.5) / _FINE, np.diff(places, axis=0), np.diff(heights, axis=0)

@@ -46,7 +46,7 @@ class Factor:
     def mapped(self, values: Node, long_rows: Node | None, given: Array, inverse: bool) -> tuple[Node, Node]:
         """x from v, or with `inverse` v from x, and the log determinant of dx/dv.
 
-        `values` are the entries that it uses. A long row, times x and a last 1, is a standard normal residual.
+        `values` are the entries that it uses. A long row, times x and a last 1, is standard normal.
         """
         pattern, entries, ordered = self._pattern, self._entries(values), as_node(given[self._order])
         if long_rows is None:

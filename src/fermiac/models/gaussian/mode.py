@@ -61,7 +61,6 @@ def fitted_settings(
         pair = [_equilibrated(density, at, side * noise) if skewed else side * v for side in (1, -1)]
         before, (at, covariance) = at, _climbed(marginal := _averaged(density, pair), at)
         moved = float((at - before) @ np.linalg.solve(covariance, at - before)) / len(at)
-            print(attempt, near, moved, at, covariance.diagonal() ** 0.5)
         if near and (moved < _SETTLED or attempt == _MOST_ROUNDS - 1):
             if transport.is_unidentified(expander.gram, given):
                 break  # warm-up reports that, from the ridge that it meets in the usual coordinates

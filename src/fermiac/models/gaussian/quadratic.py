@@ -105,8 +105,7 @@ class Design:
         self._transposed.eliminate_zeros()
         self._order = np.argsort(np.concatenate([self._rest, self._full]))
         self.entries = matrix.nnz
-        #: Of a product with it, in sparse entries.
-        self.cost = self._sparse.nnz + _DENSE * self._dense.size
+        self.sparse_entries = self._sparse.nnz
 
     def __matmul__(self, features: Floats) -> Any:
         return self._dense @ features[self._full] + self._sparse @ features[self._rest]

@@ -26,8 +26,9 @@ from fermiac.models.tracing.trace import Site
 from fermiac.target import Floats
 
 _LARGEST_TOP = 100  # beside levels, which make it dense
-#: The products that a factorisation may take: some in any case, and more for each entry of the design.
-_PRODUCTS, _PRODUCTS_PER_ENTRY = 100_000, 40
+#: The products that a factorisation may take: some in any case, and more for each sparse entry of the
+#: design. Dense entries earn little, since a dense mass matrix does nearly as well there.
+_PRODUCTS, _PRODUCTS_PER_ENTRY = 40_000, 40
 _MOST_FILL = 200  # products for each entry of the design, that the elimination of the levels may take once
 _LEVEL_SHARE = 8  # entries of the design for each of a level's factor, which then adds little to a gradient
 #: Eigenvalues of a correlation matrix: of a ridge 100 times as long as it is wide, and of one without end.
@@ -127,7 +128,10 @@ class Transport:
         self._own: list[Node] = []
         if not size:
             return
-        count, most = len(self.design.long), _PRODUCTS + _PRODUCTS_PER_ENTRY * self.design.cost
+        count, most = (
+            len(self.design.long),
+            _PRODUCTS + _PRODUCTS_PER_ENTRY * self.design.sparse_entries + self.design.entries / 4,
+        )
         if not (factor := Factor.of(rows, columns, size, most, count)):
             raise Unsuitable
         self._factor, self._pairs = factor, (p[factor.used], q[factor.used])

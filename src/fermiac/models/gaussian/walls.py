@@ -1,7 +1,8 @@
-"""Smooth walls for an element of the block whose prior is uniform between bounds."""
+"""Smooth walls in place of the usual transforms, which bend a narrow ridge even far from any bound."""
 
 import numpy as np
 
+from fermiac.distributions.transforms import Identity, Increasing, Transform
 from fermiac.graph import Array, Node, as_node, variable
 from fermiac.graph.ops.elementwise import softplus
 from fermiac.graph.ops.special import log1mexp
@@ -9,6 +10,30 @@ from fermiac.models.tracing.trace import Site
 
 #: Of a wall, in standard deviations. A thinner one needs shorter steps, and a thicker one bends the block.
 THICKNESS = 0.05
+_GAP = 0.25  # between the logs of two ordered spreads, below which the wall between them is felt
+
+
+def walled(transform: Transform) -> Transform:
+    """The transform for a parameter: its own, unless that keeps some spreads in order."""
+    ordered = type(transform) is Increasing and not isinstance(transform.outer, Identity)
+    return _Ordered(transform.outer) if ordered else transform  # type: ignore[attr-defined]
+
+
+class _Ordered(Increasing):
+    """Each coordinate is its own element, but for a wall at the one before."""
+
+    def forward(self, u: Array) -> tuple[Array, Array]:
+        elements, log_slopes = [u[..., 0]], [0 * u[..., 0]]
+        for i in range(1, u.shape[-1]):
+            above = (u[..., i] - elements[-1]) / _GAP
+            elements.append(elements[-1] + _GAP * softplus(above))
+            log_slopes.append(-softplus(-above))
+        x, log_jacobian = self.outer.forward(np.stack(elements, -1))
+        return x, log_jacobian + np.stack(log_slopes, -1)
+
+    def inverse(self, x: Array) -> Array:
+        z = self.outer.inverse(x)
+        return np.concatenate([z[..., :1], z[..., 1:] + _GAP * log1mexp(-np.diff(z) / _GAP)], -1)
 
 
 class Walls:

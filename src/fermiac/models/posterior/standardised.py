@@ -20,7 +20,7 @@ from fermiac.models.gaussian.drift import Drift
 from fermiac.models.gaussian.mode import LogDensity, fitted_settings
 from fermiac.models.gaussian.noise import standard_normals
 from fermiac.models.gaussian.transport import Sides, Transport
-from fermiac.models.gaussian.walls import THICKNESS, Walls
+from fermiac.models.gaussian.walls import THICKNESS, Walls, walled
 from fermiac.models.joint.terms import add_up, barrier, log_joint, scored
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.reparameterisation.coordinates import Coordinates
@@ -33,7 +33,7 @@ _DRAWS = 100  # that show the spread of each element
 _MOST_PROBED = 64  # elements of a variable. A longer one with a flat prior gets its real prior from a factor
 #: A distance in standard deviations, and the least fall in log density over as much again.
 _FAR, _FALL = 8.0, 0.1
-#: Points that test a sum over part of the block, their spread in standard deviations, and the error allowed in logs.
+#: Points that test the marginal density, their spread in standard deviations, and the error allowed in logs.
 _TESTS, _WIDE, _ROUNDING = 6, 2.0, 1e-3
 
 
@@ -63,7 +63,7 @@ class StandardisedPosterior(Posterior):
     def __init__(self, block: Block, *args: Any, collapse: bool = True) -> None:
         """Raises `Unsuitable` if the block turns out too costly or too far from Gaussian."""
         self._block = block
-        self._plain = [Coordinates(site) for site in block.parameters]
+        self._plain = [Coordinates(site, transform=walled(site.d.transform)) for site in block.parameters]
         self._count = sum(c.free.size for c in self._plain)
         self._spans = spans(c.free.size for c in self._plain)
         self._transport = transport = Transport(block, self._at_probes)
@@ -132,7 +132,7 @@ class StandardisedPosterior(Posterior):
         return np.array([evaluate([node], given)[0] for given in self._probes], float)
 
     def _map(self, rewrite: Rewriter, drawn: bool) -> tuple[Sides, Array]:
-        """Teach a rewriter all values, with the exact sites `drawn` or at their mean. Also gives the log Jacobian."""
+        """Teach a rewriter the values, with exact sites `drawn` or at their mean. Also the log Jacobian."""
         plain, log_det = self._copula.forward(as_node(np.concatenate(self._standard)))
         for c, at in zip(self._plain, self._spans, strict=True):
             rewrite[c.free] = plain[at].reshape(c.free.shape)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.distributions.transforms import Transform
 from fermiac.graph import Array, Node, Operand, Shape, as_node, variable
 from fermiac.models.batch import Batch
 from fermiac.models.joint.terms import add_up, barrier, scored
@@ -43,8 +44,8 @@ class Coordinates:
     log_jacobian: Operand
     log_prior: Node  # of the coordinates, so with the Jacobian
 
-    def __init__(self, site: Site, offset: Node | None = None) -> None:
-        self.site, self.transform, self.offset = site, site.d.transform, offset
+    def __init__(self, site: Site, offset: Node | None = None, transform: Transform | None = None) -> None:
+        self.site, self.transform, self.offset = site, transform or site.d.transform, offset
         self.independent = offset is None and not site.inputs
         self.free, u = free_array(self.transform.free_shape(site.shape))
         value, self.log_jacobian = self.transform.forward(u if offset is None else u - offset)
