@@ -17,7 +17,7 @@ from fermiac.graph.ops.structure import scatter
 from fermiac.target import Floats, Ints
 
 _MOST_PRODUCTS = 20_000_000  # of any factorisation, whose pattern then takes 160 MB
-_RIDGE = 1e-8  # of the diagonal, since the matrix may be singular without its long rows
+_RIDGE = 1e-7  # of the diagonal, since the matrix may be singular without its long rows
 
 
 class Factor:
