@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import special, stats
 from support.compiled import compile_function
+from support.spatial import ISLANDS, intrinsic_covariance, proper_precision
 
 import fermiac.distributions as fd
 from fermiac.graph import as_node, gradient, variable
@@ -241,6 +242,14 @@ ARRAYS = [
             stats.multivariate_normal(MEAN, COV)),
     Example("MvNormal", lambda s: fd.MvNormal(0, chol=s[..., None, None] * np.tri(6)), (1.0,),
             stats.multivariate_normal(np.zeros(6), np.tri(6) @ np.tri(6).T)),
+    Example("MvNormal", lambda r: fd.MvNormal(MEAN, precision=covariance(r)), (0.3,),
+            stats.multivariate_normal(MEAN, np.linalg.inv(COV))),
+    Example("ZeroSumNormal", fd.ZeroSumNormal, (1.5,),
+            stats.multivariate_normal(cov=1.5**2 * (np.eye(4) - 1 / 4), allow_singular=True), length=4),
+    Example("ICAR", lambda s: fd.ICAR(ISLANDS, s), (1.5,),
+            stats.multivariate_normal(cov=1.5**2 * intrinsic_covariance(ISLANDS), allow_singular=True)),
+    Example("CAR", lambda alpha, s: fd.CAR(ISLANDS, alpha, s), (0.7, 1.5),
+            stats.multivariate_normal(cov=1.5**2 * np.linalg.inv(proper_precision(ISLANDS, 0.7)))),
     Example("MvStudentT", lambda nu, s, r: fd.MvStudentT(nu, s[..., None] * MEAN, covariance(r)),
             (7.0, 1.0, 0.3), stats.multivariate_t(MEAN, COV, 7)),
     Example("Dirichlet", lambda s: fd.Dirichlet(s[..., None] * np.array([1, 2, 3.5])), (1.0,),

@@ -6,6 +6,7 @@ from fermiac.distributions.families.bounded import Beta, Uniform, VonMises
 from fermiac.distributions.families.categorical import Categorical, OrderedLogistic
 from fermiac.distributions.families.correlation import LKJCholesky, LKJCorr
 from fermiac.distributions.families.counts import DiscreteUniform, Geometric, NegativeBinomial, Poisson
+from fermiac.distributions.families.fields import CAR, ICAR, ZeroSumNormal
 from fermiac.distributions.families.half import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 from fermiac.distributions.families.hidden_markov import HiddenMarkov
 from fermiac.distributions.families.markov import Markov
@@ -35,6 +36,8 @@ from fermiac.distributions.families.state_space import StateSpace
 from fermiac.distributions.families.truncation import Censored, Truncated
 
 __all__ = [
+    "CAR",
+    "ICAR",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -82,4 +85,5 @@ __all__ = [
     "VonMises",
     "Weibull",
     "ZeroInflated",
+    "ZeroSumNormal",
 ]

@@ -45,6 +45,8 @@ class Family(Distribution):
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     parameters: dict[str, Array]
+    told_by_parameters = True
+    """False if it holds data besides, such as a graph."""
     _complement_near_one = False
     """Whether to take a plain probability near 1 as the complement of the other tail, for its digits."""
 

@@ -8,6 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from fermiac.distributions.numerics import LOG_2, always, broadcast, cholesky, g
 from fermiac.graph import Array, Operand, Shape
 from fermiac.graph.ops.elementwise import expit, softplus
 from fermiac.graph.ops.special import logit
+from fermiac.graph.sparse import times
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.math import logsumexp
 
@@ -122,6 +124,57 @@ class Simplex(Transform):
         k, z = np.arange(1.0, x.shape[-1]), np.log(x)
         u: Array = (k * z[..., 1:] - np.cumsum(z[..., :-1], axis=-1)) / np.sqrt(k * (k + 1))
         return u
+
+
+@dataclass(frozen=True, eq=False)
+class ZeroSum(Transform):
+    """Vectors that sum to 0 in each of their parts, by a reflection that keeps lengths and moves little.
+
+    `parts` numbers the part of each element. Without it there is one. A part of one element stays free.
+    """
+
+    parts: Any = None
+
+    def _layout(self, length: int) -> tuple[Any, Any, Any, Any]:
+        """The parts, the root of each one's size or else infinity, its last element, and the free ones."""
+        parts = np.zeros(length, int) if self.parts is None else self.parts
+        sizes = np.bincount(parts)
+        tied = (sizes > 1) | (self.parts is None)
+        last = np.argsort(parts, kind="stable")[np.cumsum(sizes) - 1]
+        return parts, np.where(tied, np.sqrt(sizes), np.inf), last, np.delete(np.arange(length), last[tied])
+
+    def free_elements(self, length: int) -> Any:
+        """The element that each coordinate nearly is."""
+        return self._layout(length)[3]
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], len(self.free_elements(shape[-1])))
+
+    def forward(self, u: Array) -> tuple[Array, Array]:
+        parts, roots, last, free = self._layout(u.shape[-1] + 1 if self.parts is None else len(self.parts))
+        tied = np.flatnonzero(roots < np.inf)
+        totals = totals_by(parts[free], len(roots), u) / roots
+        x = np.concatenate([u - _by_part(totals / (roots + 1), parts[free]), -totals[..., tied]], -1)
+        return (x[..., np.argsort(np.append(free, last[tied]))] if len(roots) > 1 else x), np.zeros(())
+
+    def inverse(self, x: Array) -> Array:
+        parts, roots, last, free = self._layout(x.shape[-1])
+        return x[..., free] - _by_part(x[..., last] / (roots + 1), parts[free])
+
+
+def totals_by(parts: Any, count: int, x: Array) -> Any:
+    """The sums of x along its last axis, within each of `count` parts."""
+    if count == 1:
+        return x.sum(-1, keepdims=True)
+    from scipy import sparse
+
+    return times(
+        sparse.csr_array((np.ones(len(parts)), (parts, np.arange(len(parts)))), (count, len(parts))), x
+    )
+
+
+def _by_part(values: Array, parts: Any) -> Array:
+    return values if values.shape[-1] == 1 else values[..., parts]
 
 
 @dataclass(frozen=True, eq=False)

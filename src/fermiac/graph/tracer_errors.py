@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any, NoReturn
 
+import numpy as np
+
 from fermiac.errors import TraceError
 
 #: Collects each time that code asked a node for its value, even if it then caught the error.
@@ -25,7 +27,7 @@ def refusal(message: str) -> Callable[..., NoReturn]:
 _FOR_PLAIN_CALLS = {
     "numpy._core.numeric.full": "np.broadcast_to(a, shape) for np.full(shape, a)",
     "numpy.lib._index_tricks_impl.__getitem__": "np.hstack for np.r_, and np.column_stack for np.c_",
-    "scipy.sparse": "W.toarray() @ x, or np.bincount(W.row, W.data * x[W.col], W.shape[0]) after W.tocoo()",
+    "scipy.sparse": "sparse matrices of data, as in W @ x and tau * (D - alpha * W), or else .toarray()",
     "scipy.special._logsumexp": "fm.math for logsumexp and softmax",
     "scipy.stats": "Fermiac's distributions for scipy.stats",
     "scipy": "fm.math for expm, solve_triangular, cho_solve, block_diag, cdist and solve_discrete_lyapunov; "
@@ -34,12 +36,18 @@ _FOR_PLAIN_CALLS = {
     "": "np.stack([a, b]) for `out[i] = a` and for a list, as in np.array([a, b]) or np.exp([a, b]); "
     "X @ beta for X.dot(beta); and fm.math.take(data, z) for data[z]",
 }
+_SPARSE_OPERATORS = ".__matmul__", ".__mul__", ".__truediv__"
 
 
-def refuse_array(*args: Any, **options: Any) -> NoReturn:
-    """A node's `__array__`, with advice for the call into a library that reached it."""
+def refuse_array(*args: Any, **options: Any) -> Any:
+    """A node's `__array__`, with advice for the call into a library that reached it.
+
+    An operator of a sparse matrix gets an array of one object, by which it knows to give way to the node's.
+    """
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     names = (f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" for frame in frames)
     calls = [*takewhile(lambda name: name.startswith(("numpy.", "scipy.", "pandas.")), names), ""]
+    if calls[0].startswith("scipy.sparse.") and calls[-2].endswith(_SPARSE_OPERATORS):
+        return np.empty((), object)
     way = next(way for start, way in _FOR_PLAIN_CALLS.items() if any(c.startswith(start) for c in calls))
     refusal(f"a latent has no value yet, so it cannot become a plain array: use {way}")()

@@ -8,6 +8,7 @@ from fermiac.distributions import domains
 from fermiac.distributions.base import derived
 from fermiac.distributions.families import tails
 from fermiac.distributions.families.categorical import ClassProbabilities
+from fermiac.distributions.families.fields import SparseMvNormal
 from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     TINY,
@@ -22,11 +23,12 @@ from fermiac.distributions.numerics import (
 )
 from fermiac.distributions.transforms import Simplex
 from fermiac.errors import ModelError
-from fermiac.graph import Array, ArrayLike, Node, Shape
+from fermiac.graph import Array, ArrayLike, Node, Shape, solve_triangular
 from fermiac.graph.ops.gaussian import log_volume, squared_distance
 from fermiac.graph.ops.linalg import CHOLESKY
 from fermiac.graph.ops.special import gammaln
 from fermiac.graph.ops.structure import SLICE
+from fermiac.graph.sparse import is_any_sparse
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.math import softmax
 
@@ -48,10 +50,12 @@ class Elliptical(Family):
         "mu": domains.REAL_VECTOR,
         "cov": domains.COVARIANCE,
         "chol": domains.CHOLESKY._replace(traced_holds=_is_factor),
+        "precision": domains.COVARIANCE,
     }
     event_ndim = 1
     mu: Array
     chol: Array
+    precision: Array
 
     def _checked(self, name: str, value: Any) -> Array:
         return super()._checked(name, [value] if name == "mu" and np.shape(value) == () else value)
@@ -60,6 +64,12 @@ class Elliptical(Family):
         if "cov" in self.parameters:
             self.chol = cholesky(self.cov)
             self._require(all_over(diagonal(self.chol) > 0, -1), "cov must be positive definite", self.cov)
+        if "precision" in self.parameters:  # factored backwards, its inverse has a lower factor too
+            self._root = root = cholesky(self.precision[..., ::-1, ::-1])[..., ::-1, ::-1]
+            self._require(
+                all_over(diagonal(root) > 0, -1), "precision must be positive definite", self.precision
+            )
+            self.chol = solve_triangular(root.mT, np.eye(root.shape[-1]))
         dim = self.chol.shape[-1]
         if self.mu.shape[-1] not in (1, dim):
             raise ModelError(
@@ -88,12 +98,29 @@ class Elliptical(Family):
 
 
 class MvNormal(Elliptical):
-    """A Gaussian vector with mean `mu` and covariance `cov`, or `chol @ chol.T`."""
+    """A Gaussian vector with mean `mu` and covariance `cov`, `chol @ chol.T` or the inverse of `precision`.
 
-    def __init__(self, mu: ArrayLike, cov: ArrayLike | None = None, *, chol: ArrayLike | None = None) -> None:
-        self._bind_one_of({"cov": cov, "chol": chol}, mu=mu)
+    The precision may be sparse: SciPy's matrices times and plus latents, as in `tau * (D - alpha * W)`.
+    """
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        sparse = is_any_sparse(options.get("precision")) and len(args) + len(options) == 2
+        return SparseMvNormal(*args, **options) if sparse else super().__new__(cls)
+
+    def __init__(
+        self,
+        mu: ArrayLike,
+        cov: ArrayLike | None = None,
+        *,
+        chol: ArrayLike | None = None,
+        precision: Any = None,
+    ) -> None:
+        self._bind_one_of({"cov": cov, "chol": chol, "precision": precision}, mu=mu)
 
     def log_density(self, x: Array) -> Array:
+        if "precision" in self.parameters:
+            z = ((x - self.mu)[..., None, :] @ self._root)[..., 0, :]
+            return (np.log(diagonal(self._root)) - 0.5 * z**2 - LOG_SQRT_2PI).sum(-1)
         constant = log_volume(self.chol) + self.shape[-1] * LOG_SQRT_2PI
         return -0.5 * squared_distance(self.chol, x - self.mu) - constant
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import TraceError
+from fermiac.graph import sparse
 from fermiac.graph.conversion import as_node, is_boolean
 from fermiac.graph.node import FUNCTIONS, LITERAL, Array, ArrayLike, Node
 from fermiac.graph.numpy_api import interpolation, products, reductions, shaping, sorting
@@ -195,6 +196,7 @@ _KEEP_BOOL = {
 FUNCTIONS.update(
     {x: _keeping_bool(FUNCTIONS[x], n) for n, names in _KEEP_BOOL.items() for x in names.split()}
 )
+FUNCTIONS.update({name: sparse.with_sparse(name, FUNCTIONS[name]) for name in sparse.OPERATORS})
 _ALIASES = {"around": "round", "radians": "deg2rad", "degrees": "rad2deg", "amax": "max", "amin": "min"}
 _ALIASES |= {"fabs": "absolute", "float_power": "power", "empty_like": "zeros_like"}
 FUNCTIONS.update({alias: FUNCTIONS[name] for alias, name in _ALIASES.items()})

@@ -22,6 +22,8 @@ _SHARED_PATTERNS = 8  # patterns of gaps that get a Cholesky factor each; rows w
 
 #: Advice for a partly missing value whose entries constrain each other.
 _TIED = {
+    families.ICAR: "declare the field with fm.latent, and observe it with noise",
+    families.ZeroSumNormal: "declare the vector with fm.latent, and observe it with noise",
     families.Dirichlet: "add the missing shares into one, and their alphas likewise",
     families.Multinomial: "add the missing counts into one class, and their probabilities likewise",
     families.Ordered: "declare the missing entries with fm.latent, between their neighbours",

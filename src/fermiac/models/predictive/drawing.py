@@ -84,7 +84,7 @@ def drawing_of(site: Site, count: int) -> CompiledSite | None:
 def _can_be_traced(site: Site) -> bool:
     if site.d is None:
         return site.node.kind == "real" and bool(site.node.args)
-    return _is_built_in(site.d) and _has_short_vectors(site.d)
+    return _is_built_in(site.d) and site.d.told_by_parameters and _has_short_vectors(site.d)
 
 
 def _has_short_vectors(d: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from fermiac.distributions import Distribution
 from fermiac.errors import ModelError
 from fermiac.graph import asarray
+from fermiac.graph.sparse import is_sparse
 from fermiac.models.tracing.calls import Arguments
 from fermiac.models.tracing.positional import only_counts
 from fermiac.models.tracing.snapshots import is_record, same, snapshot
@@ -47,7 +48,11 @@ def length(value: Any) -> int | None:
     """The length of an argument's first axis, if it has one. The columns in a dict share theirs."""
     if (fields := fields_of(value)) is not None:
         return next((n for n in map(length, fields.values()) if n is not None), None)
-    if shape := getattr(value, "shape", None) if hasattr(type(value), "__getitem__") else None:
+    if (
+        shape := getattr(value, "shape", None)
+        if hasattr(type(value), "__getitem__") or is_sparse(value)
+        else None
+    ):
         return int(shape[0])
     return len(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else None
 
@@ -76,6 +81,8 @@ def join(name: str, old: Any, new: Any) -> Any:
         return with_fields(old, joined)
     if hasattr(old, "isna"):
         return _join_frame(name, old, new) if old.ndim == 2 else _join_column(name, old, new)
+    if is_sparse(old):
+        return _join_sparse(name, old, new)
     if _is_polars(old):
         return sys.modules["polars"].concat(
             [old, _conformed(old, new)], how="vertical_relaxed" if hasattr(old, "columns") else "vertical"
@@ -84,6 +91,15 @@ def join(name: str, old: Any, new: Any) -> Any:
         items = [*(old if length(old) is not None else [old]), *(new if length(new) is not None else [new])]
         return tuple(items) if isinstance(old, tuple) else items
     return _join_arrays(name, old, new)
+
+
+def _join_sparse(name: str, old: Any, new: Any) -> Any:
+    if np.shape(new)[1:] != old.shape[1:]:
+        raise ModelError(
+            f"{name} has rows of shape {old.shape[1:]}, but the new one has shape {np.shape(new)}: pass rows "
+            "like the fitted ones"
+        )
+    return type(old)(sys.modules["scipy.sparse"].vstack([old, type(old)(new)]))
 
 
 def _join_arrays(name: str, old: Any, new: Any) -> Any:
@@ -248,6 +264,8 @@ def take(value: Any, rows: Any) -> Any:
         )
     if isinstance(value, list | tuple | range) and not isinstance(rows, slice):
         return [value[i] for i in rows]
+    if is_sparse(value):
+        return type(value)(value.tocsr()[rows])
     if length(value) is None or not hasattr(value, "axes"):
         return value if length(value) is None else value[rows]
     part = value.iloc[rows]
@@ -296,6 +314,10 @@ def map_columns(value: Any, function: Callable[[Any], Any]) -> Any:
     """An argument with the function applied to each array of numbers in it."""
     if fields := fields_of(value):
         return with_fields(value, {key: map_columns(x, function) for key, x in fields.items()})
+    if is_sparse(value):
+        own = value.tocsr(copy=True)
+        own.data = function(own.data)
+        return type(value)(own)
     if hasattr(value, "columns") and hasattr(value, "axes"):
         return value.apply(map_columns, args=(function,))
     if length(value) is None or getattr(getattr(value, "dtype", None), "kind", "O") not in "biuf":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import Exponential, HalfCauchy, HalfFlat, HalfNormal, HalfStudentT, Markov, Uniform
+from fermiac.distributions.families.fields import Field
 from fermiac.distributions.families.real import LocationScale
 from fermiac.distributions.numerics import always
 from fermiac.distributions.transforms import Identity
@@ -16,6 +17,7 @@ from fermiac.models.joint.terms import add_up, scored
 from fermiac.models.reparameterisation.autoregressive import AutoregressiveInnovations
 from fermiac.models.reparameterisation.constrained import NonCentredConstrained
 from fermiac.models.reparameterisation.coordinates import Coordinates, DiscreteCoordinates
+from fermiac.models.reparameterisation.fields import NonCentredField
 from fermiac.models.reparameterisation.group_effects import (
     MOST_COEFFICIENTS,
     MOST_GROUPS,
@@ -92,6 +94,8 @@ def _choose(site: Site, noise: Array, coefficients: int, statements: Sequence[Si
         return DiscreteCoordinates(site)
     if not site.node.size or not site.inputs:
         return Coordinates(site)
+    if isinstance(d, Field):
+        return NonCentredField(site, noise)
     if d.standard() is None:
         series = AutoregressiveInnovations.of(site, noise, statements) or StateSpaceInnovations.of(
             site, noise

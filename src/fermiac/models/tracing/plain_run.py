@@ -250,7 +250,9 @@ def as_tracked(value: Any) -> Any:
 def is_transparent(d: Any) -> bool:
     """Whether a distribution is told by its parameters alone, with none of the user's code in it."""
     built_in = isinstance(d, Family) and type(d).__module__.startswith("fermiac.")
-    return built_in and not isinstance(d, Markov) and all(map(is_transparent, parts(d)))
+    return (
+        built_in and d.told_by_parameters and not isinstance(d, Markov) and all(map(is_transparent, parts(d)))
+    )
 
 
 def received(d: Any, x: Array) -> list[Array]:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.graph import asarray
+from fermiac.graph.sparse import is_sparse
 
 _PACKAGE = Path(__file__).parents[2]
 _TEE: type = type(itertools.tee(())[0])
@@ -63,6 +64,8 @@ def same(a: Any, b: Any) -> bool:
         return True
     if isinstance(a, Mapping) and isinstance(b, Mapping):
         return list(a) == list(b) and all(same(a[key], b[key]) for key in a)
+    if is_sparse(a) or is_sparse(b):
+        return is_sparse(a) and is_sparse(b) and a.shape == b.shape and not (a != b).nnz
     if hasattr(a, "equals") or hasattr(b, "equals"):
         return hasattr(a, "equals") and hasattr(b, "equals") and bool(a.equals(b))
     with suppress(TypeError, ValueError):
@@ -170,7 +173,7 @@ class Copier:
             if len(value) <= _MOST_ITEMS:
                 return _map_items(value, self if isinstance(value, Mapping) else self._element)
         elif _is_table(value) and np.prod(value.shape) <= _MOST_ELEMENTS:
-            self.state.append(np.asarray(value).tobytes())
+            self.state.append(np.asarray(value.toarray() if is_sparse(value) else value).tobytes())
             return value.copy()
         elif is_record(value):
             own = self._copies[id(value)] = copy.copy(value)

@@ -1,0 +1,1 @@
+"""Neighbourhood graphs, sparse precisions and Gaussian processes."""
