@@ -155,7 +155,7 @@ REFUSALS = [
     (lambda x: np.full(3, x[0]), r"use np\.broadcast_to"),
     (lambda x: np.r_[0, x], r"use np\.hstack"),
     (lambda x: np.exp([x[0], x[1]]), r"use np\.stack"),
-    (lambda x: scipy.sparse.csr_array(x[None]), "toarray"),
+    (lambda x: scipy.sparse.eye_array(9).tocsr().dot(x), "toarray"),
     (lambda x: scipy.linalg.solve_triangular(np.eye(9), x), "fm.math for expm, solve_triangular"),
     (lambda x: scipy.linalg.expm(np.diag(x)), "fm.math for expm"),
     (lambda x: np.linalg.svd(np.diag(x)), "svd.*use fm.external"),

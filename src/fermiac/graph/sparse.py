@@ -99,7 +99,7 @@ class TracedSparse:
     def __rsub__(self, other: Any) -> Any:
         return -self + other
 
-    def __truediv__(self, other: Any) -> "TracedSparse":
+    def __truediv__(self, other: Any) -> Any:
         return self * (1 / other)
 
     def __matmul__(self, other: Any) -> Any:
@@ -112,7 +112,7 @@ class TracedSparse:
             return TracedSparse([(a[0] * b[0], canonical(a[1] @ b[1])) for a, b in pairs])
         x = as_node(other)
         rows = x.mT if x.ndim > 1 else x
-        product = sum(
+        product: Any = sum(
             weight * times(matrix.reshape(-1, self.shape[-1]), rows) for weight, matrix in self.terms
         )
         return product[..., 0] if len(self.shape) == 1 else product.mT if x.ndim > 1 else product

@@ -23,7 +23,7 @@ class Field(Family):
     told_by_parameters = False
     mu: Any = 0.0
 
-    def conditional_sd(self) -> Array:
+    def conditional_sd(self) -> Any:
         """The standard deviation of each unbounded coordinate, given the others."""
         raise NotImplementedError
 
@@ -48,14 +48,14 @@ class ZeroSumNormal(Field):
     def contains(self, x: Array) -> Array:
         return _sums_to_zero(x.sum(-1, keepdims=True), np.abs(x).sum(-1, keepdims=True))
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: Array) -> Any:
         squares = ((x / expand(self.sigma)) ** 2).sum(-1)
         return -0.5 * squares - (x.shape[-1] - 1) * (np.log(self.sigma) + LOG_SQRT_2PI)
 
-    def conditional_sd(self) -> Array:
+    def conditional_sd(self) -> Any:
         return expand(self.sigma)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
         z = rng.standard_normal(shape)
         return expand(self.sigma) * (z - z.mean(-1, keepdims=True))
 
@@ -69,7 +69,7 @@ def _neighbourhood(adjacency: Any, family: str) -> Any:
     return Neighbourhood.of(adjacency, family)
 
 
-def _squares(x: Array, scale: Operand) -> Array:
+def _squares(x: Array, scale: Operand) -> Any:
     return ((x * scale) ** 2).sum(-1)
 
 
@@ -102,7 +102,7 @@ class ICAR(Field):
     def contains(self, x: Array) -> Array:
         return all_of(super().contains(x), _sums_to_zero(self._totals(x), self._totals(np.abs(x))))
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: Array) -> Any:
         graph, (weights, _, log_det), inverse = self._graph, self._graph.intrinsic, 1 / expand(self.sigma)
         edges, lone = graph.edges, np.flatnonzero(graph.degrees == 0)
         steps = (x[..., edges.row] - x[..., edges.col]) * np.sqrt(edges.data * weights[edges.row])
@@ -110,12 +110,12 @@ class ICAR(Field):
         squares = _squares(steps, inverse) + _squares(x[..., lone], inverse)
         return 0.5 * (log_det - squares) - rank * (np.log(self.sigma) + LOG_SQRT_2PI)
 
-    def conditional_sd(self) -> Array:
+    def conditional_sd(self) -> Any:
         graph = self._graph
         precisions = graph.degrees * graph.intrinsic[0] + (graph.degrees == 0)
         return expand(self.sigma) / np.sqrt(precisions[ZeroSum(graph.parts).free_elements(graph.size)])
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
         graph = self._graph
         x = graph.grounded().coloured(rng.standard_normal(shape).reshape(-1, graph.size)).reshape(shape)
         x -= (self._totals(x) / np.bincount(graph.parts))[..., graph.parts]
@@ -131,11 +131,11 @@ class SparseMvNormal(Field):
     domains = {"mu": domains.REAL_VECTOR, "weights": domains.REAL_VECTOR}
     weights: Array
 
-    def __init__(self, mu: ArrayLike, precision: Any) -> None:
+    def __init__(self, mu: Any, precision: Any) -> None:
         from fermiac.distributions.spatial.precisions import Precision
 
         self.structure, weights = Precision.of(precision)
-        self._bind(mu=[mu] if np.shape(mu) == () else mu, weights=weights)  # type: ignore[arg-type]
+        self._bind(mu=[mu] if np.shape(mu) == () else mu, weights=weights)
 
     def _prepare(self) -> None:
         if self.mu.shape[-1] not in (1, size := self.structure.size):
@@ -147,14 +147,14 @@ class SparseMvNormal(Field):
             valid = np.isfinite(self.structure.log_determinant(self.weights))
             self._require(valid, "precision must be positive definite", self.structure.diagonal(self.weights))
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: Array) -> Any:
         squares = self.structure.quadratic(self.weights, x - self.mu)
         return 0.5 * (self.structure.log_determinant(self.weights) - squares) - self.shape[-1] * LOG_SQRT_2PI
 
-    def conditional_sd(self) -> Array:
+    def conditional_sd(self) -> Any:
         return 1 / np.sqrt(self.structure.diagonal(self.weights))
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
         from fermiac.distributions.spatial.factors import Factor
 
         x = rng.standard_normal(shape).reshape(-1, shape[-1])
@@ -192,7 +192,7 @@ class CAR(SparseMvNormal):
         ) ** 2
         self.shape = (*self.shape, self.structure.size)
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: Array) -> Any:
         """As sums of squares, in which form a model's Gaussian structure is found."""
         edges, lone = self._graph.edges, np.flatnonzero(self._graph.degrees == 0)
         a, b, squares = x[..., edges.row], x[..., edges.col], _squares(x[..., lone], 1 / expand(self.sigma))

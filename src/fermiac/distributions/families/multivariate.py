@@ -120,7 +120,8 @@ class MvNormal(Elliptical):
     def log_density(self, x: Array) -> Array:
         if "precision" in self.parameters:
             z = ((x - self.mu)[..., None, :] @ self._root)[..., 0, :]
-            return (np.log(diagonal(self._root)) - 0.5 * z**2 - LOG_SQRT_2PI).sum(-1)
+            terms: Array = np.log(diagonal(self._root)) - 0.5 * z**2 - LOG_SQRT_2PI
+            return terms.sum(-1)
         constant = log_volume(self.chol) + self.shape[-1] * LOG_SQRT_2PI
         return -0.5 * squared_distance(self.chol, x - self.mu) - constant
 

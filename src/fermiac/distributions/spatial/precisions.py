@@ -73,7 +73,7 @@ class Precision(_Matrices):
         structure = Precision([_symmetric(x, "MvNormal: precision", advice) for _, x in terms])
         return _first_seen(structure), asarray([weight for weight, _ in terms])
 
-    def at(self, weights: Floats) -> Any:
+    def at(self, weights: Array) -> Any:
         return sum(w * matrix for w, matrix in zip(weights, self.matrices, strict=True))
 
     def diagonal(self, weights: Array) -> Array:
