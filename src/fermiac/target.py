@@ -156,6 +156,14 @@ class CallsPython(Protocol):
         """
 
 
+@runtime_checkable
+class Solves(Protocol):
+    """A target whose density may solve equations numerically."""
+
+    def failure_reports(self, scratch: Floats) -> list[str]:
+        """A sentence for each way in which solves have failed since the last report, from rows of scratch."""
+
+
 class Remainder(NamedTuple):
     """What a quadratic expansion leaves out of a regression's log likelihood, row by row."""
 

@@ -191,6 +191,8 @@ class Code:
         self.lanes = lanes
         self.table: list[int] = []
         self.scratch_words = 0
+        #: Other machine code that this calls, which must live as long.
+        self.linked: list[Any] = []
         self.negated: dict[str, Value] = {}
         self._scopes = [Scope()]
         self._declarations: dict[str, None] = {}
@@ -200,6 +202,8 @@ class Code:
         names = ["data", "scratch", *(f"buffer{i}" for i in range(buffers))]
         self._parameters = [Value(self, f"%{name}", POINTER) for name in names]
         self.data, scratch, *self.buffers = self._parameters
+        #: The first 8 words of scratch memory, which nothing else uses. They keep counts from call to call.
+        self.counters = scratch
         self.scratch = ((scratch.cast("ptrtoint", INT) + 63) & -64).cast("inttoptr", POINTER)
 
     @property

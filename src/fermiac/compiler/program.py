@@ -6,6 +6,7 @@ a new table of lengths and offsets, but the same text of IR, and so reuses the m
 
 import ctypes
 import functools
+import hashlib
 import operator
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from fermiac.errors import TraceError
 from fermiac.graph import Node, Shape, detach, gradient, substitute, toposort, variable
 from fermiac.graph.node import DATA, VARIABLE, check_size
 from fermiac.graph.singularities import INFINITE, Regularity, Singularities, before_poles, regularity_of
+from fermiac.graph.traverse import with_bodies
 from fermiac.runtime import machine
 
 Groups = Sequence[Sequence[Node]]
@@ -47,6 +49,7 @@ class CompiledGraph:
     data_words: int
     scratch_words: int
     sizes: list[int]  # of the buffers
+    linked: list[Any]
 
 
 class Program:
@@ -116,6 +119,15 @@ def build(
         request.graph.clear()  # the cache keeps the request, and must not keep the user's data
 
 
+def fingerprint(inputs: Sequence[Node], outputs: Sequence[Node]) -> tuple[Any, ...]:
+    """A key that is equal for graphs with the same structure and the same data."""
+    digest = hashlib.blake2b()
+    for node in with_bodies(outputs):
+        if node.op is DATA:
+            digest.update(node.param.tobytes())
+    return _structure(inputs, outputs, {}), digest.digest()
+
+
 def _structure(inputs: Sequence[Node], outputs: Sequence[Node], leaves: dict[int, _Data]) -> tuple[Any, ...]:
     """A graph as nested tuples. Its data leaves go into `leaves`, those with the same array together."""
     order = toposort([*inputs, *outputs])
@@ -166,6 +178,7 @@ def _compile(request: _Request) -> CompiledGraph:
         data_words=words + code.lanes,
         scratch_words=code.scratch_words + 32,
         sizes=[sum(node.size for node in group) for group in (*inputs, *outputs)],
+        linked=code.linked,
     )
 
 

@@ -13,6 +13,8 @@ from fermiac.errors import TraceError
 
 #: Collects each time that code asked a node for its value, even if it then caught the error.
 REFUSALS: ContextVar[list[str]] = ContextVar("refusals")
+#: Whether NumPy may hold the elements of a node in an array of objects.
+OBJECT_ARRAYS = ContextVar("object_arrays", default=False)
 
 
 def refusal(message: str) -> Callable[..., NoReturn]:
@@ -39,7 +41,7 @@ _FOR_PLAIN_CALLS = {
 _SPARSE_OPERATORS = ".__matmul__", ".__mul__", ".__truediv__"
 
 
-def refuse_array(*args: Any, **options: Any) -> Any:
+def refuse_array(node: Any, dtype: Any = None, **options: Any) -> Any:
     """A node's `__array__`, with advice for the call into a library that reached it.
 
     An operator of a sparse matrix gets an array of one object, by which it knows to give way to the node's.
@@ -49,5 +51,7 @@ def refuse_array(*args: Any, **options: Any) -> Any:
     calls = [*takewhile(lambda name: name.startswith(("numpy.", "scipy.", "pandas.")), names), ""]
     if calls[0].startswith("scipy.sparse.") and calls[-2].endswith(_SPARSE_OPERATORS):
         return np.empty((), object)
+    if OBJECT_ARRAYS.get() and dtype is None:
+        return np.fromiter((node[i] for i in np.ndindex(node.shape)), object).reshape(node.shape)
     way = next(way for start, way in _FOR_PLAIN_CALLS.items() if any(c.startswith(start) for c in calls))
     refusal(f"a latent has no value yet, so it cannot become a plain array: use {way}")()

@@ -11,7 +11,7 @@ import numpy as np
 from fermiac.density import CALLS, PADDING, Density
 from fermiac.mcmc.state import KernelArgs, Transition
 from fermiac.runtime import parallel
-from fermiac.target import CallsPython, Floats, Target
+from fermiac.target import CallsPython, Floats, Solves, Target
 
 ROUND_SECONDS = 0.25  # how long Ctrl-C, the progress bar and the checkpoint may have to wait
 
@@ -32,6 +32,7 @@ class Scheduler:
         self.calls, self.timing = 0, Timing()
         self.nans: list[str] = []  # reports that a worker or a checkpoint has handed in
         self._python, self._workers = target if isinstance(target, CallsPython) else None, workers
+        self._solver = target if isinstance(target, Solves) else None
         self._values = np.zeros((rows, PADDING))
         self._suspects = np.full((rows, target.size + target.discrete), np.nan)
         self._stop = np.zeros(1, np.int64)
@@ -80,7 +81,10 @@ class Scheduler:
         self.timing = Timing(self.timing.seconds_per_call, calls / steps)
 
     def nan_reports(self, settings: Floats) -> list[str]:
-        """The first reports, since the last call, of a Python function that returned NaN."""
+        """The first reports, since the last call, of a failed solve or of NaN from a Python function."""
         later = self._python.nan_reports(self._suspects, settings) if self._python else []
+        if self._solver:
+            for density in self._densities.values():
+                later += [x for x in self._solver.failure_reports(density.scratch) if x not in later]
         reports, self.nans, self._suspects[:, 0] = self.nans or later, [], np.nan
         return reports

@@ -6,6 +6,7 @@ from fermiac.models.posterior.map_estimate import optimize
 from fermiac.models.posterior.sources import posterior_of, standardised_posterior
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.priors.learnt import Prior
+from fermiac.models.tracing.solving import ode, root
 from fermiac.models.tracing.statements import factor, fixed, groups, latent, observe, scan, track
 
 __all__ = [
@@ -19,8 +20,10 @@ __all__ = [
     "log_density",
     "model",
     "observe",
+    "ode",
     "optimize",
     "posterior_of",
+    "root",
     "scan",
     "standardised_posterior",
     "track",

@@ -3,6 +3,7 @@
 from fermiac.compiler.lowerings import (
     callbacks,
     elementwise,
+    iteration,
     kernels,
     lapack,
     matmul,
@@ -13,6 +14,7 @@ from fermiac.compiler.lowerings import (
 __all__ = [
     "callbacks",
     "elementwise",
+    "iteration",
     "kernels",
     "lapack",
     "matmul",

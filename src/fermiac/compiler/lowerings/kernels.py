@@ -1,6 +1,8 @@
 """Calls from compiled code into jitted functions of arrays."""
 
+import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,20 @@ from fermiac.compiler.lowerings.lapack import case_of, shared
 from fermiac.compiler.storage import Memory
 from fermiac.graph import Node, Shape
 from fermiac.graph.ops.kernels import KERNEL
-from fermiac.runtime import arguments
+from fermiac.runtime import Jitted, arguments
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A dense array of float64 or int64."""
+
+    pointer: Value
+    shape: Shape
+    dtype: type = float
+
+    @staticmethod
+    def scratch(code: Code, shape: Shape, dtype: type = float) -> "Buffer":
+        return Buffer(code.allocate(math.prod(shape)), shape, dtype)
 
 
 def _words(code: Code, values: dict[int, Value | int]) -> Value:
@@ -29,10 +44,24 @@ def _header(code: Code, data: Value, shape: Shape) -> Value:
     return _words(code, {arguments.DATA: data, arguments.DIMENSIONS: lengths})
 
 
-def call_kernel(code: Code, address: int, arrays: Iterable[tuple[Value, Shape]]) -> None:
-    """Call the entry of a jitted function on dense arrays, each given by its start and its shape."""
-    headers = [_header(code, *array) for array in arrays]
+def call_kernel(code: Code, address: int, args: Iterable[tuple[Value, Shape] | int]) -> None:
+    """Call the entry of a jitted function on integers, and on dense arrays given by start and shape."""
+    headers = [code.integer(x, "argument") if isinstance(x, int) else _header(code, *x) for x in args]
     code.call(code.function_pointer(address), [_words(code, dict(enumerate(headers))), code.allocate(1)])
+
+
+def call_on_buffers(code: Code, kernel: Jitted[..., None], *args: Any) -> None:
+    """Call a kernel that takes buffers, integers and nested tuples of them."""
+    leaves: list[Any] = []
+
+    def example(x: Any) -> Any:
+        """A value of the same type for Numba. Its leaves are noted on the way."""
+        if isinstance(x, tuple):
+            return getattr(x, "_make", tuple)([example(item) for item in x])
+        leaves.append((x.pointer, x.shape) if isinstance(x, Buffer) else x)
+        return np.empty([0] * len(x.shape), x.dtype) if isinstance(x, Buffer) else x
+
+    call_kernel(code, kernel.entry_address(*example(args)), leaves)
 
 
 def _call(emitter: Emitter, node: Node) -> list[Memory]:

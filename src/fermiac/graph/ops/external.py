@@ -100,7 +100,7 @@ def _call(callback: Callback, addresses: Sequence[Node], args: Sequence[Node]) -
 
 def _evaluate(node: Node, jacobians: NDArray[Any], function: NDArray[Any], *args: Any) -> NDArray[Any]:
     batch = node.shape[: node.ndim - len(node.param.shape)]
-    results = [node.param(*(np.asarray(arg[index]) for arg in args)) for index in np.ndindex(batch)]
+    results = [node.param(*(np.asarray(arg)[(*index, ...)] for arg in args)) for index in np.ndindex(batch)]
     return np.array(results, np.float64).reshape(node.shape)
 
 

@@ -155,6 +155,8 @@ def _outcome(
             modes.audit(run, whole.points)
         if not missing and "diverging" in warm.transition.stats and trace.stats[DIVERGING].any():
             run.alarms += nan_gradient_alarms(run, whole)
+        run.alarms += posterior.tolerance_problems(whole.points, run.settings)
+    run.scheduler.nan_reports(run.settings)  # what the checks met is not among the draws
     draws = draws_of(posterior, run, warm, trace, kept.thin, selection)
     run.alarms = standing  # the others are about these draws, and a longer run is checked anew
     ending = Ending(

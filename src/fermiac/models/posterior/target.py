@@ -23,11 +23,14 @@ from fermiac.models.joint.terms import add_up
 from fermiac.models.marginalisation.value_ranges import least_count
 from fermiac.models.posterior.components import with_choices
 from fermiac.models.posterior.explanations import explanation, has_extremes
+from fermiac.models.posterior.solver_error import CHECKED_DRAWS, tolerance_problems
 from fermiac.models.predictive.prior_predictive import draw_unknowns
 from fermiac.models.reparameterisation import NonCentred, coordinates_of, usable_draws
 from fermiac.models.reparameterisation.coordinates import Coordinates, DiscreteCoordinates, as_stored
 from fermiac.models.rewrites import reduced_term
 from fermiac.models.tracing.trace import Role, Site
+from fermiac.solvers import failures
+from fermiac.solvers.controls import tightened
 from fermiac.target import (
     CallsPython,
     Components,
@@ -39,6 +42,7 @@ from fermiac.target import (
     Ints,
     Recentring,
     Rounding,
+    Solves,
     Target,
     Values,
 )
@@ -48,7 +52,9 @@ _USUAL_DRAWS = 40_000  # ten fits: a model is usually fitted again, and then its
 _SAME = 0.98  # the correlation with the old coordinates above which new ones are not worth a restart
 
 
-class Posterior(Target, Recentring, Generative, FixedSums, FlatPriors, Components, Rounding, CallsPython):
+class Posterior(
+    Target, Recentring, Generative, FixedSums, FlatPriors, Components, Rounding, CallsPython, Solves
+):
     """The density of a model over unbounded coordinates, and all that a fit records of it."""
 
     compiled: bool
@@ -130,6 +136,17 @@ class Posterior(Target, Recentring, Generative, FixedSums, FlatPriors, Component
         for point in suspects[np.isfinite(suspects).all(1)]:
             self._original.confirm_nan(*(x[0] for x in self.constrain(point[None], settings).values()))
         return host_callback.nan_reports([self._original])
+
+    def failure_reports(self, scratch: Floats) -> list[str]:
+        return failures.reports(scratch)
+
+    def tolerance_problems(self, points: Floats, settings: Floats) -> list[str]:
+        """The problems for the verdict, if tighter tolerances would move the answer at these draws."""
+        recorded = self._recording[1]
+        if not (points.size and tightened([*self._values, *recorded.values()])):
+            return []
+        batch = self._batch(thinned(points.reshape(-1, points.shape[-1]), CHECKED_DRAWS), settings)
+        return tolerance_problems(add_up(self._values), recorded, batch)
 
     def components(self) -> tuple[Entry, list[int]] | None:
         (prior, likelihood), choices = with_choices(self._values)

@@ -22,6 +22,7 @@ from fermiac.models.tracing.handlers import run_under
 from fermiac.models.tracing.snapshots import same
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.models.tracing.tracer import Tracer
+from fermiac.solvers import inspection
 
 Coords = Mapping[str, Any]
 
@@ -109,15 +110,27 @@ class Probe:
             value[common] = kept[common]
         return value
 
-    def reading(self, trace: ModelTrace, name: str) -> list[Any]:
-        """A site's parameters for each element, or its value, with a first axis for the draws."""
-        site = trace.sites[name]
+    def reading(self, trace: ModelTrace, name: str, jumps: bool = True) -> list[Any]:
+        """A site's parameters for each element, or its value, with a first axis for the draws.
+
+        Without `jumps`, each solution of a differential equation has a stand-in that ignores them.
+        """
+        nodes = self._contents(trace.sites[name])
+        return self._batch(trace)(nodes if jumps else inspection.without_jumps(nodes))
+
+    def jumps(self, trace: ModelTrace, name: str) -> set[tuple[int, bytes]]:
+        """The jumps of the differential equations behind a site, at the first draw and without rounding."""
+        tables = self._batch(trace)(inspection.jumps_of(self._contents(trace.sites[name])))
+        rows = (x[0].reshape(-1, x.shape[-1]).astype(np.float32) for x in tables)
+        return {(i, row.tobytes()) for i, table in enumerate(rows) for row in table}
+
+    def _contents(self, site: Site) -> list[Node]:
         if site.d is None:
-            return self._batch(trace)([site.node])
+            return [site.node]
         batch = site.batch_shape if self.scored and site.role is Role.OBSERVED else site.d.batch_shape
         arrays = [np.broadcast_to(p, batch + p.shape[p.ndim - core :]) for p, core in parameters(site.d)]
         arrays += site.data if self.scored else []
-        return self._batch(trace)([as_node(x) for x in arrays])
+        return [as_node(x) for x in arrays]
 
     def outcomes(self, *traces: ModelTrace) -> list[str]:
         """The sites of all these traces that say what the latents mean."""
@@ -185,7 +198,8 @@ def plain_data(trace: ModelTrace, names: Collection[str]) -> list[Node]:
     """The constants that these sites compute with."""
     sites = [trace.sites[name] for name in names]
     outputs = [as_node(p) for site in sites if site.d is not None for p, _ in parameters(site.d)]
-    return [x for x in toposort(outputs + [site.node for site in sites if site.d is None]) if x.op is DATA]
+    outputs += [site.node for site in sites if site.d is None]
+    return [x for x in toposort(outputs) if x.op is DATA] + inspection.data_inside(outputs)
 
 
 @np.errstate(all="ignore")

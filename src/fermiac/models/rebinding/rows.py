@@ -72,7 +72,7 @@ def _check_family(probe: Probe, old: Arguments, changes: Arguments, new: ModelTr
     for parts in itertools.chain(ways, _sideways(probe, changes, new, given)):
         if parts.before and parts.joined and not (parts.transposed and joinable):
             parts.check_shapes()
-            if not parts.dependent:
+            if not parts.dependent or parts.are_jumps():
                 return
             joinable += [parts] if parts.grows else []
     first = [*joinable, *ways][0]
@@ -188,9 +188,22 @@ class _Parts:
             return False
         return not all(self.probe.alike(self.before, self.joined, name) for name in self.dependent)
 
-    def _adds_up(self, name: str) -> bool:
+    def are_jumps(self) -> bool:
+        """Whether the rows act on others only as doses do, and each is the same jump whatever follows it."""
         assert self.before and self.joined
-        readings = (self.probe.reading(trace, name) for trace in (self.before, self.after, self.joined))
+        jumps = self.probe.jumps
+        if not all(jumps(self.joined, name) and self._adds_up(name, jumps=False) for name in self.dependent):
+            return False
+        pairs = (self.before, self.joined), (self.after, self.run(self.new, self.old))
+        return all(
+            whole and jumps(part, x) <= jumps(whole, x) for part, whole in pairs for x in self.dependent
+        )
+
+    def _adds_up(self, name: str, jumps: bool = True) -> bool:
+        assert self.before and self.joined
+        readings = (
+            self.probe.reading(trace, name, jumps) for trace in (self.before, self.after, self.joined)
+        )
         for a, b, whole in zip(*readings, strict=False):
             if self.after.sites[name].role is Role.FACTOR:
                 if not close(_total(a) + _total(b), _total(whole)).all():
@@ -204,7 +217,11 @@ class _Parts:
         longer = self.added >= self.rows and all(
             same(take(self.new[n], slice(self.rows)), x) for n, x in self.old.items()
         )
-        return longer and self._starts(self.before, self.after)
+        if not longer or self._starts(self.before, self.after):
+            return longer
+        # A table that the other new rows read past its old end, such as the inputs of a forecast.
+        alone = None if self.probe.on_own_rows else self.probe.run(self.new)
+        return self._starts(self.probe.baseline, alone)
 
     def _starts(self, part: ModelTrace | None, whole: ModelTrace | None) -> bool:
         if not (part and whole):

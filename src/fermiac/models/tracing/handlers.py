@@ -17,6 +17,7 @@ from fermiac.graph.listener import LISTENER, Listener
 from fermiac.graph.node import TALLY
 from fermiac.models.tracing.snapshots import is_users_file
 from fermiac.models.tracing.trace import ModelTrace, Role
+from fermiac.solvers import Problem
 
 #: Calls a model function with its arguments. With True, it may write into them.
 Program = Callable[[bool], Any]
@@ -45,6 +46,10 @@ class Handler(Listener, ABC):
 
     @abstractmethod
     def scan(self, step: Callable[..., Any], carry: Any, xs: Any, reverse: bool) -> tuple[Any, Any]: ...
+
+    @abstractmethod
+    def solve(self, problem: Problem) -> Array:
+        """A differential equation or a root."""
 
 
 def current_handler(statement: str) -> Handler:

@@ -28,6 +28,7 @@ from fermiac.models.tracing.positional import axes_of, labelled, meet
 from fermiac.models.tracing.snapshots import same, state_of
 from fermiac.models.tracing.trace import Role, Site
 from fermiac.models.tracing.tracer import Tracer
+from fermiac.solvers import Problem
 
 # The steps that run in Python, unless they change Python's state. A step of Markov builds a distribution.
 _SCAN_STEPS, _MARKOV_STEPS = 256, 8
@@ -61,6 +62,7 @@ class PlainRun(Handler):
         self.values: dict[Node, Any] = {}
         self.sites = iter(self.trace.sites.values())
         self._loops, self._codes, self._used = iter(tracer.loops), iter(tracer.codes), 0
+        self._solves = iter(tracer.solves)
 
     def latent(self, name: str, d: Distribution, shape: Any, dims: Any) -> Any:
         site = self._next_site(name, Role.LATENT)
@@ -139,6 +141,19 @@ class PlainRun(Handler):
             values = zip(evaluate(nodes, self.values), nodes, strict=True)
             results = [np.array(x, int if node.kind == "int" else None) for x, node in values]
         return like(loop.results, map(self.as_result, results))  # type: ignore[no-any-return]
+
+    def solve(self, problem: Problem) -> Any:
+        """The arguments are paired, and so is f at one point. The solution is then the traced one."""
+        first, result = next(self._solves, (None, None))
+        if first is None or (first.name, len(first.inputs)) != (problem.name, len(problem.inputs)):
+            raise Departure(f"{problem.name} is called on plain numbers, but not so when latents are traced")
+        if not isinstance(result, Node):
+            return problem.solve()
+        for old, new in zip(first.inputs, evaluate(problem.inputs, {}), strict=True):
+            self._pair(problem.name, old, new)
+        value = asarray(problem.on_plain_numbers())
+        self._pair(f"f of {problem.name}", first.traced(*problem.point), value)
+        return self.as_result(np.array(evaluate([result], self.values)[0]))
 
     def as_result(self, value: Any) -> Any:
         return value[()]

@@ -108,8 +108,8 @@ def _handler_of(statement: str, name: str) -> Handler:
     _check_name(name, f"the first argument of fm.{statement}")
     if IN_STEP.get():
         raise ModelError(
-            f"{name} is declared inside a step of fm.scan or fm.Markov: declare it before the loop, "
-            "with one element per step, and pass it in xs"
+            f"{name} is declared inside a step of fm.scan or fm.Markov, or the function of a solver: "
+            "declare it before the loop. If it has one element per step, pass it in xs"
         )
     return handler
 

@@ -18,6 +18,7 @@ from fermiac.models.tracing.handlers import Handler
 from fermiac.models.tracing.labels import encode, row_labels
 from fermiac.models.tracing.snapshots import same
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
+from fermiac.solvers import Problem
 
 
 class Tracer(Handler):
@@ -36,6 +37,7 @@ class Tracer(Handler):
         self._lent_codes: list[tuple[str, Any]] = []
         # What the plain run needs besides the trace.
         self.loops: list[loops.TracedLoop | None] = []
+        self.solves: list[tuple[Problem, Array]] = []
         self.codes: list[tuple[Any, Any]] = []
         self.pandas_axes: list[Any] = []
         self.rebound: dict[int, Any] = {}
@@ -152,6 +154,10 @@ class Tracer(Handler):
         results, loop = loops.scan(step, carry, xs, reverse)
         self.loops.append(loop)
         return results
+
+    def solve(self, problem: Problem) -> Array:
+        self.solves.append((problem, result := problem.solve()))
+        return result
 
     def on_conversion(self, value: Any, array: Any) -> Any:
         self.pandas_axes += getattr(value, "axes", ())

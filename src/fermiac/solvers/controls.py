@@ -1,0 +1,38 @@
+"""The tolerances and limits of a solve, marked in the graph so that a check can tighten them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fermiac.compiler.lowering import LOWERINGS, Inline
+from fermiac.graph import Node, as_node, toposort
+from fermiac.graph.node import make
+from fermiac.graph.op import Cost, Op, never
+from fermiac.solvers.driver import ATOL, FEWEST_STEPS, MOST_STEPS, RTOL
+
+#: Below this, the estimate of a step's error is lost in rounding.
+LEAST_RTOL = 1e-14
+TIGHTER = 100
+_MORE_STEPS = 10  # of which the tighter tolerance takes about 3
+_FEWEST = 500  # steps over the whole span, which find a narrow pulse that was leapt over
+
+_CONTROLS = Op("controls", lambda node, x: x, folds=never, cost=Cost.FREE)
+LOWERINGS[_CONTROLS] = Inline(lambda emitter, node, index: emitter.value(node.args[0], index))
+
+
+def controls(most_steps: int, horizon: float, rtol: float, atol: Any) -> Node:
+    values = as_node(np.array([most_steps, 0, horizon, rtol, *atol], float))
+    return make(_CONTROLS, [values], None, values.shape)
+
+
+def tightened(outputs: Iterable[Node]) -> dict[Node, Node]:
+    """Stricter controls for each solve that the outputs need."""
+    return {node: _tighter(node.args[0].param) for node in toposort(outputs) if node.op is _CONTROLS}
+
+
+def _tighter(old: Any) -> Node:
+    new = old.copy()
+    new[MOST_STEPS], new[FEWEST_STEPS] = _MORE_STEPS * old[MOST_STEPS] + _FEWEST, _FEWEST
+    new[RTOL], new[ATOL:] = max(old[RTOL] / TIGHTER, LEAST_RTOL), old[ATOL:] / TIGHTER
+    return as_node(new)
