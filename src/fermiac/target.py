@@ -146,6 +146,9 @@ class CallsPython(Protocol):
     def use_workers(self, workers: int) -> bool:
         """Whether threads help although the entry calls Python, because processes now take those calls."""
 
+    def forgive(self, on: bool) -> None:
+        """While on, a point at which a function fails or returns NaN is rejected without a word."""
+
     def core_reports(self) -> list[str]:
         """A sentence for each slow function that processes could not take."""
 

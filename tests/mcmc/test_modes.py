@@ -1,5 +1,6 @@
 """A fit that is ok is right, and a small posterior with several modes comes out right."""
 
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -157,11 +158,94 @@ def test_a_change_of_signs_is_no_label_switching():
     assert (fm.sample(model(), rng=1)["x"][..., 0] > 0).mean() == pytest.approx(0.5, abs=0.05)
 
 
-def test_too_many_modes_are_flagged():
-    model = fm.model(
-        lambda: observe("y", Normal(latent("x", Normal(0, 2), shape=8) ** 2, 0.2), np.arange(3, 11))
+def test_more_modes_than_are_listed_are_reached_one_coordinate_at_a_time():
+    y = np.arange(3, 11)
+    model = fm.model(lambda: observe("y", Normal(latent("x", Normal(0.5, 2), shape=8) ** 2, 0.2), y))
+    positive = (fm.sample(model(), rng=1)["x"] > 0).mean((0, 1))
+    np.testing.assert_allclose(positive, special.expit(np.sqrt(y) / 4), atol=0.05)
+
+
+def test_too_many_modes_that_no_single_coordinate_connects_are_flagged():
+    @fm.model
+    def pairs():
+        x = latent("x", Normal(0, 3), shape=(8, 2))
+        observe("y", Normal(x[:, 0] ** 2, 0.05), np.arange(3, 11))
+        observe("same", Normal(x[:, 0] - x[:, 1], 0.01), np.zeros(8))
+
+    assert "too many" in flagged(pairs(), rng=1)
+
+
+def test_the_choice_between_two_like_columns_is_no_label_switching():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(40, 5))
+    X[:, 1] = 0.9 * X[:, 0] + 0.4 * X[:, 1]
+    y = rng.normal(X[:, :3] @ [0.5, 0.3, 0.4])
+
+    @fm.model
+    def selection():
+        z = latent("z", fm.Bernoulli(0.5), shape=5)
+        observe("y", Normal(X @ latent("b", Normal(0, np.where(z, 1, 0.002))), 1), y)
+
+    subsets = np.array([*np.ndindex(*[2] * 5)])
+    scores = [
+        stats.multivariate_normal(cov=X * np.where(z, 1, 4e-6) @ X.T + np.eye(40)).logpdf(y) for z in subsets
+    ]
+    found = fm.sample(selection(), rng=1)["z"].mean((0, 1))
+    np.testing.assert_allclose(found, special.softmax(scores) @ subsets, atol=0.05)
+
+
+def test_a_spike_at_the_centre_of_its_slab_beside_others_that_are_not():
+    y = np.arange(4.0)
+    prior = fm.Mixture([0.5, 0.5], Normal(0, [0.003, 2]))
+    fit = fm.sample(fm.model(lambda: observe("y", Normal(latent("b", prior, shape=4), 1), y))(), rng=1)
+    spike, slab = stats.norm.pdf(y, 0, [[1], [5**0.5]])
+    np.testing.assert_allclose((np.abs(fit["b"]) < 0.01).mean((0, 1)), spike / (spike + slab), atol=0.05)
+
+
+@pytest.mark.parametrize(("size", "y", "shares"), [(1100, 1.0, "(40|60)%"), (30, 0.0, "(31|69)%")])
+def test_a_spike_among_many_coordinates_is_weighed(size, y, shares):
+    @fm.model
+    def crowded():
+        latent("others", Normal(0, 1), shape=size)
+        observe(
+            "y", Normal(latent("b", Normal(0, np.where(latent("z", fm.Bernoulli(0.5)), 2, 0.0005))), 1), y
+        )
+
+    assert re.search(f"several modes in b, .* {shares} of the mass", flagged(crowded(), draws=200, rng=1))
+
+
+@SEEDS
+def test_the_mode_of_the_data_far_beyond_a_prior_with_heavy_tails(seed):
+    model = fm.model(lambda: observe("y", fm.StudentT(4, latent("m", fm.StudentT(4, 0, 1)), 0.7), 60.0))
+    grid = np.linspace(-50, 150, 20_001)
+    exact = special.softmax(stats.t.logpdf(60, 4, grid, 0.7) + stats.t.logpdf(grid, 4))[grid > 30].sum()
+    assert (fm.sample(model(), rng=seed)["m"] > 30).mean() == pytest.approx(exact, abs=0.05)
+
+
+@SEEDS
+def test_a_python_function_is_searched_beyond_its_init(seed):
+    @fm.model
+    def opaque():
+        observe("y", Normal(fm.external(lambda a: float(a) ** 2, latent("a", Normal(1, 2))), 0.2), 4.0)
+
+    fit = fm.sample(opaque(), init={"a": 2.0}, rng=seed)
+    assert (fit["a"] > 0).mean() == pytest.approx(special.expit(1), abs=0.05)
+
+
+@pytest.mark.parametrize("far", [lambda: 1 / 0, lambda: None, lambda: np.nan], ids=["raises", "None", "NaN"])
+def test_a_python_function_may_fail_where_only_the_search_goes(far):
+    fit = fm.sample(
+        lambda x: -0.5 * (float(x[0]) - 1e4) ** 2 if x[0] > 100 else far(), init=np.array([1e4]), rng=1
     )
-    assert "too many" in flagged(model(), rng=1)
+    assert fit["x"].mean() == pytest.approx(1e4, abs=0.1) and "NaN" not in str(fit)
+
+
+def test_a_known_cause_leaves_out_advice_that_would_not_help():
+    x = np.linspace(-1, 1, 20)
+    separated = fm.model(lambda: observe("y", fm.Bernoulli(logit=latent("b", fm.Flat()) * x), 1 * (x > 0)))
+    with pytest.warns(fm.FitWarning, match="is improper"):
+        problems = " ".join(fm.sample(separated(), rng=1).problems)
+    assert not re.search("max_depth|target_accept|more draws", problems)
 
 
 def test_the_evidence_of_several_modes():

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.approx.lbfgs import Optima, maximise
-from fermiac.approx.modes import Mode, weigh_maxima
+from fermiac.approx.modes import MOST_MODES, Mode, weigh_maxima
 from fermiac.approx.objective import Objective
 from fermiac.approx.pathfinder import Paths, pathfinder
 from fermiac.target import Floats, Ints
 
-MOST_MODES = 64  # that are weighed, and that a mixture of proposals can afford
 #: On the line between two points. They are irrational, or all could land on the modes of a lattice.
 _STOPS = (np.sqrt(2) * np.arange(1, 4) % 1)[:, None]
 _DIP = 1.5  # in log density: any sampler crosses a shallower valley

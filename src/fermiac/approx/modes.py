@@ -7,19 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.approx.laplace import conditional_scales, laplace
-from fermiac.approx.lbfgs import Optima
+from fermiac.approx.laplace import conditional_scales, covariance, laplace
+from fermiac.approx.lbfgs import Optima, optima_at
 from fermiac.approx.objective import Objective
 from fermiac.target import Floats, Ints
 
 #: Shares of the mass: one that 4,000 draws would hardly show, and one that a fit may not miss.
 NEGLIGIBLE, MATTERS = 1e-3, 1e-2
+MOST_MODES = 64  # that are weighed, and that a mixture of proposals can afford
 #: Gaussians are dense up to so many coordinates in one, and in all together: each costs a cube of time.
 _DENSE, _ALL_DENSE = 400, 1300
 _DRAWS = 128  # for a mass, which they then give to about a tenth
 _NARROWEST = 1e-6  # where the measurement of a width begins, so as not to step out of a spike
 _DISTANCES = np.geomspace(1e-5, 1e2, 15)  # from a maximum, near enough together to show any hump
-_MOST_SPLIT = 5  # coordinates with two scales, of which every combination is a mode
+_MOST_SPLIT = 10  # coordinates with two scales, of which every combination is a mode
+_MEASURED = (
+    16  # coordinates of a diagonal Gaussian, where the modes differ most, that are measured one by one
+)
+_PASSES, _GROWTH = 8, 10.0  # of a diagonal Gaussian's other widths, and the most that a pass widens one
 _WHOLE = 0.4  # the least width of a whole number: its Gaussian covers what rounds to it
 
 
@@ -39,8 +44,18 @@ class Mode(NamedTuple):
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Draws from the Gaussian."""
-        noise = rng.standard_normal((count, len(self.point)))
+        return self.at(rng.standard_normal((count, len(self.point))))
+
+    def at(self, noise: Floats) -> Floats:
+        """The draws that rows of standard normal noise stand for."""
         return self.point + (noise @ self.axes if self.axes.ndim == 2 else noise * self.axes)
+
+    def widened(self, widths: Floats) -> "Mode":
+        """The same, with each coordinate that is given a width above 0 made independent and so wide."""
+        if self.axes.ndim == 1:
+            return self._replace(axes=np.where(widths > 0, widths, self.axes))
+        full = covariance(self.axes * (widths == 0)) + np.diag(widths**2)
+        return self._replace(axes=np.linalg.cholesky(full).T)
 
     def holds(self, point: Floats) -> bool:
         """Whether a point is no farther out than the Gaussian's own draws go."""
@@ -62,50 +77,78 @@ def weigh_maxima(
     objective: Objective, maxima: Optima, held: Sequence[int], rng: np.random.Generator
 ) -> list[Mode]:
     """The mode at each maximum, weighed by importance sampling from its Laplace approximation."""
-    count, width = maxima.points.shape
-    dense = width <= _DENSE and count * width <= _ALL_DENSE
-    modes = [
-        _gaussian_at(objective, point, None if dense else np.sqrt(variances), held, rng)
-        for point, variances in zip(maxima.points, maxima.variances, strict=True)
-    ]
-    modes = [
-        mode._replace(log_mass=height - mode.log_gaussian(mode.point))
-        for mode, height in zip(modes, maxima.heights, strict=True)
-    ]
-    return _weighed(objective, modes, rng)
+    return _weighed(objective, _laplace_modes(objective, maxima, held, rng), rng)
 
 
-def weigh_shoulders(objective: Objective, point: Floats, rng: np.random.Generator) -> list[Mode]:
-    """The modes that share one maximum, as a spike does with a slab around it. None if it has one scale.
+def with_shoulders(
+    objective: Objective, modes: Sequence[Mode], highest: Floats, probed: int, rng: np.random.Generator
+) -> list[Mode]:
+    """The modes with those that share their maxima, as a slab does with a spike at its centre.
 
-    Along a coordinate, each shows as a hump in the mass per unit of log distance.
+    Along a coordinate from the `highest` maximum, each shows as a hump in the mass per unit of log distance.
+    Only so many coordinates are `probed`: those along which the density curves most.
     """
-    size = objective.size
-    line = np.eye(size, len(point))[:, None] * _DISTANCES[:, None]
-    profiles = objective.at(point + line) + np.log(_DISTANCES)
+    among = _stiffest(objective, highest, probed)
+    lines = (among[:, None] == np.arange(len(highest)))[:, None] * _DISTANCES[:, None]
+    profiles = objective.at(highest + lines) + np.log(_DISTANCES)
     before, after = np.maximum.accumulate(profiles, 1), np.maximum.accumulate(profiles[:, ::-1], 1)[:, ::-1]
     lower = np.minimum(before, after)
     dips = np.where(lower > profiles.max(1, keepdims=True) + math.log(MATTERS), lower - profiles, 0.0)
-    if not (split := np.flatnonzero(dips.max(1) > 1)[:_MOST_SPLIT]).size:
-        return []
-    cuts, modes = dips.argmax(1)[:, None], []
-    for wide in itertools.product([False, True], repeat=len(split)):
-        own = profiles.copy()
-        own[split] = np.where(
-            (np.arange(len(_DISTANCES)) > cuts[split]) == np.array(wide)[:, None], own[split], -np.inf
-        )
-        widths = np.append(_DISTANCES[own.argmax(1)], np.full(len(point) - size, _WHOLE))
-        modes.append(Mode(point, np.diag(widths), own.max(1).sum()))
-    return _weighed(objective, modes, rng)
+    cuts, known = dips.argmax(1), substantial(modes)
+    reach = np.max([np.abs(x.point - highest) + x.widths for x in known] or [0 * highest], 0)[among]
+    if not (split := np.flatnonzero((dips.max(1) > 1) & (reach < _DISTANCES[cuts]))[:_MOST_SPLIT]).size:
+        return list(modes)
+    lone = optima_at(highest[None], np.ones(objective.size))._replace(heights=objective.at(highest[None]))
+    modes = modes or _laplace_modes(objective, lone, among[split].tolist(), rng)
+    outer = np.where(np.arange(len(_DISTANCES)) > cuts[:, None], profiles, -np.inf)[split]
+    choices = np.array([*np.ndindex(*[2] * len(split))])
+    gains = choices @ (outer.max(1) - before[split, cuts[split]])
+    guesses, widths = np.add.outer([x.log_mass for x in modes], gains), np.zeros((len(choices), len(highest)))
+    widths[:, among[split]] = choices * _DISTANCES[outer.argmax(1)]
+    heaviest = np.unravel_index(np.argsort(-guesses, None)[:MOST_MODES], guesses.shape)
+    parts = [
+        modes[i].widened(widths[j])._replace(log_mass=guesses[i, j]) for i, j in zip(*heaviest, strict=True)
+    ]
+    return _weighed(objective, parts, rng)
+
+
+def _stiffest(objective: Objective, point: Floats, count: int) -> Ints:
+    if (size := objective.size) <= count or not objective.has_gradient:
+        return np.arange(min(size, count))
+    nudge = _NARROWEST * (np.arange(len(point)) < size)
+    change = np.subtract(*objective.with_gradients(np.array([point + nudge, point]))[1])
+    return np.argsort(-np.abs(change))[:count]
+
+
+def _laplace_modes(
+    objective: Objective, maxima: Optima, held: Sequence[int], rng: np.random.Generator
+) -> list[Mode]:
+    """A Gaussian at each maximum, with the mass that its height and its width imply."""
+    count, width = maxima.points.shape
+    if width <= _DENSE and count * width <= _ALL_DENSE:
+        modes = [_dense_at(objective, point, held) for point in maxima.points]
+    else:
+        roughs, noise = np.sqrt(maxima.variances), rng.standard_normal((_DRAWS // 8, width))
+        gaps = np.ptp(maxima.points[:, : objective.size], axis=0) / roughs.min(0)
+        differing = np.argsort(-gaps)[: _MEASURED * (count > 1)]
+        modes = [
+            _diagonal_at(objective, point, rough, np.union1d(differing, np.array(held, int)), noise)
+            for point, rough in zip(maxima.points, roughs, strict=True)
+        ]
+    return [
+        mode._replace(log_mass=height - mode.log_gaussian(mode.point))
+        for mode, height in zip(modes, maxima.heights, strict=True)
+    ]
 
 
 def _weighed(objective: Objective, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
     """The modes with their masses by importance sampling, given guesses that are right up to a factor.
 
     A draw counts for a mode by as much as it belongs to it, so that a wide one takes no mass of a neighbour.
+    All use the same noise, so that the coordinates in which they are alike add no error to their shares.
     """
-    count = len(modes)
-    draws = np.concatenate([mode.draw(_DRAWS, rng) for mode in modes])
+    count, noise = len(modes), rng.standard_normal((_DRAWS, len(modes[0].point)))
+    draws = np.concatenate([mode.at(noise) for mode in modes])
     ratios = (objective.at(draws) - np.logaddexp.reduce(_log_terms(modes, draws))).reshape(count, -1)
     return [
         mode._replace(log_mass=mode.log_mass + np.logaddexp.reduce(own) - math.log(_DRAWS), error=_error(own))
@@ -123,27 +166,36 @@ def weigh_draws(objective: Objective, draws: Floats) -> Mode:
     return mode._replace(log_mass=values.mean() + entropy, error=slack + math.sqrt(len(mode.point)) / 2)
 
 
-def _gaussian_at(
-    objective: Objective, point: Floats, rough: Floats | None, held: Sequence[int], rng: np.random.Generator
-) -> Mode:
-    """A dense Gaussian, or a diagonal one that improves on the `rough` widths."""
-    size, width = objective.size, len(point)
-    measured = np.arange(width) if rough is None else np.array(held, int)
-    widths = np.append(np.ones(size) if rough is None else rough, np.full(width - size, _WHOLE))
-    first = np.where(measured < size, _NARROWEST, 1.0)
-    widths[measured] = conditional_scales(objective, point, first, measured)
-    widths[size:] = np.maximum(widths[size:], _WHOLE)
+def _dense_at(objective: Objective, point: Floats, held: Sequence[int]) -> Mode:
+    size = objective.size
+    axes = np.diag(_measured(objective, point, np.ones(size), np.arange(len(point))))
     free = np.setdiff1d(np.arange(size), held)
-    if rough is not None:
-        draws = Mode(point, widths).draw(_DRAWS // 4, rng)
-        if objective.has_gradient:
-            balanced = _widths(objective, draws, objective.with_gradients(draws)[1])
-            widths[free] = np.fmin(balanced, 10 * widths)[free]
-        return Mode(point, widths)
-    axes = np.diag(widths)
     if len(free) and (fitted := laplace(objective, point, axes[free, :size], step=0.5)).is_maximum:
         axes[free, :size] = fitted.axes
     return Mode(point, axes)
+
+
+def _diagonal_at(objective: Objective, point: Floats, rough: Floats, measured: Ints, noise: Floats) -> Mode:
+    """A Gaussian that improves on the `rough` widths, until they agree with the gradients at its draws."""
+    widths = _measured(objective, point, rough, measured)
+    free = np.setdiff1d(np.arange(objective.size), measured)
+    for _ in range(_PASSES * objective.has_gradient):
+        draws, old = Mode(point, widths).at(noise), widths[free]
+        widths[free] = np.fmin(
+            _widths(objective, draws, objective.with_gradients(draws)[1])[free], _GROWTH * old
+        )
+        if np.allclose(widths[free], old, rtol=0.05, atol=0):
+            break
+    return Mode(point, widths)
+
+
+def _measured(objective: Objective, point: Floats, rough: Floats, among: Ints) -> Floats:
+    """The `rough` widths, with those of some coordinates measured while the others are held still."""
+    size = objective.size
+    widths = np.append(rough, np.full(len(point) - size, _WHOLE))
+    widths[among] = conditional_scales(objective, point, np.where(among < size, _NARROWEST, 1.0), among)
+    widths[size:] = np.maximum(widths[size:], _WHOLE)
+    return widths
 
 
 def _widths(objective: Objective, draws: Floats, gradients: Floats) -> Floats:

@@ -28,6 +28,11 @@ class Objective(NamedTuple):
         """Over how many lanes to spread so many independent jobs."""
         return min(count, len(self.density.scratch))
 
+    def tempered(self, power: float) -> "Objective":
+        """The same with the likelihood raised to a power."""
+        settings = np.append(power, self.density.settings[1:])
+        return self._replace(density=self.density._replace(settings=settings))
+
     def at(self, points: Floats) -> Floats:
         """The log density at each point along the last axis, or minus infinity where it is not finite."""
         return self._evaluate(points, False)[0].reshape(points.shape[:-1])

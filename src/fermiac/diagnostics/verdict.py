@@ -20,6 +20,8 @@ ESS_PER_CHAIN = 100
 _APART = 1.1  # the R-hat from which chains that each mix well are called separate
 _DEEP = 0.1  # the share of transitions at the depth limit that explains slow mixing
 ENDLESS = 1e100
+#: Words of the sampler's problems that explain poor mixing, so that advice to run longer would mislead.
+_CAUSES = "several modes", "is improper", "is unidentified", "cut short"
 _NAMED = 4  # variables that a problem lists
 _EXAMINED = 40  # variables that are searched for a cause
 
@@ -30,7 +32,7 @@ class _Run:
     statistics: Statistics
     latents: tuple[str, ...]
     stats: Mapping[str, NDArray[Any]]
-    several_modes: bool
+    explained: bool  # whether the sampler has named the cause
 
     @cached_property
     def ess(self) -> NDArray[np.float64]:
@@ -131,17 +133,16 @@ def _divergences(run: _Run) -> Iterator[str]:
     ]
     suspects = _join(run.latents or list(run.columns.values))
     where = f"They gather where {_join(places)}" if places else f"They point to no one region of {suspects}"
+    advice = " Try sampler=fm.NUTS(target_accept=0.99), a tighter prior or a smoother form of the model."
     yield (
         f"{count} of {diverging.size} transitions diverged, so the draws may miss part of the posterior. "
-        f"{where}. Try sampler=fm.NUTS(target_accept=0.99), a tighter prior or a smoother form of the model."
+        f"{where}.{'' if run.explained else advice}"
     )
 
 
 def _high_r_hat(run: _Run) -> Iterator[str]:
     if run.high_r_hat.size:
-        advice = (
-            "" if run.several_modes else " Try a longer warm-up and more draws, and look at the trace plot."
-        )
+        advice = "" if run.explained else " Try a longer warm-up and more draws, and look at the trace plot."
         yield (
             f"R-hat is high for {run.name(run.high_r_hat, run.statistics.r_hat, '#.4g')}: the chains, or "
             f"their halves, disagree.{advice}"
@@ -150,7 +151,7 @@ def _high_r_hat(run: _Run) -> Iterator[str]:
 
 def _low_ess(run: _Run) -> Iterator[str]:
     if run.low_ess.size:
-        advice = "" if run.several_modes else " Ask for more draws."
+        advice = "" if run.explained else " Ask for more draws."
         yield (
             f"The effective sample size (ESS) is low for {run.name(run.low_ess, np.floor(run.ess), '.0f')}: "
             f"means and intervals need {ESS_PER_CHAIN * run.columns.chains} "
@@ -159,7 +160,7 @@ def _low_ess(run: _Run) -> Iterator[str]:
 
 
 def _causes_of_slow_mixing(run: _Run) -> Iterator[str]:
-    if not (run.high_r_hat.size or run.low_ess.size):
+    if run.explained or not (run.high_r_hat.size or run.low_ess.size):
         return
     slow = np.union1d(run.high_r_hat, run.low_ess)
     slow = slow[run.ess[slow].argsort(kind="stable")]
@@ -169,7 +170,7 @@ def _causes_of_slow_mixing(run: _Run) -> Iterator[str]:
             f"{deep:.0%} of transitions stopped at the depth limit, which slows {run.name(slow)}. "
             "Try sampler=fm.NUTS(max_depth=12), or centre and scale the predictors."
         )
-    if not run.several_modes and (suspects := _suspects(run, slow)).size:
+    if (suspects := _suspects(run, slow)).size:
         yield from _shapes(run, suspects)
 
 
@@ -224,7 +225,7 @@ def find_problems(
 ) -> list[str]:
     """The problems of a run, from its draws, their statistics and the sampler's. A sound run has none.
 
-    `alarms` are the problems that the sampler found. If one names several modes, no other cause is sought.
+    `alarms` are the problems that the sampler found. If one names the cause, no other is sought.
     """
-    run = _Run(columns, statistics, latents, stats, any("several modes" in alarm for alarm in alarms))
+    run = _Run(columns, statistics, latents, stats, any(x in alarm for alarm in alarms for x in _CAUSES))
     return [printable(problem) for check in _CHECKS for problem in check(run)]

@@ -45,6 +45,7 @@ class Callback:
         self._lock = lock
         self.failure: BaseException | None = None
         self.remote: RemoteFunction | None = None
+        self.forgiving = False  # whether a failure only rules its point out
         self.nan_at: list[Any] | None = None  # of all such points, the same one on any number of cores
         self._times = policy.CallTimes()
         self._latest: tuple[list[Any], Any] = [], None  # a slow call's arguments and result, for a trial
@@ -56,16 +57,20 @@ class Callback:
         except ParameterError:
             return np.full(self.shape, np.nan)
         except Exception as error:
+            if self.forgiving:
+                return np.full(self.shape, np.nan)
             error.add_note(f"Raised by {self.name} at {describe(self.names, values)}")
             raise
         if isinstance(result, float) and not self.shape:
             invalid = result != result
         elif result is None or np.shape(result) != self.shape:
+            if self.forgiving:
+                return np.full(self.shape, np.nan)
             got = "None" if result is None else f"shape {np.shape(result)}"
             raise ModelError(f"{self.name} returned {got}, not shape {self.shape}: set shape=")
         else:
             invalid = np.isnan(result).any()
-        if invalid and all(np.isfinite(x).all() for x in values):
+        if invalid and not self.forgiving and all(np.isfinite(x).all() for x in values):
             self._note_nan([np.array(x) for x in values])
         return result
 

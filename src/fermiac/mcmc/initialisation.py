@@ -1,23 +1,24 @@
 """Where chains start: dispersed, where the density is finite, and not in a mode of negligible mass."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fermiac.approx.laplace import conditional_scales, covariance, laplace
-from fermiac.approx.lbfgs import Optima
+from fermiac.approx.lbfgs import Optima, maximise
 from fermiac.approx.mixtures import StudentMixture, mixture_of, thinned
-from fermiac.approx.mode_search import MOST_MODES, Search, across_valley, polish, search_modes
-from fermiac.approx.modes import NEGLIGIBLE, are_negligible, shares_of, substantial, weigh_draws
+from fermiac.approx.mode_search import Search, across_valley, polish, search_modes
+from fermiac.approx.modes import MOST_MODES, NEGLIGIBLE, are_negligible, shares_of, substantial, weigh_draws
 from fermiac.approx.objective import Objective, entry_objective
-from fermiac.approx.pathfinder import pathfinder
+from fermiac.approx.pathfinder import ROUGHLY, pathfinder
 from fermiac.errors import ModelError
 from fermiac.mcmc.propriety import improper_coordinates, levelling_off
 from fermiac.mcmc.run import Run
-from fermiac.target import Components, Floats
+from fermiac.target import CallsPython, Components, Floats
 
 Inits = Sequence[Mapping[str, Any]]
 
@@ -27,6 +28,9 @@ _ATTEMPTS = 100
 #: Paths at first and at most, by the most coordinates for which they hold. In many, a search finds little.
 _PATHS = {4: (32, 8192), 20: (24, 8192), 256: (16, 48), math.inf: (8, 8)}
 _DEAR_PATHS = {6: (8, 32), math.inf: (4, 16)}  # where the density calls Python, for each of the differences
+_FEWEST_FURTHER = 2  # starts beside the chains' own points
+#: The power of the likelihood that outweighs any prior with heavy tails, and the iterations that follow it.
+_EMPHASIS, _LEADING = 100.0, 30
 _MOST_HELD = 8  # coordinates without a gradient, among more of which random steps find little
 #: Where no prior gives a range, some starts leave the box by up to this factor, in so few coordinates.
 _FARTHEST, _MOST_WIDENED = 20.0, 20
@@ -64,9 +68,10 @@ def place_by_pathfinder(run: Run) -> Floats:
         starts = _finite_points(run, (), max(_paths(run)[0], run.rows), True)
         # On the far plateau of an improper posterior, chains would only waste time.
         improper = any(levelling_off(run, objective_in(run, True), starts[0]))
-        found = search(
-            run, np.vstack([starts if improper else _widened(run, starts), _in_components(run)]), True
+        starts = (
+            starts if improper else np.vstack([_widened(run, starts), _led_by_the_data(run, starts[0], True)])
         )
+        found = search(run, np.vstack([starts, _in_components(run)]), True)
         paths, chosen = found.paths, _best_paths(found, run.count)
     run.peaks, run.chains.points[:] = paths.ends.points[chosen], paths.draws[chosen]
     scale: Floats = np.exp(np.add.reduce(np.log(paths.scales[chosen])) / run.count)
@@ -77,7 +82,7 @@ def place_at_maxima(run: Run) -> StudentMixture | None:
     """Without a gradient, move the chains to the modes. Returns their mixture, if they are smooth."""
     objective = objective_in(run, False)
     scales = conditional_scales(objective, run.chains.points[0])
-    found = search(run, chains_and_further_starts(run), False, scales=scales)
+    found = search(run, chains_and_further_starts(run, False), False, scales=scales)
     if modes := [mode for mode in substantial(found.modes) if mode.axes.ndim == 2]:
         points, axes = (np.array(part) for part in zip(*(mode[:2] for mode in modes), strict=True))
     else:
@@ -101,7 +106,7 @@ def search_across_edges(run: Run, edges: list[int], move: bool) -> None:
     if (
         move
         and len(edges) <= _MOST_HELD
-        and (found := search(run, chains_and_further_starts(run), True)).modes
+        and (found := search(run, chains_and_further_starts(run, True), True)).modes
     ):
         run.chains.points[:] = found.paths.draws[_best_paths(found, run.count)]
 
@@ -112,7 +117,8 @@ def search(run: Run, starts: Floats, gradient: bool, scales: Any = 1.0, more: bo
     held = [*edges, *range(size, size + run.target.discrete)]
     held = held if len(held) <= _MOST_HELD else edges[:_MOST_HELD]
     further, most = functools.partial(_further_starts, run), _paths(run)[1] * more
-    found = search_modes(objective_in(run, gradient), starts, further, most, run.rng, held, scales)
+    with _forgiving(run):
+        found = search_modes(objective_in(run, gradient), starts, further, most, run.rng, held, scales)
     ends = found.paths.ends
     run.modes = run.modes._replace(
         modes=found.modes,
@@ -121,6 +127,17 @@ def search(run: Run, starts: Floats, gradient: bool, scales: Any = 1.0, more: bo
         unresolved=ends.points[: run.rows * found.unresolved],
     )
     return found
+
+
+@contextlib.contextmanager
+def _forgiving(run: Run) -> Iterator[None]:
+    """A search goes far from the posterior, where a Python function that serves the chains well may fail."""
+    forgive = run.target.forgive if isinstance(run.target, CallsPython) else lambda on: None
+    forgive(True)
+    try:
+        yield
+    finally:
+        forgive(False)
 
 
 def search_again(run: Run, draws: Floats, gradient: bool) -> Search:
@@ -151,10 +168,21 @@ def under_settings(run: Run, points: Floats, settings: Floats | None) -> Floats:
     return np.where(np.isfinite(moved), moved, points)
 
 
-def chains_and_further_starts(run: Run) -> Floats:
+def chains_and_further_starts(run: Run, gradient: bool) -> Floats:
     """The chains' points, and as many others as a search begins with."""
-    further = _further_starts(run, max(_paths(run)[0] - run.count, 0))
-    return np.vstack([run.chains.points, further, _in_components(run)])
+    further, size = _further_starts(run, max(_paths(run)[0] - run.count, _FEWEST_FURTHER)), run.target.size
+    if (
+        not run.target.compiled
+    ):  # so few starts may all have one sign, which is what modes most often differ in
+        further[0, :size] = -run.chains.points[0, :size]
+    return np.vstack(
+        [
+            run.chains.points,
+            further,
+            _in_components(run),
+            _led_by_the_data(run, run.chains.points[0], gradient),
+        ]
+    )
 
 
 def leave_negligible_modes(run: Run, draws: Floats) -> bool:
@@ -189,16 +217,20 @@ def _paths(run: Run) -> tuple[int, int]:
 
 
 def _further_starts(run: Run, count: int) -> Floats:
-    """Points for a search, where the density need not be finite. A Python function stays near its init."""
-    target = run.target
-    if not count or (run.inits and not target.compiled):
-        points = np.resize(run.chains.points, (count, run.chains.points.shape[1]))
-        _disperse(run, points, 0)
-    else:
-        points = _widened(run, _candidates(run, (), count, 0))
+    """Points for a search, where the density need not be finite."""
+    target, points = run.target, _widened(run, _candidates(run, (), count, 0))
     if target.discrete > _MOST_HELD:
         points[:, target.size :] = run.chains.points[0, target.size :]
     return points
+
+
+def _led_by_the_data(run: Run, start: Floats, gradient: bool) -> Floats:
+    """A start where the likelihood leads. If a prior with heavy tails disagrees, a second mode lies there."""
+    target = run.target
+    if not (target.size and target.compiled and len(start) <= _MOST_WIDENED):
+        return run.chains.points[:0]
+    objective = objective_in(run, gradient).tempered(_EMPHASIS)
+    return maximise(objective, start[None], np.ones(target.size), _LEADING, ROUGHLY).points
 
 
 def _in_components(run: Run) -> Floats:
@@ -221,7 +253,7 @@ def _in_components(run: Run) -> Floats:
 def _widened(run: Run, starts: Floats) -> Floats:
     """The starts, with the last quarter moved outwards along the coordinates that no prior gives a range."""
     flat, count = improper_coordinates(run) if starts.shape[1] <= _MOST_WIDENED else (), len(starts) // 4
-    if run.target.compiled and len(flat) and count:
+    if len(flat) and count:
         starts[-count:, flat] *= np.geomspace(2, _FARTHEST, count)[:, None]
     return starts
 

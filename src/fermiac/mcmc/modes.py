@@ -1,21 +1,22 @@
 """What a run does about several modes: it jumps between them where it can, and else says what it missed."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fermiac.approx.mixtures import thinned
-from fermiac.approx.mode_search import MOST_MODES
 from fermiac.approx.modes import (
     MATTERS,
+    MOST_MODES,
     NEGLIGIBLE,
     Mode,
     membership,
     shares_of,
     substantial,
     weigh_draws,
-    weigh_shoulders,
+    with_shoulders,
 )
 from fermiac.approx.objective import Objective
 from fermiac.mcmc import initialisation
@@ -30,14 +31,21 @@ from fermiac.target import Floats
 _MOST_JUMPED = 20  # coordinates, in more of which proposals from a fitted mixture are rarely accepted
 #: Moves into a mode, over those of independent draws: with which a sampler needs no help, and any at all.
 _FREELY, _AT_ALL = 0.25, 0.01
+_PROBED = 4  # coordinates of a larger posterior, in which a spike is sought at the centre of a slab
+_SHORT = 0.1  # a mode's share of the draws over that of the mass, below which no chance explains it
 _APART = 4.0  # standard deviations between two chains' means
 _ARRIVING, _STAY = 2, 20  # the windows in which chains arrive, and the steps that make a later one a stay
 _WEIGHED = 32  # draws of a stay
 _PRECISE = 3.0  # an error in log mass
 _MARGIN = 0.1  # of a range: a maximum at a wall lies just beyond all draws
 _TWIN = 1 / 3  # the ratio of two estimated masses that may be equal
+_LEVEL = 0.01  # a difference in log density at two maxima that a symmetry would not leave
 _USE_DEFAULT = "Leave out sampler=, since the default jumps between modes, or try sampler=fm.SMC()."
 _USE_SMC = "Weigh them with sampler=fm.SMC(), or rule some out by a prior."
+_TOO_MANY = (
+    f"There are {MOST_MODES} or more, which is too many to find them all. Break the model's symmetry by a "
+    "constraint or a prior, or try sampler=fm.SMC()."
+)
 
 
 def review(run: Run, transition: Transition, may_jump: bool, more_steps: bool) -> Transition:
@@ -52,7 +60,7 @@ def review(run: Run, transition: Transition, may_jump: bool, more_steps: bool) -
     run.modes = run.modes._replace(modes=(), advice=_USE_DEFAULT if small and not may_jump else _USE_SMC)
     if not modes:
         return transition
-    if _only_swap_labels(run, modes):
+    if _only_swap_labels(run, objective, modes):
         _report_label_switching(run, modes, draws)
         return transition._replace(most_thin=transition.thin)
     diverged = last and "diverging" in transition.stats and last.stats[DIVERGING].any()
@@ -75,10 +83,8 @@ def note_abandoned_regions(run: Run, transition: Transition) -> None:
         objective = initialisation.objective_in(run, _uses_gradient(run, transition))
         home = _heaviest_chain(objective, last)
         regions = [weigh_draws(objective, stay) for stay in stays]
-        least = home.log_mass + np.log(MATTERS)
-        # Unlike its bias, which home shares, an estimate's noise grows only as the root of the dimension.
-        real = [x for x in regions if x.log_mass + np.sqrt(len(x.point)) / 2 > least]
-        run.modes = run.modes._replace(regions=real)
+        least = home.log_mass - _noise(last) + np.log(MATTERS)  # home shares the bias of the others
+        run.modes = run.modes._replace(regions=[x for x in regions if x.log_mass > least])
 
 
 def audit(run: Run, draws: Floats) -> None:
@@ -108,7 +114,9 @@ def _final_modes(run: Run, objective: Objective, draws: Floats) -> list[Mode]:
     seen, gradient, points = run.modes, objective.has_gradient, run.chains.points
     modes, known = seen.modes, substantial(seen.modes)
     if seen.settings is None:
-        modes = initialisation.search(run, initialisation.chains_and_further_starts(run), gradient).modes
+        modes = initialisation.search(
+            run, initialisation.chains_and_further_starts(run, gradient), gradient
+        ).modes
     elif (
         len(seen.unresolved)
         or (known[1:] and seen.settings is not run.settings)
@@ -121,32 +129,42 @@ def _final_modes(run: Run, objective: Objective, draws: Floats) -> list[Mode]:
         modes = initialisation.search_again(run, draws, gradient).modes
     elif len(known) < 2:
         modes = []
-    if len(substantial(modes)) < 2 and points.shape[1] <= _MOST_JUMPED and run.target.compiled:
+    if run.target.compiled:
         highest = initialisation.under_settings(run, run.modes.highest[None], run.modes.settings)[0]
-        modes = weigh_shoulders(objective, highest, run.rng) or modes
-    if not modes:
-        return []
-    # The draws may show far more mass than the maximum of a funnel let on.
-    least = (
-        _heaviest_chain(objective, draws).log_mass + np.log(NEGLIGIBLE)
-        if draws.shape[1] >= _STAY
-        else -np.inf
-    )
+        probed = _MOST_JUMPED if points.shape[1] <= _MOST_JUMPED else _PROBED
+        modes = with_shoulders(objective, modes, highest, probed, run.rng)
+    kept = _not_dwarfed(objective, list(modes), draws) if modes else []
+    return kept if kept[1:] else []
+
+
+def _not_dwarfed(objective: Objective, modes: list[Mode], draws: Floats) -> list[Mode]:
+    """The modes that still count where the draws show far more mass than the maximum of a funnel let on."""
+    covered = _are_precise(modes) and all(any(x.holds(point) for x in modes) for point in draws[:, -1])
+    if covered or draws.shape[1] < _STAY:
+        return modes
+    least = _heaviest_chain(objective, draws).log_mass - _noise(draws) + np.log(NEGLIGIBLE)
     visited = membership(modes, _affordable(draws))
-    modes = [mode for i, mode in enumerate(modes) if i in visited or mode.log_mass + mode.error > least]
-    return modes if modes[1:] else []
+    return [mode for i, mode in enumerate(modes) if i in visited or mode.log_mass + mode.error > least]
+
+
+def _noise(draws: Floats) -> float:
+    """That of a log mass from draws. Unlike its bias, it grows only as the root of the dimension."""
+    return float(np.sqrt(draws.shape[2]) / 2)
 
 
 def _jumping(run: Run, modes: list[Mode], more_steps: bool) -> Transition:
     every, modes = modes, substantial(modes)
     run.alarms, run.hopeless = [], False  # they were about a warm-up that could not succeed
     names, windows = _differing(run, modes), len(run.burn_in)
-    if len(modes) == MOST_MODES:
-        run.alarms.append(
-            f"The posterior has several modes in {names}: over {MOST_MODES}, which is too many to find them "
-            "all. Break its symmetry by a constraint or a prior, or try sampler=fm.SMC()."
-        )
-    jumped = f"The chains jumped between {len(modes)} modes in {names}, so a mean may lie where no draw does."
+    if crowded := len(modes) == MOST_MODES:
+        run.modes = run.modes._replace(advice=_TOO_MANY)
+        if run.target.compiled and _are_precise(modes):
+            # Chains must find the modes that are not listed. Those left out here show the audit if they can.
+            every = [x for rank, x in enumerate(sorted(modes, key=lambda x: -x.log_mass)) if rank % 4 != 1]
+        else:
+            run.alarms.append(f"The posterior has several modes in {names}. {_TOO_MANY}")
+    count = f"{len(modes)}{' or more' * crowded}"
+    jumped = f"The chains jumped between {count} modes in {names}, so a mean may lie where no draw does."
     run.notes.append(jumped if modes[1:] else initialisation.LEFT_A_MODE)
     transition = mode_jumping.warm_up(run, every)
     if not more_steps:  # the fit's warm-up keeps the length that the user asked for
@@ -238,7 +256,9 @@ def _entered(modes: Sequence[Mode], draws: Floats, rate: float, least: float) ->
     entries = np.bincount(labels[:, 1:][labels[:, 1:] != labels[:, :-1]], minlength=len(modes))
     found = np.bincount(labels.ravel(), minlength=len(modes)) / labels.size
     one_sided = (np.maximum(shares, found) < least) | (np.minimum(shares, found) > 1 - least)
-    return one_sided | (entries > rate * shares * (1 - shares) * labels.size)
+    # A chain may also pass over a narrow mode now and then, without the stays that its mass calls for.
+    stayed = found > _SHORT * shares * np.exp(-2 * max(mode.error for mode in substantial(modes)))
+    return one_sided | (stayed & (entries > rate * shares * (1 - shares) * labels.size))
 
 
 def _are_precise(modes: Sequence[Mode]) -> bool:
@@ -261,10 +281,11 @@ def _differing(run: Run, modes: Sequence[Mode]) -> str:
     return variables_at(run, np.flatnonzero(gaps >= gaps.max() / 4))
 
 
-def _only_swap_labels(run: Run, modes: Sequence[Mode]) -> bool:
+def _only_swap_labels(run: Run, objective: Objective, modes: Sequence[Mode]) -> bool:
     """Whether another mode has the values of the heaviest in another order, to half a standard deviation.
 
     A probability counts as its complement. A change of signs alone, as from (3, -3) to (-3, 3), is no swap.
+    Nor is a likeness by chance, in which the two differ both in density and in likelihood.
     """
     modes = sorted(substantial(modes), key=lambda mode: -mode.log_mass)
     points = np.vstack([modes[0].draw(_WEIGHED, np.random.default_rng(0)), *(mode.point for mode in modes)])
@@ -275,7 +296,11 @@ def _only_swap_labels(run: Run, modes: Sequence[Mode]) -> bool:
     )
     spread, rows = rows[:_WEIGHED].std(0), rows[_WEIGHED:]
     best, *others = np.where((rows > 0) & (rows < 1), np.minimum(rows, 1 - rows), rows)
-    for other in others:
+    heights = objective.at(points[_WEIGHED:])
+    likelihoods = heights - objective.tempered(0.0).at(points[_WEIGHED:])
+    level = np.abs(heights - heights[0]) < _LEVEL
+    level |= (np.abs(likelihoods - likelihoods[0]) < _LEVEL) & likelihoods.any()
+    for other in itertools.compress(others, level[1:]):
         moved = np.abs(other - best) > spread
         a, b, sd = best[moved], other[moved], spread[moved]
         same_values = (np.abs(np.sort(a) - np.sort(b)) <= sd[a.argsort()] / 2).all()

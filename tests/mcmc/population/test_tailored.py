@@ -27,9 +27,9 @@ BENT = shears.Shears(
 )
 
 
-def guided_by(shears, *moves):
+def guided_by(shears, *moves, redraws=False):
     return lambda run, population: guided.transition(
-        run, population, POOR, shears, guided.GuidedTuning(*moves, 0.0)
+        run, population, POOR, shears, guided.GuidedTuning(*moves, 0.0, redraws)
     )
 
 
@@ -37,6 +37,7 @@ MOVES = {
     "independent": (1, guided_by(BENT, 1.0, False)),
     "local": (1, guided_by(BENT, 0.0, False)),
     "hamiltonian": (1, guided_by(shears.no_shears(2), 0.0, True)),
+    "redraws": (1, guided_by(shears.no_shears(2), 0.0, True, redraws=True)),
     "ensemble": (5, lambda run, population: ensemble._transition(run, population, 0.0)),
 }
 

@@ -1,4 +1,4 @@
-"""The kernel of moves that a fitted mixture guides: independent, autoregressive and Hamiltonian."""
+"""The kernel of moves that a fitted mixture guides: independent, local, Hamiltonian and by coordinate."""
 
 import math
 from typing import NamedTuple
@@ -20,12 +20,13 @@ from fermiac.target import Floats
 
 _LOCAL_ACCEPTANCE, _HAMILTONIAN_ACCEPTANCE = 0.35, 0.7
 _LONGEST_STEP = 1.5
-_REVERSIBLE, _AXIAL, _HAMILTONIAN = range(3)
+_REVERSIBLE, _AXIAL, _HAMILTONIAN, _REDRAW = range(4)  # the last is followed by one for each coordinate
 _CAREFUL_SHARE = 0.25  # of the trajectories
 _AXIAL_SHARE = 0.5  # of the local moves without a gradient
 #: Rows of the trace that only NUTS uses otherwise: independent proposals, and their summed chances.
 _TRIED, _SUCCEEDED = state.TREE_DEPTH, state.STEP_SIZE
 _TRAVEL, _MOST_LEAPS = 1.6, 32  # about a quarter turn of a Gaussian
+_FARTHEST = 14.0  # the log of a redrawn coordinate's distance from a component, in its widths: a million
 
 
 class GuidedTuning(NamedTuple):
@@ -34,6 +35,7 @@ class GuidedTuning(NamedTuple):
     independent: float  # the share of proposals that are drawn from the mixture; the others are local
     hamiltonian: bool
     adaptation_rate: float  # of the local step's adaptation; 0 after warm-up
+    redraws: bool = False  # whether each step also proposes a new value for each coordinate alone
 
 
 class _Proposal(NamedTuple):
@@ -63,8 +65,8 @@ def transition(
 ) -> Transition:
     """The move in which each draw takes the next member of the population a few steps further.
 
-    The mixture stands for the posterior once `shears` have straightened it. Hamiltonian moves take no shears.
-    It may cover the whole numbers too, each as the interval that rounds to it.
+    The mixture stands for the posterior once `shears` have straightened it. Hamiltonian moves and redraws
+    take no shears. It may cover the whole numbers too, each as the interval that rounds to it.
     """
     work = np.empty((run.count, 4, max(population.points.shape[2], len(mixture.weights)) + PADDING))
     prepared = advance, (mixture, shears, moves, work, population)
@@ -186,6 +188,40 @@ def _along_axis(mover: _Mover) -> _Proposal:
 
 
 @jit
+def _width(mixture: StudentMixture, k: int, i: int) -> float:
+    return math.sqrt(dot(mixture.roots[k, i, : i + 1], mixture.roots[k, i]))
+
+
+@jit
+def _redraw_density(mixture: StudentMixture, i: int, value: float) -> float:
+    total = 0.0
+    for k in range(len(mixture.weights)):
+        distance = abs(value - mixture.means[k, i])
+        log = math.log(distance / _width(mixture, k, i))
+        if abs(log) < _FARTHEST:
+            total += mixture.weights[k] / (distance * (1.0 + log * log))
+    return total
+
+
+@jit
+def _redraw(mover: _Mover, i: int) -> _Proposal:
+    """An independent proposal for one coordinate, which reaches any combination of the components' values.
+
+    The log of its distance from a component is Cauchy, so that it also leads from a spike to an unknown slab.
+    """
+    mixture, stream, trial = mover.mixture, mover.stream, mover.trial
+    k, log = _pick(stream, mixture.weights), math.tan(math.atan(_FARTHEST) * (2.0 * uniform(stream) - 1.0))
+    back = _redraw_density(mixture, i, trial[i])
+    trial[i] = mixture.means[k, i] + (1.0 if uniform(stream) < 0.5 else -1.0) * _width(
+        mixture, k, i
+    ) * math.exp(log)
+    forth = _redraw_density(mixture, i, trial[i])
+    if back == 0.0 or forth == 0.0:
+        return _Proposal(-math.inf, 0.0, 0.0)
+    return _Proposal(evaluate(mover.density, mover.chain, trial, mover.gradient), math.log(back / forth), 0.0)
+
+
+@jit
 def _kick(mover: _Mover, root: Floats, by: float) -> None:
     for i in range(len(mover.gradient)):
         add_scaled(by * mover.gradient[i], root[i, : i + 1], mover.white)
@@ -228,7 +264,9 @@ def _move(mover: _Mover, population: Population, kind: int, step: float) -> tupl
     chain, member = mover.chain, population.turn[mover.chain]
     point = population.points[chain, member]
     copy(point, mover.trial)
-    if kind == _AXIAL:
+    if kind >= _REDRAW:
+        lp, term, switch = _redraw(mover, kind - _REDRAW)
+    elif kind == _AXIAL:
         lp, term, switch = _along_axis(mover)
     else:
         lp, term, switch = _hamiltonian(mover, step) if kind == _HAMILTONIAN else _reversible(mover, step)
@@ -272,6 +310,8 @@ def _advance(
                 rate = _move_whole_numbers(
                     mover, population, chains, moves.adaptation_rate / math.sqrt(1.0 + draw)
                 )
+            for i in range(len(mover.gradient) * moves.redraws):
+                _move(mover, population, _REDRAW + i, 0.0)
             if size and uniform(mover.stream) < moves.independent:
                 rate, accepted, merit = _move(mover, population, _REVERSIBLE, math.inf)
                 tried, succeeded = tried + 1.0, succeeded + rate

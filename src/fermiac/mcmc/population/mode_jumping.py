@@ -2,6 +2,7 @@
 
 Independent proposals from a mixture that covers every mode jump between them. The other steps are
 Hamiltonian where there is a gradient, under the covariance of the point's own component.
+Where modes are many, proposals for one coordinate at a time lead to those that the mixture lacks.
 """
 
 import itertools
@@ -32,6 +33,7 @@ _FAINTEST = 1e-6  # share of a mode that gets proposals: a chain sticks in any m
 _CAUTION = 0.4  # the factor on the tuned step size, which is too long where the mixture fits worst
 _WELL_FITTED = 0.65  # the acceptance of jumps at which another window is not worth its time
 _MOST_JUMPS = 0.6  # of the steps: the rest free a chain from wherever the mixture is too thin
+_FREED = {False: 0.1, True: 0.5}  # the least acceptance that counts, by whether redraws also free a chain
 _MOST_THIN = 200  # a step costs only a gradient or two
 
 
@@ -46,9 +48,11 @@ def warm_up(run: Run, modes: Sequence[Mode]) -> Transition:
     fitted, jumps = mixture_of(shares + 1e-9, points, scales, _DEGREES[0]), 0.5
     population = population_at(run, np.resize(points[shares > NEGLIGIBLE], run.chains.points.shape)[:, None])
     run.chains.steps.fill(0.7)
+    # Modes may be combinations of separate choices, of which some are not listed. Two cannot show that.
+    redraws = run.target.compiled and run.target.size > 1 and bool(np.sum(shares > NEGLIGIBLE) > 2)
 
     def current(rate: float) -> Transition:
-        moves = guided.GuidedTuning(jumps, run.target.has_gradient and run.target.size > 0, rate)
+        moves = guided.GuidedTuning(jumps, run.target.has_gradient and run.target.size > 0, rate, redraws)
         widened = mixture_of(
             fitted.weights, fitted.means, _WIDER**2 * covariance(fitted.roots.mT), _DEGREES[-1]
         )
@@ -67,7 +71,8 @@ def warm_up(run: Run, modes: Sequence[Mode]) -> Transition:
     transition = current(0.0)
     # Rare jumps show a poor fit, and so thin places in the mixture that no window may have met yet.
     accepted = guided.success_rate(run.burn(transition, _WINDOWS[1] // run.count + 1).stats)
-    return transition._replace(thin=min(math.ceil(1.5 / max(accepted, 0.1) ** 2), _MOST_THIN))
+    freed = max(accepted, _FREED[redraws])
+    return transition._replace(thin=math.ceil(1.5 / freed**2))
 
 
 def restore(run: Run, saved: Mapping[str, Any]) -> Transition:

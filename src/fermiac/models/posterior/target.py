@@ -127,6 +127,10 @@ class Posterior(
     def use_workers(self, workers: int) -> bool:
         return workers > 1 and sum(callback.use_workers(workers) for callback in self._callbacks) > 0
 
+    def forgive(self, on: bool) -> None:
+        for callback in self._callbacks:
+            callback.forgiving = on
+
     def core_reports(self) -> list[str]:
         return host_callback.core_reports(self._callbacks)
 
