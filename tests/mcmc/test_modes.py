@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import fermiac as fm
 from fermiac import Normal, latent, observe
+from fermiac.mcmc import initialisation
 
 SEEDS = pytest.mark.parametrize("seed", range(3))
 
@@ -117,6 +118,23 @@ def test_a_narrow_component_that_no_start_falls_in(written):
     exact = special.softmax(5 * stats.norm.logpdf(1, 0, np.hypot(3, [1, 0.1])))[1]
     near = np.abs(fm.sample(hidden(), rng=1)["x"] - 1).max(-1) < 0.5
     assert near.mean() == pytest.approx(exact, abs=0.05)
+
+
+def test_chains_that_agree_on_a_negligible_mode_are_not_believed(monkeypatch):
+    """The search has seen the heavy mode, but no chain begins there."""
+    monkeypatch.setattr(
+        initialisation, "_best_paths", lambda found, n: np.full(n, found.paths.ends.heights.argmin())
+    )
+    lopsided = fm.model(
+        lambda: fm.factor("f", -20 * ((a := latent("a", Normal(0, 2))) ** 2 - 4) ** 2 + 8 * a)
+    )
+    assert fm.sample(lopsided(), rng=1)["a"].min() > 0
+    assert "100% of the mass and 0% of" in flagged(lopsided(), sampler=fm.NUTS(), rng=1)
+
+
+def test_walkers_that_stay_in_their_modes_are_told_so():
+    model = fm.model(lambda: observe("y", fm.StudentT(4, latent("m", fm.StudentT(4, 0, 1)), 0.7), 600.0))
+    assert "several modes in m" in flagged(model(), sampler=fm.Ensemble(), rng=1)
 
 
 def test_a_black_box():

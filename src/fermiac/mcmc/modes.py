@@ -20,7 +20,7 @@ from fermiac.approx.modes import (
 )
 from fermiac.approx.objective import Objective
 from fermiac.mcmc import initialisation
-from fermiac.mcmc.adaptation.thinning import with_thinning
+from fermiac.mcmc.adaptation.thinning import by_member, with_thinning
 from fermiac.mcmc.adaptation.windows import variables_at
 from fermiac.mcmc.population import mode_jumping
 from fermiac.mcmc.propriety import levelling_off
@@ -87,8 +87,9 @@ def note_abandoned_regions(run: Run, transition: Transition) -> None:
         run.modes = run.modes._replace(regions=[x for x in regions if x.log_mass > least])
 
 
-def audit(run: Run, draws: Floats) -> None:
+def audit(run: Run, draws: Floats, members: int) -> None:
     """After sampling: report the mass that the search or warm-up saw, and that the kept draws misjudge."""
+    draws = by_member(draws, members) if draws.shape[1] >= members * _STAY else draws
     if draws.shape[1] >= _STAY and (problem := _misjudged_mode(run, draws) or _missed_region(run, draws)):
         _blame(run, f"{problem} {run.modes.advice}")
 
@@ -117,15 +118,7 @@ def _final_modes(run: Run, objective: Objective, draws: Floats) -> list[Mode]:
         modes = initialisation.search(
             run, initialisation.chains_and_further_starts(run, gradient), gradient
         ).modes
-    elif (
-        len(seen.unresolved)
-        or (known[1:] and seen.settings is not run.settings)
-        or (
-            not all(any(x.holds(point) for x in known) for point in points)
-            if known[1:]
-            else _are_apart(draws)
-        )
-    ):
+    elif _may_be_stale(run, known, draws):
         modes = initialisation.search_again(run, draws, gradient).modes
     elif len(known) < 2:
         modes = []
@@ -135,6 +128,16 @@ def _final_modes(run: Run, objective: Objective, draws: Floats) -> list[Mode]:
         modes = with_shoulders(objective, modes, highest, probed, run.rng)
     kept = _not_dwarfed(objective, list(modes), draws) if modes else []
     return kept if kept[1:] else []
+
+
+def _may_be_stale(run: Run, known: list[Mode], draws: Floats) -> bool:
+    """Whether the last search, which gave these substantial modes, may not describe where the chains are."""
+    seen = run.modes
+    if len(seen.unresolved) or (known and seen.settings is not run.settings):
+        return True
+    if known:
+        return not all(any(x.holds(point) for x in known) for point in run.chains.points)
+    return _are_apart(draws)
 
 
 def _not_dwarfed(objective: Objective, modes: list[Mode], draws: Floats) -> list[Mode]:

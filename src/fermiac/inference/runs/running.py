@@ -152,7 +152,7 @@ def _outcome(
     standing, whole = [*run.alarms], trace._replace(points=selection.examples()) if selection else trace
     with contextlib.suppress(KeyboardInterrupt):
         if not run.hopeless:
-            modes.audit(run, whole.points)
+            modes.audit(run, whole.points, 1 if selection else warm.transition.members)
         if not missing and "diverging" in warm.transition.stats and trace.stats[DIVERGING].any():
             run.alarms += nan_gradient_alarms(run, whole)
         run.alarms += posterior.tolerance_problems(whole.points, run.settings)

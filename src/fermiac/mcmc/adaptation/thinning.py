@@ -57,17 +57,23 @@ def halved(trace: Trace, transition: Transition) -> Trace:
     return trace.part(slice(1, None, 2))._replace(stats=stats)
 
 
+def by_member(points: Floats, members: int) -> Floats:
+    """(chain, draw, coordinate) as a series for each of the walkers that give a chain's draws in turn."""
+    chains, length, width = len(points), points.shape[1] // members, points.shape[2]
+    points = points[:, : length * members].reshape(chains, length, members, width).swapaxes(1, 2)
+    return points.reshape(-1, length, width)
+
+
 def autocorrelation_time(points: Floats, members: int = 1) -> tuple[float, Reason | None]:
     """The integrated autocorrelation time of (chain, draw, coordinate), and a reason if it cannot be trusted.
 
     It is the longest among the coordinates and their distances from the median. Deviations are from the mean
     of all chains, so chains that stay apart never forget. Each of a chain's `members` is a series of its own.
     """
-    chains, length, width = len(points), points.shape[1] // members, points.shape[2]
+    length, width = points.shape[1] // members, points.shape[2]
     if length < 2 or length * members < SHORTEST_WINDOW:
         return 1.0, TOO_FEW_DRAWS
-    points = points[:, : length * members].reshape(chains, length, members, width).swapaxes(1, 2)
-    points = points.reshape(-1, length, width)
+    points = by_member(points, members)
     if width > _SLOWEST:  # those whose steps are shortest beside their spread
         jumps = np.square(np.diff(points, axis=1)).mean((0, 1)) / points.var((0, 1))
         points = points[..., np.argsort(jumps)[:_SLOWEST]]
