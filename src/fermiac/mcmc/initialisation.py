@@ -28,9 +28,9 @@ _ATTEMPTS = 100
 #: Paths at first and at most, by the most coordinates for which they hold. In many, a search finds little.
 _PATHS = {4: (32, 8192), 20: (24, 8192), 256: (16, 48), math.inf: (8, 8)}
 _DEAR_PATHS = {6: (8, 32), math.inf: (4, 16)}  # where the density calls Python, for each of the differences
-_FEWEST_FURTHER = 2  # starts beside the chains' own points
+_NEAR_INIT = 4  # of those paths, which begin around a user's start
 #: The power of the likelihood that outweighs any prior with heavy tails, and the iterations that follow it.
-_EMPHASIS, _LEADING = 100.0, 30
+_EMPHASIS, _LEADING = 1e6, 30
 _MOST_HELD = 8  # coordinates without a gradient, among more of which random steps find little
 #: Where no prior gives a range, some starts leave the box by up to this factor, in so few coordinates.
 _FARTHEST, _MOST_WIDENED = 20.0, 20
@@ -67,10 +67,8 @@ def place_by_pathfinder(run: Run) -> Floats:
     else:
         starts = _finite_points(run, (), max(_paths(run)[0], run.rows), True)
         # On the far plateau of an improper posterior, chains would only waste time.
-        improper = any(levelling_off(run, objective_in(run, True), starts[0]))
-        starts = (
-            starts if improper else np.vstack([_widened(run, starts), _led_by_the_data(run, starts[0], True)])
-        )
+        if not any(levelling_off(run, objective_in(run, True), starts[0])):
+            starts = np.vstack([_widened(run, starts), _led_by_the_data(run, starts[0], True)])
         found = search(run, np.vstack([starts, _in_components(run)]), True)
         paths, chosen = found.paths, _best_paths(found, run.count)
     run.peaks, run.chains.points[:] = paths.ends.points[chosen], paths.draws[chosen]
@@ -170,19 +168,16 @@ def under_settings(run: Run, points: Floats, settings: Floats | None) -> Floats:
 
 def chains_and_further_starts(run: Run, gradient: bool) -> Floats:
     """The chains' points, and as many others as a search begins with."""
-    further, size = _further_starts(run, max(_paths(run)[0] - run.count, _FEWEST_FURTHER)), run.target.size
-    if (
-        not run.target.compiled
-    ):  # so few starts may all have one sign, which is what modes most often differ in
-        further[0, :size] = -run.chains.points[0, :size]
-    return np.vstack(
-        [
-            run.chains.points,
-            further,
-            _in_components(run),
-            _led_by_the_data(run, run.chains.points[0], gradient),
-        ]
-    )
+    points, size = run.chains.points, run.target.size
+    further = _further_starts(run, max(_paths(run)[0] - run.count, 1))
+    if not run.target.compiled:
+        further[0, :size] = -points[
+            0, :size
+        ]  # so few starts may all have one sign, in which modes often differ
+        near = further[1 : 1 + max(_NEAR_INIT - run.count, 0) * bool(run.inits)]
+        near[:] = points[0]
+        _disperse(run, near, 0)
+    return np.vstack([points, further, _in_components(run), _led_by_the_data(run, points[0], gradient)])
 
 
 def leave_negligible_modes(run: Run, draws: Floats) -> bool:
