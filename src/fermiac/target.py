@@ -6,7 +6,7 @@ numbers. What a point means depends on the chain's *settings*: the temperature, 
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -162,6 +162,9 @@ class CallsPython(Protocol):
 @runtime_checkable
 class Solves(Protocol):
     """A target whose density may solve equations numerically."""
+
+    #: All that `failure_reports` can say.
+    failures: Collection[str]
 
     def failure_reports(self, scratch: Floats) -> list[str]:
         """A sentence for each way in which solves have failed since the last report, from rows of scratch."""

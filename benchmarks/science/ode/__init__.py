@@ -48,7 +48,9 @@ def patients(folder, count=50):
     for amount, own in zip(dose, rng.lognormal(centre, 0.3, (count, 3)), strict=True):
         state = np.zeros(2)
         for _ in range(4):
-            states = solve_ivp(change, (0, 12), np.add(state, [amount, 0]), t_eval=offsets, args=own, rtol=1e-9).y
+            states = solve_ivp(
+                change, (0, 12), np.add(state, [amount, 0]), t_eval=offsets, args=own, rtol=1e-9
+            ).y
             state, y = states[:, -1], [*y, *states[1] / own[2]]
     return {
         "centre": centre,

@@ -68,6 +68,8 @@ def pull_back(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node], guards
             if part is None:
                 continue
             parts[arg := node.args[i]].append(part)
+            if node.op.finite:
+                continue
             if own.masked or node.op.masks(node):
                 masked.add(arg)
             if known[arg] is INFINITE and (own.saturated or not _is_affine_in(node, i)):

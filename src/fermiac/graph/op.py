@@ -82,6 +82,8 @@ class Op:
     masks: Callable[[Any], bool] = never
     #: As `derivative`, but 0 where the cotangent is 0, even if an argument is NaN.
     masked_derivative: Callable[..., Any] | None = None
+    #: Its value is known to be finite wherever it is differentiated, so guards need not reach behind it.
+    finite: bool = False
     #: Its slope can be infinite where its value is finite, as that of sqrt is at 0.
     steep: bool = False
     #: It has kinks or steps, so that it may be constant in some places and not in others.

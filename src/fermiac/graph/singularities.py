@@ -75,6 +75,8 @@ class Singularities(dict[Node, Regularity]):
         op, args = node.op, [self.get(arg, GENERIC) for arg in node.args]  # behind an input, all is trusted
         if not args:
             return regularity_of(node) if is_constant(node) else GENERIC if node.kind == "real" else ZERO
+        if op.finite:
+            return ZERO
         if INFINITE in args or any(args[i] is ZERO for i in op.poles):
             return INFINITE
         if op.has_body:

@@ -141,7 +141,8 @@ class Run:
             if not done:
                 raise
         self.notes += self.target.core_reports() if isinstance(self.target, CallsPython) else []
-        self.alarms += [f"{report} {_NAN_ADVICE}" for report in self.scheduler.nan_reports(self.settings)]
+        for report in self.scheduler.nan_reports(self.settings):
+            self.alarms.append(report if report in self.scheduler.failures else f"{report} {_NAN_ADVICE}")
         return trace.part(slice(done)), saved
 
     def saved(self, transition: Transition) -> SavedRun | None:

@@ -33,6 +33,8 @@ class Scheduler:
         self.nans: list[str] = []  # reports that a worker or a checkpoint has handed in
         self._python, self._workers = target if isinstance(target, CallsPython) else None, workers
         self._solver = target if isinstance(target, Solves) else None
+        #: The reports that tell of a failed solve. Warm-up tries wild points, so there they are no news.
+        self.failures = self._solver.failures if self._solver else ()
         self._values = np.zeros((rows, PADDING))
         self._suspects = np.full((rows, target.size + target.discrete), np.nan)
         self._stop = np.zeros(1, np.int64)

@@ -59,7 +59,8 @@ def warm_up(
     transition = with_thinning(run, transition, more_steps=steps is None)
     if not run.hopeless:
         modes.note_abandoned_regions(run, transition)
-    run.notes += [f"In warm-up, {report}" for report in run.scheduler.nan_reports(run.settings)]
+    reports = run.scheduler.nan_reports(run.settings)
+    run.notes += [f"In warm-up, {report}" for report in reports if report not in run.scheduler.failures]
     return transition
 
 

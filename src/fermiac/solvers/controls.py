@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.compiler.lowering import LOWERINGS, Inline
+from fermiac.compiler.lowerings.structure import first_argument
 from fermiac.graph import Node, as_node, toposort
 from fermiac.graph.node import make
 from fermiac.graph.op import Cost, Op, never
@@ -18,7 +19,7 @@ _MORE_STEPS = 10  # of which the tighter tolerance takes about 3
 _FEWEST = 500  # steps over the whole span, which find a narrow pulse that was leapt over
 
 _CONTROLS = Op("controls", lambda node, x: x, folds=never, cost=Cost.FREE)
-LOWERINGS[_CONTROLS] = Inline(lambda emitter, node, index: emitter.value(node.args[0], index))
+LOWERINGS[_CONTROLS] = Inline(first_argument)
 
 
 def controls(most_steps: int, horizon: float, rtol: float, atol: Any) -> Node:

@@ -78,6 +78,8 @@ class Lanes(NamedTuple):
     parameters: Floats
     tried: Floats  # what the step of each method wrote
     accepted: Floats  # the same of the step that waits for its side steps
+    time_due: Floats  # the next time asked for
+    jump_due: Floats
     horizon: Floats
     longest: Floats
     most_growth: Floats
@@ -139,13 +141,13 @@ def _when(events: Events, position: int, last: int) -> float:
 def _follows(events: Events, first: int, last: int, start: float) -> bool:
     early = 0
     for position in range(first, last):
-        early += not _when(events, position, last) >= start
+        early += not start <= _when(events, position, last) < math.inf
     return not early
 
 
 @jit(inline=True)
-def _next_stop(systems: Systems, lanes: Lanes, lane: int) -> float:
-    return min(_when(systems.jumps, lanes.next_jump[lane], lanes.last_jump[lane]), lanes.horizon[lane])
+def _next_stop(lanes: Lanes, lane: int) -> float:
+    return min(float(lanes.jump_due[lane]), float(lanes.horizon[lane]))
 
 
 @jit(inline=True)
@@ -177,10 +179,18 @@ def _begin(systems: Systems, lanes: Lanes, lane: int, system: int) -> None:
         valid = _follows(systems.times, times[0], times[1], start[0])
         valid &= _follows(systems.jumps, jumps[0], jumps[1], start[0])
         span, fewest = _final_time(systems, lanes, lane) - start[0], systems.controls[FEWEST_STEPS]
+        lanes.time_due[lane] = _when(systems.times, times[0], times[1])
+        lanes.jump_due[lane] = _when(systems.jumps, jumps[0], jumps[1])
         lanes.phase[lane] = _STEPPING if valid else BROKE_DOWN
         lanes.longest[lane] = span / fewest if fewest and span else math.inf
         lanes.horizon[lane], lanes.most_growth[lane] = systems.controls[HORIZON], _MOST_CHANGE
-        given[STOP, lane] = _next_stop(systems, lanes, lane)
+        given[STOP, lane] = _next_stop(lanes, lane)
+
+
+@jit(inline=True)
+def _copy_lane(source: Floats, target: Floats, lane: int) -> None:
+    for i in range(len(source)):
+        target[i, lane] = source[i, lane]
 
 
 @jit(inline=True)
@@ -189,8 +199,7 @@ def _note(tape: Tape, group: int, lanes: Lanes, lane: int, time_row: int, jump_r
     row = tape.ends[group, lane]
     tape.ends[group, lane] += 1
     if row < len(tape.given):
-        for i in range(len(lanes.given)):
-            tape.given[row, i, lane] = lanes.given[i, lane]
+        _copy_lane(lanes.given, tape.given[row], lane)
         tape.notes[row, _METHOD, lane] = lanes.method[lane]
         tape.notes[row, _TIME_ROW, lane], tape.notes[row, _JUMP_ROW, lane] = time_row, jump_row
 
@@ -199,7 +208,7 @@ def _note(tape: Tape, group: int, lanes: Lanes, lane: int, time_row: int, jump_r
 def _aim(systems: Systems, lanes: Lanes, lane: int, length: float) -> None:
     """Make ready for a step of this length, or give up."""
     lanes.given[LENGTH, lane] = min(length, lanes.longest[lane])
-    lanes.given[STOP, lane] = _next_stop(systems, lanes, lane)
+    lanes.given[STOP, lane] = _next_stop(lanes, lane)
     lanes.steps[lane] += 1
     if not _SHORTEST * abs(lanes.given[TIME, lane]) < length < math.inf:
         lanes.phase[lane] = BROKE_DOWN
@@ -242,18 +251,20 @@ def _adapt(lanes: Lanes, lane: int) -> float:
 def _move_on(systems: Systems, lanes: Lanes, lane: int, tape: Tape, group: int) -> None:
     """Go to the end of the accepted step, and make any jump that is due."""
     given, end = lanes.given, lanes.accepted[END, lane]
-    due = end >= _when(systems.jumps, lanes.next_jump[lane], lanes.last_jump[lane])
+    due = end >= lanes.jump_due[lane]
     row = systems.jumps.order[lanes.next_jump[lane]] if due else -1
-    given[STOP, lane] = _next_stop(systems, lanes, lane)
+    given[STOP, lane] = _next_stop(lanes, lane)
     _note(tape, group, lanes, lane, -1, row)
     length = given[LENGTH, lane]
     if end >= given[TIME, lane] + length:  # a step that was cut short says little about the next
         length *= _adapt(lanes, lane)
     given[TIME, lane], lanes.most_growth[lane] = end, _MOST_CHANGE
-    for i in range(len(given) - STATE):
-        amount = systems.jumps.rows[row, 1 + i] if due else 0.0
-        given[STATE + i, lane] = lanes.accepted[RESULT + i, lane] + amount
-    lanes.next_jump[lane] += due
+    _copy_lane(lanes.accepted[RESULT:], given[STATE:], lane)
+    if due:
+        for i in range(len(given) - STATE):
+            given[STATE + i, lane] += systems.jumps.rows[row, 1 + i]
+        lanes.next_jump[lane] += 1
+        lanes.jump_due[lane] = _when(systems.jumps, lanes.next_jump[lane], lanes.last_jump[lane])
     _aim(systems, lanes, lane, length)
 
 
@@ -265,19 +276,18 @@ def _advance(systems: Systems, lanes: Lanes, lane: int, tape: Tape, group: int) 
         _reject(systems, lanes, lane)
         return
     if lanes.phase[lane] == _STEPPING:
-        for i in range(len(lanes.accepted)):
-            lanes.accepted[i, lane] = tried[method, i, lane]
+        _copy_lane(tried[method], lanes.accepted, lane)
     else:
         row = systems.times.order[lanes.next_time[lane]]
         for i in range(systems.values.shape[1]):
             systems.values[row, i] = tried[method, RESULT + i, lane]
         _note(tape, group, lanes, lane, row, -1)
         lanes.next_time[lane] += 1
-    time = _when(systems.times, lanes.next_time[lane], lanes.last_time[lane])
-    if lanes.next_time[lane] == lanes.last_time[lane]:
+        lanes.time_due[lane] = _when(systems.times, lanes.next_time[lane], lanes.last_time[lane])
+    if lanes.time_due[lane] == math.inf:
         lanes.phase[lane] = SOLVED
-    elif time <= lanes.accepted[END, lane]:
-        lanes.phase[lane], lanes.given[STOP, lane] = _SIDESTEPPING, time
+    elif lanes.time_due[lane] <= lanes.accepted[END, lane]:
+        lanes.phase[lane], lanes.given[STOP, lane] = _SIDESTEPPING, lanes.time_due[lane]
     else:
         _move_on(systems, lanes, lane, tape, group)
 

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.compiler.lowering import LOWERINGS, Inline
+from fermiac.compiler.lowerings.structure import first_argument
 from fermiac.compiler.program import fingerprint
 from fermiac.graph import Node, as_node, depends, substitute, toposort, variable, variables, vmap
-from fermiac.graph.node import DATA, LITERAL
+from fermiac.graph.node import DATA, LITERAL, make
+from fermiac.graph.op import Cost, Op
 from fermiac.graph.ops.elementwise import as_number
 from fermiac.graph.ops.structure import join
 from fermiac.graph.ops.views import expand
@@ -17,6 +20,22 @@ from fermiac.graph.traverse import dependents
 from fermiac.solvers.functions import jacobian
 
 _LARGE = 1000  # elements, beyond which data are not copied for each system
+
+
+def _stage(y: Node) -> Node:
+    """A state within a step. Only accepted steps are differentiated, and their states are finite."""
+    return make(_STAGE, [y], None, y.shape)
+
+
+_STAGE = Op(
+    "stage",
+    lambda node, y: y,
+    lambda node, g, _: g,
+    lambda node, size, y: _stage(y),
+    cost=Cost.FREE,
+    finite=True,
+)
+LOWERINGS[_STAGE] = Inline(first_argument)
 
 
 class Equation:
@@ -40,11 +59,11 @@ class Equation:
         return Singularities({self.t: ZERO, self.y: ZERO, **self._regularities})
 
     def at(self, t: Node, y: Node) -> Node:
-        return substitute([self.rate], {self.t: t, self.y: y})[0]
+        return substitute([self.rate], {self.t: t, self.y: _stage(y)})[0]
 
     def slopes(self, t: Node, y: Node) -> list[Node]:
         """The derivatives of the rate by the time and by the state."""
-        return substitute(self._slopes, {self.t: t, self.y: y})
+        return substitute(self._slopes, {self.t: t, self.y: _stage(y)})
 
     @cached_property
     def _slopes(self) -> list[Node]:

@@ -31,16 +31,17 @@ ADVICE = {
         "Check that there is one, and give a nearer start, or bounds= around it",
     ),
 }
+REPORTS = {
+    kind: f"{what} at some points after warm-up. Those were rejected, so the draws may miss part of the "
+    f"posterior. {advice}. Priors can rule such points out."
+    for kind, (what, advice) in ADVICE.items()
+}
 
 
 def reports(scratch: Any) -> list[str]:
     """A sentence for each kind of failure that these rows of scratch memory have counted. It resets them."""
     counts, scratch[:, :KINDS] = scratch[:, :KINDS].sum(0), 0
-    return [
-        f"{what} at some points. {advice}. Such points were rejected."
-        for kind, (what, advice) in ADVICE.items()
-        if counts[kind]
-    ]
+    return [report for kind, report in REPORTS.items() if counts[kind]]
 
 
 def counted(failed: Node) -> Node:

@@ -105,7 +105,7 @@ def _arguments(
         tried=new((2, driver.RESULT + size, width)),
         accepted=new((driver.RESULT + size, width)),
         scratch=new((max(x.scratch_words for x in programs),)),
-        **{name: new((width,)) for name in ("horizon", "longest", "most_growth")},
+        **{name: new((width,)) for name in ("time_due", "jump_due", "horizon", "longest", "most_growth")},
         **{name: new((width,), int) for name in counters},
     )
     given_rows, notes = new((room, driver.STATE + size, width)), new((room, 3, width), int)

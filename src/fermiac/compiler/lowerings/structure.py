@@ -53,7 +53,7 @@ def _gather(emitter: Emitter, node: Node, index: Index) -> Any:
     return found
 
 
-def _first_argument(emitter: Emitter, node: Node, index: Index) -> Any:
+def first_argument(emitter: Emitter, node: Node, index: Index) -> Any:
     return emitter.value(node.args[0], index)
 
 
@@ -125,9 +125,9 @@ class _Scatter(Lowering):
 LOWERINGS.update(
     {
         LITERAL: Inline(lambda emitter, node, index: emitter.code.constant(node.param)),
-        SINK: _Sink(_first_argument),
-        SHORTCUT: Inline(_first_argument),
-        HELD: Inline(_first_argument),
+        SINK: _Sink(first_argument),
+        SHORTCUT: Inline(first_argument),
+        HELD: Inline(first_argument),
         ITEM: Inline(lambda emitter, node, index: emitter.outputs[node.args[0]][node.param].load(index)),
         VIEW: Inline(_view),
         SLICE: Inline(_slice),

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,8 @@ from fermiac.models.reparameterisation import NonCentred, coordinates_of, usable
 from fermiac.models.reparameterisation.coordinates import Coordinates, DiscreteCoordinates, as_stored
 from fermiac.models.rewrites import reduced_term
 from fermiac.models.tracing.trace import Role, Site
-from fermiac.solvers import failures
 from fermiac.solvers.controls import tightened
+from fermiac.solvers.failures import REPORTS, reports
 from fermiac.target import (
     CallsPython,
     Components,
@@ -58,6 +58,7 @@ class Posterior(
     """The density of a model over unbounded coordinates, and all that a fit records of it."""
 
     compiled: bool
+    failures: Collection[str] = tuple(REPORTS.values())
 
     def __init__(
         self,
@@ -142,7 +143,7 @@ class Posterior(
         return host_callback.nan_reports([self._original])
 
     def failure_reports(self, scratch: Floats) -> list[str]:
-        return failures.reports(scratch)
+        return reports(scratch)
 
     def tolerance_problems(self, points: Floats, settings: Floats) -> list[str]:
         """The problems for the verdict, if tighter tolerances would move the answer at these draws."""
