@@ -33,11 +33,18 @@ def chained(x, y):
     fm.observe("y", fm.Poisson(log_rate=fm.latent("b", fm.Normal(0, 0.3)) * x), y)
 
 
+@fm.model
+def shares(y):
+    """Many of its draws round to 1."""
+    fm.observe("y", fm.Beta(2, fm.latent("beta", fm.LogNormal(-2, 1.5))), y)
+
+
 @pytest.mark.parametrize(
     "model",
     [
         lambda: coin(None, 20),
         noisy,
+        lambda: shares(np.full(20, 0.5)),
         lambda: grouped(list("aabbcc"), np.zeros(6)),
         lambda: chained([50.0, np.nan, 50.0], None),
         lambda: line([1.0, 2.0], None).with_prior(line_fit().as_prior()),

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.distributions.attributes import known_bounds
+from fermiac.distributions.numerics import strictly_inside
 from fermiac.errors import ModelError
 from fermiac.graph import Shape, variable
 from fermiac.models.batch import Batch
@@ -14,6 +16,8 @@ from fermiac.models.priors.learnt import own_factors
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.models.tracing.tracer import Tracer
 from fermiac.target import Values
+
+_ATTEMPTS = 100  # at data that floats can hold
 
 
 def check_generative(model: Model) -> None:
@@ -36,13 +40,27 @@ def check_generative(model: Model) -> None:
             )
 
 
-@np.errstate(all="ignore")
 def replica(model: Model, rng: np.random.Generator) -> tuple[Model, Values]:
     """The model on simulated data, and the true values of its variables along a leading axis of length 1.
 
     Each `observe` gets a draw in place of its data, so later code sees that. Gaps stay gaps, unless there are
-    no data at all, and censored outcomes become exact.
+    no data at all, and censored outcomes become exact. Data that have rounded onto an end of their support
+    no longer follow the density, and are drawn again: a choice by the data alone leaves ranks uniform.
     """
+    for _ in range(_ATTEMPTS):
+        twin, truth = _simulated(model, rng)
+        if not any(map(_has_rounded, twin.trace.with_role(Role.OBSERVED))):
+            break
+    return twin, truth
+
+
+def _has_rounded(site: Site) -> bool:
+    ends = known_bounds(site.d.support)
+    return any((site.value == strictly_inside(np.asarray(end), *ends)).any() for end in ends)
+
+
+@np.errstate(all="ignore")
+def _simulated(model: Model, rng: np.random.Generator) -> tuple[Model, Values]:
     batch, truth = Batch(1, {}), dict[str, Any]()
     learnt = learnt_draws(model, 1, rng)
 
