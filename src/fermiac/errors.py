@@ -20,6 +20,10 @@ class ParameterError(ModelError):
     """An invalid parameter of a distribution. At a point that a sampler proposed, it is a rejection."""
 
 
+class StartError(ModelError):
+    """The chains have no point of finite density to start at."""
+
+
 class TraceError(ModelError):
     """Code that needs the value of a latent, or that cannot be compiled."""
 

@@ -19,8 +19,8 @@ def with_a_gap():
 
 @fm.model
 def unknown_count(seen):
-    count = fm.latent("count", fm.Poisson(20))
-    fm.observe("seen", fm.Binomial(count, fm.latent("p", fm.Beta(5, 5))), seen)
+    count = fm.latent("count", fm.Poisson(20_000))  # too many values to sum
+    fm.observe("seen", fm.Binomial(count, fm.latent("p", fm.Beta(5, 10_000))), seen)
 
 
 def opaque(x):

@@ -15,7 +15,7 @@ from fermiac.approx.mode_search import Search, across_valley, polish, search_mod
 from fermiac.approx.modes import MOST_MODES, NEGLIGIBLE, are_negligible, shares_of, substantial, weigh_draws
 from fermiac.approx.objective import Objective, entry_objective
 from fermiac.approx.pathfinder import ROUGHLY, pathfinder
-from fermiac.errors import ModelError
+from fermiac.errors import StartError
 from fermiac.mcmc.propriety import improper_coordinates, levelling_off
 from fermiac.mcmc.run import Run
 from fermiac.target import CallsPython, Components, Floats
@@ -307,10 +307,10 @@ def _finite_points(run: Run, inits: Inits, count: int, gradient: bool) -> Floats
         return points
     cause = run.target.explain(points[finite.argmin()], run.settings)
     if inits:
-        raise ModelError(
+        raise StartError(
             f"the chains cannot start at init: {cause}. Give an init where the density is finite"
         )
-    raise ModelError(
+    raise StartError(
         f"found no finite start among {_ATTEMPTS * count} points: {cause}. Check that term, keep its "
         "parameters valid with a link such as np.exp or logit=, or pass init="
     )

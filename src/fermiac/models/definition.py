@@ -14,6 +14,7 @@ from fermiac.errors import ModelError, absent, guided
 from fermiac.graph import Node, asarray, evaluate, gradient
 from fermiac.models.joint.joint import Joint, joint_of
 from fermiac.models.joint.terms import log_joint
+from fermiac.models.marginalisation.count_bounds import Bounds
 from fermiac.models.marginalisation.variable_elimination import marginal_of
 from fermiac.models.priors.learnt import Prior
 from fermiac.models.rebinding.learnt_prior import under_prior
@@ -129,8 +130,20 @@ class Model:
     @functools.cached_property
     def marginal(self) -> Joint:
         """The same with discrete latents summed out where they can be, as samplers see it."""
-        joint = marginal_of(self.joint)
+        return self._summed(self.joint)
+
+    def _summed(self, whole: Joint) -> Joint:
+        joint = marginal_of(whole)
         return replace(joint, notes=[*self.function.notes, *joint.notes]) if self.function.notes else joint
+
+    def summed_to(self, bounds: Bounds) -> "Model":
+        """This model with counts summed out within bounds, which the caller must check against draws."""
+        if not bounds:
+            return self
+        twin = Model(self.call, self.prior)
+        marginal = self._summed(replace(self.joint, bounds=dict(bounds)))
+        vars(twin).update(trace=self.trace, joint=self.joint, marginal=marginal)
+        return twin
 
     @functools.cached_property
     def _density(self) -> Node:

@@ -6,6 +6,12 @@ from scipy import special, stats
 from support.moments import assert_moments
 
 import fermiac as fm
+from fermiac.models.marginalisation import count_bounds
+
+
+@pytest.fixture(autouse=True)
+def counts_take_steps(monkeypatch):
+    monkeypatch.setattr(count_bounds, "MOST_VALUES", 0)
 
 
 def moments(values, log_weights):

@@ -405,7 +405,7 @@ def test_unknown_counts_take_metropolis_steps():
         fm.observe("y", fm.Binomial(fm.latent("n", fm.Poisson(20), shape=len(y)), 0.6), y)
 
     y = np.array([0, 12, 45, 30, 9])  # far above most draws of the prior
-    fit = fm.sample(thinned(y), rng=1)
+    fit = fm.sample(thinned(y), sampler=fm.Metropolis(), rng=1)
     assert "Metropolis steps: n." in str(fit)
     unseen = fit["n"] - y  # Poisson(8)
     assert np.all(np.abs(unseen.mean((0, 1)) - 8) < 5 * fit.summary()["mcse_mean"])

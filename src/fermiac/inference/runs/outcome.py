@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 from fermiac import results
 from fermiac.errors import ModelError
@@ -27,6 +27,8 @@ class Ending(TypedDict):
     alarms: tuple[str, ...]
     wanted: int  # draws per chain
     missing: int  # of those, after Ctrl-C
+    bounds: NotRequired[dict[str, tuple[int, int]]]  # of the sums over counts that have no upper bound
+    reaches: NotRequired[dict[str, tuple[float, float]]]  # of their draws
 
 
 @dataclass(frozen=True)

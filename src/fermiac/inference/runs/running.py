@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fermiac.distributions.numerics import generator_of
-from fermiac.errors import ModelError, warn
-from fermiac.inference.runs import seeds, settings
+from fermiac.errors import ModelError, StartError, warn
+from fermiac.inference.runs import counts, seeds, settings
 from fermiac.inference.runs.limits import check_population, check_size
 from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
@@ -26,6 +26,8 @@ from fermiac.mcmc.nan_gradients import nan_gradient_alarms
 from fermiac.mcmc.run import SavedRun
 from fermiac.mcmc.state import DIVERGING, Trace, Transition
 from fermiac.models import Model, Posterior, posterior_of
+from fermiac.models.marginalisation import count_bounds
+from fermiac.models.marginalisation.count_bounds import Bounds, Reach
 from fermiac.results import Draws, diagnose
 from fermiac.runtime.blas import one_thread_for
 
@@ -43,11 +45,32 @@ def outcome_of(
     checkpoint: Any = None,
     new_run: NewRun = Run,
 ) -> Outcome:
-    """`sample` with `checked_options`, and without its warning."""
-    generator, posterior = (
-        generator_of(rng),
-        posterior_of(target, init, standardise=standardises(options["sampler"])),
-    )
+    """`sample` with `checked_options`, and without its warning.
+
+    A count without an upper bound is summed to a guess, which is raised while its draws come near it.
+    """
+    bounds: Bounds = {}
+    if isinstance(target, Model) and standardises(options["sampler"]):
+        bounds = count_bounds.first_bounds(target.verified().joint)
+    while True:
+        try:
+            outcome = _outcome_within(bounds, target, options, init, rng, checkpoint, new_run)
+        except StartError:  # the data may be impossible within the bounds
+            if not bounds:
+                raise
+            bounds = count_bounds.raised(bounds, {name: Reach(x[1], x[1]) for name, x in bounds.items()})
+        else:
+            if (higher := counts.next_bounds(outcome)) is None:
+                return outcome
+            bounds, rng = higher, outcome.origin.seed if rng is None else rng
+        checkpoint = None  # which holds the first run, so that the same call comes to this one again
+
+
+def _outcome_within(
+    bounds: Bounds, target: Any, options: Options, init: Any, rng: Any, checkpoint: Any, new_run: NewRun
+) -> Outcome:
+    generator, summed = generator_of(rng), target.summed_to(bounds) if bounds else target
+    posterior = posterior_of(summed, init, standardise=standardises(options["sampler"]))
     _check_unknowns(posterior, options["chains"])
     if "keep" in options:
         options = options | {"keep": stored_names(options, posterior)}
@@ -101,6 +124,8 @@ def sample_chains(
             interrupt.add_note(f"The run was stopped before its first kept draw, so there is no fit. {way}.")
             raise
         while (outcome := _outcome(posterior, origin, sampler, run, warm, kept, selection)).checked:
+            if counts.next_bounds(outcome) is not None:
+                return outcome
             verdict = next_length(posterior, outcome, warm.transition.most_thin, bool(run.alarms))
             if not isinstance(verdict, Length):
                 return _with_problem(outcome, verdict) if verdict else outcome
@@ -171,6 +196,8 @@ def _outcome(
         missing=missing,
     )
     draws = flag_if_incomplete(draws, ending) if missing else with_arrays(draws)
+    if posterior.joint.bounds:
+        draws, ending = counts.checked(posterior, draws, ending, whole.points, run.settings)
     return diagnosed(draws, replace(origin, ending=ending), origin.options["cores"])
 
 

@@ -35,7 +35,10 @@ def entry_of(outcome: Outcome, posterior: Posterior, quick: bool) -> list[Any]:
     draws, state, diagnosis = outcome.draws, outcome.origin.ending["state"], outcome.diagnosis
     check: Any
     if state and not (
-        outcome.origin.options.get("keep") or posterior.joint.afterwards or isinstance(posterior, Expanded)
+        outcome.origin.options.get("keep")
+        or "bounds" in outcome.origin.ending
+        or posterior.joint.afterwards
+        or isinstance(posterior, Expanded)
     ):
         # The sampler has left all that a check needs.
         last = state["chains"]["points"], state["settings"], draws.stats["lp"][:, -1]

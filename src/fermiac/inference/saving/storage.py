@@ -109,7 +109,10 @@ def save_many(outcomes: Mapping[Hashable, Outcome], batch: BatchResults, path: A
         for field, arrays in stacks.items()
         if arrays
     }
-    failed = {saved[label]: (type(error).__name__, str(error)) for label, error in batch.failed.items()}
+    failed = {
+        saved[label]: ("ModelError" if isinstance(error, ModelError) else type(error).__name__, str(error))
+        for label, error in batch.failed.items()
+    }
     record = {"fits": records, "failed": failed, "unfinished": [saved[x] for x in batch.unfinished]}
     netcdf.write(path, groups, {}, record, {_GROUPS[field]: arrays for field, arrays in stacks.items()})
 

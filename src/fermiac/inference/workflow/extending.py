@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.inference.runs import recording, seeds, settings
+from fermiac.inference.runs import counts, recording, seeds, settings
 from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
@@ -29,6 +29,7 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
     model = origin.density if origin.plain else origin.model_for("extend")
     if model is None:
         raise ModelError("extend needs the fit's function: pass it to fm.load(path, model=...)")
+    model = model.summed_to(ending.get("bounds", {}))
     options: Options = origin.options | {
         "draws": draws,
         "ess": None,
@@ -45,7 +46,7 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
         new, after = _resumed(old, ending, state, posterior, options)
     else:
         new, after = _tuned_afresh(old, state, posterior, options)
-    alarms = tuple(dict.fromkeys([*ending["alarms"], *after["alarms"]]))
+    alarms = tuple(dict.fromkeys([*ending["alarms"], *after["alarms"], *counts.cut_off(posterior, new)]))
     after |= {"alarms": alarms, "wanted": had + draws, "missing": had + draws - new.shape[1]}
     origin = replace(origin, options=origin.options | {"draws": had + draws}, ending=after)
     new = recording.flag_if_incomplete(replace(new, alarms=alarms), after)

@@ -30,6 +30,8 @@ class Joint:
     #: For each "y/...", its index into y.
     entries: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: For counts without an upper bound, the least and the greatest value to which they are summed.
+    bounds: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 def rewritten(site: Site, rewrite: Rewriter) -> Site:

@@ -35,7 +35,8 @@ def choices_of(joint: Joint) -> dict[Site, Any]:
     for site in joint.unknowns:
         if site.d.discrete and not site.d.event_ndim and site.node.size:
             lower, upper = (_range(as_node(end), ranges) for end in bounds(site.d.support))
-            first, last = ranges[site.node] = np.ceil(lower[0]), np.floor(upper[1])
+            first, last = joint.bounds.get(site.name) or (np.ceil(lower[0]), np.floor(upper[1]))
+            ranges[site.node] = first, last
             if 0 <= last - first < MAX_ELEMENTS:
                 found[site] = np.arange(int(first), int(last) + 1)
     for site in _bounding(joint, found) if found else []:

@@ -38,6 +38,10 @@ def marginal_of(joint: Joint) -> Joint:
         choices = {site: values for site, values in choices.items() if site not in result.failed}
     if stepped := [site for site in joint.unknowns if site.d.discrete]:
         joint = replace(joint, notes=[*joint.notes, f"Sampled by Metropolis steps: {_names(stepped)}."])
+    if joint.bounds:
+        bounds = {name: x for name, x in joint.bounds.items() if all(site.name != name for site in stepped)}
+        notes = [f"The sum over {name} stops at {last:,}." for name, (_, last) in list(bounds.items())[:8]]
+        joint = replace(joint, bounds=bounds, notes=joint.notes + notes)
     if joint.afterwards and not any(site.node.size for site in joint.unknowns):
         idle = Site("/idle", Role.LATENT, variable(), Normal(0, 1))  # a sampler needs something to move
         joint = replace(joint, unknowns=[*joint.unknowns, idle])
