@@ -11,6 +11,7 @@ import pytest
 from support.formulas import table
 
 import fermiac as fm
+from fermiac.models import standardised_posterior
 
 DATA = table(90)
 FORMULA = "y ~ scale(x) * f + poly(z, 2) + s(t, k=6) + I(z > np.mean(z)) + (x | g)"
@@ -170,3 +171,8 @@ def test_a_value_means_the_same_in_any_type():
     fit = fm.sample(fm.regression("y ~ flag + (1 | g:dose)", data), rng=1)
     both = fit.expected(data={"flag": [True, False], "g": "A", "dose": [3.0, 1.5]})["y"]
     np.testing.assert_allclose(fit.expected(data={"flag": [1], "g": "A", "dose": 3})["y"], both[..., :1])
+
+
+def test_many_coefficients_keep_the_fast_path_for_gaussian_structure():
+    model = fm.regression("y ~ x * f + s(t, by=f, k=6) + (x | g)", table(500))
+    assert standardised_posterior(model).standardised

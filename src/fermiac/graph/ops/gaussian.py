@@ -18,6 +18,8 @@ from fermiac.graph.ops.elementwise import where
 from fermiac.graph.ops.linalg import CHOLESKY, batch_with, halved_triangle, matmul, solve_triangular, tril
 from fermiac.graph.ops.views import batched
 
+_INVERTED = 256  # rows of a constant factor, up to which its inverse costs next to nothing
+
 
 def log_volume(lower: Array) -> Array:
     """Half the log determinant of `lower @ lower.mT`."""
@@ -26,6 +28,9 @@ def log_volume(lower: Array) -> Array:
 
 def squared_distance(lower: Array, x: Array) -> Array:
     """`x @ inv(lower @ lower.mT) @ x` for each vector x."""
+    if isinstance(x, Node) and not isinstance(lower, Node) and lower.ndim == 2 and len(lower) <= _INVERTED:
+        z = x @ solve_triangular(lower, np.eye(len(lower))).T  # a product is seen to be affine in x
+        return np.sum(z * z, axis=-1)
     z = solve_triangular(lower, x[..., None])[..., 0]
     return _shortcut(_DISTANCE, np.vecdot(z, z), lower, x)
 
