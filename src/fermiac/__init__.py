@@ -7,7 +7,7 @@ from fermiac.distributions import *  # noqa: F403
 from fermiac.errors import FitWarning, ModelError
 from fermiac.formula import regression
 from fermiac.graph.ops.external import external
-from fermiac.inference import Fit, Fits, calibrate, compare, load, sample, sample_many, simulate
+from fermiac.inference import Fit, Fits, approximate, calibrate, compare, load, sample, sample_many, simulate
 from fermiac.mcmc import NUTS, SMC, Ensemble, Metropolis, TailoredMetropolis
 from fermiac.models import (
     Model,
@@ -40,6 +40,7 @@ __all__ = [
     "ModelError",
     "Prior",
     "TailoredMetropolis",
+    "approximate",
     "calibrate",
     "compare",
     "external",

@@ -31,6 +31,16 @@ def test_the_command_gives_the_fit_of_the_library():
     assert "u_g[003]" in printed and "u_g[003]" in Path("report.html").read_text()
 
 
+def test_it_approximates():
+    printed = run("y ~ x", "--approximate --method pathfinder -o fit.nc").stdout
+    assert printed == f"{fm.approximate(fm.regression('y ~ x', DATA), method='pathfinder', rng=1)}\n"
+    assert fm.load("fit.nc").pareto_k < 0.7
+    run("y ~ x", "--approximate --by f -o fits.nc")
+    assert [fit.pareto_k < 0.7 for fit in fm.load("fits.nc").values()] == [True] * DATA.f.nunique()
+    for options in "--approximate --thin 2", "--method advi":
+        assert "--method is for --approximate" in run("y ~ x", options, status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "keywords"),
     [

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, stats
 from support.workflow import coin, grouped, grouped_data, line, line_data, line_posterior, normal
 
 import fermiac as fm
@@ -103,6 +103,38 @@ def test_discrete_latents_are_summed_out():
 def test_other_discrete_latents_are_refused(d, message):
     with pytest.raises(fm.ModelError, match=message):
         fm.optimize(fm.model(lambda: fm.observe("y", fm.Normal(fm.latent("z", d), 1), 0.5))())
+
+
+def test_a_hierarchy_without_a_peak_gives_its_marginal_mode():
+    y = np.array([0.9, -0.5, 0.4, -0.8, 0.6, 1.1, -0.3, 0.0, 1.4, -0.2])
+    with pytest.warns(fm.FitWarning, match="marginal mode of tau, with the effects at their conditional"):
+        found = fm.optimize(grouped(list("abcdefghij"), y))
+
+    def cost(tau):
+        return tau**2 / 8 - stats.multivariate_normal(cov=25 + (tau**2 + 0.25) * np.eye(10)).logpdf(y)
+
+    tau = optimize.minimize_scalar(cost, bounds=(0, 2)).x
+    mu = y.sum() / (10 + (tau**2 + 0.25) / 25)
+    assert (found["tau"], found["mu"]) == pytest.approx((tau, mu), abs=1e-3)
+    np.testing.assert_allclose(found["alpha"], mu + (y - mu) * tau**2 / (tau**2 + 0.25), atol=1e-3)
+
+
+def test_so_does_one_of_counts():
+    y = np.array([0, 1, 3, 2, 6, 1, 4, 2, 0, 5, 2, 3])
+
+    @fm.model
+    def model():
+        u = fm.latent("u", fm.Normal(0, fm.latent("tau", fm.HalfNormal(1))), shape=12)
+        fm.observe("y", fm.Poisson(2 * np.exp(u)), y)
+
+    def cost(tau):
+        z, weights = np.polynomial.hermite_e.hermegauss(40)
+        return tau**2 / 2 - np.log(stats.poisson.pmf(y[:, None], 2 * np.exp(tau * z)) @ weights).sum()
+
+    with pytest.warns(fm.FitWarning, match="marginal mode"):
+        found = fm.optimize(model())
+    assert found["tau"] == pytest.approx(optimize.minimize_scalar(cost, bounds=(0, 2)).x, abs=0.05)
+    np.testing.assert_allclose(y - 2 * np.exp(found["u"]), found["u"] / found["tau"] ** 2, atol=1e-3)
 
 
 def test_a_climb_into_a_funnel_ends_soon(monkeypatch):

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fermiac.approx.lbfgs import maximise
 from fermiac.approx.objective import Objective
 from fermiac.target import Floats
 
@@ -11,6 +12,7 @@ from fermiac.target import Floats
 _FITTING = 50.0
 _PASSES = 4
 _FLATTEST = 1e-3  # the curvature that stands for any less, so that an axis grows 30-fold in a pass at most
+_ROUNDS, _ITERATIONS = 5, 2000  # of polishing, and of the optimiser in each
 
 
 class Laplace(NamedTuple):
@@ -82,3 +84,25 @@ def covariance(axes: Floats) -> Any:
     """`axes.T @ axes`, with its correlations cut by just enough that it can be factorised."""
     full = axes.mT @ axes
     return full * (1 + 1e-13 * np.eye(full.shape[-1]))
+
+
+def polished(
+    objective: Objective, point: Floats, tolerance: float, step: float | None, limits: Any = np.inf
+) -> tuple[Floats, Laplace | None]:
+    """Go on from where L-BFGS ended, which on a narrow ridge is short of the maximum.
+
+    Given the `step` of its differences, this follows the axes of the Laplace approximation, and returns that.
+    """
+    fitted, scales, axes = None, np.ones(len(point)), None
+    for _ in range(_ROUNDS):
+        before, limits = objective.at(point), np.maximum(limits, np.abs(point))
+        if step:
+            scales = conditional_scales(objective, point)
+            fitted = laplace(objective, point, np.diag(scales), step)
+            axes = fitted.axes * (np.abs(point) < limits - 1)  # what is at its limit stays there
+        (point,), (height,), *_ = maximise(
+            objective, point[None], scales**2, _ITERATIONS, tolerance, limits=limits, axes=axes
+        )
+        if height - before < 1e4 * tolerance:
+            break
+    return point, fitted

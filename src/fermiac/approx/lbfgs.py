@@ -18,7 +18,7 @@ _DIFFERENCE = 0.003
 _SUFFICIENT_RISE, _FLATTENING = 1e-4, 0.9
 _TRIALS = 40  # of a line search: enough to lengthen or shorten a step by 1e18
 #: The rows of `Lbfgs.work`.
-_GRADIENT, _DIRECTION, TRIAL, TRIAL_GRADIENT = range(4)
+GRADIENT, _DIRECTION, TRIAL, TRIAL_GRADIENT = range(4)
 
 
 class Optima(NamedTuple):
@@ -98,9 +98,9 @@ def begin(density: Density, lbfgs: Lbfgs, lane: int, optima: Optima, row: int) -
     """Take up an optimisation in a lane."""
     work = lbfgs.work[lane]
     copy(optima.points[row], work[TRIAL])
-    optima.heights[row] = evaluate(density, lane, work[TRIAL], work[_GRADIENT])
+    optima.heights[row] = evaluate(density, lane, work[TRIAL], work[GRADIENT])
     if lbfgs.differences and optima.heights[row] > -math.inf:
-        _differentiate(density, lane, work[TRIAL], optima.variances[row], work[_GRADIENT])
+        _differentiate(density, lane, work[TRIAL], optima.variances[row], work[GRADIENT])
     lbfgs.pairs[lane], lbfgs.gains[lane] = 0, math.inf
 
 
@@ -109,7 +109,7 @@ def iterate(density: Density, lbfgs: Lbfgs, lane: int, optima: Optima, row: int)
     """Take one step, and return whether another is due."""
     work, point, variances = lbfgs.work[lane], optima.points[row], optima.variances[row]
     _choose_direction(lbfgs, lane, variances, lbfgs.pairs[lane])
-    slope, height = dot(work[_DIRECTION], work[_GRADIENT]), optima.heights[row]
+    slope, height = dot(work[_DIRECTION], work[GRADIENT]), optima.heights[row]
     length = 1.0 if lbfgs.pairs[lane] or (len(lbfgs.axes) and slope < 1.0) else 1.0 / math.sqrt(slope)
     reached = -math.inf
     if 0.0 < slope < math.inf and height > -math.inf:
@@ -119,7 +119,7 @@ def iterate(density: Density, lbfgs: Lbfgs, lane: int, optima: Optima, row: int)
         return False
     lbfgs.pairs[lane] = _remember(lbfgs, lane, point, variances, lbfgs.pairs[lane])
     copy(work[TRIAL], point)
-    copy(work[TRIAL_GRADIENT], work[_GRADIENT])
+    copy(work[TRIAL_GRADIENT], work[GRADIENT])
     optima.converged[row] = max(reached - height, lbfgs.gains[lane]) < lbfgs.tolerance
     optima.heights[row], lbfgs.gains[lane] = reached, reached - height
     return not optima.converged[row]
@@ -142,7 +142,7 @@ def _choose_direction(lbfgs: Lbfgs, lane: int, variances: Floats, pairs: int) ->
     work, steps, changes = lbfgs.work[lane], lbfgs.steps[lane], lbfgs.changes[lane]
     direction, products, shares = work[_DIRECTION], lbfgs.products[lane, 0], lbfgs.products[lane, 1]
     oldest, rest = max(pairs - _MEMORY, 0), work[TRIAL]
-    copy(work[_GRADIENT], rest)
+    copy(work[GRADIENT], rest)
     for pair in range(pairs - 1, oldest - 1, -1):
         k = pair % _MEMORY
         shares[k] = dot(steps[k], rest) / products[k]
@@ -163,7 +163,7 @@ def _line_search(
     """Find a trial point along the direction that meets the Wolfe conditions, and return its log density."""
     work = lbfgs.work[lane]
     direction, trial, gradient = work[_DIRECTION], work[TRIAL], work[TRIAL_GRADIENT]
-    slope, short, long = dot(direction, work[_GRADIENT]), 0.0, math.inf
+    slope, short, long = dot(direction, work[GRADIENT]), 0.0, math.inf
     for attempt in range(_TRIALS):
         copy(point, trial)
         add_scaled(length, direction, trial)
@@ -200,7 +200,7 @@ def _remember(lbfgs: Lbfgs, lane: int, point: Floats, variances: Floats, pairs: 
     work, k = lbfgs.work[lane], pairs % _MEMORY
     product = changed = moved = 0.0
     for i in range(len(variances)):
-        move, fall = work[TRIAL, i] - point[i], work[_GRADIENT, i] - work[TRIAL_GRADIENT, i]
+        move, fall = work[TRIAL, i] - point[i], work[GRADIENT, i] - work[TRIAL_GRADIENT, i]
         product += move * fall
         changed += fall * fall * variances[i]
         moved += move * move / variances[i]
@@ -208,7 +208,7 @@ def _remember(lbfgs: Lbfgs, lane: int, point: Floats, variances: Floats, pairs: 
         return pairs
     step, change, lbfgs.products[lane, 0, k] = lbfgs.steps[lane, k], lbfgs.changes[lane, k], product
     for i in range(len(variances)):
-        step[i], change[i] = work[TRIAL, i] - point[i], work[_GRADIENT, i] - work[TRIAL_GRADIENT, i]
+        step[i], change[i] = work[TRIAL, i] - point[i], work[GRADIENT, i] - work[TRIAL_GRADIENT, i]
         unseen = max(1.0 - step[i] * step[i] / (variances[i] * moved), 1e-12)
         variances[i] = product / (changed * unseen / variances[i] + change[i] * change[i])
     return pairs + 1

@@ -1,5 +1,6 @@
 """A target's log density as the optimiser and the approximations call it: at many points at once."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from fermiac.density import PADDING, Density, evaluate
 from fermiac.runtime import kernel
-from fermiac.target import Entry, Floats, Target
+from fermiac.target import DENSITY, Entry, Floats, Target
 
 #: Gives the call that does the work of the lanes from `first` to `last`. A lane is a row of working memory.
 Task = Callable[[int, int], Callable[[], None]]
@@ -72,6 +73,28 @@ def entry_objective(
 
     density = Density(entry.address, entry.data, settings, scratch, values, stop, np.zeros((1, 0)))
     return Objective(density, size, gradient, share)
+
+
+def function_objective(function: Callable[[Floats], tuple[float, Floats]], size: int) -> Objective:
+    """A Python function that gives a value and its gradient, as the optimiser calls it."""
+    errors, words = list[BaseException](), ctypes.c_double * size
+
+    def call(_data: int, _scratch: int, _settings: int, point: int, value: int, gradient: int) -> int:
+        try:
+            height, slopes = function(np.ctypeslib.as_array(words.from_address(point)))
+            ctypes.c_double.from_address(value).value = height
+            np.ctypeslib.as_array(words.from_address(gradient))[:] = slopes
+        except BaseException as error:  # none can pass through machine code
+            errors.append(error)
+        return len(errors)
+
+    callback = DENSITY(call)
+
+    def raise_failure(_alive: Any = callback) -> None:
+        raise errors[0]
+
+    entry = Entry(ctypes.cast(callback, ctypes.c_void_p).value or 0, 0, 0)
+    return entry_objective(entry, size, True, np.ones(1), raise_failure)
 
 
 @kernel

@@ -1,17 +1,28 @@
-"""Starts near the typical set from short optimisations, after Pathfinder (arXiv 2108.03782).
+"""Pathfinder (arXiv 2108.03782): the best of the Gaussians that L-BFGS fits on its way to an optimum.
 
-Along its way, each path tries a draw from a diagonal Gaussian fitted to the curvature so far, and keeps the
-draw of greatest importance weight. The optimum would not do: a funnel has none, and in many dimensions it
-lies far from the mass.
+The optimum would not do: a funnel has none, and in many dimensions it lies far from the mass. For a chain's
+start, a path only tries draws from diagonal Gaussians, and keeps the draw of greatest importance weight.
 """
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.approx.lbfgs import TRIAL, TRIAL_GRADIENT, Lbfgs, Optima, begin, iterate, lbfgs_for, optima_at
+from fermiac.approx.gaussians import Gaussian, balanced_noise
+from fermiac.approx.lbfgs import (
+    GRADIENT,
+    TRIAL,
+    TRIAL_GRADIENT,
+    Lbfgs,
+    Optima,
+    begin,
+    iterate,
+    lbfgs_for,
+    optima_at,
+)
 from fermiac.approx.objective import Objective
 from fermiac.density import Density, copy, dot, evaluate
 from fermiac.runtime import jit, kernel
@@ -20,6 +31,9 @@ from fermiac.target import Floats
 _ITERATIONS, _DRAW_EVERY = 100, 4  # a start need only be near, so a path costs a few transitions at most
 ROUGHLY = 0.02  # a gain in log density that is not worth another step towards a start
 MANY = 1000  # coordinates, beyond which a diagonal Gaussian says little about widths
+_LONGEST, _CLOSELY = 1000, 1e-7  # iterations of a path that is to give a Gaussian, and its last gain
+_SPACING = 0.15  # of the iterations so far: the steps to the next Gaussian, since later ones differ little
+_SCORED = 16  # pairs of opposite draws, for an ELBO
 
 
 class Paths(NamedTuple):
@@ -84,3 +98,53 @@ def _try_draw(density: Density, work: Floats, lane: int, paths: Paths, row: int,
                 for i in range(len(noise)):
                     paths.scales[row, i] = shrink * _width(paths.ends, row, i)
             return
+
+
+def gaussians_along_paths(objective: Objective, starts: Floats, rng: np.random.Generator) -> list[Gaussian]:
+    """For the path from each start, its Gaussian of highest ELBO."""
+    ends, noise = optima_at(starts, np.ones(objective.size)), balanced_noise(_SCORED, objective.size, rng)
+    lbfgs = lbfgs_for(objective, Optima(*(x[:1] for x in ends)), _CLOSELY)
+
+    def along(row: int) -> Iterator[Gaussian]:
+        done = 0
+        while done < _LONGEST and not (done and (ends.converged[row] or ends.heights[row] == -np.inf)):
+            steps = 1 + int(_SPACING * done)
+            task = functools.partial(_advance.bind, objective.density, lbfgs, ends, row, done, steps)
+            objective.share(task, 1, steps, ())
+            done += steps
+            yield _local_gaussian(lbfgs, ends.points[row], ends.variances[row])
+
+    def score(gaussian: Gaussian) -> tuple[int, float]:
+        """Beside a wall every ELBO is minus infinity, so it is taken over the draws inside, if most are."""
+        weights = gaussian.log_weights(objective, noise)
+        inside = weights[np.isfinite(weights)]
+        return min(len(inside), _SCORED), inside.sum() / max(len(inside), 1)
+
+    return [max(along(row), key=score) for row in range(len(starts))]
+
+
+@kernel
+def _advance(
+    density: Density, lbfgs: Lbfgs, ends: Optima, row: int, done: int, steps: int, _first: int, _last: int
+) -> None:
+    if not done:
+        begin(density, lbfgs, 0, ends, row)
+    for _ in range(steps):
+        if not iterate(density, lbfgs, 0, ends, row):
+            break
+
+
+def _local_gaussian(lbfgs: Lbfgs, point: Floats, variances: Floats) -> Gaussian:
+    """The one with the optimiser's inverse Hessian, which is diagonal but for the span of its pairs."""
+    scales, memory = np.sqrt(variances), lbfgs.steps.shape[1]
+    kept = np.arange(lbfgs.pairs[0])[-memory:] % memory
+    basis, pairs = np.linalg.qr(np.vstack([lbfgs.steps[0, kept] / scales, lbfgs.changes[0, kept] * scales]).T)
+    covariance = identity = np.eye(len(pairs))
+    for step, change in zip(*np.split(pairs.T, 2), strict=True):
+        turn = identity - np.outer(step, change) / (step @ change)
+        covariance = turn @ covariance @ turn.T + np.outer(step, step) / (step @ change)
+    if not np.isfinite(covariance).all():
+        return Gaussian.diagonal(point.copy(), scales)
+    values, vectors = np.linalg.eigh(covariance)
+    gaussian = Gaussian(point, scales, (basis @ vectors).T, np.sqrt(np.abs(values)))
+    return gaussian._replace(mean=point + scales * gaussian.stretched(scales * lbfgs.work[0, GRADIENT], 2))

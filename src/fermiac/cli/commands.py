@@ -81,6 +81,10 @@ def fit(
     warmup: Annotated[int | None, _option("N", "Steps of warm-up; by default, as needed.", min=0)] = None,
     thin: Annotated[int | None, _option("N", "Steps between kept draws.", min=1)] = None,
     sampler: Annotated[str | None, _option("CALL", 'Such as "NUTS(target_accept=0.99)" or SMC.')] = None,
+    approximate: Annotated[
+        bool, typer.Option("--approximate", help="Approximate instead of sampling.")
+    ] = False,
+    method: Annotated[str | None, _option("NAME", "For --approximate: laplace, pathfinder or advi.")] = None,
     init: Annotated[list[str] | None, _option("NAME=VALUE", "Start a latent here.")] = None,
     output: Annotated[Path | None, _option("FIT.nc", "Save the fit.", "--output", "-o")] = None,
     report: Annotated[Path | None, _option("REPORT.html", "Write a report.")] = None,
@@ -103,7 +107,12 @@ def fit(
     path = None if is_formula(source) else Path(source)
     with terminal.user_errors(path):
         check_paths([path, data] if path else [data], [output, report])
-        options = {"warmup": warmup, "thin": thin, "sampler": sampler_of(sampler), "init": start_of(init)}
+        options = {"warmup": warmup, "thin": thin, "sampler": sampler_of(sampler)}
+        if any(x is not None for x in ([*options.values(), scheduler] if approximate else [method])):
+            raise fermiac.ModelError(
+                "--method is for --approximate, and --warmup, --thin, --sampler and --scheduler are not"
+            )
+        options = ({"method": method} if approximate else options) | {"init": start_of(init)}
         reading = ReadOptions(column or (), labels or (), by, sheet, decimal and decimal.value, encoding)
         about = {"trials": trials, "weights": weights, "se": se, "upper": upper}
         if any([family, link, also, prior, *about.values()] if path else [model]):

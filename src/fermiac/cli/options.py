@@ -18,6 +18,8 @@ _FLAGS = {
     r"\b(warmup|thin|sampler)=(?=[\s.,)]|$)": r"--\1",
     r'\bfamily="(\w+)"': r"--family \1",
     r'priors=\{"(\w+)": fm\.(.*?)\}': r'--prior "\1=\2"',
+    r"means off: use fm\.sample": "means off: leave out --approximate",
+    r'\bmethod="(\w+)"': r"--method \1",
     r"longer warm-up": r"\g<0> (--warmup)",
     r"(more|several hundred) draws": r"\g<0> (--draws)",
     r"the trace plot": r"\g<0> (--report)",

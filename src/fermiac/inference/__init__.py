@@ -1,5 +1,6 @@
 """From a model or a function to a checked fit."""
 
+from fermiac.inference.approximating import approximate
 from fermiac.inference.batch import sample_many
 from fermiac.inference.calibration import calibrate
 from fermiac.inference.comparison import compare
@@ -9,4 +10,4 @@ from fermiac.inference.loading import load
 from fermiac.inference.sampling import sample
 from fermiac.inference.simulation import simulate
 
-__all__ = ["Fit", "Fits", "calibrate", "compare", "load", "sample", "sample_many", "simulate"]
+__all__ = ["Fit", "Fits", "approximate", "calibrate", "compare", "load", "sample", "sample_many", "simulate"]

@@ -93,6 +93,11 @@ class Fit:
         return self._outcome.ok
 
     @property
+    def pareto_k(self) -> float | None:
+        """The Pareto k of an approximation's importance weights: over 0.7, they fail. None after `sample`."""
+        return float(self._draws.stats["pareto_k"].max()) if "pareto_k" in self._draws.stats else None
+
+    @property
     def complete(self) -> bool:
         """False if Ctrl-C left the fit with fewer draws than were asked for."""
         return self._outcome.origin.complete

@@ -115,7 +115,7 @@ def search(run: Run, starts: Floats, gradient: bool, scales: Any = 1.0, more: bo
     held = [*edges, *range(size, size + run.target.discrete)]
     held = held if len(held) <= _MOST_HELD else edges[:_MOST_HELD]
     further, most = functools.partial(_further_starts, run), _paths(run)[1] * more
-    with _forgiving(run):
+    with forgiving(run):
         found = search_modes(objective_in(run, gradient), starts, further, most, run.rng, held, scales)
     ends = found.paths.ends
     run.modes = run.modes._replace(
@@ -128,7 +128,7 @@ def search(run: Run, starts: Floats, gradient: bool, scales: Any = 1.0, more: bo
 
 
 @contextlib.contextmanager
-def _forgiving(run: Run) -> Iterator[None]:
+def forgiving(run: Run) -> Iterator[None]:
     """A search goes far from the posterior, where a Python function that serves the chains well may fail."""
     forgive = run.target.forgive if isinstance(run.target, CallsPython) else lambda on: None
     forgive(True)

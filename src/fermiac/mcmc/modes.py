@@ -158,7 +158,7 @@ def _noise(draws: Floats) -> float:
 def _jumping(run: Run, modes: list[Mode], more_steps: bool) -> Transition:
     every, modes = modes, substantial(modes)
     run.alarms, run.hopeless = [], False  # they were about a warm-up that could not succeed
-    names, windows = _differing(run, modes), len(run.burn_in)
+    names, windows = differing(run, modes), len(run.burn_in)
     if crowded := len(modes) == MOST_MODES:
         run.modes = run.modes._replace(advice=_TOO_MANY)
         if run.target.compiled and _are_precise(modes):
@@ -178,7 +178,7 @@ def _jumping(run: Run, modes: list[Mode], more_steps: bool) -> Transition:
 
 def _report_label_switching(run: Run, modes: list[Mode], draws: Floats) -> None:
     cause = (
-        f"The posterior has several modes that only swap the labels of {_differing(run, substantial(modes))}"
+        f"The posterior has several modes that only swap the labels of {differing(run, substantial(modes))}"
     )
     advice = "Order the components, as fm.Ordered does, or give them different priors."
     shares, visited = shares_of(modes), np.unique(membership(modes, _affordable(draws)))
@@ -204,7 +204,7 @@ def _misjudged_mode(run: Run, draws: Floats) -> str | None:
     found = np.bincount(labels, minlength=len(modes)) / len(labels)
     worst = np.where(entered, -1, shares - found).argmax()
     other = np.where(np.arange(len(modes)) == worst, -1, found).argmax()
-    names = _differing(run, [modes[int(worst)], modes[int(other)]])
+    names = differing(run, [modes[int(worst)], modes[int(other)]])
     return (
         f"The posterior has several modes in {names}, and the chains do not move between them: one has "
         f"about {shares[worst]:.0%} of the mass and {found[worst]:.0%} of the draws."
@@ -276,7 +276,7 @@ def _reached(modes: Sequence[Mode], draws: Floats) -> Any:
     return np.where(shares > 10 * MATTERS, within.all(1), within.any(1)) | (shares < MATTERS)
 
 
-def _differing(run: Run, modes: Sequence[Mode]) -> str:
+def differing(run: Run, modes: Sequence[Mode]) -> str:
     """The variables in which the modes lie farthest apart."""
     widths = np.mean([mode.widths for mode in modes], 0)
     gaps = np.ptp([mode.point for mode in modes], axis=0) / widths

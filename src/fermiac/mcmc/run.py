@@ -141,9 +141,13 @@ class Run:
             if not done:
                 raise
         self.notes += self.target.core_reports() if isinstance(self.target, CallsPython) else []
+        self.report_failures()
+        return trace.part(slice(done)), saved
+
+    def report_failures(self) -> None:
+        """An alarm for each function that has returned NaN, and each failed solve, since the last time."""
         for report in self.scheduler.nan_reports(self.settings):
             self.alarms.append(report if report in self.scheduler.failures else f"{report} {_NAN_ADVICE}")
-        return trace.part(slice(done)), saved
 
     def saved(self, transition: Transition) -> SavedRun | None:
         """A copy of the state, if the transition can be saved."""

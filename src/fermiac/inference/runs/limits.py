@@ -30,6 +30,12 @@ def check_size(
     _check(8 * chains * (length * words + (warmup * point if keep else 0)), what, fewer, share)
 
 
+def check_values(posterior: Posterior, draws: int) -> None:
+    """The same for an approximation, which holds only the variables."""
+    words = sum(node.size for node in posterior.joint.outputs.values())
+    _check(8 * draws * words, f"{draws:,} draws of {words:,} values", "draws")
+
+
 def check_population(posterior: Posterior, chains: int, sampler: Sampler | None) -> None:
     """The same for the particles or walkers that were asked for. A pass over them leaves a trace too."""
     words = 2 * (posterior.size + posterior.discrete) + STAT_COUNT

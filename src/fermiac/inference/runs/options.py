@@ -21,6 +21,7 @@ class Options(TypedDict):
     cores: int
     progress: bool | None
     keep: NotRequired[list[str] | None]  # the names of the variables to store, if not all
+    approximation: NotRequired[dict[str, Any]]  # the method and covariance, for a fit by `approximate`
     init: NotRequired[Any]  # once it has been checked against the target
 
 

@@ -29,6 +29,7 @@ class Ending(TypedDict):
     missing: int  # of those, after Ctrl-C
     bounds: NotRequired[dict[str, tuple[int, int]]]  # of the sums over counts that have no upper bound
     reaches: NotRequired[dict[str, tuple[float, float]]]  # of their draws
+    approximation: NotRequired[dict[str, Any]]  # which has no sampler, and so no `state`
 
 
 @dataclass(frozen=True)

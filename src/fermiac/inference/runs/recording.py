@@ -148,7 +148,7 @@ def continuation(
 
 def extended(old: Draws, values: Arrays, stats: Arrays) -> Draws:
     """The record with more draws. Values that outnumber the statistics replace the last of the old ones."""
-    first = old.shape[1] + stats["lp"].shape[1] - next(iter(values.values())).shape[1]
+    first = old.shape[1] + next(iter(stats.values())).shape[1] - next(iter(values.values())).shape[1]
     return replace(
         old,
         values=_joined([{name: x[:, :first] for name, x in old.values.items()}, values]),

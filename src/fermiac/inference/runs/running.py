@@ -45,16 +45,21 @@ def outcome_of(
     checkpoint: Any = None,
     new_run: NewRun = Run,
 ) -> Outcome:
-    """`sample` with `checked_options`, and without its warning.
+    """`sample` with `checked_options`, and without its warning."""
+    checkpoints = iter([checkpoint])  # it holds the first run, so that the same call comes to a later one again
 
-    A count without an upper bound is summed to a guess, which is raised while its draws come near it.
-    """
-    bounds: Bounds = {}
-    if isinstance(target, Model) and standardises(options["sampler"]):
-        bounds = count_bounds.first_bounds(target.verified().joint)
+    def fit(bounds: Bounds, rng: Any) -> Outcome:
+        return _outcome_within(bounds, target, options, init, rng, next(checkpoints, None), new_run)
+
+    return with_counts_summed(fit, target, rng) if standardises(options["sampler"]) else fit({}, rng)
+
+
+def with_counts_summed(fit: Callable[[Bounds, Any], Outcome], target: Any, rng: Any) -> Outcome:
+    """A count without an upper bound is summed to a guess, which is raised while its draws come near it."""
+    bounds = count_bounds.first_bounds(target.verified().joint) if isinstance(target, Model) else {}
     while True:
         try:
-            outcome = _outcome_within(bounds, target, options, init, rng, checkpoint, new_run)
+            outcome = fit(bounds, rng)
         except StartError:  # the data may be impossible within the bounds
             if not bounds:
                 raise
@@ -63,7 +68,6 @@ def outcome_of(
             if (higher := counts.next_bounds(outcome)) is None:
                 return outcome
             bounds, rng = higher, outcome.origin.seed if rng is None else rng
-        checkpoint = None  # which holds the first run, so that the same call comes to this one again
 
 
 def _outcome_within(

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fermiac.errors import ModelError
+from fermiac.inference.approximation import running as approximation
 from fermiac.inference.runs import counts, recording, seeds, settings
 from fermiac.inference.runs.limits import check_size
 from fermiac.inference.runs.options import Options
@@ -24,12 +25,14 @@ def extend(outcome: Outcome, draws: int) -> Outcome:
     """The fit with `draws` more draws per chain. A sampler that another version saved is tuned afresh."""
     origin, old = outcome.origin, outcome.draws
     draws, ending = whole("draws", draws, 1), origin.ending
-    if not (state := ending.get("state")):
+    if not (ending.get("state") or "approximation" in ending):
         raise ModelError("this fit's sampler cannot go on, as SMC cannot: sample anew with more draws")
     model = origin.density if origin.plain else origin.model_for("extend")
     if model is None:
         raise ModelError("extend needs the fit's function: pass it to fm.load(path, model=...)")
     model = model.summed_to(ending.get("bounds", {}))
+    if not (state := ending.get("state")):
+        return approximation.extended(outcome, model, draws)
     options: Options = origin.options | {
         "draws": draws,
         "ess": None,

@@ -1,4 +1,4 @@
-"""Pareto-smoothed importance sampling (Vehtari et al. 2024, arXiv 1507.02646), for each observation.
+"""Pareto-smoothed importance sampling (Vehtari et al. 2024, arXiv 1507.02646).
 
 The arithmetic for one observation is traced and compiled like a model, for its vectorised exp and log.
 """
@@ -51,7 +51,7 @@ def psis_loo(log_likelihood: Iterable[Floats], shape: Sequence[int], diagnosis: 
 def left_out(log_likelihood: Floats, efficiency: float) -> Floats:
     """Rows of elpd, Pareto k and the effective number of parameters, from an array (draw, observation)."""
     draws, count = log_likelihood.shape
-    tail = int(3 * math.sqrt(draws / efficiency) if draws * efficiency > 225 else draws / 5)
+    tail = _tail(draws, efficiency)
     program, results = _program(draws, tail), np.empty((count, 3))
 
     @np.errstate(all="ignore")
@@ -81,13 +81,35 @@ def _smoothed(values: Any, tail: int) -> tuple[Any, Any, Any]:
     least = values[0]
     log_weights = least - values[:tail][::-1]
     cutoff = np.exp(least - values[tail])
-    k, scale = _fit_pareto(np.exp(log_weights) - cutoff)
-    log_survival = np.log1p(-np.arange(0.5, tail) / tail)
-    smoothed = np.minimum(cutoff + scale * np.expm1(-k * log_survival) / k, 1)
+    smoothed, k = _smoothed_tail(np.exp(log_weights), cutoff)
     # Outside the tail, a weight times its likelihood is the same for all draws.
     above = logsumexp(np.append(np.log(smoothed) - log_weights, math.log(len(values) - tail)))
     below = np.log(smoothed.sum() + np.exp(least - values[tail:]).sum())
     return least + above - below, k, logsumexp(values) - math.log(len(values))
+
+
+def _smoothed_tail(weights: Any, cutoff: Any) -> tuple[Any, Any]:
+    """Quantiles of a fitted Pareto, and its k, for weights that ascend from above `cutoff` to 1."""
+    (k, scale), tail = _fit_pareto(weights - cutoff), len(weights)
+    log_survival = np.log1p(-np.arange(0.5, tail) / tail)
+    return np.minimum(cutoff + scale * np.expm1(-k * log_survival) / k, 1), k
+
+
+@np.errstate(all="ignore")
+def smoothed_weights(log_ratios: Floats) -> tuple[Floats, float]:
+    """Pareto-smoothed weights that sum to 1, and their k, for independent draws."""
+    weights, tail = np.exp(log_ratios - log_ratios.max()), _tail(len(log_ratios), 1.0)
+    order = weights.argsort()
+    smoothed, k = _smoothed_tail(weights[order[-tail:]], weights[order[-tail - 1]])
+    if np.isfinite(smoothed).all():
+        weights[order[-tail:]] = smoothed
+    else:  # the largest weights are tied, or all but a few are 0
+        k = _unsmoothed(-log_ratios[None])[0, 1]
+    return weights / weights.sum(), float(k)
+
+
+def _tail(draws: int, efficiency: float) -> int:
+    return int(3 * math.sqrt(draws / efficiency) if draws * efficiency > 225 else draws / 5)
 
 
 def _fit_pareto(excess: Any) -> tuple[Any, Any]:

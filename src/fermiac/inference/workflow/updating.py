@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.inference.approximation.running import approximated
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.inference.runs.running import outcome_of
 from fermiac.inference.runs.settings import usable
@@ -25,7 +26,9 @@ def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
     )
     usable(options["sampler"])
     starts = [_still_fitting(start, model) for start in options.get("init", ())]
-    sites = model.trace.sites
+    init, sites = starts if any(starts) else None, model.trace.sites
+    if "approximation" in options:
+        return approximated(model, options, init, rng)
     earlier = {
         name: x
         for name, x in old.draws.values.items()
@@ -37,7 +40,7 @@ def update(old: Outcome, data: Mapping[str, Any], rng: Any) -> Outcome:
         run.earlier = earlier if old.ok and same_codes else {}
         return run
 
-    return outcome_of(model, options, starts if any(starts) else None, rng, new_run=new_run)
+    return outcome_of(model, options, init, rng, new_run=new_run)
 
 
 def _reusable(shape: tuple[int, ...], site: Site) -> bool:

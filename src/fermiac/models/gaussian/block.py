@@ -48,11 +48,11 @@ class Block(NamedTuple):
     non_gaussian: set[Site]
 
 
-def block_of(joint: Joint) -> Block:
+def block_of(joint: Joint, however_small: bool = False) -> Block:
     """The largest block that a greedy search finds."""
     candidates = sorted(filter(_may_be_gaussian, joint.unknowns), key=lambda site: -site.node.size)
     size, rows = (sum(site.node.size for site in sites) for sites in (candidates, joint.terms))
-    if size < _FEWEST_EFFECTS or (size < _FEWEST_LATENTS and rows < _FEWEST_ROWS):
+    if not however_small and (size < _FEWEST_EFFECTS or (size < _FEWEST_LATENTS and rows < _FEWEST_ROWS)):
         raise Unsuitable
     _check_parameters([site for site in joint.unknowns if site not in candidates])
     if not all(site.node.size for site in candidates):

@@ -58,7 +58,7 @@ def fitted_settings(
             settings |= drift.fitted(density, at, covariance.diagonal() ** 0.5, rng)
             density = density_under(settings)
         skewed = near and not transport.rows.gaussian
-        pair = [_equilibrated(density, at, side * noise) if skewed else side * v for side in (1, -1)]
+        pair = [equilibrated(density, at, side * noise) if skewed else side * v for side in (1, -1)]
         before, (at, covariance) = at, _climbed(marginal := _averaged(density, pair), at)
         moved = float((at - before) @ np.linalg.solve(covariance, at - before)) / len(at)
         if near and (moved < _SETTLED or attempt == _MOST_ROUNDS - 1):
@@ -124,7 +124,7 @@ class _Expander:
         raise Unsuitable
 
 
-def _equilibrated(density: LogDensity, at: Floats, noise: Floats) -> Floats:
+def equilibrated(density: LogDensity, at: Floats, noise: Floats) -> Floats:
     """A v from its true conditional, by quarter turns of Hamiltonian dynamics from the first noise.
 
     At a normal v, the slope in the parameters is biased: by a third in the spread of small groups of 0s and

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.approx.laplace import conditional_scales, laplace
-from fermiac.approx.lbfgs import Optima, maximise
+from fermiac.approx.laplace import conditional_scales, polished
+from fermiac.approx.lbfgs import maximise
 from fermiac.approx.objective import objective_of
 from fermiac.distributions.numerics import generator_of
 from fermiac.distributions.transforms import Interval
 from fermiac.errors import ModelError, guided, warn
+from fermiac.models.posterior.marginal_mode import marginal_mode
 from fermiac.models.posterior.points import refuse_discrete
 from fermiac.models.posterior.sources import posterior_of
 from fermiac.models.posterior.target import Posterior
@@ -18,7 +19,6 @@ from fermiac.runtime import blas
 from fermiac.target import Floats
 
 _STARTS, _TRIES = 4, 64  # the best few of so many prior draws, and as many points of a box
-_ROUNDS = 5  # of polishing under the Hessian
 _CHEAP_HESSIAN = 400  # coordinates, for which it is always worked out
 _ITERATIONS = 2000  # also the coordinates for which a Hessian is no dearer than an optimisation that stalls
 _TOLERANCE = 1e-13  # in log density
@@ -33,8 +33,9 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
 
     Discrete latents are summed out, and are not among the values.
 
-    Where there is no single peak, as when a hierarchy's spread can shrink to 0 or two latents trade off, the
-    values at which the search ended are returned with a `FitWarning`.
+    Where there is no single peak, a `FitWarning` says so. If that is because a hierarchy's spread can shrink
+    to 0, the result is the marginal mode of its parameters, with the effects at their conditional mode.
+    Otherwise, as when two latents trade off, it is where the search ended.
     """
     posterior = posterior_of(model, init, "fm.optimize")
     refuse_discrete(posterior.joint.unknowns, "fm.optimize", "fm.sample")
@@ -47,11 +48,19 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
         search.polish()
         names = search.undetermined()
         values = posterior.record(search.point[None], posterior.settings, rng)
+        marginal = marginal_mode(posterior, names, rng) if names else None
+    if marginal:
+        values |= marginal[0]
+        outcome = (
+            f"are the marginal mode of {', '.join(marginal[1])}, with the effects at their conditional mode. "
+            "fm.approximate adds their spreads."
+        )
+    else:
+        outcome = "mean little. Use fm.sample, or a prior that rules out the extreme."
     if names:
         warn(
             f"The density has no single peak: it stays level or keeps rising as "
-            f"{', '.join(names[:8])} changes, so these values mean little. "
-            "Use fm.sample, or a prior that rules out the extreme."
+            f"{', '.join(names[:8])} changes, so these values {outcome}"
         )
     return {name: value[0] for name, value in values.items() if name in unknown}
 
@@ -67,9 +76,9 @@ class _MapSearch:
         self.bounded = np.isnan(posterior.unconstrain(marks, ones[None], posterior.settings)[0])
         self.limits = np.where(self.bounded, _FARTHEST, np.inf)
         starts = self._starts(rng)
-        self.ends = self._maximise(
-            starts, ones if gradient else conditional_scales(self.objective, starts[0])
-        )
+        scales = ones if gradient else conditional_scales(self.objective, starts[0])
+        limits = np.maximum(self.limits, np.abs(starts).max(0))
+        self.ends = maximise(self.objective, starts, scales**2, _ITERATIONS, _TOLERANCE, limits=limits)
         self.point = self.ends.points[self.ends.heights.argmax()]
         self.axes: Floats | None = None  # of the Laplace approximation there, where it is worth its cost
 
@@ -85,22 +94,11 @@ class _MapSearch:
             raise ModelError(f"there is no start with a finite density: {why}. Pass one as init=")
         return points[best]
 
-    def _maximise(self, points: Floats, scales: Floats, axes: Floats | None = None) -> Optima:
-        limits = np.maximum(self.limits, np.abs(points).max(0))
-        return maximise(self.objective, points, scales**2, _ITERATIONS, _TOLERANCE, limits=limits, axes=axes)
-
     def polish(self) -> None:
         """Go on from the best optimum, along the axes of its Laplace approximation."""
         curved = len(self.point) <= (_CHEAP_HESSIAN if self.ends.converged.all() else _ITERATIONS)
-        for _ in range(_ROUNDS):
-            scales, axes, before = np.ones(len(self.point)), None, self.objective.at(self.point)
-            if curved:
-                scales = conditional_scales(self.objective, self.point)
-                self.axes = laplace(self.objective, self.point, np.diag(scales), _STEP).axes
-                axes = self.axes * (np.abs(self.point) < self.limits - 1)  # what is at its limit stays there
-            (self.point,), (height,), *_ = self._maximise(self.point[None], scales, axes)
-            if height - before < _GAIN**3:
-                break
+        self.point, fitted = polished(self.objective, self.point, _TOLERANCE, _STEP * curved, self.limits)
+        self.axes = fitted.axes if fitted else None
 
     def _trials(self, slope: Floats) -> Iterator[tuple[Floats, float]]:
         """Steps from the point, each with the least fall in the density that a maximum would show."""

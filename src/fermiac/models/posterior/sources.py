@@ -8,16 +8,23 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.graph import asarray
+from fermiac.graph.host_callback import Callback
 from fermiac.models.definition import Model, ModelFunction, as_model, checked_values
 from fermiac.models.gaussian.block import Unsuitable, block_of
 from fermiac.models.posterior.log_density_function import LogDensity, log_density, model_of
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.tracing.trace import Role
 from fermiac.runtime.blas import one_thread
+from fermiac.target import Values
 
 
 def posterior_of(target: Any, init: Any, caller: str = "fm.sample", standardise: bool = False) -> Posterior:
-    """The posterior of a model or a log-density function, with `init` checked and made a list of dicts."""
+    """The posterior of a model or a log-density function."""
+    return (standardised_posterior if standardise else Posterior)(*source_of(target, init, caller))
+
+
+def source_of(target: Any, init: Any, caller: str) -> tuple[Model, list[Values], list[str], Callback | None]:
+    """The arguments of its `Posterior`, with `init` checked and made a list of dicts."""
     listed = isinstance(init, list | tuple) and bool(init) and all(isinstance(x, Mapping) for x in init)
     inits = [] if init is None else list(init) if listed else [init]
     notes, original = [], None
@@ -42,13 +49,13 @@ def posterior_of(target: Any, init: Any, caller: str = "fm.sample", standardise:
         notes.append(note)
     names = [site.name for site in model.trace.with_role(Role.LATENT)]
     inits = [checked_values(model.trace, values, names) for values in inits]
-    return (standardised_posterior if standardise else Posterior)(model, inits, notes, original)
+    return model, inits, notes, original
 
 
-def standardised_posterior(model: Model, *args: Any) -> Posterior:
+def standardised_posterior(model: Model, *args: Any, however_small: bool = False) -> Posterior:
     """The posterior in the coordinates of its Gaussian structure, if it has any that pays. For NUTS."""
     with contextlib.suppress(Unsuitable, np.linalg.LinAlgError), np.errstate(all="ignore"):
-        block = block_of(model.marginal)
+        block = block_of(model.marginal, however_small)
         from fermiac.models.posterior import standardised  # scipy.sparse is slow to import
 
         with one_thread():

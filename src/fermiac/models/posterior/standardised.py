@@ -247,6 +247,18 @@ class StandardisedPosterior(Posterior):
             points[:, self._count :] = np.hstack([x.reshape(len(points), -1) for x in batch(free)])
         return points
 
+    @property
+    def parameters(self) -> tuple[list[str], int]:
+        """Their names, and the number of their coordinates."""
+        return [c.site.variable_name for c in self._plain], self._count
+
+    def parameter_log_jacobian(self, coordinates: Floats) -> Any:
+        """Of the map from each row of the parameters' coordinates to their values."""
+        points = np.pad(coordinates, [(0, 0), (0, self.size - self._count)])
+        _, log_det = self._copula.forward(as_node(np.concatenate(self._standard)))
+        total = self._rewrite(add_up([log_det, *(c.log_jacobian for c in self._plain)]))
+        return self._batch(points, self.settings)([total])[0]
+
     def guess(self, count: int, rng: np.random.Generator) -> Floats:
         return rng.standard_normal((count, self.size))
 

@@ -1,0 +1,1 @@
+"""Approximations of a posterior: their fit, their importance weights and their verdict."""
