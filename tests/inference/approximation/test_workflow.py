@@ -77,6 +77,11 @@ def test_the_draws_depend_on_the_seed_and_not_on_the_cores():
     assert np.abs(first["x"].std((0, 1)) / 2 - 1).max() < 0.1
 
 
+@fm.model
+def subset():
+    fm.observe("y", fm.Normal(np.sqrt(np.arange(40)) @ fm.latent("z", fm.Bernoulli(0.5), shape=40), 1), 80.0)
+
+
 def wide(size):
     return fm.model(lambda: fm.latent("x", fm.Normal(0, 1), shape=size))()
 
@@ -94,11 +99,7 @@ def wide(size):
         (wide(2001), {"method": "laplace"}, "limited to 2,000 unknowns"),
         (lambda x: -(float(x) ** 2), {"init": 0.0, "method": "advi"}, "needs a gradient"),
         (lambda x: -(x**2), {}, "needs a start"),
-        (
-            fm.model(lambda: fm.observe("y", fm.Normal(fm.latent("n", fm.Poisson(3)), 1), 2.0))(),
-            {},
-            "n is discrete",
-        ),
+        (subset(), {}, "z is discrete"),
         (fm.model(lambda: fm.observe("y", fm.Normal(0, 1), 2.0))(), {}, "nothing to approximate"),
     ],
 )

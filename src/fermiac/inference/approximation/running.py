@@ -98,7 +98,10 @@ def extended(outcome: Outcome, model: Model, more: int) -> Outcome:
         with initialisation.forgiving(run):
             trial = _trial(run, posterior, fitted, CHAINS * more, seed)
         new = _drawn(run, posterior, trial)
-    joined = replace(recording.extended(old, new.values, new.stats), alarms=old.alarms or (*counts.cut_off(posterior, new), *new.alarms))
+    joined = replace(
+        recording.extended(old, new.values, new.stats),
+        alarms=old.alarms or (*counts.cut_off(posterior, new), *new.alarms),
+    )
     return diagnosed(joined, replace(origin, options=origin.options | {"draws": total}), cores)
 
 
