@@ -54,11 +54,12 @@ def test_a_spike_and_a_slab(spike, seed):
 
 
 @SEEDS
-def test_spikes_at_the_very_centre_of_their_slabs(seed):
+@pytest.mark.parametrize("unit", [1.0, 1e5])
+def test_spikes_at_the_very_centre_of_their_slabs(seed, unit):
     @fm.model
     def nulls():
         z = latent("z", fm.Bernoulli(0.5), shape=3)
-        observe("y", Normal(latent("b", Normal(0, np.where(z, 2, 0.001))), 1), np.zeros(3))
+        observe("y", Normal(latent("b", Normal(0, unit * np.where(z, 2, 0.001))), unit), np.zeros(3))
 
     np.testing.assert_allclose(fm.sample(nulls(), rng=seed)["z"].mean((0, 1)), 1 / (1 + 5**0.5), atol=0.05)
 
@@ -133,8 +134,7 @@ def test_chains_that_agree_on_a_negligible_mode_are_not_believed(monkeypatch):
 
 
 def test_walkers_that_stay_in_their_modes_are_told_so():
-    model = fm.model(lambda: observe("y", fm.StudentT(4, latent("m", fm.StudentT(4, 0, 1)), 0.7), 600.0))
-    assert "several modes in m" in flagged(model(), sampler=fm.Ensemble(), rng=1)
+    assert "several modes in m" in flagged(conflict(600.0), sampler=fm.Ensemble(), rng=1)
 
 
 def test_a_black_box():
@@ -220,8 +220,8 @@ def test_a_spike_at_the_centre_of_its_slab_beside_others_that_are_not():
     np.testing.assert_allclose((np.abs(fit["b"]) < 0.01).mean((0, 1)), spike / (spike + slab), atol=0.05)
 
 
-@pytest.mark.parametrize(("size", "y", "shares"), [(1100, 1.0, "(40|60)%"), (30, 0.0, "(31|69)%")])
-def test_a_spike_among_many_coordinates_is_weighed(size, y, shares):
+@pytest.mark.parametrize(("size", "y"), [(1100, 1.0), (30, 0.0)])
+def test_a_spike_among_many_coordinates_is_weighed(size, y):
     @fm.model
     def crowded():
         latent("others", Normal(0, 1), shape=size)
@@ -229,15 +229,56 @@ def test_a_spike_among_many_coordinates_is_weighed(size, y, shares):
             "y", Normal(latent("b", Normal(0, np.where(latent("z", fm.Bernoulli(0.5)), 2, 0.0005))), 1), y
         )
 
-    assert re.search(f"several modes in b, .* {shares} of the mass", flagged(crowded(), draws=200, rng=1))
+    share = int(
+        re.search(r"several modes in b, .* (\d+)% of the mass", flagged(crowded(), draws=200, rng=1))[1]
+    )
+    exact = special.softmax(stats.norm.logpdf(y, 0, [1, 5**0.5]))
+    assert np.abs(share / 100 - exact).min() < 0.05
+
+
+@fm.model
+def conflict(y, others=1):
+    observe("y", fm.StudentT(4, latent("m", fm.StudentT(4, 0, 1), shape=np.shape(y)), 0.7), y)
+    latent("others", Normal(0, 1), shape=others)
 
 
 @SEEDS
-def test_the_mode_of_the_data_far_beyond_a_prior_with_heavy_tails(seed):
-    model = fm.model(lambda: observe("y", fm.StudentT(4, latent("m", fm.StudentT(4, 0, 1)), 0.7), 60.0))
+@pytest.mark.parametrize("y", [60.0, [60.0, -60.0, 60.0]], ids=str)
+def test_the_mode_of_the_data_far_beyond_a_prior_with_heavy_tails(y, seed):
     grid = np.linspace(-50, 150, 20_001)
     exact = special.softmax(stats.t.logpdf(60, 4, grid, 0.7) + stats.t.logpdf(grid, 4))[grid > 30].sum()
-    assert (fm.sample(model(), rng=seed)["m"] > 30).mean() == pytest.approx(exact, abs=0.05)
+    found = (np.abs(fm.sample(conflict(y), rng=seed)["m"]) > 30).mean((0, 1))
+    np.testing.assert_allclose(found, exact, atol=0.05)
+
+
+def test_such_a_mode_is_seen_among_many_coordinates():
+    assert "several modes in m" in flagged(conflict(60.0, others=300), rng=1)
+
+
+@fm.model
+def groups(y):
+    scale = np.exp(latent("log_scale", fm.StudentT(3, -6, 0.3)))
+    observe("y", Normal(latent("effect", Normal(0, scale), shape=len(y)), 1), y)
+
+
+def normal_scores(count):
+    return stats.norm.ppf((np.arange(count) + 0.5) / count)
+
+
+@SEEDS
+@pytest.mark.parametrize("options", [{}, {"chains": 1}, {"init": {"log_scale": -6.0}}], ids=str)
+def test_a_funnel_among_many_coordinates_is_not_dropped_for_its_maximum(options, seed):
+    """It has 36% of the mass."""
+    assert "several modes" in flagged(groups(1.65 * normal_scores(30)), rng=seed, **options)
+
+
+@SEEDS
+def test_a_group_scale_that_is_either_tiny_or_not(seed):
+    y = 2.4 * normal_scores(8)
+    grid = np.linspace(-30, 6, 5000)
+    likelihood = stats.norm.logpdf(y[:, None], 0, np.hypot(1, np.exp(grid))).sum(0)
+    exact = special.softmax(likelihood + stats.t.logpdf(grid, 3, -6, 0.3))[grid > -2.5].sum()
+    assert (fm.sample(groups(y), rng=seed)["log_scale"] > -2.5).mean() == pytest.approx(exact, abs=0.06)
 
 
 @SEEDS

@@ -17,6 +17,7 @@ _DIP = 1.5  # in log density: any sampler crosses a shallower valley
 _ITERATIONS, _TOLERANCE = 200, 1e-5  # of the polish that shows a path's end to be a maximum
 _HITS = 12  # paths to each mode that matters, after which one as hard to find has hardly been missed
 _CONTENDER = 10.0  # the gap in log mass, as L-BFGS's diagonal gives it, within which a mode may matter
+_MOST_RECOMBINED = 64  # starts in a round, so that many maxima along one coordinate lose few others
 #: Random steps of held coordinates, in widths of their prior, and the times that all of them are tried.
 _STRIDES, _LEGS = np.geomspace(0.3, 1e-3, 24), 2
 
@@ -62,7 +63,8 @@ def search_modes(
         wanted = max(4 * len(leaders) ** 2, 3 * len(labels) * rare.any())
         if len(leaders) < 2 or (extra := min(wanted, most) - len(labels)) <= 0:
             break
-        new = _ascend(objective, more(extra), rng, held, scales)
+        mixed = _recombined(polished.points[leaders], min(extra // 4, _MOST_RECOMBINED), rng)
+        new = _ascend(objective, np.vstack([mixed, more(extra - len(mixed))]), rng, held, scales)
         paths, polished = _joined(paths, new), _joined(polished, polish(objective, new.ends))
     arrived = polished.converged & (polished.heights - paths.ends.heights < near)
     # On a steep wall, as of exp(b * x) with x far from 0, a path stalls far below most others.
@@ -85,6 +87,11 @@ def across_valley(objective: Objective, points: Floats, heights: Any, point: Flo
     """
     line = objective.at(points + _STOPS[..., None] * (point - points))
     return (line < heights + _STOPS * (height - heights) - _DIP).any(0)
+
+
+def _recombined(maxima: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Starts that take each coordinate from any of the maxima, since modes often come of separate choices."""
+    return np.take_along_axis(maxima, rng.integers(len(maxima), size=(count, maxima.shape[1])), 0)
 
 
 def _within(held: Sequence[int], objective: Objective) -> list[int]:

@@ -19,12 +19,14 @@ MOST_MODES = 64  # that are weighed, and that a mixture of proposals can afford
 _DENSE, _ALL_DENSE = 400, 1300
 _DRAWS = 128  # for a mass, which they then give to about a tenth
 _NARROWEST = 1e-6  # where the measurement of a width begins, so as not to step out of a spike
-_DISTANCES = np.geomspace(1e-5, 1e2, 15)  # from a maximum, near enough together to show any hump
+_DISTANCES = np.geomspace(1e-5, 1e5, 21)  # from a maximum, in spreads: near enough together to show any hump
 _MOST_SPLIT = 10  # coordinates with two scales, of which every combination is a mode
 _MEASURED = (
     16  # coordinates of a diagonal Gaussian, where the modes differ most, that are measured one by one
 )
 _PASSES, _GROWTH = 8, 10.0  # of a diagonal Gaussian's other widths, and the most that a pass widens one
+_RIDGE = 0.3  # of each width, added to the covariance of a few draws so that it is nowhere too thin
+_FUNNEL_BIAS = 4.0  # in errors of a log mass: about 3 for 8 to 30 non-centred effects with a large scale
 _WHOLE = 0.4  # the least width of a whole number: its Gaussian covers what rounds to it
 
 
@@ -81,22 +83,32 @@ def weigh_maxima(
 
 
 def with_shoulders(
-    objective: Objective, modes: Sequence[Mode], highest: Floats, probed: int, rng: np.random.Generator
+    objective: Objective,
+    modes: Sequence[Mode],
+    highest: Floats,
+    spreads: Floats,
+    probed: int,
+    rng: np.random.Generator,
 ) -> list[Mode]:
     """The modes with those that share their maxima, as a slab does with a spike at its centre.
 
     Along a coordinate from the `highest` maximum, each shows as a hump in the mass per unit of log distance.
-    Only so many coordinates are `probed`: those along which the density curves most.
+    The `spreads` may be those of either. Only so many coordinates are `probed`, where it curves most.
     """
     among = _stiffest(objective, highest, probed)
-    lines = (among[:, None] == np.arange(len(highest)))[:, None] * _DISTANCES[:, None]
+    distances = np.where(spreads > 0, spreads, 1.0)[among, None] * _DISTANCES
+    lines = (among[:, None] == np.arange(len(highest)))[:, None] * distances[..., None]
     profiles = objective.at(highest + lines) + np.log(_DISTANCES)
     before, after = np.maximum.accumulate(profiles, 1), np.maximum.accumulate(profiles[:, ::-1], 1)[:, ::-1]
     lower = np.minimum(before, after)
     dips = np.where(lower > profiles.max(1, keepdims=True) + math.log(MATTERS), lower - profiles, 0.0)
     cuts, known = dips.argmax(1), substantial(modes)
     reach = np.max([np.abs(x.point - highest) + x.widths for x in known] or [0 * highest], 0)[among]
-    if not (split := np.flatnonzero((dips.max(1) > 1) & (reach < _DISTANCES[cuts]))[:_MOST_SPLIT]).size:
+    if not (
+        split := np.flatnonzero((dips.max(1) > 1) & (reach < distances[np.arange(len(cuts)), cuts]))[
+            :_MOST_SPLIT
+        ]
+    ).size:
         return list(modes)
     lone = optima_at(highest[None], np.ones(objective.size))._replace(heights=objective.at(highest[None]))
     modes = modes or _laplace_modes(objective, lone, among[split].tolist(), rng)
@@ -104,12 +116,27 @@ def with_shoulders(
     choices = np.array([*np.ndindex(*[2] * len(split))])
     gains = choices @ (outer.max(1) - before[split, cuts[split]])
     guesses, widths = np.add.outer([x.log_mass for x in modes], gains), np.zeros((len(choices), len(highest)))
-    widths[:, among[split]] = choices * _DISTANCES[outer.argmax(1)]
+    widths[:, among[split]] = choices * distances[split, outer.argmax(1)]
     heaviest = np.unravel_index(np.argsort(-guesses, None)[:MOST_MODES], guesses.shape)
     parts = [
         modes[i].widened(widths[j])._replace(log_mass=guesses[i, j]) for i, j in zip(*heaviest, strict=True)
     ]
     return _weighed(objective, parts, rng)
+
+
+def with_stays(
+    objective: Objective, modes: list[Mode], stays: Sequence[Floats], rng: np.random.Generator
+) -> list[Mode]:
+    """The modes, and one for each chain's draws that none holds, as in a funnel, far from its maximum."""
+    added: list[Mode] = []
+    for draws in stays:
+        if not any(mode.holds(draws.mean(0)) for mode in [*modes, *added]) and draws.std(0).any():
+            region = weigh_draws(objective, draws)
+            if len(draws) > len(region.point):
+                full = np.cov(draws, rowvar=False) + np.diag((_RIDGE * region.axes) ** 2)
+                region = region._replace(axes=np.linalg.cholesky(full).T)
+            added.append(region)
+    return _weighed(objective, [*modes, *added], rng) if added else modes
 
 
 def _stiffest(objective: Objective, point: Floats, count: int) -> Ints:
@@ -164,6 +191,14 @@ def weigh_draws(objective: Objective, draws: Floats) -> Mode:
     # The draws' own widths bound the entropy from above, and their gradients from below by as much.
     slack = np.log(np.fmax(draws.std(0) / mode.axes, 1)).sum()
     return mode._replace(log_mass=values.mean() + entropy, error=slack + math.sqrt(len(mode.point)) / 2)
+
+
+def rivals(region: Mode, home: Mode, share: float = MATTERS) -> bool:
+    """Whether a region may have this share of the mass of `home`, where that was weighed from draws.
+
+    The noise of such a log mass grows as the root of the dimension. Two of them have much the same bias.
+    """
+    return region.log_mass + math.sqrt(len(home.point)) / 2 > home.log_mass + math.log(share)
 
 
 def _dense_at(objective: Objective, point: Floats, held: Sequence[int]) -> Mode:
@@ -237,6 +272,16 @@ def shares_of(modes: Sequence[Mode]) -> Floats:
 def substantial(modes: Sequence[Mode]) -> list[Mode]:
     """The modes that are not negligible."""
     return list(itertools.compress(modes, ~are_negligible(modes))) if modes else []
+
+
+def are_understated(modes: Sequence[Mode]) -> Any:
+    """For each mode, whether it may be a funnel that matters beside a heaviest mode that is nearly Gaussian.
+
+    The maximum of a funnel lies far from its mass, and gives an estimate that is far too low.
+    """
+    masses, errors = np.array([(mode.log_mass, mode.error) for mode in modes]).T
+    bias, rough = np.minimum(_FUNNEL_BIAS * errors, 2 * len(modes[0].point)), errors > 1
+    return rough & ~rough[masses.argmax()] & (masses + bias > masses.max() + math.log(NEGLIGIBLE))
 
 
 def are_negligible(modes: Sequence[Mode]) -> Any:

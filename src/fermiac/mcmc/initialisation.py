@@ -12,7 +12,16 @@ from fermiac.approx.laplace import conditional_scales, covariance, laplace
 from fermiac.approx.lbfgs import Optima, maximise
 from fermiac.approx.mixtures import StudentMixture, mixture_of, thinned
 from fermiac.approx.mode_search import Search, across_valley, polish, search_modes
-from fermiac.approx.modes import MOST_MODES, NEGLIGIBLE, are_negligible, shares_of, substantial, weigh_draws
+from fermiac.approx.modes import (
+    MOST_MODES,
+    NEGLIGIBLE,
+    are_negligible,
+    are_understated,
+    rivals,
+    shares_of,
+    substantial,
+    weigh_draws,
+)
 from fermiac.approx.objective import Objective, entry_objective
 from fermiac.approx.pathfinder import ROUGHLY, pathfinder
 from fermiac.errors import StartError
@@ -185,16 +194,17 @@ def leave_negligible_modes(run: Run, draws: Floats) -> bool:
 
     Returns whether any chain moved.
     """
-    modes, labels = search_again(run, draws, True)[1:3]
+    (modes, labels), objective = search_again(run, draws, True)[1:3], objective_in(run, True)
+    regions = [weigh_draws(objective, thinned(own, 64)) for own in draws]
+    best = regions[shares_of(regions).argmax()]
     if modes and (labels := labels[: run.count]).min() >= 0:
-        trapped = are_negligible(modes)[labels]
-    else:  # a funnel has no maximum to weigh, so the draws themselves are weighed
-        objective = objective_in(run, True)
-        modes = [weigh_draws(objective, thinned(own, 64)) for own in draws]
-        means, best = np.array([mode.point for mode in modes]), shares_of(modes).argmax()
-        heights = objective.at(means)
+        # The draws must agree: a funnel has far more mass than its maximum shows.
+        trapped = are_negligible(modes)[labels] & [not rivals(region, best) for region in regions]
+    else:  # a funnel may have no maximum to weigh
+        means = np.array([region.point for region in regions])
         # Chains that crawl along a funnel are apart too, but have no valley between them.
-        trapped = are_negligible(modes) & across_valley(objective, means, heights, means[best], heights[best])
+        valleys = across_valley(objective, means, objective.at(means), best.point, objective.at(best.point))
+        trapped = are_negligible(regions) & valleys
     trapped &= not trapped.all()
     if trapped.any():
         hosts = np.resize(np.flatnonzero(~trapped), np.count_nonzero(trapped))
@@ -222,7 +232,7 @@ def _further_starts(run: Run, count: int) -> Floats:
 def _led_by_the_data(run: Run, start: Floats, gradient: bool) -> Floats:
     """A start where the likelihood leads. If a prior with heavy tails disagrees, a second mode lies there."""
     target = run.target
-    if not (target.size and target.compiled and len(start) <= _MOST_WIDENED):
+    if not (target.size and target.compiled):
         return run.chains.points[:0]
     objective = objective_in(run, gradient).tempered(_EMPHASIS)
     return maximise(objective, start[None], np.ones(target.size), _LEADING, ROUGHLY).points
@@ -256,13 +266,8 @@ def _widened(run: Run, starts: Floats) -> Floats:
 def _best_paths(found: Search, count: int) -> Any:
     """A path for each chain: the best to each mode that matters, then others that end far apart."""
     (paths, modes, labels, arrived, _), size = found, found.paths.scales.shape[1]
-    # Errors can be vast before warm-up, so a mode that is lighter and lower is left to be weighed after it.
-    masses, errors = np.reshape([(mode.log_mass, mode.error) for mode in modes], (-1, 2)).T
-    heights = np.array([paths.ends.heights[labels == label].max() for label in range(len(modes))])
-    wanted = np.ones(len(modes), bool)
-    if modes:
-        heavy = masses + np.minimum(errors, math.sqrt(size) / 2) > masses.max() + math.log(NEGLIGIBLE)
-        wanted = ~are_negligible(modes) & (heavy | (heights > heights[masses.argmax()]))
+    masses = np.array([mode.log_mass for mode in modes])
+    wanted = _worth_a_chain(found) if modes else np.ones(0, bool)
     # A path that stalled, as where a spread is near 0, may weigh much and yet lie far from any mode.
     usable = np.append(wanted, True)[labels]
     usable &= arrived | ~(arrived & usable).any()
@@ -275,6 +280,17 @@ def _best_paths(found: Search, count: int) -> Any:
     kept = order[good]
     points = paths.ends.points[kept, :size] / paths.scales[kept[0]]
     return np.resize(kept[_farthest_first(points, (good.cumsum() - 1)[leaders].tolist(), count)], count)
+
+
+def _worth_a_chain(found: Search) -> Any:
+    """For each mode, whether it may matter. Draws then weigh it better than its maximum does."""
+    (paths, modes, labels, *_), size = found, found.paths.scales.shape[1]
+    masses, errors = np.array([(mode.log_mass, mode.error) for mode in modes]).T
+    heights = np.array([paths.ends.heights[labels == label].max() for label in range(len(modes))])
+    best, least = masses.argmax(), masses.max() + math.log(NEGLIGIBLE)
+    # Errors can be vast before warm-up, so a mode that is lighter and lower is left to be weighed after it.
+    heavy = (masses + np.minimum(errors, math.sqrt(size) / 2) > least) | (heights > heights[best])
+    return (heavy & ~are_negligible(modes)) | are_understated(modes)
 
 
 def _farthest_first(points: Floats, first: list[int], count: int) -> list[int]:

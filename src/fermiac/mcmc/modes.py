@@ -12,11 +12,14 @@ from fermiac.approx.modes import (
     MOST_MODES,
     NEGLIGIBLE,
     Mode,
+    are_understated,
     membership,
+    rivals,
     shares_of,
     substantial,
     weigh_draws,
     with_shoulders,
+    with_stays,
 )
 from fermiac.approx.objective import Objective
 from fermiac.mcmc import initialisation
@@ -35,6 +38,7 @@ _PROBED = 4  # coordinates of a larger posterior, in which a spike is sought at 
 _SHORT = 0.1  # a mode's share of the draws over that of the mass, below which no chance explains it
 _APART = 4.0  # standard deviations between two chains' means
 _ARRIVING, _STAY = 2, 20  # the windows in which chains arrive, and the steps that make a later one a stay
+_SCOUTING = 60  # steps from a funnel's maximum to its mass, and then as many that show its shape
 _WEIGHED = 32  # draws of a stay
 _PRECISE = 3.0  # an error in log mass
 _MARGIN = 0.1  # of a range: a maximum at a wall lies just beyond all draws
@@ -56,7 +60,7 @@ def review(run: Run, transition: Transition, may_jump: bool, more_steps: bool) -
         return transition._replace(most_thin=transition.thin)
     last = run.burn_in[-1].trace if run.burn_in else None
     draws = last.points if last and last.points.size else run.chains.points[:, None]
-    modes, small = _final_modes(run, objective, draws), draws.shape[2] <= _MOST_JUMPED
+    modes, small = _final_modes(run, transition, objective, draws), draws.shape[2] <= _MOST_JUMPED
     run.modes = run.modes._replace(modes=(), advice=_USE_DEFAULT if small and not may_jump else _USE_SMC)
     if not modes:
         return transition
@@ -83,8 +87,7 @@ def note_abandoned_regions(run: Run, transition: Transition) -> None:
         objective = initialisation.objective_in(run, _uses_gradient(run, transition))
         home = _heaviest_chain(objective, last)
         regions = [weigh_draws(objective, stay) for stay in stays]
-        least = home.log_mass - _noise(last) + np.log(MATTERS)  # home shares the bias of the others
-        run.modes = run.modes._replace(regions=[x for x in regions if x.log_mass > least])
+        run.modes = run.modes._replace(regions=[x for x in regions if rivals(x, home)])
 
 
 def audit(run: Run, draws: Floats, members: int) -> None:
@@ -110,24 +113,35 @@ def _uses_gradient(run: Run, transition: Transition) -> bool:
     return transition.gradient or (target.has_gradient and target.compiled and target.size > _MOST_JUMPED)
 
 
-def _final_modes(run: Run, objective: Objective, draws: Floats) -> list[Mode]:
+def _final_modes(run: Run, transition: Transition, objective: Objective, draws: Floats) -> list[Mode]:
     """The modes under the final settings, if there are several."""
-    seen, gradient, points = run.modes, objective.has_gradient, run.chains.points
-    modes, known = seen.modes, substantial(seen.modes)
-    if seen.settings is None:
-        modes = initialisation.search(
-            run, initialisation.chains_and_further_starts(run, gradient), gradient
-        ).modes
-    elif _may_be_stale(run, known, draws):
-        modes = initialisation.search_again(run, draws, gradient).modes
-    elif len(known) < 2:
-        modes = []
+    gradient, small, searched = objective.has_gradient, draws.shape[2] <= _MOST_JUMPED, True
+    if run.modes.settings is None:
+        initialisation.search(run, initialisation.chains_and_further_starts(run, gradient), gradient)
+    elif searched := _may_be_stale(run, substantial(run.modes.modes), draws):
+        initialisation.search_again(run, draws, gradient)
+    if modes := list(run.modes.modes):
+        stays = [*draws] if small and _are_apart(draws) else []
+        modes = with_stays(objective, modes, [*stays, *_scouted(run, transition, modes, draws)], run.rng)
+    modes = modes if searched or substantial(modes)[1:] else []
     if run.target.compiled:
         highest = initialisation.under_settings(run, run.modes.highest[None], run.modes.settings)[0]
-        probed = _MOST_JUMPED if points.shape[1] <= _MOST_JUMPED else _PROBED
-        modes = with_shoulders(objective, modes, highest, probed, run.rng)
-    kept = _not_dwarfed(objective, list(modes), draws) if modes else []
-    return kept if kept[1:] else []
+        probed = _MOST_JUMPED if small else _PROBED
+        modes = with_shoulders(objective, modes, highest, draws.std((0, 1)), probed, run.rng)
+    modes = _not_dwarfed(objective, modes, draws) if modes else []
+    return modes if modes[1:] else []
+
+
+def _scouted(run: Run, transition: Transition, modes: list[Mode], draws: Floats) -> list[Floats]:
+    """Draws of chains that are sent to the funnels where none has been, and are then put back."""
+    unseen = np.setdiff1d(np.flatnonzero(are_understated(modes)), membership(modes, _affordable(draws)))
+    if not unseen.size or transition.carried or run.hopeless:
+        return []
+    points = run.chains.points.copy()
+    run.chains.points[:] = np.resize([modes[i].point for i in unseen], points.shape)
+    trace = run.advance(transition, 2 * _SCOUTING)
+    run.chains.points[:] = points
+    return [*trace.points[:, _SCOUTING:]]
 
 
 def _may_be_stale(run: Run, known: list[Mode], draws: Floats) -> bool:
@@ -145,14 +159,9 @@ def _not_dwarfed(objective: Objective, modes: list[Mode], draws: Floats) -> list
     covered = _are_precise(modes) and all(any(x.holds(point) for x in modes) for point in draws[:, -1])
     if covered or draws.shape[1] < _STAY:
         return modes
-    least = _heaviest_chain(objective, draws).log_mass - _noise(draws) + np.log(NEGLIGIBLE)
-    visited = membership(modes, _affordable(draws))
-    return [mode for i, mode in enumerate(modes) if i in visited or mode.log_mass + mode.error > least]
-
-
-def _noise(draws: Floats) -> float:
-    """That of a log mass from draws. Unlike its bias, it grows only as the root of the dimension."""
-    return float(np.sqrt(draws.shape[2]) / 2)
+    home, visited = _heaviest_chain(objective, draws), membership(modes, _affordable(draws))
+    highest = [mode._replace(log_mass=mode.log_mass + mode.error) for mode in modes]
+    return [mode for i, mode in enumerate(modes) if i in visited or rivals(highest[i], home, NEGLIGIBLE)]
 
 
 def _jumping(run: Run, modes: list[Mode], more_steps: bool) -> Transition:
