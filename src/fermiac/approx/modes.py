@@ -136,7 +136,14 @@ def with_stays(
                 full = np.cov(draws, rowvar=False) + np.diag((_RIDGE * region.axes) ** 2)
                 region = region._replace(axes=np.linalg.cholesky(full).T)
             added.append(region)
-    return _weighed(objective, [*modes, *added], rng) if added else modes
+    if not added:
+        return modes
+    weighed = _weighed(objective, [*modes, *added], rng)
+    # Importance sampling from a Gaussian that fits poorly gives too little. The draws need not.
+    return weighed[: len(modes)] + [
+        new._replace(log_mass=max(new.log_mass, old.log_mass))
+        for new, old in zip(weighed[len(modes) :], added, strict=True)
+    ]
 
 
 def _stiffest(objective: Objective, point: Floats, count: int) -> Ints:
