@@ -134,7 +134,7 @@ def with_stays(
             region = weigh_draws(objective, draws)
             if len(draws) > len(region.point):
                 full = np.cov(draws, rowvar=False) + np.diag((_RIDGE * region.axes) ** 2)
-                region = region._replace(axes=np.linalg.cholesky(full).T)
+                region = region._replace(axes=np.asarray(np.linalg.cholesky(full).T, float))
             added.append(region)
     if not added:
         return modes

@@ -46,6 +46,7 @@ _FARTHEST, _MOST_WIDENED = 20.0, 20
 _NEAR = 0.3  # standard deviations from a known mode, at which a path begins that is to find it again
 _REACH = 10.0  # standard deviations of the draws, to which the end of a path is pulled back out of a funnel
 _POOR = 12.0  # the gap in log weight that makes a start worse than another beyond doubt
+_WIDEST = 20.0  # the log of a width that few coordinates exceed
 LEFT_A_MODE = "Warm-up moved chains out of a mode of negligible mass."
 
 
@@ -270,7 +271,9 @@ def _best_paths(found: Search, count: int) -> Any:
     wanted = _worth_a_chain(found) if modes else np.ones(0, bool)
     # A path that stalled, as where a spread is near 0, may weigh much and yet lie far from any mode.
     usable = np.append(wanted, True)[labels]
-    usable &= arrived | ~(arrived & usable).any()
+    # One that stalled on a wall seems to have arrived, at a height for which no width would make up.
+    for sound in paths.ends.heights + _WIDEST * size > paths.log_weights.max(), arrived:
+        usable &= sound | ~(sound & usable).any()
     order = np.argsort(-paths.log_weights, kind="stable")
     order = order[usable[order]]
     scores = np.column_stack([paths.log_weights, paths.ends.heights])[order]
