@@ -255,6 +255,7 @@ SEVERAL = {"y0": np.ones((2, 2)), "system": [0, 1]}
         ({"f": lambda t, y: y * y}, "could not go on, at t = 1"),
         ({"f": lambda t, y: y * np.sin(1e4 * t), "max_steps": 100}, "more than max_steps"),
         ({"f": lambda t, y: y * y, **SEVERAL}, "of system 1"),
+        ({"f": lambda t, y, rate: -y}, r"calls f\(t, y, \*args\).*rate"),
         ({"f": 3}, "takes a function first"),
         ({"f": lambda t, y: None}, "returned None"),
         ({"f": lambda y, t: -y}, r"shape \(\), but the state has shape \(2,\).*time first"),

@@ -1,5 +1,6 @@
 """A user's function of a few arrays, traced once, and its Jacobians."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -35,6 +36,8 @@ class Problem(ABC):
     """A call of a solver, with its arguments checked."""
 
     name: str
+    #: How f is called.
+    form: str
     f: Callable[..., Any]
     #: The arrays that were given, as nodes.
     inputs: list[Node]
@@ -60,8 +63,7 @@ class Problem(ABC):
 
     def trace(self) -> Node:
         """Trace f. Where no latent takes part, one that cannot be traced is called back."""
-        if not callable(self.f):
-            raise ModelError(f"{self.name} takes a function first, not {self.f!r:.60}: pass f uncalled")
+        self._check_signature()
         inputs = [variable(x.shape, x.kind) for x in self.point]
         try:
             result = self._traced_call(inputs)
@@ -72,6 +74,18 @@ class Problem(ABC):
             result = as_node(opaque(self._call, inputs, np.shape(plain), None, names))
         self.traced = Traced(inputs, result)
         return result
+
+    def _check_signature(self) -> None:
+        if not callable(self.f):
+            raise ModelError(f"{self.name} takes a function first, not {self.f!r:.60}: pass f uncalled")
+        try:
+            with suppress(ValueError):  # some built-in functions have no signature
+                inspect.signature(self.f).bind(*self.point, *self.args)
+        except TypeError as error:
+            raise ModelError(
+                f"{self.name} calls {self.form}, which does not fit f ({error}): "
+                "give args= a value for each further parameter"
+            ) from None
 
     def _traced_call(self, inputs: list[Node]) -> Node:
         """SciPy's users end f with `np.array([a, b])`, so a second try lets NumPy hold nodes as objects."""

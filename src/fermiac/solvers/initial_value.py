@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fermiac.errors import ModelError
+from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import (
     Array,
     Node,
@@ -45,7 +45,7 @@ class Accuracy(NamedTuple):
 class InitialValueProblem(Problem):
     """Without `system`, there is one system, and f gets its `args` as they are."""
 
-    name = "fm.ode"
+    name, form = "fm.ode", "f(t, y, *args)"
 
     def __init__(
         self,
@@ -199,7 +199,7 @@ class InitialValueProblem(Problem):
             host_callback.raise_failure(running)
         for system in np.flatnonzero(ends[:, 0] != driver.SOLVED) if not listener().defers_checks else ():
             (what, advice), where = ADVICE[int(ends[system, 0])], f" of system {system}" * self._several
-            raise ModelError(f"{what}, at t = {ends[system, 1]:.6g}{where}. {advice}")
+            raise ParameterError(f"{what}, at t = {ends[system, 1]:.6g}{where}. {advice}")
         return np.array(found)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.errors import ModelError
+from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import (
     IN_STEP,
     Array,
@@ -42,7 +42,7 @@ _SHORTEST = 1e-12  # share of Newton's step at which a line search gives up
 
 
 class RootProblem(Problem):
-    name = "fm.root"
+    name, form = "fm.root", "f(x, *args)"
 
     def __init__(self, f: Callable[..., Any], start: Any, args: Any, bounds: Any) -> None:
         self.f, self.args, self._start = f, arguments(self.name, args), real(start)
@@ -115,7 +115,9 @@ class RootProblem(Problem):
         found = np.array(evaluate([root], {})[0])
         if np.isnan(found).any() and not listener().defers_checks:
             (what, advice), place = ADVICE[NO_ROOT], np.argwhere(np.isnan(found))[0].tolist()
-            raise ModelError(f"{what}{f' for element {place}' if self._bounds and place else ''}. {advice}")
+            raise ParameterError(
+                f"{what}{f' for element {place}' if self._bounds and place else ''}. {advice}"
+            )
         return found[()]
 
 

@@ -24,7 +24,7 @@ _CHECKS = 3  # of a supplied gradient, at its first calls
 def external(
     f: Callable[..., Any], *args: Any, shape: int | Shape = (), grad: Callable[..., Any] | None = None
 ) -> Array:
-    """The result of any deterministic Python function of NumPy values, such as an ODE solver.
+    """The result of any deterministic Python function of NumPy values, such as a simulator.
 
     `grad` takes the same arguments and returns one Jacobian for each, of shape `(*shape, *arg.shape)`. It is
     checked against finite differences at its first calls.
