@@ -151,6 +151,10 @@ def limited(solve):
 def test_the_verdict_tells_of_failed_solves(solve, message, sampler):
     assert not np.isfinite(limited(solve).logp(a=5.0))
     assert message in problems_of(limited(solve), draws=200, sampler=sampler)
+    with pytest.raises(fm.ModelError, match=message):
+        fm.simulate(limited(solve), 1000, rng=1)
+    with pytest.raises(fm.ModelError, match=message):
+        fm.sample(limited(lambda a: solve(9 + np.tanh(a))), rng=1)
 
 
 @fm.model
@@ -177,6 +181,15 @@ def test_the_verdict_tells_of_a_pulse_that_the_steps_leap_over():
         fm.observe("y", fm.Normal(total, 0.1), [101.0])
 
     assert "the log density moves" in problems_of(model())
+
+
+def test_a_plain_log_density_with_a_solver_is_compiled():
+    def log_density(x):
+        return -200 * (fm.ode(lambda t, y: np.array([-x[0] * y[0]]), [1], [1])[0, 0] - 0.5) ** 2
+
+    fit = fm.sample(log_density, init=np.ones(1), rng=1)
+    assert "NUTS" in str(fit)
+    assert np.exp(-fit["x"]).mean() == pytest.approx(0.495, abs=0.005)
 
 
 def test_a_discrete_latent_is_summed_out_through_the_solver():

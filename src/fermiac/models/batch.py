@@ -16,6 +16,7 @@ from fermiac.graph import Node, variable
 from fermiac.graph.selection import narrowed
 from fermiac.models.tracing.trace import Site
 from fermiac.runtime.parallel import blocks_of
+from fermiac.solvers.inspection import failure_behind
 
 _LONG = 16  # elements of a covariance for each that is drawn, from which it is not kept for every draw
 _HELD = 1 << 23  # values in a block of columns, which take 64 MB
@@ -70,7 +71,8 @@ class Batch:
         try:
             return (self._correlated if _is_long_vector(site) else self._plain)(site, rng)
         except ModelError as error:
-            raise type(error)(f"{site.variable_name} cannot be drawn. {error}") from None
+            cause = failure_behind(site.inputs, self)
+            raise type(error)(f"{site.variable_name} cannot be drawn. {error}{cause}") from None
 
     def _plain(self, site: Site, rng: np.random.Generator) -> Any:
         return self.distribution(site).draw((self.count, *site.shape), rng)

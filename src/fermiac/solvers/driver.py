@@ -25,8 +25,8 @@ END, ERROR, GROWTH, STIFFNESS, MOTION, RESULT = range(6)
 #: The entries of the controls: the most steps, the fewest over the whole span, the time that no step may
 #: pass, and then the tolerances.
 MOST_STEPS, FEWEST_STEPS, HORIZON, RTOL, ATOL = range(5)
-#: How a solve ends. Each failure is counted under its number.
-TOO_LONG, BROKE_DOWN, SOLVED, INTERRUPTED, _STEPPING, _SIDESTEPPING = range(6)
+#: How a solve ends. Each failure, of `fm.root` too, is counted under its number.
+TOO_LONG, BROKE_DOWN, NO_ROOT, SOLVED, INTERRUPTED, _STEPPING, _SIDESTEPPING = range(7)
 #: What the tape notes of a step: its method, and the row of the time or of the jump at its end, or -1.
 _METHOD, _TIME_ROW, _JUMP_ROW = range(3)
 

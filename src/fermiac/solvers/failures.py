@@ -11,9 +11,9 @@ from fermiac.graph import Node
 from fermiac.graph.node import make
 from fermiac.graph.op import Op
 from fermiac.graph.ops.views import expand
-from fermiac.solvers.driver import BROKE_DOWN, TOO_LONG
+from fermiac.solvers.driver import BROKE_DOWN, NO_ROOT, SOLVED, TOO_LONG
 
-NO_ROOT, KINDS = 2, 3
+KINDS = SOLVED
 
 #: For each kind of failure: what happened, and the way out.
 ADVICE = {
@@ -46,7 +46,7 @@ def reports(scratch: Any) -> list[str]:
 
 def counted(failed: Node) -> Node:
     """0. In compiled code, it adds the roots that were not found to their count."""
-    return make(_COUNT, [failed.sum()], None, (), "int")
+    return make(COUNT, [failed.sum()], None, (), "int")
 
 
 def _lower(emitter: Emitter, node: Node) -> Memory:
@@ -59,5 +59,5 @@ def _lower(emitter: Emitter, node: Node) -> Memory:
     return zero
 
 
-_COUNT = Op("count", lambda node, failed: np.zeros(()), batch=lambda node, size, x: expand(counted(x), size))
-LOWERINGS[_COUNT] = Routine(_lower)
+COUNT = Op("count", lambda node, failed: np.zeros(()), batch=lambda node, size, x: expand(counted(x), size))
+LOWERINGS[COUNT] = Routine(_lower)

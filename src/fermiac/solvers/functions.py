@@ -17,7 +17,7 @@ from fermiac.graph.ops.external import differentiable, opaque
 from fermiac.graph.ops.linalg import SHORT
 from fermiac.graph.ops.structure import stack
 from fermiac.graph.singularities import Singularities
-from fermiac.graph.tracer_errors import OBJECT_ARRAYS
+from fermiac.graph.tracer_errors import OBJECT_ARRAYS, REFUSALS
 
 _DIFFERENCE, _LEAST_SIZE = 2.0**-26, 1e-3  # the root of the rounding error, as a share of a number or of this
 
@@ -89,13 +89,17 @@ class Problem(ABC):
 
     def _traced_call(self, inputs: list[Node]) -> Node:
         """SciPy's users end f with `np.array([a, b])`, so a second try lets NumPy hold nodes as objects."""
+        refusals = REFUSALS.get([])
+        before = len(refusals)
         try:
             return self._as_result(self._call(*inputs))
         except TraceError:
             token = OBJECT_ARRAYS.set(True)
             try:
                 with suppress(Exception):
-                    return self._as_result(self._call(*inputs))
+                    result = self._as_result(self._call(*inputs))
+                    del refusals[before : before + 1]  # that of the first try
+                    return result
             finally:
                 OBJECT_ARRAYS.reset(token)
             raise

@@ -1,6 +1,6 @@
-"""What goes into the solves of a graph, for the check that a model means the same on other data."""
+"""Looks into the solves of a graph: why they failed, and whether they mean the same on other data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,22 @@ from fermiac.graph.node import DATA
 from fermiac.graph.ops.outputs import outputs_of
 from fermiac.graph.ops.structure import join
 from fermiac.graph.ops.views import broadcast_to
+from fermiac.solvers.driver import NO_ROOT
+from fermiac.solvers.failures import ADVICE, COUNT
 from fermiac.solvers.primitives import SOLVE, Inputs
 
 
 def _solves(outputs: Iterable[Node]) -> list[Node]:
     return [node for node in toposort(outputs) if node.op is SOLVE]
+
+
+def failure_behind(outputs: Sequence[Node], values_of: Callable[[list[Node]], list[Any]]) -> str:
+    """Words to add to an error about these outputs, if a solve behind them has failed."""
+    endings = values_of([outputs_of(solve)[1][..., 0] for solve in _solves(outputs)])
+    kinds = {int(kind) for ending in endings for kind in np.unique(ending)}
+    if any(map(np.any, values_of([node.args[0] for node in toposort(outputs) if node.op is COUNT]))):
+        kinds.add(NO_ROOT)
+    return "".join(f". There, {what}. {advice}" for kind, (what, advice) in ADVICE.items() if kind in kinds)
 
 
 def _data_of(solve: Node) -> list[Node]:

@@ -30,7 +30,8 @@ from fermiac.graph.ops.iteration import until
 from fermiac.graph.ops.views import broadcast_shapes, broadcast_to
 from fermiac.graph.singularities import Singularities
 from fermiac.graph.traverse import constant
-from fermiac.solvers.failures import ADVICE, NO_ROOT, counted
+from fermiac.solvers.driver import NO_ROOT
+from fermiac.solvers.failures import ADVICE, counted
 from fermiac.solvers.functions import Problem, Traced, arguments, difference_step, jacobian, nudged, real
 
 # A step of Newton's method that is this share of x ends the search. The last step then squares the error.

@@ -13,7 +13,7 @@ from fermiac.distributions.attributes import known_bounds
 from fermiac.distributions.numerics import spans
 from fermiac.distributions.transforms import Angle
 from fermiac.errors import ModelError
-from fermiac.graph import Node, as_node, host_callback, variable
+from fermiac.graph import Node, as_node, evaluate, host_callback, variable
 from fermiac.graph.ops.external import callbacks, differentiable, notes_on
 from fermiac.graph.rewriter import Rewriter
 from fermiac.models.batch import Batch, thinned, width
@@ -31,6 +31,7 @@ from fermiac.models.rewrites import reduced_term
 from fermiac.models.tracing.trace import Role, Site
 from fermiac.solvers.controls import tightened
 from fermiac.solvers.failures import REPORTS, reports
+from fermiac.solvers.inspection import failure_behind
 from fermiac.target import (
     CallsPython,
     Components,
@@ -317,7 +318,9 @@ class Posterior(
     def explain(self, point: Floats, settings: Floats) -> str:
         terms = [(rewritten(site, self._rewrite), term) for site, term in self.terms.items()]
         wrt = self._continuous if self.has_gradient else []
-        return explanation(self.unknowns, terms, self._given(point, settings), wrt)
+        given = self._given(point, settings)
+        cause = failure_behind(self._values, lambda nodes: evaluate(nodes, given))
+        return explanation(self.unknowns, terms, given, wrt) + cause
 
     def runs_out_of_digits(self, point: Floats, settings: Floats) -> bool:
         return has_extremes(self._values, self._given(point, settings))
