@@ -2,7 +2,7 @@
 
 import typing
 
-from fermiac import distributions, errors, math
+from fermiac import distributions, errors, kernels, math
 from fermiac.distributions import *  # noqa: F403
 from fermiac.errors import FitWarning, ModelError
 from fermiac.formula import regression
@@ -14,6 +14,7 @@ from fermiac.models import (
     Prior,
     factor,
     fixed,
+    gp,
     groups,
     latent,
     log_density,
@@ -46,7 +47,9 @@ __all__ = [
     "external",
     "factor",
     "fixed",
+    "gp",
     "groups",
+    "kernels",
     "latent",
     "load",
     "log_density",

@@ -24,3 +24,23 @@ def intrinsic_covariance(adjacency):
 
 def proper_precision(adjacency, alpha):
     return np.diag(adjacency.sum(1) + (adjacency.sum(1) == 0)) - alpha * adjacency
+
+
+def exact_process(unit, x, y, new, priors, grids):
+    """By quadrature, the posterior means and sds of amplitude, length, noise, and the process at x and new.
+
+    `unit(length)` is the kernel of variance 1, and `grids` has evenly spaced logs for each of the three.
+    """
+    every, logs, moments = np.concatenate([x, new]), [], []
+    amplitude, noise = (np.exp(g).ravel() for g in np.meshgrid(grids[0], grids[2]))
+    for length in np.exp(grids[1]):
+        values, vectors = np.linalg.eigh(unit(length)(x))
+        theta, across = np.c_[amplitude, 0 * noise + length, noise], unit(length)(every, x) @ vectors
+        totals, a2 = amplitude[:, None] ** 2 * values.clip(0) + noise[:, None] ** 2, amplitude[:, None] ** 2
+        prior = sum(d.logpdf(t) + np.log(t) for d, t in zip(priors, theta.T, strict=True))
+        logs.append(prior - 0.5 * np.sum(np.log(totals) + (y @ vectors) ** 2 / totals, 1))
+        mean, variance = a2 * (y @ vectors / totals) @ across.T, a2 - a2**2 / totals @ across.T**2
+        weights = np.exp(logs[-1] - logs[-1].max())
+        moments.append([weights @ np.c_[theta, mean], weights @ np.c_[theta**2, mean**2 + variance]] / weights.sum())
+    first, second = np.average(moments, 0, np.exp(np.array(logs) - np.max(logs)).sum(1))
+    return first, np.sqrt(second - first**2)

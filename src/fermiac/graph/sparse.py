@@ -142,6 +142,8 @@ def with_sparse(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any
     """An arithmetic function of nodes, extended to a sparse matrix on either side."""
 
     def extended(a: Any, b: Any) -> Any:
+        if getattr(type(b), "defers_nodes", False):  # its own reflected operator applies, as a kernel's does
+            return NotImplemented
         if not (is_any_sparse(a) or is_any_sparse(b)):
             return function(a, b)
         if is_any_sparse(a):

@@ -3,9 +3,10 @@
 from fermiac.models.definition import Model, model
 from fermiac.models.posterior.log_density_function import log_density
 from fermiac.models.posterior.map_estimate import optimize
-from fermiac.models.posterior.sources import posterior_of, standardised_posterior
+from fermiac.models.posterior.sources import posterior_of, resolved, standardised_posterior
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.priors.learnt import Prior
+from fermiac.models.tracing.process import gp
 from fermiac.models.tracing.solving import ode, root
 from fermiac.models.tracing.statements import factor, fixed, groups, latent, observe, scan, track
 
@@ -15,7 +16,9 @@ __all__ = [
     "Prior",
     "factor",
     "fixed",
+    "gp",
     "groups",
+    "resolved",
     "latent",
     "log_density",
     "model",

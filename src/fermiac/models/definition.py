@@ -89,6 +89,9 @@ def model(function: Callable[..., Any]) -> ModelFunction:
 class Model:
     """A model function with its arguments, as they were when it was called. Errors wait for first use."""
 
+    #: How its Gaussian processes are approximated, once that is settled. `marginal` then has their bases.
+    approximations: Any = None
+
     @guided
     def __init__(self, call: Call, prior: Prior | None = None) -> None:
         self.call, self.prior = call, prior

@@ -8,7 +8,7 @@ from fermiac import results
 from fermiac.errors import ModelError
 from fermiac.inference.runs.options import Options
 from fermiac.mcmc.run import SavedRun
-from fermiac.models import Model
+from fermiac.models import Model, resolved
 from fermiac.models.tracing import diagram
 from fermiac.results import Diagnosis, Draws
 from fermiac.results.report import Outline
@@ -69,7 +69,7 @@ class Origin:
             )
         if self.model is None:
             raise ModelError(f"{purpose} needs the fit's model: pass it to fm.load(path, model=...)")
-        return self.model
+        return resolved(self.model)
 
 
 @dataclass

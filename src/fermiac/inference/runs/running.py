@@ -186,6 +186,8 @@ def _outcome(
             modes.audit(run, whole.points, 1 if selection else warm.transition.members)
         if not missing and "diverging" in warm.transition.stats and trace.stats[DIVERGING].any():
             run.alarms += nan_gradient_alarms(run, whole)
+        if (approximations := posterior.model.approximations) and whole.points.size:
+            run.alarms += approximations.alarms(posterior, whole.points, run.settings)
         run.alarms += posterior.tolerance_problems(whole.points, run.settings)
     run.scheduler.nan_reports(run.settings)  # what the checks met is not among the draws
     draws = draws_of(posterior, run, warm, trace, kept.thin, selection)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fermiac.approx.flows import ConditionalScale, Flow, Layer, Marginals, Pooling, Whitening
 from fermiac.approx.objective import objective_of
+from fermiac.distributions.families.process import GaussianProcess
 from fermiac.distributions.transforms import Identity
 from fermiac.errors import ModelError, warn
 from fermiac.graph import as_node
@@ -31,6 +32,8 @@ def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
     """Of a few flows fitted to the draws, the one whose density is closest to the model's own."""
     trace = model.trace
     refuse_discrete(model.marginal.unknowns, "as_prior", "fit.update")
+    for site in (x for x in trace.sites.values() if isinstance(x.d, GaussianProcess)):
+        raise ModelError(f"as_prior cannot carry the Gaussian process {site.name} to other points: use fit.update")
     for gap in (site for site in model.joint.unknowns if site.name not in trace.sites):
         raise ModelError(f"as_prior cannot integrate out the gaps in {gap.variable_name}: use fit.update")
     sites = sorted(_covered(trace), key=lambda site: isinstance(site.d.transform, Identity))

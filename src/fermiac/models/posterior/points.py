@@ -10,6 +10,7 @@ from fermiac.errors import ModelError
 from fermiac.models.batch import count_of, thinned
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.predictive.pointwise_likelihood import unknown_values
+from fermiac.models.processes import WEIGHTS
 from fermiac.models.tracing.trace import Site
 from fermiac.target import Floats
 
@@ -27,6 +28,11 @@ def points_of(
     posterior: Posterior, draws: Mapping[str, Any], settings: Floats, rng: np.random.Generator
 ) -> Floats:
     """Draws of the sampler's points, from draws of the variables along one leading axis."""
+    for site in (x for x in posterior.joint.unknowns if x.name.endswith(WEIGHTS)):
+        raise ModelError(
+            f"the Gaussian process {site.variable_name} was sampled through weights that a fit does not hold: "
+            "compare models with fit.loo, or sample with fm.SMC() for the evidence"
+        )
     count = count_of(draws)
     values = unknown_values(posterior.joint, draws)
     points = posterior.unconstrain(values, rng.standard_normal((count, posterior.size)), settings)

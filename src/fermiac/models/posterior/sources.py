@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fermiac.distributions.families.process import GaussianProcess
 from fermiac.errors import ModelError
 from fermiac.graph import asarray
 from fermiac.graph.host_callback import Callback
@@ -29,7 +30,7 @@ def source_of(target: Any, init: Any, caller: str) -> tuple[Model, list[Values],
     inits = [] if init is None else list(init) if listed else [init]
     notes, original = [], None
     if isinstance(target, Model | ModelFunction):
-        model = as_model(target, caller)
+        model = resolved(as_model(target, caller))
         if inits and not isinstance(inits[0], Mapping):
             raise ModelError(f'init must be a dict by name, such as {{"mu": 0.0}}, not {init!r:.60}')
     elif not callable(target):
@@ -50,6 +51,17 @@ def source_of(target: Any, init: Any, caller: str) -> tuple[Model, list[Values],
     names = [site.name for site in model.trace.with_role(Role.LATENT)]
     inits = [checked_values(model.trace, values, names) for values in inits]
     return model, inits, notes, original
+
+
+def resolved(model: Model) -> Model:
+    """The model, once the approximations of any Gaussian processes in it are settled."""
+    if not model.approximations and any(isinstance(x.d, GaussianProcess) for x in model.trace.sites.values()):
+        from fermiac.models.posterior.processes import Approximations  # SciPy is slow to import
+
+        with np.errstate(all="ignore"):
+            model.approximations = found = Approximations(model, standardised_posterior)
+        model.marginal = found.marginal
+    return model
 
 
 def standardised_posterior(model: Model, *args: Any, however_small: bool = False) -> Posterior:

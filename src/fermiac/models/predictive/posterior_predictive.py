@@ -10,6 +10,7 @@ from fermiac.models.batch import count_of
 from fermiac.models.definition import Model
 from fermiac.models.joint.states import refuse_restart, with_states
 from fermiac.models.predictive.forward_sampling import forward
+from fermiac.models.predictive.new_points import at_new_points
 from fermiac.models.rebinding.arguments import replacements
 from fermiac.models.rebinding.probe import Probe
 from fermiac.models.rebinding.replacing import replaced
@@ -26,16 +27,17 @@ def predict(
     from_prior: Collection[str] = (),
 ) -> Values:
     """Every variable for each draw, with these arguments replaced. Draws have one leading axis."""
-    trace, given = carried(model, draws, data, from_prior)
+    trace, given = carried(model, draws, data, from_prior, rng)
     return forward(trace, count_of(draws), given, rng)
 
 
 def carried(
-    model: Model, draws: Mapping[str, Any], data: Mapping[str, Any], from_prior: Collection[str] = ()
+    model: Model, draws: Mapping[str, Any], data: Mapping[str, Any], from_prior: Collection[str] = (), rng: np.random.Generator | None = None
 ) -> tuple[ModelTrace, Values]:
     """The trace with these arguments replaced, and the draws that carry over to it.
 
-    New groups along the dimensions `from_prior` need no population that the fit has learnt.
+    New groups along the dimensions `from_prior` need no population that the fit has learnt. Without `rng`,
+    a Gaussian process takes its conditional mean at new points.
     """
     call = model.verified().call
     call.check_names(data)
@@ -46,7 +48,7 @@ def carried(
         probe.from_prior = from_prior
         trace, gaps = replaced(probe, replacements(call.named_arguments, data))
         refuse_restart(trace, call.trace)
-    return with_states(trace, True, call.trace), _given(trace, draws, gaps)
+    return with_states(trace, True, call.trace), _given(trace, draws, gaps) | at_new_points(model, trace, draws, rng)
 
 
 def predict_other(
@@ -85,7 +87,7 @@ def predict_other(
         Probe(base, start, latents), replacements(shared, {n: own[n] for n in shared}), redraw=False
     )
     before = fitted.call.trace if fitted and fitted.function is model.function else None
-    given = _given(trace, draws, gaps if before else [])
+    given = _given(trace, draws, gaps if before else []) | at_new_points(fitted, trace, draws, rng)
     return forward(with_states(trace, True, before), count_of(draws), given, rng)
 
 

@@ -32,7 +32,7 @@ def expected(
         for column in absent:  # with the first or the last label, which must make no difference
             codes, count = column.levels()[0], length(data.get(column.argument)) or _rows(model, data, column)
             filled = column.replaced(column.repeated(pick(codes), count), filled)
-        trace, given = carried(model, draws, filled, [*without, *from_prior])
+        trace, given = carried(model, draws, filled, [*without, *from_prior], rng)
         return Expectation(trace, given, without).values(given, count_of(draws), rng)
 
     if absent := _absent(model, data, without):

@@ -11,6 +11,7 @@ import numpy as np
 
 from fermiac.distributions import Distribution
 from fermiac.distributions.attributes import known_bounds, parameters
+from fermiac.distributions.families.process import GaussianProcess
 from fermiac.distributions.transforms import interval
 from fermiac.graph import Node, Shape, as_node, toposort
 from fermiac.graph.node import DATA
@@ -93,6 +94,8 @@ class Probe:
     @np.errstate(all="ignore")
     def _value(self, site: Site) -> Any:
         kept, shape = self.draws.get(site.name), (len(_PLACES), *site.shape)
+        if isinstance(site.d, GaussianProcess):
+            return np.multiply.outer(_PLACES, self._function_of(site))
         if kept is not None and kept.shape == shape:
             return kept
         lower, upper = (np.ravel(x)[0] if np.size(x) else 0 for x in known_bounds(site.d.support))
@@ -109,6 +112,14 @@ class Probe:
             common = corner(np.minimum(kept.shape, shape))
             value[common] = kept[common]
         return value
+
+    def _function_of(self, process: Site) -> Any:
+        """A smooth function of a process's points, which stands for its values wherever those are."""
+        points, before = process.d.points, getattr(self.fitted.sites.get(process.name), "d", None)
+        fitted = before.points if isinstance(before, GaussianProcess) else points
+        fitted = fitted if fitted.shape[1] == points.shape[1] else points
+        standard = (points - fitted.mean(0)) / (fitted.std(0) + (np.ptp(fitted, 0) == 0))
+        return np.arcsinh(standard @ np.sqrt(1 + np.arange(points.shape[1])))
 
     def reading(self, trace: ModelTrace, name: str, jumps: bool = True) -> list[Any]:
         """A site's parameters for each element, or its value, with a first axis for the draws.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions import StateSpace
+from fermiac.distributions.families.process import GaussianProcess
 from fermiac.errors import ModelError
 from fermiac.graph import Node
 from fermiac.models.rebinding.arguments import join, length, map_columns, mixed, shared_part, stretched, take
@@ -41,7 +42,8 @@ def check_latents(probe: Probe, trace: ModelTrace, names: str) -> None:
             probe.draws[site.name].shape[1:] if site.name in probe.draws else site.shape,
             len(site.dims),
         )
-        if len(before) != len(site.shape) or site.shape[named:] != before[named:]:
+        carries = isinstance(site.d, GaussianProcess)  # to other points, by its own conditional
+        if not carries and (len(before) != len(site.shape) or site.shape[named:] != before[named:]):
             way = "Use fit.update, which is exact" if probe.scored else FORECAST
             raise ModelError(
                 f"the shape of the latent {site.name}, {before}, follows from {names}. If it has an element "
