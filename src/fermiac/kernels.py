@@ -58,7 +58,9 @@ class Kernel:
         """The covariances of points that broadcast, with their coordinates along the last axis."""
         self.check_columns(a.shape[-1])
         terms = (math.prod((x.of_pairs(a, b) for x in factors), start=scale) for scale, factors in self.terms)
-        return np.broadcast_to(functools.reduce(operator.add, terms), np.broadcast_shapes(a.shape, b.shape)[:-1])
+        return np.broadcast_to(
+            functools.reduce(operator.add, terms), np.broadcast_shapes(a.shape, b.shape)[:-1]
+        )
 
     def check_columns(self, count: int) -> None:
         for role, p in self.parameters:
@@ -95,7 +97,9 @@ def as_points(x: ArrayLike) -> Array:
     """A matrix with a row for each point."""
     points = asarray(x)
     if points.ndim > 2:
-        raise ModelError(f"points must be a vector, or a matrix with a row for each, not of shape {points.shape}")
+        raise ModelError(
+            f"points must be a vector, or a matrix with a row for each, not of shape {points.shape}"
+        )
     return points if points.ndim == 2 else points.reshape(-1, 1)
 
 
@@ -164,7 +168,11 @@ class ExpQuad(Stationary):
 
 
 #: For the usual orders, the polynomial that multiplies `exp(-s)`.
-_MATERN: dict[float, Callable[[Any], Any]] = {0.5: lambda s: 1, 1.5: lambda s: 1 + s, 2.5: lambda s: 1 + s + s * s / 3}
+_MATERN: dict[float, Callable[[Any], Any]] = {
+    0.5: lambda s: 1,
+    1.5: lambda s: 1 + s,
+    2.5: lambda s: 1 + s + s * s / 3,
+}
 _MOST_SMOOTHNESS = 20  # beyond which the Bessel function overflows at small distances
 
 
@@ -220,4 +228,6 @@ class Linear(Elementary):
 if not TYPE_CHECKING:  # which would then accept any name
 
     def __getattr__(name):
-        raise absent("fm.kernels", name, "one of fm.kernels." + ", ".join(x for x in __all__ if x != "Kernel"))
+        raise absent(
+            "fm.kernels", name, "one of fm.kernels." + ", ".join(x for x in __all__ if x != "Kernel")
+        )

@@ -41,6 +41,8 @@ def exact_process(unit, x, y, new, priors, grids):
         logs.append(prior - 0.5 * np.sum(np.log(totals) + (y @ vectors) ** 2 / totals, 1))
         mean, variance = a2 * (y @ vectors / totals) @ across.T, a2 - a2**2 / totals @ across.T**2
         weights = np.exp(logs[-1] - logs[-1].max())
-        moments.append([weights @ np.c_[theta, mean], weights @ np.c_[theta**2, mean**2 + variance]] / weights.sum())
+        moments.append(
+            [weights @ np.c_[theta, mean], weights @ np.c_[theta**2, mean**2 + variance]] / weights.sum()
+        )
     first, second = np.average(moments, 0, np.exp(np.array(logs) - np.max(logs)).sum(1))
     return first, np.sqrt(second - first**2)

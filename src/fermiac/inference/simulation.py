@@ -8,8 +8,7 @@ import numpy as np
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, guided
 from fermiac.inference.fit import Fit, behind
-from fermiac.models import Model
-from fermiac.models import resolved
+from fermiac.models import Model, resolved
 from fermiac.models.definition import as_model
 from fermiac.models.predictive.posterior_predictive import predict_other
 from fermiac.models.predictive.prior_predictive import prior_predictive
@@ -38,5 +37,7 @@ def simulate(
     picked = record.thinned(draws)
     fixed = origin.model.trace.fixed if origin.model else (origin.saved_model or {}).get("fixed", {})
     inherited = ModelTrace(dict(record.coords), dict(fixed))
-    values = predict_other(model, origin.model and resolved(origin.model), inherited, picked.pooled(), generator_of(rng))
+    values = predict_other(
+        model, origin.model and resolved(origin.model), inherited, picked.pooled(), generator_of(rng)
+    )
     return {name: picked.by_chain(x) for name, x in values.items()}

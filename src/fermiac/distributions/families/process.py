@@ -51,7 +51,9 @@ class GaussianProcess(Family):
         batch = np.broadcast_shapes(self.theta.shape[:-1], x.shape[:-1])
         theta, x = (np.broadcast_to(p, (*batch, p.shape[-1])) for p in (self.theta, x))
         points, firsts, _ = self.distinct
-        each = [kriging.log_density(self.kernel_at(theta[i]), points, x[i][firsts]) for i in np.ndindex(batch)]
+        each = [
+            kriging.log_density(self.kernel_at(theta[i]), points, x[i][firsts]) for i in np.ndindex(batch)
+        ]
         return asarray(each).reshape(batch)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
@@ -68,7 +70,10 @@ class GaussianProcess(Family):
         """
         from fermiac.distributions.spatial import kriging
 
-        found, sds = np.empty((len(theta), len(new))), np.sqrt(theta[:, self.roles == "scale"].sum(1))[:, None]
+        found, sds = (
+            np.empty((len(theta), len(new))),
+            np.sqrt(theta[:, self.roles == "scale"].sum(1))[:, None],
+        )
         levels = kriging.Levels(known, new) if rng else None
         with blas.one_thread():
             for rows, kernel in self._shapes(theta):

@@ -81,14 +81,18 @@ def draws(kernel: Kernel, known: Floats, values: Floats, new: Floats, levels: Le
     x[count : levels.dense], x[:count] = root[count:] @ x[: levels.dense], values.T
     for rows, near in levels.later:
         weights, sds = local_weights(kernel, points[near], points[rows])
-        x[rows] = sds[:, None] * x[rows] + sum(w[:, None] * x[i] for w, i in zip(weights.T, near.T, strict=True))
+        x[rows] = sds[:, None] * x[rows] + sum(
+            w[:, None] * x[i] for w, i in zip(weights.T, near.T, strict=True)
+        )
     return x[count:][np.argsort(levels.order)].T
 
 
 def means(kernel: Kernel, known: Floats, values: Floats, new: Floats) -> Any:
     """The same without noise, which is a smooth function of the new points."""
     solved = linalg.cho_solve((np.linalg.cholesky(covariance(kernel, known)), True), values.T)
-    return np.vstack([kernel(new[rows], known) @ solved for rows in blocks_of(len(new), _BLOCK // len(known))]).T
+    return np.vstack(
+        [kernel(new[rows], known) @ solved for rows in blocks_of(len(new), _BLOCK // len(known))]
+    ).T
 
 
 def log_density(kernel: Kernel, points: Floats, values: Array) -> Any:

@@ -33,7 +33,9 @@ def learn(model: Model, draws: Mapping[str, Any]) -> Prior:
     trace = model.trace
     refuse_discrete(model.marginal.unknowns, "as_prior", "fit.update")
     for site in (x for x in trace.sites.values() if isinstance(x.d, GaussianProcess)):
-        raise ModelError(f"as_prior cannot carry the Gaussian process {site.name} to other points: use fit.update")
+        raise ModelError(
+            f"as_prior cannot carry the Gaussian process {site.name} to other points: use fit.update"
+        )
     for gap in (site for site in model.joint.unknowns if site.name not in trace.sites):
         raise ModelError(f"as_prior cannot integrate out the gaps in {gap.variable_name}: use fit.update")
     sites = sorted(_covered(trace), key=lambda site: isinstance(site.d.transform, Identity))

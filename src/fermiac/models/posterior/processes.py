@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions.families.process import GaussianProcess
-from fermiac.graph import Node, as_node, depends, gradient
+from fermiac.graph import as_node, depends, gradient
 from fermiac.mcmc import Run, default_for, warm_up
 from fermiac.models.batch import Batch, thinned
 from fermiac.models.definition import Model
@@ -39,14 +39,18 @@ class Approximations:
         self._summed = normal_rows(self._joint, sites)
         self._refiners = {site: self._refiner(site) for site in sites}
         self._prior = self._prior_theta(rng)
-        self._settle({site: own.first(np.median(self._prior[site], 0)) for site, own in self._refiners.items()})
+        self._settle(
+            {site: own.first(np.median(self._prior[site], 0)) for site, own in self._refiners.items()}
+        )
         for _ in range(_MOST_ROUNDS):
             if all(x.resolution.method == "exact" and not x.resolution.table for x in self.bases.values()):
                 break
             trial = copy.copy(model)
             trial.marginal = self.marginal
             evidence = self._evidence(posterior := standardised(trial), *_pilot(posterior, rng))
-            better = {site: own.refined(self.bases[site], evidence[site]) for site, own in self._refiners.items()}
+            better = {
+                site: own.refined(self.bases[site], evidence[site]) for site, own in self._refiners.items()
+            }
             if not any(better.values()):
                 break
             self._settle({site: better[site] or basis.resolution for site, basis in self.bases.items()})
@@ -80,10 +84,14 @@ class Approximations:
         values = posterior.constrain(points, settings)
         batch = Batch(len(points), {c.site.node: values[c.site.name] for c in posterior.unknowns})
         whole = batch_of(joint, posterior.record(thinned(points, _WHOLE_DRAWS), settings, rng))
-        batch.known |= {f.node: batch([self.marginal.outputs[f.name]])[0] for f in self.bases if self._feeds(f)}
+        batch.known |= {
+            f.node: batch([self.marginal.outputs[f.name]])[0] for f in self.bases if self._feeds(f)
+        }
         found = {}
         for site in self.bases:
-            readers = [x for x in (*joint.unknowns, *joint.terms) if any(depends(p, site.node) for p in x.inputs)]
+            readers = [
+                x for x in (*joint.unknowns, *joint.terms) if any(depends(p, site.node) for p in x.inputs)
+            ]
             (scores,) = whole(gradient(add_up(map(log_term, readers)), [site.node]))
             theta, errors = batch([as_node(site.d.theta), self._errors.get(site, as_node(0))])
             merged = np.array([np.bincount(site.d.distinct[2], x) for x in scores])
@@ -92,7 +100,9 @@ class Approximations:
 
     def _feeds(self, process: Site) -> bool:
         """Whether a kernel or the error of a table depends on the values of this process."""
-        return any(depends(x, process.node) for x in (*self._errors.values(), *(f.d.theta for f in self.bases)))
+        return any(
+            depends(x, process.node) for x in (*self._errors.values(), *(f.d.theta for f in self.bases))
+        )
 
     def knots(self, name: str) -> Any:
         """The distinct points of a process whose values fix the rest."""
@@ -103,7 +113,9 @@ class Approximations:
         """A sentence for each approximation that does not suit these draws."""
         if all(x.is_exact and not x.resolution.table for x in self.bases.values()):
             return []
-        evidence = self._evidence(posterior, thinned(points.reshape(-1, points.shape[-1]), _CHECKED_DRAWS), settings)
+        evidence = self._evidence(
+            posterior, thinned(points.reshape(-1, points.shape[-1]), _CHECKED_DRAWS), settings
+        )
         found = (own.problem(self.bases[site], evidence[site]) for site, own in self._refiners.items())
         return list(filter(None, found))
 

@@ -58,7 +58,7 @@ def resolved(model: Model) -> Model:
     if not model.approximations and any(isinstance(x.d, GaussianProcess) for x in model.trace.sites.values()):
         from fermiac.models.posterior.processes import Approximations  # SciPy is slow to import
 
-        with np.errstate(all="ignore"):
+        with one_thread(), np.errstate(all="ignore"):
             model.approximations = found = Approximations(model, standardised_posterior)
         model.marginal = found.marginal
     return model

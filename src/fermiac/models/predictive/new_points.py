@@ -46,5 +46,7 @@ def _moved(fitted: Model, name: str, new: GaussianProcess, draws: Mapping[str, A
         knots = fitted.approximations and fitted.approximations.knots(name)
         knots = np.arange(len(known)) if knots is None else knots
         (theta,) = batch_of(fitted.joint, draws)([as_node(old.theta)])
-        values[:, fresh] = old.given(theta, known[knots], np.take(draws[name], firsts[knots], 1), points[fresh], rng)
+        values[:, fresh] = old.given(
+            theta, known[knots], np.take(draws[name], firsts[knots], 1), points[fresh], rng
+        )
     return np.take(values, which, 1)

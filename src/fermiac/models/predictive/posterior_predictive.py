@@ -32,7 +32,11 @@ def predict(
 
 
 def carried(
-    model: Model, draws: Mapping[str, Any], data: Mapping[str, Any], from_prior: Collection[str] = (), rng: np.random.Generator | None = None
+    model: Model,
+    draws: Mapping[str, Any],
+    data: Mapping[str, Any],
+    from_prior: Collection[str] = (),
+    rng: np.random.Generator | None = None,
 ) -> tuple[ModelTrace, Values]:
     """The trace with these arguments replaced, and the draws that carry over to it.
 
@@ -48,7 +52,9 @@ def carried(
         probe.from_prior = from_prior
         trace, gaps = replaced(probe, replacements(call.named_arguments, data))
         refuse_restart(trace, call.trace)
-    return with_states(trace, True, call.trace), _given(trace, draws, gaps) | at_new_points(model, trace, draws, rng)
+    return with_states(trace, True, call.trace), _given(trace, draws, gaps) | at_new_points(
+        model, trace, draws, rng
+    )
 
 
 def predict_other(

@@ -130,7 +130,9 @@ def lacks_basis(d: GaussianProcess) -> str | None:
 
 
 def _terms(kernel: Kernel, kind: type) -> list[Any]:
-    return [(scale, factors[0]) for scale, factors in kernel.terms if factors and isinstance(factors[0], kind)]
+    return [
+        (scale, factors[0]) for scale, factors in kernel.terms if factors and isinstance(factors[0], kind)
+    ]
 
 
 def stationary_part(kernel: Kernel) -> Kernel | None:

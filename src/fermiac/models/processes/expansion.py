@@ -19,16 +19,22 @@ from fermiac.models.processes.summing import Drawn, factored, hidden, tabulated
 from fermiac.models.tracing.trace import Role, Site
 
 
-
-def expanded(joint: Joint, summed: Sequence[NormalRows], bases: Mapping[Site, Basis]) -> tuple[Joint, dict[Site, Node]]:
+def expanded(
+    joint: Joint, summed: Sequence[NormalRows], bases: Mapping[Site, Basis]
+) -> tuple[Joint, dict[Site, Node]]:
     """The joint, and for each process that is summed out an estimate of the error in its log likelihood."""
     factors, afterwards, errors = dict[Site, Site](), list[Site](), dict[Site, Node]()
     for rows in summed:
         reduced = Reduced(rows, {site: bases[site] for site in rows.links})
         found = (tabulated if any(x.resolution.table for x in reduced.bases.values()) else factored)(reduced)
         name = f"of {rows.term.name} with {', '.join(site.name for site in rows.links)} summed out"
-        factors[rows.term] = Site(name, Role.FACTOR, as_node(found.log_likelihood + barrier(reduced.conditions)))
-        afterwards += [*found.afterwards, *(_values(site, bases[site], u) for site, u in found.coordinates.items())]
+        factors[rows.term] = Site(
+            name, Role.FACTOR, as_node(found.log_likelihood + barrier(reduced.conditions))
+        )
+        afterwards += [
+            *found.afterwards,
+            *(_values(site, bases[site], u) for site, u in found.coordinates.items()),
+        ]
         errors |= dict.fromkeys(rows.links, found.error)
     rewrite, unknowns = Rewriter(), []
     for site in (x for x in joint.unknowns if x not in errors):
@@ -70,9 +76,13 @@ def _values(site: Site, basis: Basis, u: Array) -> Site:
     def draw(rng: np.random.Generator, u: Any, theta: Any, missed: Any) -> Any:
         values = (basis.design @ u.T).T
         if missed.any():
-            values = values + np.sqrt(missed[:, None] * rough / rough.mean()) * rng.standard_normal(values.shape)
+            values = values + np.sqrt(missed[:, None] * rough / rough.mean()) * rng.standard_normal(
+                values.shape
+            )
         if len(unseen):
-            values = np.hstack([values, d.given(theta, basis.points[knots], values[:, knots], points[unseen], rng)])
+            values = np.hstack(
+                [values, d.given(theta, basis.points[knots], values[:, knots], points[unseen], rng)]
+            )
         return np.take(values, places, 1)
 
     missed = basis.missed(d.kernel_at(d.theta)) if basis.resolution.rough and rough.any() else np.zeros(())

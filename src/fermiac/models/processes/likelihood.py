@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -47,7 +47,10 @@ def _flat(parameter: Array, term: Site) -> Node:
 
 def normal_rows(joint: Joint, processes: Sequence[Site]) -> list[NormalRows]:
     """Each normal observation that alone reads some processes, and does so linearly in its mean."""
-    readers = {f: [x for x in (*joint.unknowns, *joint.terms) if f.node in set(variables(x.inputs))] for f in processes}
+    readers = {
+        f: [x for x in (*joint.unknowns, *joint.terms) if f.node in set(variables(x.inputs))]
+        for f in processes
+    }
     found = []
     for term in joint.terms:
         if type(term.d) is not Normal or term.upper is not None or isinstance(term.value, Node):
@@ -70,7 +73,9 @@ def _link(mean: Node, process: Site) -> Any:
     if set(variables([pushed])) - {weights} != {direction}:
         return None
     tests = np.ones(count), np.arange(count), np.cos(np.arange(count))
-    sums, moments, check = (evaluate([pushed], {direction: x, weights: np.ones(mean.shape)})[0] for x in tests)
+    sums, moments, check = (
+        evaluate([pushed], {direction: x, weights: np.ones(mean.shape)})[0] for x in tests
+    )
     columns = np.nan_to_num(np.round(moments / sums)).clip(0, count - 1).astype(int)
     if not sums.any() or not np.allclose(sums * tests[2][columns], check, 1e-12, 0):
         return None
@@ -89,7 +94,9 @@ class Reduced:
         links = [rows.links[site][:, basis.used] for site, basis in bases.items()]
         designs = [link @ basis.design for link, basis in zip(links, bases.values(), strict=True)]
         all_sparse = all(map(is_sparse, designs))
-        self._design = sparse.hstack(designs, "csr") if all_sparse else np.hstack([_dense(x) for x in designs])
+        self._design = (
+            sparse.hstack(designs, "csr") if all_sparse else np.hstack([_dense(x) for x in designs])
+        )
         root, self.lift = _root(_dense(self._design.T @ self._design), all_sparse and len(bases) == 1)
         ends = np.cumsum([x.shape[1] for x in designs])
         self.roots = dict(zip(bases, np.split(root, ends[:-1], 1), strict=True))

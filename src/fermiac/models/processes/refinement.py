@@ -49,13 +49,17 @@ class Refiner:
         """A coarse start, or the exact process."""
         d, count, obstacle = self.d, len(self.used), lacks_basis(self.d)
         if d.method == "basis" and obstacle:
-            raise ModelError(f'{self.name} has no method "basis", since {obstacle}: use "neighbours" or "exact"')
+            raise ModelError(
+                f'{self.name} has no method "basis", since {obstacle}: use "neighbours" or "exact"'
+            )
         if (count if d.method == "exact" else d.size or 0) > MOST_EXACT:
             raise ModelError(
                 f"{self.name} would factor a matrix of {d.size or count:,} rows, but the limit is "
                 f"{MOST_EXACT:,}: leave out method= and size="
             )
-        exact = d.method == "exact" or (not d.method and not d.size and count <= FIRST_SIZE * (1 + self.summed))
+        exact = d.method == "exact" or (
+            not d.method and not d.size and count <= FIRST_SIZE * (1 + self.summed)
+        )
         if exact and not (self._tabulable and count > FIRST_SIZE):
             return Resolution("exact", count, typical)
         sines = d.method == "basis" or not (d.method or self.summed or obstacle or d.points.shape[1] > 2)
@@ -73,16 +77,22 @@ class Refiner:
         new = old._replace(typical=np.median(evidence.theta, 0), margins=self._margins(evidence))
         hides, loss = self._hides_detail(basis, evidence), self._loss(basis, evidence)
         size = count if d.method == "exact" else d.size or old.size
-        faulty = self._echoes(basis, evidence) or not self._covers(old.table, evidence) or loss > _aim(old.size)
+        faulty = (
+            self._echoes(basis, evidence) or not self._covers(old.table, evidence) or loss > _aim(old.size)
+        )
         if not (d.size or d.method == "exact") and (hides or faulty):
             size = self._size(new, evidence, _LEAP * old.size if hides else old.size)
         near = size > count / 2 if old.method == "neighbours" else size > 2 * count
-        if d.method == "exact" or (not d.method and not d.size and (near or (count <= _CHEAP and self._tabulable))):
+        if d.method == "exact" or (
+            not d.method and not d.size and (near or (count <= _CHEAP and self._tabulable))
+        ):
             new, size = new._replace(method="exact"), count
         new = new._replace(size=size, rough=self.summed and size > _CHEAP)
         if self._tabulable and size > FIRST_SIZE:
             new = new._replace(table=self._table(old, size, evidence, hides))
-        stuck = loss > _aim(old.size) and size == old.size and loss < 2 * self._loss(self._basis(new), evidence)
+        stuck = (
+            loss > _aim(old.size) and size == old.size and loss < 2 * self._loss(self._basis(new), evidence)
+        )
         unchanged = size == old.size and new.method == old.method and not self._echoes(basis, evidence)
         return None if unchanged and self._covers(old.table, evidence) and (stuck or not faulty) else new
 
@@ -98,7 +108,9 @@ class Refiner:
                     f"{math.exp(table.high):.3g}, which does not suit the draws. Give the length a tighter prior."
                 )
         if self._loss(basis, evidence) > _COARSE or self._hides_detail(basis, evidence):
-            ways = ['method="exact"'] * (count <= MOST_EXACT) + ["a larger size="] * (resolution.size < MOST_EXACT)
+            ways = ['method="exact"'] * (count <= MOST_EXACT) + ["a larger size="] * (
+                resolution.size < MOST_EXACT
+            )
             return (
                 f"The approximation of {self.name} is too coarse for the detail in the data. Give fm.gp "
                 f"{' or '.join(ways) or 'fewer points'}, use a smoother kernel, or rule out short lengths by a prior."
@@ -144,14 +156,18 @@ class Refiner:
         count = len(self.used)
         most = min(_MOST_SIZE, int(_MOST_ENTRIES / count) if resolution.method == "basis" else count)
         size, most = min(least, most), min(most, _LEAP * resolution.size)
-        while size < most and self._loss(self._basis(resolution._replace(size=size)), evidence) > _aim(size) / 2:
+        while (
+            size < most and self._loss(self._basis(resolution._replace(size=size)), evidence) > _aim(size) / 2
+        ):
             size = min(math.ceil(size * _STEP), most)
         return size
 
     def _correlations(self, evidence: Evidence, steps: Any) -> Any:
         """Of the stationary terms, on average over the draws, at each of some steps from a point."""
         parts = [part for part in map(stationary_part, self._kernels(evidence.theta)) if part]
-        return np.mean([x.between(steps, 0 * steps) / x.between(0 * steps, 0 * steps) for x in parts] or [0], 0)
+        return np.mean(
+            [x.between(steps, 0 * steps) / x.between(0 * steps, 0 * steps) for x in parts] or [0], 0
+        )
 
     def _margins(self, evidence: Evidence) -> Any:
         reaches = np.outer(np.geomspace(0.01, 100, 60), self._extent)

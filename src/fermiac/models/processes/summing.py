@@ -27,12 +27,16 @@ class Drawn(Distribution):
         self.function, self.arrays, self._shapes = function, arrays, [np.shape(x) for x in arrays]
 
     def map_parameters(self, f: ParameterMap) -> Self:
-        mapped = type(self)(self.function, *(f(x, len(own)) for x, own in zip(self.arrays, self._shapes, strict=True)))
+        mapped = type(self)(
+            self.function, *(f(x, len(own)) for x, own in zip(self.arrays, self._shapes, strict=True))
+        )
         mapped._shapes = self._shapes
         return mapped
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Any:
-        arrays = (np.broadcast_to(x, (shape[0], *own)) for x, own in zip(self.arrays, self._shapes, strict=True))
+        arrays = (
+            np.broadcast_to(x, (shape[0], *own)) for x, own in zip(self.arrays, self._shapes, strict=True)
+        )
         with blas.one_thread():
             return self.function(rng, *arrays)
 
@@ -62,7 +66,10 @@ def factored(reduced: Reduced) -> Sum:
 
     errors = hidden(next(iter(own)), "/errors", size, Normal(0, 1))
     z = {site: hidden(site, "/noise", len(x), Normal(0, 1)) for site, x in own.items()}
-    prior = {f: np.sqrt(x) * z[f].node if x.ndim == 1 else np.linalg.cholesky(x) @ z[f].node for f, x in own.items()}
+    prior = {
+        f: np.sqrt(x) * z[f].node if x.ndim == 1 else np.linalg.cholesky(x) @ z[f].node
+        for f, x in own.items()
+    }
     gap = residuals - sum(reduced.roots[site] @ u for site, u in prior.items()) - np.sqrt(noise) * errors.node
     solved = solve_triangular(root, solve_triangular(root, gap[:, None]), True)[:, 0]
     pulls = {site: solved @ reduced.roots[site] for site in own}
@@ -81,9 +88,13 @@ def tabulated(reduced: Reduced) -> Sum:
     assert table
     nodes, moving = chebyshev.chebpts1(table.count), d.moving & (d.roles == "length")
     middle, half = (table.low + table.high) / 2, (table.high - table.low) / 2
-    thetas = np.where(moving, np.exp(middle + half * nodes)[:, None], np.r_[1.0, basis.resolution.typical[1:]])
+    thetas = np.where(
+        moving, np.exp(middle + half * nodes)[:, None], np.r_[1.0, basis.resolution.typical[1:]]
+    )
     kernels = [d.kernel_at(theta) for theta in thetas]
-    values, vectors = zip(*(np.linalg.eigh(reduced.covariance(site, basis.covariance(k))) for k in kernels), strict=True)
+    values, vectors = zip(
+        *(np.linalg.eigh(reduced.covariance(site, basis.covariance(k))) for k in kernels), strict=True
+    )
     spectra = np.maximum(values, 0)
 
     place = (np.log(d.theta[moving.argmax()]) - middle) / half if moving.any() else as_node(0)
@@ -110,6 +121,8 @@ def tabulated(reduced: Reduced) -> Sum:
             total += (weights[:, j, None] * own) @ axes.T
         return total @ reduced.lift.T
 
-    u = hidden(site, "/coordinates", len(reduced.lift), Drawn(draw, weights, scales, noises, reduced.coefficients))
+    u = hidden(
+        site, "/coordinates", len(reduced.lift), Drawn(draw, weights, scales, noises, reduced.coefficients)
+    )
     error = np.abs(to_series[-1] @ heights) * (table.count > 1)
     return Sum(height - 0.5 * ((place - inside) / _WALL) ** 2, [u], {site: u.node}, as_node(error))

@@ -12,7 +12,9 @@ METHODS = "exact", "basis", "neighbours"
 
 
 @guided
-def gp(name: str, kernel: Kernel, x: ArrayLike, method: str | None = None, *, size: int | None = None) -> Array:
+def gp(
+    name: str, kernel: Kernel, x: ArrayLike, method: str | None = None, *, size: int | None = None
+) -> Array:
     """Declare a Gaussian process with mean 0, and return its values at `x`: numbers, or a row for each point.
 
     `method` is "exact", "basis" (Hilbert space) or "neighbours" (Vecchia). The default picks by the size, the
@@ -26,7 +28,9 @@ def gp(name: str, kernel: Kernel, x: ArrayLike, method: str | None = None, *, si
     if method is not None and method not in METHODS:
         raise ModelError(f"the method of {name} must be None or one of {METHODS}, not {method!r:.60}")
     if size is not None and (not isinstance(size, int | np.integer) or size < 2 or method == "exact"):
-        raise ModelError(f"the size of {name} is for an approximation, and must be 2 or more, not {size!r:.60}")
+        raise ModelError(
+            f"the size of {name} is for an approximation, and must be 2 or more, not {size!r:.60}"
+        )
     if isinstance(points := as_points(x), Node):
         raise ModelError(
             f"the points of {name} depend on a latent, but must be data: put a latent scale in the kernel's "
