@@ -1,39 +1,38 @@
-"""A smooth curve of unknown form, predicted at new points."""
+"""A spatial process: measurements at scattered sites, and a map of the surface between them."""
 
 import numpy as np
 
 import fermiac as fm
 
+
+def surface(sites):
+    return 2 + np.sin(sites[:, 0] / 2) * np.cos(sites[:, 1] / 3)
+
+
 rng = np.random.default_rng(6)
-x = rng.uniform(0, 10, 40)
-y = rng.normal(np.sin(x), 0.2)
-new_x = np.linspace(-1, 11, 25)
-
-
-def covariance(x, amplitude, length, noise):
-    return amplitude**2 * np.exp(-0.5 * ((x[:, None] - x) / length) ** 2) + noise**2 * np.eye(len(x))
+sites = rng.uniform(0, 10, (300, 2))
+y = rng.normal(surface(sites), 0.2)
 
 
 @fm.model
-def process(x, y):
-    amplitude = fm.latent("amplitude", fm.LogNormal(0, 0.5))
-    length = fm.latent("length", fm.LogNormal(0, 0.5))
+def field(sites, y):
+    mean = fm.latent("mean", fm.Normal(0, 5))
+    amplitude = fm.latent("amplitude", fm.HalfNormal(1))
+    length = fm.latent("length", fm.LogNormal(1, 0.7))
     noise = fm.latent("noise", fm.HalfNormal(1))
-    fm.observe("y", fm.MvNormal(0, covariance(x, amplitude, length, noise)), y)
+    f = fm.gp("f", amplitude**2 * fm.kernels.Matern(2.5, length), sites)
+    fm.observe("y", fm.Normal(mean + f, noise), y)
 
 
-# New points are observations that are missing. They cost the sampler nothing, and are drawn afterwards.
-every_x = np.append(x, new_x)
-fit = fm.sample(process(every_x, np.append(y, np.full(25, np.nan))), rng=1)
-new_y = fit["y"][..., 40:].reshape(-1, 25)
-for point, mean, sd in zip(new_x[::3], new_y.mean(0)[::3], new_y.std(0)[::3], strict=True):
-    print(f"x = {point:5.1f}: y = {mean:5.2f} ± {sd:.2f}, where the true curve is at {np.sin(point):5.2f}")
+fit = fm.sample(field(sites, y), rng=1)
+print(fit.summary(["mean", "amplitude", "length", "noise"]))
 
-# Given the three latents, the new points have a known mean and variance. Standardised, they must be N(0, 1).
-K = covariance(every_x, *(fit[name].reshape(-1, 1, 1) for name in ("amplitude", "length", "noise")))
-weights = np.linalg.solve(K[:, :40, :40], K[:, :40, 40:])
-variance = K.diagonal(0, 1, 2)[:, 40:] - (weights * K[:, :40, 40:]).sum(1)
-z = (new_y - y @ weights) / np.sqrt(variance)
+# At new points, the process is drawn jointly given its fitted values.
+grid = np.stack(np.meshgrid(np.arange(11.0), np.arange(11.0)), -1).reshape(-1, 2)
+heights = fit.expected(sites=grid, y=None, rng=2)["y"].reshape(-1, len(grid))
+print("The posterior mean of the surface:", heights.mean(0).reshape(11, 11).round(1), sep="\n")
 
+low, high = np.quantile(heights, [0.05, 0.95], axis=0)
 assert fit.ok
-assert abs(z.mean(0)).max() < 0.07 and abs(z.std(0) - 1).max() < 0.05
+assert abs(fit["noise"].mean() - 0.2) < 0.03
+assert np.mean((low < surface(grid)) & (surface(grid) < high)) > 0.8

@@ -45,7 +45,7 @@ class Kernel:
     __radd__, __rmul__ = __add__, __mul__
 
     def __truediv__(self, other: Any) -> "Kernel":
-        return self * (1 / other)
+        return self.__mul__(1 / other)
 
     def __call__(self, x: ArrayLike, z: ArrayLike | None = None) -> Array:
         """The covariance of each point of `x` with each of `z`, or of `x`. A point is a number or a row."""
@@ -66,12 +66,12 @@ class Kernel:
         for role, p in self.parameters:
             if p.size not in (1, count):
                 raise ModelError(
-                    f"the kernel's {role} has {p.size} entries, but x has {count} column(s): give one for all, "
-                    "or one for each"
+                    f"the kernel's {role} has {p.size} entries, but x has {count} column(s): give one for "
+                    "all, or one for each"
                 )
 
     def mapped(self, f: Callable[[str, Array], Array]) -> "Kernel":
-        """A copy with each parameter `p` replaced by `f(role, p)`. A role is "scale", "length" or "period"."""
+        """A copy with each parameter `p` replaced by `f(role, p)`, for a "scale", "length" or "period"."""
 
         def factor(old: Elementary) -> Elementary:
             new = copy.copy(old)
@@ -108,9 +108,9 @@ def _checked(what: str, value: Any, most_axes: int) -> Array:
     if p.ndim > most_axes:
         each = ", or one for each column of x" * most_axes
         raise ModelError(f"{what} must be one number{each}, but has shape {p.shape}")
-    if not (isinstance(p, Node) or LISTENER.get().defers_checks):
-        if not np.all((p > 0 if most_axes else p >= 0) & (p < np.inf)):
-            raise ModelError(f"{what} must be positive and finite, but got {value!r:.60}")
+    unchecked = isinstance(p, Node) or LISTENER.get().defers_checks
+    if not (unchecked or np.all((p > 0 if most_axes else p >= 0) & (p < np.inf))):
+        raise ModelError(f"{what} must be positive and finite, but got {value!r:.60}")
     return p if isinstance(p, Node) else p.copy()
 
 

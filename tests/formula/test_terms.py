@@ -154,7 +154,7 @@ def test_many_groups_make_no_matrix_of_rows_by_groups():
         ("y ~ s(t, period=1 / 0)", {}, "a positive number"),
         ("y ~ text", {}, "numbers as text, among them '<5'"),
         ("y ~ when", {}, "holds dates"),
-        ("y ~ gp(x)", {}, r"gp\(\) is not available yet"),
+        ("y ~ gp(x, by=f)", {}, "no other options than in gp"),
         ("y ~ s(x, z)", {}, "one column"),
         ("y ~ s(x, k=2)", {}, "whole number from 3"),
         ("y ~ s(h)", {}, "3 distinct values"),

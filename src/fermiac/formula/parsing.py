@@ -80,6 +80,15 @@ class Curve(NamedTuple):
     k: int | None
 
 
+class Process(NamedTuple):
+    """A term `gp(x, z, nu=, iso=, method=)`."""
+
+    columns: tuple[Expression, ...]
+    nu: float = 2.5
+    iso: bool = True
+    method: str | None = None
+
+
 @dataclass
 class Terms:
     """The right side of a formula."""
@@ -87,13 +96,15 @@ class Terms:
     common: list[Term] = field(default_factory=list)
     groupings: dict[Term, list[Varying]] = field(default_factory=dict)
     curves: list[Curve] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
     offsets: list[Expression] = field(default_factory=list)
 
     @property
     def predictors(self) -> list[Expression]:
         """The expressions that have an effect, unlike groupings and offsets."""
         varying = [term for parts in self.groupings.values() for part in parts for term in part.terms]
-        return [*(x for term in self.common + varying for x in term), *(curve.x for curve in self.curves)]
+        terms = [*self.common, *varying, *(process.columns for process in self.processes)]
+        return [*(x for term in terms for x in term), *(curve.x for curve in self.curves)]
 
     @property
     def labels(self) -> list[Expression]:
@@ -176,15 +187,14 @@ class Parser:
         assert isinstance(call.node, ast.Call)
         options = {word.arg: word.value for word in call.node.keywords}
         if call.function == "gp":
-            raise self._refusal("gp() is not available yet: use the penalised spline s(x)")
+            return self._add_process(call, options, found)
         allowed = {"by", "period", "k"} if call.function == "s" else set()
         if len(call.node.args) != 1 or not allowed.issuperset(options):
             usage = "s(x, by=f, period=12, k=20)" if allowed else "offset(np.log(x))"
             raise self._refusal(f"{call.label} must have one column and no other options than in {usage}")
         x = Expression.of(call.node.args[0])
         if call.function == "offset":
-            found.offsets.append(x)
-            return
+            return found.offsets.append(x)
         by = Expression.of(options.pop("by")) if "by" in options else None
         numbers: dict[Any, Any] = {name: _number(node) for name, node in options.items()}
         for name, number in numbers.items():
@@ -195,6 +205,15 @@ class Parser:
         # A curve's height and straight part are not penalised, so they are ordinary terms.
         height = (by,) if by else ()
         found.common += filter(None, [height, () if "period" in numbers else (x, *height)])
+
+    def _add_process(self, call: Expression, options: dict[Any, ast.expr], found: Terms) -> None:
+        assert isinstance(call.node, ast.Call)
+        values: dict[str, Any] = {name: getattr(node, "value", node) for name, node in options.items()}
+        kinds: dict[str, Any] = {"nu": int | float, "iso": bool, "method": str}
+        if not call.node.args or not all(isinstance(x, kinds.get(name, ())) for name, x in values.items()):
+            usage = "gp(x, z, nu=1.5, iso=False, method='exact')"
+            raise self._refusal(f"{call.label} must have columns, and no other options than in {usage}")
+        found.processes.append(Process(tuple(map(Expression.of, call.node.args)), **values))
 
     def _split_groups(self, text: str) -> tuple[str, dict[str, tuple[str, str, str]]]:
         """The text with a name in place of each `(x | g)`, and the two sides and the bar of each."""

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.distributions import HalfStudentT, Normal
+from fermiac.distributions import HalfStudentT, LogNormal, Normal
+from fermiac.errors import ModelError
 from fermiac.formula import splines
 from fermiac.formula.coefficients import Coefficients
 from fermiac.formula.design import Matrix, Rows
@@ -13,9 +14,10 @@ from fermiac.formula.group_effects import GroupEffects, group_labels
 from fermiac.formula.latents import WIDTH, Latents, slopes_of
 from fermiac.formula.moments import moments_of
 from fermiac.formula.outcomes import Scale
-from fermiac.formula.parsing import Curve, Expression, Term, Terms, label_of
+from fermiac.formula.parsing import Curve, Expression, Process, Term, Terms, label_of
 from fermiac.graph import Array, Operand
-from fermiac.models import groups
+from fermiac.kernels import Matern
+from fermiac.models import gp, groups
 
 _CURVE_DEGREES = 3  # of freedom: a sharp bend needs weights many times the size of the curve
 
@@ -88,8 +90,27 @@ class Predictor:
             effects = GroupEffects(rows, self._latents, name, varying)
             parts.append(effects.declare(self._dims[grouping], codes, scale.spread))
         parts += [self._curve(curve, scale.spread, category) for curve in self._terms.curves]
+        parts += [self._process(process, scale.spread, category) for process in self._terms.processes]
         parts += [self.offset] if self._terms.offsets else []
         return sum(parts[1:], parts[0]) if parts else np.zeros(len(rows.frame))
+
+    def _process(self, process: Process, spread: float, category: Any) -> Array:
+        """A Matérn process. Several columns that share a length are measured in their standard deviations."""
+        rows, latents, labels = self._rows, self._latents, [x.label for x in process.columns]
+        name = name_of("gp", self._parameter, *labels, category)
+        points = np.column_stack([rows.numbers(x) for x in process.columns])
+        sds = rows.remember(f"spreads of {name}", lambda: points.std(0))
+        for label in np.array(labels)[sds == 0]:
+            raise ModelError(f"{label} has only one value, so it cannot be in gp(): leave it out")
+        sd = latents.scalar(f"sd_{name}", HalfStudentT(_CURVE_DEGREES, WIDTH * spread))
+        if len(labels) > 1 and not process.iso:
+            dim = latents.dimension(f"{name}_column", labels)
+            length = latents.spreads(f"length_{name}", labels, dim, LogNormal(np.log(sds), 1))
+        else:
+            points, unit = (points, sds[0]) if len(labels) == 1 else (points / sds, 1.0)
+            length = latents.scalar(f"length_{name}", LogNormal(np.log(unit), 1))
+        latents.listing.append((name, f"gp(sd_{name}**2 * Matern({process.nu:g}, length_{name}))"))
+        return gp(name, sd**2 * Matern(process.nu, length), points, process.method)
 
     def _curve(self, curve: Curve, spread: float, category: Any) -> Array:
         """The penalised part of a spline. The rest is among the coefficients."""

@@ -30,7 +30,7 @@ def points_of(
     """Draws of the sampler's points, from draws of the variables along one leading axis."""
     for site in (x for x in posterior.joint.unknowns if x.name.endswith(WEIGHTS)):
         raise ModelError(
-            f"the Gaussian process {site.variable_name} was sampled through weights that a fit does not hold: "
+            f"the Gaussian process {site.variable_name} was sampled by weights that a fit does not hold: "
             "compare models with fit.loo, or sample with fm.SMC() for the evidence"
         )
     count = count_of(draws)

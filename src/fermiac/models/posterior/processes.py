@@ -1,4 +1,4 @@
-"""Settles the approximations of a model's Gaussian processes by short pilot runs, and checks them on a fit."""
+"""Settles the approximations of Gaussian processes by short pilot runs, and checks them on a fit."""
 
 import copy
 from collections.abc import Callable
@@ -47,7 +47,8 @@ class Approximations:
                 break
             trial = copy.copy(model)
             trial.marginal = self.marginal
-            evidence = self._evidence(posterior := standardised(trial), *_pilot(posterior, rng))
+            posterior = standardised(trial)
+            evidence = self._evidence(posterior, *_pilot(posterior, rng))
             better = {
                 site: own.refined(self.bases[site], evidence[site]) for site, own in self._refiners.items()
             }
@@ -94,7 +95,7 @@ class Approximations:
             ]
             (scores,) = whole(gradient(add_up(map(log_term, readers)), [site.node]))
             theta, errors = batch([as_node(site.d.theta), self._errors.get(site, as_node(0))])
-            merged = np.array([np.bincount(site.d.distinct[2], x) for x in scores])
+            merged = np.array([np.bincount(site.d.distinct[2], x) for x in scores], float)
             found[site] = Evidence(theta, merged, float(errors.mean()), self._prior[site])
         return found
 

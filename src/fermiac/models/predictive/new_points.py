@@ -27,8 +27,8 @@ def at_new_points(
                     found[site.name] = _moved(fitted, site.name, site.d, draws, rng)
             elif isinstance(old, GaussianProcess) or draws[site.name].shape[1:] != site.shape:
                 raise ModelError(
-                    f"the points of {site.name}, of shape {site.d.points.shape}, cannot be placed among those of "
-                    "the fit: give them the fitted columns, and give a loaded fit its model"
+                    f"the points of {site.name}, of shape {site.d.points.shape}, cannot be placed among "
+                    "those of the fit: give them the fitted columns, and give a loaded fit its model"
                 )
     return found
 

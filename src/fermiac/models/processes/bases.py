@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from fermiac.target import Floats, Ints
 
 _SAMPLED = 32  # points at which the variance that knots miss is worked out
 _BEYOND = 8  # times as many functions as a basis has, which hold nearly all the variance that it misses
+_SPARE, _FEWEST_KNOTS = 1.25, 16  # knots for each sine, and in all, which also fix a line and a constant
 _MOST_COLUMNS = 3  # of x. With more, a grid of frequencies is too large
 
 
@@ -24,7 +26,7 @@ class Table(NamedTuple):
 
     low: float
     high: float
-    count: int
+    nodes: int
     power: float  # of the length, by which the posterior's variance grows with it
 
 
@@ -50,8 +52,11 @@ class Basis(ABC):
     @functools.cached_property
     def knots(self) -> Ints:
         """Points whose values fix the rest."""
-        count, size = len(self.points), self.resolution.size
+        count, size = len(self.points), self._degrees_of_freedom()
         return np.arange(count) if size >= count else kriging.spread_out(self.scaled, size)
+
+    def _degrees_of_freedom(self) -> int:
+        return self.resolution.size
 
     @property
     def is_exact(self) -> bool:
@@ -148,6 +153,14 @@ class Hilbert(Basis):
 
     def _sides(self) -> Any:
         return np.ptp(self.points, 0) + 2 * np.asarray(self.resolution.margins)
+
+    def _degrees_of_freedom(self) -> int:
+        """Of the sines, only the share of the box that the points take up counts."""
+        share = np.prod((extent := np.ptp(self.points, 0)) / self._sides(), where=extent > 0)
+        sines = _SPARE * share * bool(stationary_part(self.typical))
+        return max(
+            math.ceil(self.resolution.size * (sines + len(_terms(self.typical, Periodic)))), _FEWEST_KNOTS
+        )
 
     @functools.cached_property
     def _frequencies(self) -> Floats:

@@ -146,7 +146,7 @@ def _dense(matrix: Any) -> Any:
     return matrix.toarray() if is_sparse(matrix) else matrix
 
 
-def _root(gram: Floats, definite: bool) -> tuple[Floats, Floats]:
+def _root(gram: Floats, definite: bool) -> tuple[Any, Any]:
     """R of full rank with `R.T @ R = gram`, and a right inverse of it."""
     if definite:
         root = np.linalg.cholesky(gram).T

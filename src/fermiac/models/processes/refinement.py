@@ -99,13 +99,14 @@ class Refiner:
     def problem(self, basis: Basis, evidence: Evidence) -> str | None:
         """A sentence for the verdict, if the approximation does not suit these draws."""
         resolution, count = basis.resolution, len(self.used)
-        if (table := resolution.table) and table.count > 1:
+        if (table := resolution.table) and table.nodes > 1:
             logs = self._log_lengths(evidence.theta)
             outside = np.mean((logs < table.low) | (logs > table.high))
             if outside > 0.002 or evidence.table_error > 4 * _TABLE_ERROR:
                 return (
-                    f"The likelihood of {self.name} was tabulated for lengths from {math.exp(table.low):.3g} to "
-                    f"{math.exp(table.high):.3g}, which does not suit the draws. Give the length a tighter prior."
+                    f"The likelihood of {self.name} was tabulated for lengths from {math.exp(table.low):.3g} "
+                    f"to {math.exp(table.high):.3g}, which does not suit the draws. Give the length a "
+                    "tighter prior."
                 )
         if self._loss(basis, evidence) > _COARSE or self._hides_detail(basis, evidence):
             ways = ['method="exact"'] * (count <= MOST_EXACT) + ["a larger size="] * (
@@ -113,7 +114,8 @@ class Refiner:
             )
             return (
                 f"The approximation of {self.name} is too coarse for the detail in the data. Give fm.gp "
-                f"{' or '.join(ways) or 'fewer points'}, use a smoother kernel, or rule out short lengths by a prior."
+                f"{' or '.join(ways) or 'fewer points'}, use a smoother kernel, or rule out short "
+                "lengths by a prior."
             )
         if self._echoes(basis, evidence, 3 * _ECHO):
             return f'The lengths of {self.name} are too long for its basis. Give fm.gp method="neighbours".'
@@ -131,14 +133,11 @@ class Refiner:
             return 0.0
         cells = spatial.KDTree(basis.scaled[basis.knots]).query(basis.scaled)[1]
         crowding = np.bincount(cells)[cells].mean()
-        if basis.resolution.method == "basis":  # some of whose functions serve only the margins
-            crowding *= np.prod(1 + 2 * basis.resolution.margins / self._extent) * len(basis.knots)
-            crowding = max(crowding / basis.resolution.size, 1)
         missed = np.mean([basis.missed(kernel) for kernel in self._kernels(evidence.theta)])
         return float(missed * crowding * np.mean(evidence.scores[:, self.used] ** 2))
 
     def _hides_detail(self, basis: Basis, evidence: Evidence) -> bool:
-        """Whether neighbouring residuals agree, as they would under lengths too short for the basis to show."""
+        """Whether neighbouring residuals agree, as they do under lengths too short for the basis."""
         if basis.is_exact or not self._unknown.any() or len(self.used) < 2:
             return False
         shortest = np.where(self.d.roles == "length", evidence.prior_theta.min(0) / (1 + self._unknown), 1)
@@ -166,7 +165,8 @@ class Refiner:
         """Of the stationary terms, on average over the draws, at each of some steps from a point."""
         parts = [part for part in map(stationary_part, self._kernels(evidence.theta)) if part]
         return np.mean(
-            [x.between(steps, 0 * steps) / x.between(0 * steps, 0 * steps) for x in parts] or [0], 0
+            [x.between(steps, 0 * steps) / x.between(0 * steps, 0 * steps) for x in parts] or [np.zeros(())],
+            0,
         )
 
     def _margins(self, evidence: Evidence) -> Any:
@@ -184,7 +184,7 @@ class Refiner:
         return np.log(theta[:, self._unknown.argmax()])
 
     def _covers(self, table: Table | None, evidence: Evidence) -> bool:
-        if table is None or table.count == 1:
+        if table is None or table.nodes == 1:
             return True
         logs = self._log_lengths(evidence.theta)
         room = min(logs.min() - table.low, table.high - logs.max())
@@ -205,7 +205,7 @@ class Refiner:
             low = min(low, float(np.mean(np.log(self._extent)) - np.log(size) / len(self._extent)))
         count = 8 + math.ceil(1.5 * (high - low))
         if before and evidence.table_error > _TABLE_ERROR and high - low > 0.6 * (before.high - before.low):
-            count = max(count, math.ceil(1.5 * before.count))
+            count = max(count, math.ceil(1.5 * before.nodes))
         power = np.cov(logs, np.log(evidence.theta[:, 0]))[0, 1] / logs.var()
         return Table(low, high, min(count, 60), float(np.nan_to_num(power).clip(0, 6)))
 

@@ -56,7 +56,7 @@ class Sum(NamedTuple):
 
 
 def factored(reduced: Reduced) -> Sum:
-    """By a Cholesky factor at each step. A draw from the prior, moved by its residual, is one given the data."""
+    """By a Cholesky factor at each step. Draws are the prior's, moved by their residuals (Matheron)."""
     kernels = {site: site.d.kernel_at(site.d.theta) for site in reduced.bases}
     own = {site: basis.covariance(kernels[site]) for site, basis in reduced.bases.items()}
     noise = reduced.noise([basis.missed(kernels[site]) for site, basis in reduced.bases.items()])
@@ -86,7 +86,7 @@ def tabulated(reduced: Reduced) -> Sum:
     ((site, basis),) = reduced.bases.items()
     table, d = basis.resolution.table, site.d
     assert table
-    nodes, moving = chebyshev.chebpts1(table.count), d.moving & (d.roles == "length")
+    nodes, moving = chebyshev.chebpts1(table.nodes), d.moving & (d.roles == "length")
     middle, half = (table.low + table.high) / 2, (table.high - table.low) / 2
     thetas = np.where(
         moving, np.exp(middle + half * nodes)[:, None], np.r_[1.0, basis.resolution.typical[1:]]
@@ -100,10 +100,10 @@ def tabulated(reduced: Reduced) -> Sum:
     place = (np.log(d.theta[moving.argmax()]) - middle) / half if moving.any() else as_node(0)
     inside = np.clip(place, -1, 1)
     polynomials = [as_node(1), inside]
-    for _ in range(table.count - 2):
+    for _ in range(table.nodes - 2):
         polynomials.append(2 * inside * polynomials[-1] - polynomials[-2])
-    to_series = np.linalg.inv(chebyshev.chebvander(nodes, table.count - 1))
-    weights = np.stack(polynomials[: table.count]) @ to_series
+    to_series = np.linalg.inv(chebyshev.chebvander(nodes, table.nodes - 1))
+    weights = np.stack(polynomials[: table.nodes]) @ to_series
 
     scales = d.theta[0] * np.exp(table.power * half * (nodes - place))
     noises = reduced.noise([scales * np.array([basis.missed(k) for k in kernels])])
@@ -124,5 +124,5 @@ def tabulated(reduced: Reduced) -> Sum:
     u = hidden(
         site, "/coordinates", len(reduced.lift), Drawn(draw, weights, scales, noises, reduced.coefficients)
     )
-    error = np.abs(to_series[-1] @ heights) * (table.count > 1)
+    error = np.abs(to_series[-1] @ heights) * (table.nodes > 1)
     return Sum(height - 0.5 * ((place - inside) / _WALL) ** 2, [u], {site: u.node}, as_node(error))

@@ -23,7 +23,7 @@ def gp(
     """
     if not isinstance(kernel, Kernel):
         raise ModelError(
-            f"{name} needs a kernel, such as amplitude**2 * fm.kernels.Matern(1.5, length), not {kernel!r:.60}"
+            f"{name} needs a kernel, as in amplitude**2 * fm.kernels.Matern(1.5, length), not {kernel!r:.60}"
         )
     if method is not None and method not in METHODS:
         raise ModelError(f"the method of {name} must be None or one of {METHODS}, not {method!r:.60}")
