@@ -97,6 +97,40 @@ def constrained_walks():
 
 
 @fm.model
+def summed_walk():
+    steps = spread("step") * fm.latent("z", fm.Normal(0, 1), shape=PUPILS)
+    observe("poisson", fixed_part() + np.cumsum(steps)[PUPIL])
+
+
+@fm.model
+def autoregression():
+    """Its carry holds the earlier lags."""
+    weights, sd = fm.latent("weights", fm.Normal(0, 0.3), shape=3), spread("step")
+
+    def step(past, x):
+        past = np.append(x, past)
+        return past[:-1], fm.Normal(weights @ past, sd)
+
+    observe("normal", fm.latent("x", fm.Markov(fm.Normal(0, 1), step, np.zeros(2)), shape=PUPILS)[PUPIL])
+
+
+@fm.model
+def trend():
+    sd = spread("step", 2)
+    series = fm.Markov(fm.Normal(np.zeros(2), 3), lambda _, x: ((), fm.Normal(np.stack([x.sum(), x[1]]), sd)))
+    observe("normal", fm.latent("x", series, shape=PUPILS)[PUPIL, 0])
+
+
+@fm.model
+def field(size):
+    """On a path, a pair and a lone area."""
+    adjacency = 1.0 * (abs(np.subtract.outer(*[np.arange(size)] * 2)) == 1)
+    for cut in 1, 3:
+        adjacency[cut - 1, cut] = adjacency[cut, cut - 1] = 0
+    observe("poisson", fixed_part() + fm.latent("area", fm.ICAR(adjacency, spread("area")))[PUPIL % size])
+
+
+@fm.model
 def spline():
     basis = np.exp(-(np.subtract.outer(X[:, 0], np.linspace(-3, 3, 32)) ** 2))
     observe("normal", fixed_part() + basis @ (spread("curve") * fm.latent("z", fm.Normal(0, 1), shape=32)))
@@ -119,6 +153,9 @@ MODELS = {
     "walk": walk,
     "bounded walk": bounded_walk,
     "constrained walks": constrained_walks,
+    "summed walk": summed_walk,
+    "autoregression": autoregression,
+    "trend": trend,
     "spline": spline,
     "no coefficients": no_coefficients,
 }

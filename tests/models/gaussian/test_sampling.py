@@ -2,12 +2,26 @@
 
 import numpy as np
 import pytest
-from support.multilevel import MODELS, OUTCOMES, crossed, nested
+from scipy import special, stats
+from support.multilevel import (
+    MODELS,
+    OUTCOMES,
+    PUPIL,
+    PUPILS,
+    X,
+    crossed,
+    effects,
+    field,
+    fixed_part,
+    nested,
+    observe,
+)
 
 import fermiac as fm
 from fermiac.models import standardised_posterior
 
 PLAIN = fm.NUTS(textbook=True, target_accept=0.95)
+FIELDS = {"small field": lambda: field(20), "field with a long row": lambda: field(60)}
 
 
 def effective(x):
@@ -18,20 +32,41 @@ def effective(x):
 
 @pytest.mark.filterwarnings("ignore:This fit should not be trusted")
 @pytest.mark.parametrize(
-    "name", ["nested", "nested counts", "crossed", "rare outcomes", "outliers", "non-centred slopes"]
+    "name", ["nested", "nested counts", "crossed", "rare outcomes", "outliers", "non-centred slopes", *FIELDS]
 )
 def test_means_and_tails_agree_with_plain_nuts(name):
-    fits = (
-        fm.sample(MODELS[name](), draws=2000, rng=1),
-        fm.sample(MODELS[name](), draws=2000, sampler=PLAIN, rng=2),
-    )
-    assert fits[0].ok
-    names = [site for site in standardised_posterior(MODELS[name]()).latents if site != "correlation"]
+    posterior = standardised_posterior(model := (MODELS | FIELDS)[name]())
+    fits = fm.sample(model, draws=2000, rng=1), fm.sample(model, draws=2000, sampler=PLAIN, rng=2)
+    assert posterior.standardised and fits[0].ok
+    names = [site for site in posterior.latents if site != "correlation"]
     ours, plain = (np.concatenate([fit[x].reshape(4, 2000, -1) for x in names], 2) for fit in fits)
     low, high = np.quantile(np.concatenate([ours, plain]), [0.05, 0.95], axis=(0, 1))
     for statistic in (lambda x: x), (lambda x: 1.0 * (x < low)), (lambda x: 1.0 * (x > high)):
         (a, error_a), (b, error_b) = effective(statistic(ours)), effective(statistic(plain))
         assert np.abs((a - b) / np.sqrt(error_a + error_b)).max() < 5
+
+
+def test_the_evidence_is_that_of_quadrature():
+    @fm.model
+    def known_noise():
+        fm.observe("y", fm.Normal(fixed_part() + effects("pupil", PUPILS)[PUPIL], 0.8), OUTCOMES["normal"])
+
+    sd, shared = np.arange(0.01, 2, 0.02), 1 + X @ X.T / 4 + 0.8**2 * np.eye(len(X))
+    same = np.equal.outer(PUPIL, PUPIL)
+    logs = [stats.multivariate_normal(cov=shared + s**2 * same).logpdf(OUTCOMES["normal"]) for s in sd]
+    exact = special.logsumexp(logs + stats.halfnorm(0, 0.7).logpdf(sd), b=0.02)
+    found, error = fm.sample(known_noise(), rng=1).evidence(rng=1)
+    assert abs(found - exact) < 5 * error < 0.05
+
+
+def test_a_second_mode_of_a_parameter_is_not_missed():
+    @fm.model
+    def squared():
+        slope = (fm.latent("b", fm.Normal(0, 2)) - 0.3) ** 2
+        observe("normal", slope * X[:, 0] + effects("pupil", PUPILS)[PUPIL])
+
+    with pytest.warns(fm.FitWarning, match="several modes in b"):
+        fm.sample(squared(), rng=1)
 
 
 def test_a_draw_takes_few_gradients_and_warm_up_fewer_in_all():

@@ -44,18 +44,6 @@ def trend(step):
     return fm.latent("x", markov, shape=6)
 
 
-def walk(residual):
-    x = fm.latent("x", fm.Normal(0, 9), shape=10)
-    fm.factor("walk", fm.Normal(0.2, scale()).logpdf(residual(x)), prior=True)
-    return x
-
-
-def negative_divisor():
-    x = fm.latent("x", fm.Flat(), shape=10)
-    fm.factor("walk", -((np.diff(x) / -scale()) ** 2))
-    return x
-
-
 def by_hand():
     z = fm.latent("z", fm.Normal(0, 1), shape=6)
     return mean() + scale() * z
@@ -88,25 +76,13 @@ CENTRED = {
     "series": lambda: series(fm.Normal, 7),
     "uneven series": lambda: series(fm.Normal, 7) * np.arange(7),
     "short series": lambda: series(fm.Normal, 2),
-    "two lags": lambda: two_lags(7),
-    "several with two lags": lambda: two_lags((2, 3)),
-    "trend": lambda: trend(fm.Normal),
-    "correlated trend": lambda: trend(lambda mu, tau: fm.MvNormal(mu, 0.2 + np.diag(tau))),
-    "walk": lambda: walk(np.diff),
-    "smooth walk": lambda: walk(lambda x: np.diff(x, 2)),
-    "third differences": lambda: walk(lambda x: np.diff(x, 3)),
-    "negative divisor": negative_divisor,
-    "autoregressive factor": lambda: walk(lambda x: mean() * x[:-1] - 2 * x[1:]),
     "several series": lambda: series(fm.Normal, (2, 6)),
     "heavy series": lambda: series(lambda mu, tau: fm.StudentT(4, mu / 2, tau), 6),
 }
 PLAIN = {
     "series with jumps": lambda: series(lambda mu, tau: fm.Normal(np.floor(mu), tau), 6),
-    "trend with jumps": lambda: trend(lambda mu, tau: fm.Normal(np.floor(mu), tau)),
-    "bent trend": lambda: trend(lambda mu, tau: fm.Normal(np.tanh(mu), tau)),
-    "bent walk": lambda: walk(lambda x: np.diff(x**2)),
-    "no neighbours": lambda: walk(lambda x: x[1:]),
-    "moving average": lambda: walk(lambda x: np.arange(9) - np.diff(x)),
+    "two lags": lambda: two_lags((2, 3)),
+    "trend": lambda: trend(fm.Normal),
     "moving bounds": lambda: fm.latent("x", fm.Uniform(mean(), 5 + scale()), shape=(6, 2)),
     "ordered": lambda: fm.latent("x", fm.Ordered(fm.Normal(0, scale())), shape=3),
 }
@@ -160,9 +136,7 @@ def test_change_of_variables(name):
     assert posterior.unconstrain(values, np.zeros((1, len(point))), settings)[0] == pytest.approx(point)
 
 
-@pytest.mark.parametrize(
-    "name", ["normal", "by hand", "short vectors", "long vectors", "one vector", "trend"]
-)
+@pytest.mark.parametrize("name", ["normal", "by hand", "short vectors", "long vectors", "one vector"])
 def test_recentring_finds_a_gaussian_likelihood_and_keeps_the_values(name):
     posterior = posterior_of(observed(CENTRED[name]), None)
     old, points = posterior.settings, np.random.default_rng(1).normal(size=(50, posterior.size))

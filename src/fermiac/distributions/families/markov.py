@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,22 +20,12 @@ from fermiac.distributions.numerics import (
     always,
     broadcast,
     last_axes,
-    spans,
     traced,
     tracing,
 )
 from fermiac.distributions.transforms import FirstAndRest, Identity, Transform, interval
 from fermiac.graph import Array, Node, Shape, as_node, depends, evaluate, scan, substitute, variable, vmap
 from fermiac.graph.ops.recurrence import recur
-
-
-class MarkovTransition(NamedTuple):
-    """One step of a series, as a function of its state."""
-
-    state: Node  # a variable for the carry and then the previous element
-    start: Node  # the first carry
-    carry: Node  # the next one
-    d: Any  # the distribution of the next element
 
 
 class Markov(Composite):
@@ -124,26 +114,6 @@ class Markov(Composite):
         ]
         values = apply_batched(outputs, {rows: past, **self._inputs()}, batch)
         return rule.distribution(values, len(self._element) - rule.template.event_ndim, len(batch) + 1)
-
-    def state_space(self) -> MarkovTransition | None:
-        """The transition of an unbatched series, with its state as one vector. None if any is an integer."""
-        rule = self._rule
-        parts = [*rule.carries, rule.previous]
-        if any(x.kind != "real" for x in parts):
-            return None
-        state = variable((sum(x.size for x in parts),))
-        given = {
-            x: state[at].reshape(x.shape) for x, at in zip(parts, spans(x.size for x in parts), strict=True)
-        }
-        given |= {v: as_node(x) for v, x in self._inputs().items()}
-        start, carry = (
-            as_node(np.concatenate([np.zeros(0), *(x.ravel() for x in substitute(group, given))]))
-            for group in (rule.starts, rule.next_carries)
-        )
-        values = iter(substitute(rule.parameters, given))
-        return MarkovTransition(
-            state, start, carry, rule.template.map_parameters(lambda p, _: next(values) if traced(p) else p)
-        )
 
     def _over(
         self, reduce: Callable[..., Array], values: Array, d: Distribution, x: Array, axes: int

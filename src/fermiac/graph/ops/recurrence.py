@@ -14,13 +14,14 @@ from fermiac.graph.op import Cost, Op
 from fermiac.graph.ops.elementwise import ADD, SUBTRACT, finite, where, zeros
 from fermiac.graph.ops.linalg import SHORT
 from fermiac.graph.ops.outputs import Body, outputs_of
-from fermiac.graph.ops.structure import PLACE
-from fermiac.graph.ops.views import batched, broadcast_to, move_axes
+from fermiac.graph.ops.structure import PLACE, SLICE, join
+from fermiac.graph.ops.views import VIEW, batched, broadcast_to, move_axes
 from fermiac.graph.rewriter import Rewriter
-from fermiac.graph.traverse import dependents, substitute, toposort, vmap
+from fermiac.graph.traverse import dependents, evaluate, substitute, toposort, vmap
 
 #: By direction, the rows of a history before each step and after it, and its first and last.
 ENDS = {False: (slice(-1), slice(1, None), 0, -1), True: (slice(1, None), slice(-1), -1, 0)}
+_MOST_LAGS = 12  # of a carry that is unrolled, which costs their square for each row
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +52,39 @@ def recur(
 
     `rows` maps variables to arrays that they run along. In reverse, the start is the last row.
     """
+    carries = [carry for carry, _, _ in steps]
+    for i, (carry, start, result) in enumerate(steps):
+        if lags := _lags(carry, result, carries):  # each pass makes one more of them right
+            history, rest = zeros((length + 1, *carry.shape)), [*steps[:i], *steps[i + 1 :]]
+            for _ in range(lags):
+                parts = [start[None], *vmap([result], rows | {carry: history[ENDS[reverse][0]]}, length)]
+                history = join(parts[:: -1 if reverse else 1], 0)
+            found = recur(rest, rows | {carry: history[ENDS[reverse][0]]}, length, reverse) if rest else []
+            return [*found[:i], history, *found[i:]]
     (carry, start, result), *others = steps
     if not others and not carry.shape and length > SHORT and _is_linear_step(result, carry):
         slope, offset = gradient(result, [carry])[0], Rewriter({carry: zeros(())})(result)
         slopes, offsets = vmap([slope, offset], rows, length)
         return [linear_recurrence(slopes, offsets, start, reverse)]
     return outputs_of(_loop(steps, rows, length, reverse))
+
+
+def _lags(carry: Node, result: Node, carries: Sequence[Node]) -> int:
+    """For a carry that only holds the last few rows, and so needs no loop, how many. Otherwise 0."""
+    order = toposort([result])
+    moving = dependents(order, carries)
+    if carry.kind != "real" or not all(
+        x is carry or x.op in (SLICE, VIEW, PLACE) for x in moving.intersection(order)
+    ):
+        return 0
+    if result not in moving:
+        return 1
+    left = np.ones(carry.shape)  # what is left of a first carry
+    for lags in range(1, 1 + (carry.size if carry.size <= _MOST_LAGS else 0)):
+        others = {x: np.zeros(x.shape, x.dtype) for x in order if x not in moving}
+        if not np.any(left := evaluate([result], others | {carry: left})[0]):
+            return lags
+    return 0
 
 
 def _is_linear_step(result: Node, carry: Node) -> bool:

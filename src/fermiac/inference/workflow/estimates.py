@@ -10,9 +10,10 @@ from fermiac.approx import mixtures
 from fermiac.approx.flows import Flow, Whitening
 from fermiac.approx.objective import Objective, objective_of
 from fermiac.distributions.numerics import generator_of
+from fermiac.distributions.transforms import ZeroSum
 from fermiac.errors import warn
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.models import Model, Posterior, Prior
+from fermiac.models import Model, Posterior, Prior, standardised_posterior
 from fermiac.models.posterior.learning import check_spread, learn
 from fermiac.models.posterior.points import refuse_discrete, tuned_points
 from fermiac.models.priors.learnt import check_normalised
@@ -63,7 +64,11 @@ def _evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
         return Evidence(*(float(draws.stats[name].flat[0]) for name in ("log_evidence", "log_evidence_se")))
     check_normalised(model.trace)
     refuse_discrete(model.marginal.unknowns, "evidence", "fit.loo")
-    rng, objective = generator_of(rng), objective_of(posterior := Posterior(model), False)
+    spare = any(
+        isinstance(site.d.transform, ZeroSum) for site in model.marginal.unknowns
+    )  # which no draw holds
+    posterior = Posterior(model) if spare else standardised_posterior(model)
+    rng, objective = generator_of(rng), objective_of(posterior, False)
     points = tuned_points(posterior, draws.pooled(), objective.density.settings, rng)
     first, second = np.array_split(draws.by_chain(points), 2, axis=1)
     check_spread(points, "evidence")

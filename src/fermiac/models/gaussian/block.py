@@ -6,21 +6,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fermiac.distributions import Cauchy, Flat, MvNormal, Normal, StudentT, Uniform
-from fermiac.distributions.transforms import Angle
+from fermiac.distributions import (
+    CAR,
+    ICAR,
+    Cauchy,
+    Flat,
+    Markov,
+    MvNormal,
+    MvStudentT,
+    Normal,
+    Ordered,
+    StudentT,
+    Uniform,
+    ZeroSumNormal,
+)
+from fermiac.distributions.attributes import traced_parameters
+from fermiac.distributions.transforms import Angle, ZeroSum
 from fermiac.graph import Node, as_node, depends, toposort, variable, variables
 from fermiac.graph.ops.elementwise import COS, MULTIPLY, SIN, WHERE
 from fermiac.graph.ops.external import callbacks
 from fermiac.graph.ops.views import broadcast_to, unbroadcast
 from fermiac.graph.rewriter import Rewriter
+from fermiac.models.gaussian.running_sums import running_sums
+from fermiac.models.gaussian.walls import ZeroSums
 from fermiac.models.joint.joint import Joint
 from fermiac.models.joint.terms import add_up, log_parts
-from fermiac.models.tracing.trace import Site
+from fermiac.models.reparameterisation.standard_latents import is_standard, standard_latents
+from fermiac.models.tracing.trace import Role, Site
 
 MOST_PARAMETERS = 32  # outside the block. The search for their mode takes a Hessian by differences
-#: A model with fewer of both is sampled in less time than it takes to fit the change of variables.
+#: A model with fewer of both is small: if centring alone suits it, it is sampled before a block is fitted.
 _FEWEST_LATENTS, _FEWEST_ROWS = 32, 500
-_FEWEST_EFFECTS = 5  # with fewer, a regression should not pay for the search
+_FEW = 3  # elements, too few to be a hierarchy
+_GAUSSIAN = Normal, MvNormal, Flat
 
 
 class Unsuitable(Exception):
@@ -38,8 +56,12 @@ class Statement(NamedTuple):
 class Block(NamedTuple):
     """A model's unknowns, split into the block and the parameters."""
 
-    #: A variable for each site of the block. For a Normal or MvNormal, it is the deviation from the mean.
+    #: A variable for each site of the block. For a Normal or MvNormal, it is the deviation from the mean,
+    #: and for one that the model accumulates, it is the running sum.
     deviations: dict[Site, Node]
+    #: The same, from the sites' own nodes.
+    inverses: dict[Site, Node]
+    summed: Collection[Site]
     parameters: list[Site]
     statements: list[Statement]
     #: Writes a node in terms of the deviations and of the parameters' own nodes.
@@ -51,46 +73,86 @@ class Block(NamedTuple):
 def block_of(joint: Joint, however_small: bool = False) -> Block:
     """The largest block that a greedy search finds."""
     candidates = sorted(filter(_may_be_gaussian, joint.unknowns), key=lambda site: -site.node.size)
-    size, rows = (sum(site.node.size for site in sites) for sites in (candidates, joint.terms))
-    if not however_small and (size < _FEWEST_EFFECTS or (size < _FEWEST_LATENTS and rows < _FEWEST_ROWS)):
+    if not however_small and _is_too_small(joint, candidates):
         raise Unsuitable
     _check_parameters([site for site in joint.unknowns if site not in candidates])
     if not all(site.node.size for site in candidates):
         raise Unsuitable
-    densities = {site: _smooth_density(site) for site in (*joint.unknowns, *joint.terms)}
-    orders = [dict.fromkeys(toposort([density])) for density in densities.values()]
-    chosen: set[Node] = set()
-    for site in candidates:
-        if all(_predictors(x, {*chosen, site.node}) is not None for x in orders if site.node in x):
-            chosen.add(site.node)
-    _check_parameters(parameters := [site for site in joint.unknowns if site.node not in chosen])
-    if callbacks(list(densities.values())) or not any(_is_hierarchical(site, chosen) for site in densities):
+    whole = {site: add_up(log_parts(site)) for site in (*joint.unknowns, *joint.terms)}
+    summed, sums = running_sums(candidates, list(whole.values()))
+    densities = {site: _WithoutGuards()(sums(x)) for site, x in whole.items()}
+    chosen = _greedy_block({site: summed.get(site, site.node) for site in candidates}, densities)
+    _check_parameters(parameters := [site for site in joint.unknowns if site not in chosen])
+    nodes = {site.node for site in chosen}
+    if callbacks(list(densities.values())) or not any(_is_hierarchical(site, nodes) for site in densities):
         raise Unsuitable
-    scales = [x for site in joint.unknowns for x in site.inputs if x is not getattr(site.d, "mu", None)]
-    if any(depends(x, chosen) for x in scales):  # a funnel within the block, which centring removes
-        raise Unsuitable
-    rewrite = Rewriter()
-    deviations = {site: variable(site.shape) for site in joint.unknowns if site.node in chosen}
-    for site, deviation in deviations.items():
+    if summed.keys() - chosen or any(depends(x, nodes) for site in joint.unknowns for x in _scales(site)):
+        raise Unsuitable  # the second is a funnel within the block, which centring removes
+    rewrite, deviations, inverses = Rewriter(), dict[Site, Node](), dict[Site, Node]()
+    for site in filter(chosen.__contains__, joint.unknowns):
+        x = deviations[site] = summed[site] if site in summed else variable(site.shape)
         shifts = type(site.d) in (Normal, MvNormal) and (isinstance(site.d.mu, Node) or np.any(site.d.mu))
-        rewrite[site.node] = deviation + rewrite(as_node(site.d.mu)) if shifts else deviation
+        rewrite[site.node] = x + rewrite(sums(as_node(site.d.mu))) if shifts else sums.get(site.node, x)
+        inverses[site] = (
+            site.node - site.d.mu if shifts else np.cumsum(site.node) if site in summed else site.node
+        )
+        if isinstance(site.d.transform, ZeroSum):
+            densities[site] += ZeroSums(site).forward(site.node)[1]
     statements = []
     for site, density in densities.items():
         if (found := _predictors(toposort([rewrite(density)]), set(deviations.values()))) is None:
             raise Unsuitable
         statements += [Statement(site, rewrite(density), found)] if found else []
-    beyond = {
-        x for site in densities for x in _beyond_quadratic(rewrite(add_up(log_parts(site))), deviations)
-    }
-    return Block(deviations, parameters, statements, rewrite, beyond)
+    beyond = {site for x in whole.values() for site in _beyond_quadratic(rewrite(sums(x)), deviations)}
+    return Block(deviations, inverses, summed.keys(), parameters, statements, rewrite, beyond)
+
+
+def _is_too_small(joint: Joint, candidates: Sequence[Site]) -> bool:
+    """Whether the block has next to nothing, or is small and made of effects around means of their own."""
+    size, rows = (sum(site.node.size for site in sites) for sites in (candidates, joint.terms))
+    if size <= _FEW or size >= _FEWEST_LATENTS or rows >= _FEWEST_ROWS:
+        return size <= _FEW
+    by_hand = standard_latents(joint)
+    effects = [site for site in candidates if site.node.size > 1 and (site.inputs or site in by_hand)]
+    walks = any(site.role is Role.PRIOR_FACTOR for site in joint.terms)
+    return not walks and all(isinstance(getattr(by_hand.get(x, x.d), "mu", 0), Node) for x in effects)
+
+
+def _greedy_block(candidates: Mapping[Site, Node], densities: Mapping[Site, Node]) -> set[Site]:
+    """Each candidate in turn joins the block, if all densities then still read that through predictors."""
+    orders = {site: dict.fromkeys(toposort([density])) for site, density in densities.items()}
+    chosen: dict[Node, Site] = {}
+    for site, node in candidates.items():
+        block, readers = {*chosen, node}, [reader for reader, order in orders.items() if node in order]
+        if all(
+            _predictors(orders[x], block, x.role in (Role.OBSERVED, Role.FACTOR)) is not None for x in readers
+        ):
+            chosen[node] = site
+    return set(chosen.values())
 
 
 def _check_parameters(sites: Sequence[Site]) -> None:
-    """They must be few, continuous and fixed by their values. One with a parent needs its own centring."""
+    """They must be few, continuous and fixed by their values. A hierarchy needs its own centring."""
     if sum(site.node.size for site in sites) > MOST_PARAMETERS:
         raise Unsuitable
-    if any(x.d.discrete or x.inputs or not x.node.size or isinstance(x.d.transform, Angle) for x in sites):
-        raise Unsuitable
+    for site in sites:
+        d, size = site.d, site.node.size
+        if (
+            d.discrete
+            or not size
+            or isinstance(d.transform, Angle)
+            or any(isinstance(x, Node) for x in d.support)
+        ):
+            raise Unsuitable
+        if size > _FEW and (is_standard(d) or (site.inputs and (type(d) is not Ordered or _scales(site)))):
+            raise Unsuitable
+
+
+def _scales(site: Site) -> list[Node]:
+    """The traced parameters of a prior, other than its location."""
+    d = site.d
+    parts = [d.first, d.conditionals(site.node)] if type(d) is Markov else [d.d if type(d) is Ordered else d]
+    return [x for part in parts for x in traced_parameters(part) if x is not getattr(part, "mu", None)]
 
 
 def _may_be_gaussian(site: Site) -> bool:
@@ -99,7 +161,9 @@ def _may_be_gaussian(site: Site) -> bool:
         return not site.inputs
     if type(site.d) is Uniform:
         return not site.inputs and site.node.size > MOST_PARAMETERS
-    return type(site.d) in (Normal, MvNormal, Flat)
+    if type(site.d) is Markov:
+        return {type(site.d.first), type(site.d.template)} <= {*_GAUSSIAN, StudentT, MvStudentT}
+    return type(site.d) in _GAUSSIAN or (type(site.d) in (ICAR, CAR, ZeroSumNormal) and len(site.shape) == 1)
 
 
 def _is_hierarchical(site: Site, block: set[Node]) -> bool:
@@ -120,11 +184,7 @@ class _WithoutGuards(Rewriter):
         return Rewriter._rebuilt(node, args)
 
 
-def _smooth_density(site: Site) -> Node:
-    return _WithoutGuards()(add_up(log_parts(site)))
-
-
-def _predictors(order: Iterable[Node], block: Collection[Node]) -> list[Node] | None:
+def _predictors(order: Iterable[Node], block: Collection[Node], observed: bool = False) -> list[Node] | None:
     """The nodes, affine in the block, of whose rows a density is a sum of functions, if it is one."""
     origins: dict[Node, Node] = {}  # for each affine node, the first one of which it only rescales the rows
     by_row: set[Node] = set()
@@ -141,7 +201,9 @@ def _predictors(order: Iterable[Node], block: Collection[Node]) -> list[Node] | 
         elif node.op.affine(flags) and all(arg in origins for arg in moving):
             origins[node] = origins[moving[0]] if aligned and len(moving) == 1 else node
         elif _is_bilinear(node, origins):
-            raise Unsuitable  # the signs of two factors trade off, which makes several modes
+            if observed:  # the signs of two factors trade off, which makes several modes
+                raise Unsuitable
+            return None
         elif node.op.affine(flags) or (aligned and node.op not in (SIN, COS)):
             (by_row if aligned else totals).add(node)
             for arg in filter(origins.__contains__, moving):

@@ -58,7 +58,11 @@ class Transport:
         designer = Designer(
             {x: self._starts[s] for s, x in block.deviations.items()}, self._size, coefficients
         )
-        levels = [Level(site, block.rewrite) for site in block.deviations if Level.suits(site)]
+        levels = [
+            Level(site, block.rewrite)
+            for site in block.deviations
+            if Level.suits(site) and site not in block.summed
+        ]
         levels.sort(key=lambda level: -level.count)
         while True:  # a site that fails as a level joins the top, and its prior joins the rows
             sites = {level.site for level in levels}

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fermiac.distributions.transforms import Identity, Increasing, Transform
+from fermiac.distributions import Normal
+from fermiac.distributions.transforms import Identity, Increasing, Transform, totals_by
 from fermiac.graph import Array, Node, as_node, variable
 from fermiac.graph.ops.elementwise import softplus
 from fermiac.graph.ops.special import log1mexp
@@ -10,6 +11,7 @@ from fermiac.models.tracing.trace import Site
 
 #: Of a wall, in standard deviations. A thinner one needs shorter steps, and a thicker one bends the block.
 THICKNESS = 0.05
+_TIGHT = 1e-3  # the spread of a sum that is to be 0, beside that of an element
 _GAP = 0.25  # between the logs of two ordered spreads, below which the wall between them is felt
 
 
@@ -34,6 +36,21 @@ class _Ordered(Increasing):
     def inverse(self, x: Array) -> Array:
         z = self.outer.inverse(x)
         return np.concatenate([z[..., :1], z[..., 1:] + _GAP * log1mexp(-np.diff(z) / _GAP)], -1)
+
+
+class ZeroSums:
+    """Takes its mean from each part of a field that sums to 0. The means are spare, and get a tight prior."""
+
+    def __init__(self, site: Site) -> None:
+        parts = site.d.transform.parts
+        self._parts = np.zeros(site.node.size, int) if parts is None else parts
+        self._sizes, self._spare = np.bincount(self._parts), Normal(0, _TIGHT * site.d.sigma)
+
+    def forward(self, x: Node) -> tuple[Node, Array]:
+        """The value, and the log density of what is spare."""
+        sizes, totals = self._sizes, totals_by(self._parts, len(self._sizes), x)
+        spare = self._spare.log_density((totals / np.sqrt(sizes))[np.flatnonzero(sizes > 1)])
+        return as_node(x - (totals * ((sizes > 1) / sizes))[self._parts]), np.sum(spare)
 
 
 class Walls:

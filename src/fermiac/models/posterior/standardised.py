@@ -1,14 +1,19 @@
 """A posterior in coordinates that its Gaussian structure makes nearly standard normal."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fermiac.approx.lbfgs import maximise
 from fermiac.approx.objective import objective_of
+from fermiac.approx.pathfinder import ROUGHLY
 from fermiac.distributions import Uniform
 from fermiac.distributions.numerics import spans
+from fermiac.distributions.transforms import ZeroSum
+from fermiac.errors import ModelError
 from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.ops.elementwise import zeros
 from fermiac.graph.rewriter import Rewriter
@@ -20,7 +25,7 @@ from fermiac.models.gaussian.drift import Drift
 from fermiac.models.gaussian.mode import LogDensity, fitted_settings
 from fermiac.models.gaussian.noise import standard_normals
 from fermiac.models.gaussian.transport import Sides, Transport
-from fermiac.models.gaussian.walls import THICKNESS, Walls, walled
+from fermiac.models.gaussian.walls import THICKNESS, Walls, ZeroSums, walled
 from fermiac.models.joint.terms import add_up, barrier, log_joint, scored
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.reparameterisation.coordinates import Coordinates
@@ -35,6 +40,9 @@ _MOST_PROBED = 64  # elements of a variable. A longer one with a flat prior gets
 _FAR, _FALL = 8.0, 0.1
 #: Points that test the marginal density, their spread in standard deviations, and the error allowed in logs.
 _TESTS, _WIDE, _ROUNDING = 6, 2.0, 1e-3
+_CLIMBS, _ITERATIONS = 8, 30  # of the search for other modes
+#: A distance in standard deviations, and a fall in log density. At that distance a normal has fallen by 18.
+_APART, _LOW = 6.0, 10.0
 
 
 class Inexact(Unsuitable):
@@ -84,10 +92,27 @@ class StandardisedPosterior(Posterior):
             widths = {x.width: THICKNESS * draws[site.name].std(0) for site, x in self._walls.items()}
             self.settings = self._packed(found | widths)
             self._check_propriety(draws)
+        self._check_for_other_modes()
         for init in self.inits:  # the usual coordinates can tell which variable is out of bounds
             start = {name: np.asarray(x)[None] for name, x in init.items() if name in self.shapes}
             if not np.isfinite(self.unconstrain(start, np.zeros((1, self.size)), self.settings)).all():
                 raise Unsuitable
+
+    def _check_for_other_modes(self) -> None:
+        """The coordinates suit one mode. Climbs from the parameters' prior must not end high up elsewhere."""
+        rng, starts = np.random.default_rng(0), np.zeros((1 + _CLIMBS, self.size))
+        plain = rng.uniform(-2, 2, (_CLIMBS, self._count))
+        for c, at in zip(self._plain, self._spans, strict=True):
+            if c.site.d.proper and not c.site.inputs:
+                with contextlib.suppress(ModelError):  # the box will do
+                    drawn = c.inverse(c.site.d.draw((_CLIMBS // 2, *c.site.shape), rng))
+                    plain[: _CLIMBS // 2, at] = drawn.reshape(len(drawn), -1)
+        shared = self._batch(starts, self.settings).shared
+        starts[1:, : self._count] = np.nan_to_num(self._copula.inverse(plain, shared))
+        ends = maximise(objective_of(self, True), starts, np.ones(self.size), _ITERATIONS, ROUGHLY)
+        far = np.linalg.norm((ends.points - ends.points[0])[:, : self._count], axis=1) > _APART
+        if np.any(far & (ends.heights > ends.heights[0] - _LOW)):
+            raise Unsuitable
 
     def _check_exactness(self) -> None:
         """A draw of v must lower the model's own log density by `v @ v / 2`."""
@@ -147,7 +172,8 @@ class StandardisedPosterior(Posterior):
         sides = self._transport.mapped(v, peaks=() if drawn else self._exact)
         for site, deviation in self._block.deviations.items():
             x = sides.deviations[site]
-            x, log_slope = self._walls[site].forward(x) if site in self._walls else (x, as_node(0))
+            last = ZeroSums(site) if isinstance(site.d.transform, ZeroSum) else self._walls.get(site)
+            x, log_slope = last.forward(x) if last else (x, as_node(0))
             rewrite[deviation], log_det = rewrite(x), log_det + np.sum(log_slope)
         for site in self._block.deviations:
             rewrite[site.node] = rewrite(self._block.rewrite[site.node])
@@ -223,11 +249,7 @@ class StandardisedPosterior(Posterior):
     def _inverse(self) -> tuple[Node, list[Node]]:
         """The parameters' plain coordinates and each v, from the sites' own nodes."""
         plain = as_node(np.concatenate([c.inverse(c.site.node).reshape(-1) for c in self._plain]))
-        deviations = {
-            site: site.node if self._block.rewrite[site.node] is x else site.node - site.d.mu
-            for site, x in self._block.deviations.items()
-        }
-        deviations |= {site: walls.inverse(site.node) for site, walls in self._walls.items()}
+        deviations = self._block.inverses | {site: x.inverse(site.node) for site, x in self._walls.items()}
         free = []
         inner = self._transport.mapped(deviations, inverse=True).v
         for site, x in self._free.items():

@@ -44,18 +44,17 @@ class Coordinates:
     log_jacobian: Operand
     log_prior: Node  # of the coordinates, so with the Jacobian
 
-    def __init__(self, site: Site, offset: Node | None = None, transform: Transform | None = None) -> None:
-        self.site, self.transform, self.offset = site, transform or site.d.transform, offset
-        self.independent = offset is None and not site.inputs
+    def __init__(self, site: Site, transform: Transform | None = None) -> None:
+        self.site, self.transform = site, transform or site.d.transform
+        self.independent = not site.inputs
         self.free, u = free_array(self.transform.free_shape(site.shape))
-        value, self.log_jacobian = self.transform.forward(u if offset is None else u - offset)
+        value, self.log_jacobian = self.transform.forward(u)
         self.value = as_node(value)
         self.log_prior = add_up([scored(site, self.value), self.log_jacobian, barrier(site.d.conditions())])
 
     def inverse(self, x: Array) -> Array:
         """The coordinates of a value."""
-        u = self.transform.inverse(x)
-        return as_stored(u if self.offset is None else u + self.offset, self.free.ndim)
+        return as_stored(self.transform.inverse(x), self.free.ndim)
 
     def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
         """New `settings`, from warm-up draws and the density's slope in each coordinate."""

@@ -32,8 +32,7 @@ class NonCentred(Coordinates, ABC):
         stored_precision, precision = free_array(self._precision_shape())
         stored_centre, centre = free_array(self.shape)
         self.settings = {stored_precision: self.starting_precision, stored_centre: 0.0}
-        v, log_warp = self._warp(v)
-        self.log_spread = add_up([self._condition(precision / noise**2, centre), log_warp])
+        self.log_spread = add_up([self._condition(precision / noise**2, centre)])
         self.z, x = self._forward(v + self.shift)
         self.x = as_node(x)
         value, own_jacobian = self.transform.forward(self.x)
@@ -49,7 +48,7 @@ class NonCentred(Coordinates, ABC):
 
     def inverse(self, x: Array) -> Array:
         x = self.mu + self.scale * x if self.standard else self.transform.inverse(x)
-        return as_stored(self._unwarp(self._backward(x)[1] - self.shift), self.free.ndim)
+        return as_stored(self._backward(x)[1] - self.shift, self.free.ndim)
 
     def refit(self, batch: Batch, slopes: Mapping[Node, Any]) -> list[Any]:
         """New settings, from warm-up draws and the density's slope in each coordinate."""
@@ -64,10 +63,7 @@ class NonCentred(Coordinates, ABC):
         (stored, slope), x = free_array(self.shape), variable(self.shape)
         batch.known[stored], batch.known[x] = slopes[self.free], batch([self.x])[0]
         z, shifted = self._backward(x)
-        u = self._unwarp(shifted - self.shift)
-        return batch(
-            [x, *gradient(np.sum(slope * u) - self._log_standard(z) - np.sum(self._warp(u)[1]), [x])]
-        )
+        return batch([x, *gradient(np.sum(slope * (shifted - self.shift)) - self._log_standard(z), [x])])
 
     def _noise_variances(self, batch: Batch) -> Any:
         return batch([as_node(self.noise)])[0].reshape(-1, *[1] * len(self.shape)) ** 2
@@ -83,13 +79,6 @@ class NonCentred(Coordinates, ABC):
     @abstractmethod
     def _backward(self, x: Array) -> tuple[Any, Array]:
         """z and `v + shift`, from x."""
-
-    def _warp(self, u: Array) -> tuple[Array, Operand]:
-        """v from the sampler's coordinates, and the log of its slope."""
-        return u, 0
-
-    def _unwarp(self, v: Array) -> Array:
-        return v
 
     def _precision_shape(self) -> Shape:
         return self.shape

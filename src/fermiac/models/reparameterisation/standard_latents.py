@@ -1,7 +1,7 @@
 """Finds the standard latents z of a model that its author has non-centred, as `mu + sigma * z`."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from fermiac.graph.op import Op
 from fermiac.graph.ops.elementwise import ADD, MULTIPLY
 from fermiac.graph.ops.structure import GATHER
 from fermiac.graph.ops.views import broadcasts
+from fermiac.models.joint.joint import Joint
 from fermiac.models.tracing.trace import Site
 
 
@@ -19,17 +20,17 @@ class LocationAndScale(NamedTuple):
     sigma: Node
 
 
-def standard_latents(unknowns: Sequence[Site], roots: Sequence[Node]) -> dict[Site, LocationAndScale]:
+def standard_latents(joint: Joint) -> dict[Site, LocationAndScale]:
     """The standard latents that a model uses only as `mu + sigma * z`, with mu and sigma from other latents.
 
     Only latents without parents may enter mu and sigma, so they can all be placed before z is.
     """
-    orphans = [site for site in unknowns if not site.inputs]
+    orphans = [site for site in joint.unknowns if not site.inputs]
     candidates = [site for site in orphans if site.node.size > 1 and is_standard(site.d)]
     if not candidates or len(orphans) < 2:
         return {}
     users: Mapping[Node, list[Node]] = defaultdict(list)
-    for node in toposort(roots):
+    for node in toposort([x for site in (*joint.unknowns, *joint.terms) for x in site.inputs]):
         for arg in node.args:
             users[arg].append(node)
     free = {site.node for site in orphans if site not in candidates and not site.d.discrete}
