@@ -55,8 +55,8 @@ def test_the_evidence_is_that_of_quadrature():
     same = np.equal.outer(PUPIL, PUPIL)
     logs = [stats.multivariate_normal(cov=shared + s**2 * same).logpdf(OUTCOMES["normal"]) for s in sd]
     exact = special.logsumexp(logs + stats.halfnorm(0, 0.7).logpdf(sd), b=0.02)
-    found, error = fm.sample(known_noise(), rng=1).evidence(rng=1)
-    assert abs(found - exact) < 5 * error < 0.05
+    found = fm.sample(known_noise(), rng=1).evidence(rng=1)
+    assert abs(found.log - exact) < 5 * found.se < 0.05
 
 
 def test_a_second_mode_of_a_parameter_is_not_missed():

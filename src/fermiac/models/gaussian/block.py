@@ -114,7 +114,7 @@ def _is_too_small(joint: Joint, candidates: Sequence[Site]) -> bool:
         return size <= _FEW
     by_hand = standard_latents(joint)
     effects = [site for site in candidates if site.node.size > 1 and (site.inputs or site in by_hand)]
-    walks = any(site.role is Role.PRIOR_FACTOR for site in joint.terms)
+    walks = len(joint.terms) > 1 and any(type(x.d) is Flat and x.node.size > _FEW for x in candidates)
     return not walks and all(isinstance(getattr(by_hand.get(x, x.d), "mu", 0), Node) for x in effects)
 
 
@@ -169,6 +169,8 @@ def _may_be_gaussian(site: Site) -> bool:
 def _is_hierarchical(site: Site, block: set[Node]) -> bool:
     """Whether a statement lets the parameters shape the block's prior. If none does, a metric will do."""
     inputs = [set(variables([x])) for x in site.inputs]
+    if site.role is Role.OBSERVED and not np.any(site.value):  # a prior, written as an observation of zeros
+        inputs = [set().union(*inputs)]
     return any(x - block and (site.node in block or x & block) for x in inputs)
 
 
