@@ -1,6 +1,7 @@
 import datetime
 import json
 import re
+import sys
 
 import numpy as np
 import openpyxl
@@ -198,6 +199,12 @@ def test_a_formula_without_a_value_is_not_missing_data(read, tmp_path):
     save_workbook(tmp_path / "data.xlsx", data=[*ROWS, ["a", 4, "=B5*2"]])
     with pytest.raises(fm.ModelError, match=r"column 'y', row 5 holds '=B5\*2'"):
         read(None, name="data.xlsx")
+
+
+def test_parquet_without_pyarrow_names_the_command(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(fm.ModelError, match="pip install pyarrow"):
+        read(CLEAN, name="data.parquet")
 
 
 def test_parquet(read, tmp_path):

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent import futures
 from pathlib import Path
 
 import pytest
@@ -77,3 +78,28 @@ def test_code_of_another_python_is_not_loaded(folder, monkeypatch, owner, name):
         patch.setattr(owner, name, "t", raising=False)
         assert cache.cached("k", b"key", lambda: b"theirs") == b"theirs"
     assert cache.cached("k", b"key", lambda: b"again") == b"ours"
+
+
+def test_code_that_is_being_built_elsewhere_is_awaited(folder):
+    def slowly():
+        others.append(pool.submit(cache.cached, "k", b"key", lambda: b"second"))
+        assert not futures.wait(others, timeout=0.2).done
+        return b"first"
+
+    others = []
+    with futures.ThreadPoolExecutor() as pool:
+        assert cache.cached("k", b"key", slowly) == others[0].result() == b"first"
+
+
+def test_a_build_that_hangs_elsewhere_is_not_awaited_for_ever(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_PATIENCE", 0.05)
+    assert cache.cached("k", b"key", lambda: cache.cached("k", b"key", lambda: b"own")) == b"own"
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_only_a_terminal_is_told_of_compiling_and_only_once(folder, monkeypatch, capsys, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    cache._announce.cache_clear()
+    for key in b"a", b"b":
+        cache.cached("k", key, bytes)
+    assert capsys.readouterr().err.count("Compiling") == terminal

@@ -186,3 +186,13 @@ def test_the_runtime_is_refused():
         kernel(lambda x: math.frexp(x)[0])(3.0)
     with pytest.raises(Exception, match="NRT"):
         kernel(lambda n: np.empty(n).size)(3)
+
+
+@pytest.mark.parametrize("numbers", [(1, 2, -3), (1.5, np.nan, 2.5), (np.nan, 1.0, -2.7), (2, 0.5, True)])
+def test_min_max_and_int_agree_with_python(numbers):
+    np.testing.assert_equal(_extremes(*numbers), _extremes.function(*numbers))
+
+
+@kernel
+def _extremes(a, b, c):
+    return min(a, b), max(a, b), min(a, b, c), max(a, b, c), int(c)

@@ -154,8 +154,11 @@ def _workbook(request: Request) -> Table:
 
 
 def _parquet(request: Request) -> Table:
-    import pyarrow as pa
-    from pyarrow import parquet
+    try:
+        import pyarrow as pa
+        from pyarrow import parquet
+    except ImportError:
+        raise ModelError("reading Parquet needs pyarrow: pip install pyarrow") from None
 
     try:
         table = parquet.ParquetFile(request.path).read()

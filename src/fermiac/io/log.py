@@ -8,7 +8,6 @@ import contextlib
 import io
 import os
 import struct
-import sys
 import threading
 import time
 import warnings
@@ -20,6 +19,7 @@ from typing import Any
 from fermiac.errors import ModelError
 from fermiac.io.files import writable_path
 from fermiac.io.packing import pieces, unpack
+from fermiac.runtime.locks import try_lock
 
 MAGIC = b"fermiac checkpoint "
 _FIRST_LINE = MAGIC + b"2\n"
@@ -192,17 +192,10 @@ def held(path: Any, header: Any) -> Iterator[Log]:
 
 def _lock(file: io.FileIO) -> None:
     try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        raise ModelError(
-            f"the checkpoint {file.name} is in use by a running process: wait for it, or choose another path"
-        ) from None
+        if not try_lock(file):
+            raise ModelError(
+                f"the checkpoint {file.name} is in use by a running process: "
+                "wait for it, or choose another path"
+            )
     except OSError as error:  # some network file systems have no locks
         warnings.warn(f"Nothing keeps a second run from the checkpoint {file.name}: {error}", stacklevel=2)

@@ -3,9 +3,13 @@
 Numba types and lowers each function. LLVM then optimises once, with the whole kernel in view.
 """
 
+import contextlib
 import functools
+import gc
 import inspect
+import operator
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,6 +19,7 @@ from numba.core import types as numba_types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_builtin
 from numba.core.typing.templates import AbstractTemplate
+from numba.cpython.builtins import do_minmax
 from numba.np.arrayobj import populate_array
 
 from fermiac.runtime import arguments, machine
@@ -31,16 +36,37 @@ _RUNTIME_PREFIXES = ("NRT_", "nrt_", "numba", "Py", "_Py", "_ZN")
 
 
 class _PlainLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Linked IR that Numba neither optimises nor turns into machine code."""
+    """The IR of one function, which Numba neither optimises, links nor turns into machine code."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
+
+
+def _modules_of(library: Any) -> list[Any]:
+    """The IR of a function and of all that it calls. Numba would copy each into every one of its callers."""
+    libraries = [library]
+    for caller in libraries:
+        if isinstance(caller, _PlainLibrary):
+            libraries += [x for x in dict.fromkeys(caller._linking_libraries) if x not in libraries]
+    return [
+        x._final_module if isinstance(x, _PlainLibrary) else x._get_module_for_linking() for x in libraries
+    ]
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Hold Numba's lock and pause the garbage collector, which would take a tenth of the time."""
+    with global_compiler_lock:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
 
 
 @functools.cache
@@ -52,7 +78,41 @@ def _lower(jitted: Any, argument_types: tuple[Any, ...]) -> Any:
     flags.forceinline = jitted.inline
     flags.fastmath = cpu.FastMathOptions({"contract", "reassoc", "nsz", "arcp"} if jitted.fastmath else False)
     library = _PlainLibrary(_TARGET.codegen(), jitted.function.__name__)
-    return compiler.compile_extra(_TYPING, _TARGET, jitted.function, argument_types, None, flags, {}, library)
+    own = jitted.function
+    function = FunctionType(
+        own.__code__, _builtins() | own.__globals__, None, own.__defaults__, own.__closure__
+    )
+    return compiler.compile_extra(_TYPING, _TARGET, function, argument_types, None, flags, {}, library)
+
+
+@functools.cache
+def _builtins() -> dict[str, Any]:
+    """`min`, `max` and `int` of numbers as instructions. Numba compiles a whole function for each use."""
+
+    def builtin(least: int, result: Callable[..., Any], emit: Callable[..., Any]) -> Any:
+        def resolve(*args: Any) -> Any:
+            given = list(map(types.unliteral, args))
+            numbers = len(given) >= least and all(isinstance(x, types.Number | types.Boolean) for x in given)
+            return typing.signature(result(*given), *given) if numbers else None
+
+        return _Builtin(callable_type(emit, resolve, emit))
+
+    def extreme(beats: Any) -> Any:
+        return builtin(
+            2, _TYPING.unify_types, lambda context, ir, of, args: do_minmax(context, ir, of.args, args, beats)
+        )
+
+    whole = builtin(
+        1,
+        lambda of: of if isinstance(of, types.Integer) else types.int64,
+        lambda context, ir, of, args: context.cast(ir, args[0], of.args[0], of.return_type),
+    )
+    return {"min": extreme(operator.lt), "max": extreme(operator.gt), "int": whole}
+
+
+class _Builtin:
+    def __init__(self, of: Any) -> None:
+        self._numba_type_ = of
 
 
 def callable_type(key: Any, resolve: Callable[..., Any], emit: Callable[..., Any]) -> Any:
@@ -165,7 +225,7 @@ def _new_entry(result: Any, parameters: list[Any]) -> Any:
 
 def compile_entry(jitted: Any, kind: Kind) -> bytes:
     """A line of result codes, then an object file that exports `failed = entry(arguments, results)`."""
-    with global_compiler_lock:
+    with _compiling():
         builder = _new_entry(_WORD, [_WORDS, _WORDS])
         words, results = builder.function.args
         indices = iter(range(len(arguments.layout(kind))))
@@ -182,7 +242,7 @@ def compile_entry(jitted: Any, kind: Kind) -> bytes:
 
 def compile_scalar(jitted: Any) -> bytes:
     """An object file that exports `void entry(double, ..., double *out)`."""
-    with global_compiler_lock:
+    with _compiling():
         inputs = jitted.function.__code__.co_argcount - 1
         argument_types = (*[types.float64] * inputs, types.CPointer(types.float64))
         builder = _new_entry(ir.VoidType(), [_TARGET.get_value_type(of) for of in argument_types])
@@ -194,16 +254,19 @@ def compile_scalar(jitted: Any) -> bytes:
 
 def _link(entry: Any, lowered: Any) -> bytes:
     module = llvm.parse_assembly(str(entry))
-    module.link_in(lowered.library._get_module_for_linking(), preserve=True)
+    for part in _modules_of(lowered.library):
+        module.link_in(part, preserve=True)
+    # Numba bakes addresses of this process, such as those of large constant arrays, into "dynamic globals".
+    baked = any(symbol.name.startswith("numba.dynamic.globals") for symbol in module.global_variables)
     for symbol in (*module.functions, *module.global_variables):
         if symbol.name != "entry" and not symbol.is_declaration:
             symbol.linkage = "internal"
+    module.verify()
     _optimise(module)
-    # Numba bakes addresses of this process, such as those of large constant arrays, into "dynamic globals".
     needs = [
         name for name in machine.imports(module) if name.startswith(_RUNTIME_PREFIXES) and name not in _LIBM
     ]
-    if needs or "numba.dynamic.globals" in lowered.library.get_llvm_str():
+    if needs or baked:
         raise TypeError(
             f"{lowered.fndesc.qualname} needs Numba's runtime ({', '.join(needs) or 'a global array'}): "
             "use loops and the math module, and pass arrays as arguments"

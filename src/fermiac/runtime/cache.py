@@ -7,7 +7,8 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import llvmlite
@@ -15,10 +16,14 @@ import numpy as np
 import platformdirs
 
 from fermiac.runtime import machine
+from fermiac.runtime.locks import try_lock
 
 _RUNTIME = Path(__file__).parent
 _IMPORT = re.compile(r"\nfrom fermiac([\w.]*) import (\([^)]*|.*)")
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_PATIENCE = 30.0  # seconds, after which a process that holds a lock is taken to be suspended
+_POLL = 0.02  # seconds between tries of a lock
+_LISTENERS: list[Callable[[], None]] = []
 
 
 def source_digest(file: str) -> bytes | None:
@@ -78,14 +83,66 @@ def cached(name: str, key: bytes, build: Callable[[], bytes]) -> bytes:
     key = hashlib.sha256(key + toolchain()).digest()
     folder = os.environ.get("FERMIAC_CACHE") or platformdirs.user_cache_dir("fermiac")
     path = Path(folder, f"{name}-{key.hex()[:32]}.bin")
+    if (content := _stored(path, key)) is not None:
+        return content
+    _announce()
+    while _LISTENERS:
+        with contextlib.suppress(IndexError):  # another thread was sooner
+            _LISTENERS.pop()()
+    with _claimed(path.with_suffix(".lock")):
+        if (content := _stored(path, key)) is None:
+            content = build()
+            with contextlib.suppress(OSError):
+                _write_atomically(path, _checksum(key, content) + content)
+    return content
+
+
+@contextlib.contextmanager
+def on_first_miss(listener: Callable[[], None]) -> Iterator[None]:
+    """Call `listener` once, if the cache lacks anything that is asked of it during this block."""
+    _LISTENERS.append(listener)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            _LISTENERS.remove(listener)
+
+
+def is_watched() -> bool:
+    """Whether a person sees standard error, on a terminal or in a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@functools.cache
+def _announce() -> None:
+    import multiprocessing
+
+    if is_watched() and multiprocessing.parent_process() is None:
+        print("Compiling for this machine, which takes a few seconds. Later runs skip this.", file=sys.stderr)
+
+
+def _stored(path: Path, key: bytes) -> bytes | None:
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:_DIGEST_SIZE] == _checksum(key, stored[_DIGEST_SIZE:]):
             return stored[_DIGEST_SIZE:]
-    content = build()
-    with contextlib.suppress(OSError):
-        _write_atomically(path, _checksum(key, content) + content)
-    return content
+    return None
+
+
+@contextlib.contextmanager
+def _claimed(lock: Path) -> Iterator[None]:
+    """Wait for any process that is building the same code. Without the lock, work is only repeated."""
+    try:
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                file, began = stack.enter_context(lock.open("ab", buffering=0)), time.monotonic()
+                while not try_lock(file) and time.monotonic() - began < _PATIENCE:
+                    time.sleep(_POLL)
+            yield
+    finally:
+        with contextlib.suppress(OSError):
+            lock.unlink()
 
 
 def _checksum(key: bytes, content: bytes) -> bytes:
@@ -93,7 +150,6 @@ def _checksum(key: bytes, content: bytes) -> bytes:
 
 
 def _write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.urandom(8).hex()}")
     try:
         partial.write_bytes(content)

@@ -3,10 +3,11 @@
 These read a row-major matrix as its transpose, so sides and triangles are swapped throughout.
 """
 
+import ctypes
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from fermiac.compiler.calls import scipy_address
 from fermiac.compiler.ir import INT, POINTER, REAL, Code, Value, select
@@ -42,6 +43,15 @@ def _call(code: Code, name: str, *args: Value | str | int | float) -> None:
         code.effect(f"store {number}, {pointers[-1]}")
     module = scipy_linalg("cython_blas" if name in _BLAS else "cython_lapack")
     code.call(code.function_pointer(scipy_address(module, name)), pointers)
+
+
+@cache
+def _integer_bits() -> int:
+    """32, or 64 in some builds of SciPy. It shows in how much of a word LAPACK writes its version to."""
+    words = [ctypes.c_int64(-1) for _ in range(3)]
+    ilaver = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
+    ilaver(scipy_address(scipy_linalg("cython_lapack"), "ilaver"))(*map(ctypes.byref, words))
+    return 32 if words[0].value < 0 else 64
 
 
 def _int32(pointer: Value) -> Value:
@@ -132,7 +142,7 @@ def _slogdet(code: Code, node: Node, a: Value, result: Value) -> None:
     with code.loop(code.integer(n, "length")) as loop:
         i, sign, total = loop.counter, loop.carry(code.constant(1)), loop.carry(code.constant(0))
         entry = code.effect(f"load double, {code.offset(a, i * code.integer(n, 'length') + i)}", REAL)
-        row = _int32(code.pure(f"getelementptr i32, {pivots}, {i}", "ptr", 1, pivots, i))
+        row = _int32(code.pure(f"getelementptr i{_integer_bits()}, {pivots}, {i}", "ptr", 1, pivots, i))
         flipped = (entry < 0) ^ ~row.equals(i + 1)
         sign = loop.advance(sign, select(entry.equals(0), 0.0, select(flipped, -sign, sign)))
         total = loop.advance(total, total + code.libm("log", abs(entry)))

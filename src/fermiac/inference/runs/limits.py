@@ -1,8 +1,10 @@
 """The most memory that draws may take."""
 
 import contextlib
+import ctypes
 import functools
 import os
+import sys
 from collections.abc import Collection
 from pathlib import Path
 
@@ -59,12 +61,15 @@ def _check(needed: int, what: str, fewer: str, share: str = " or more") -> None:
 
 
 @functools.cache
-def memory() -> float:
+def memory() -> int:
     """The bytes of the machine, or of the container if that has fewer."""
-    try:
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):  # Windows does not say
-        return 16e9
+    if sys.platform == "win32":
+        # MEMORYSTATUSEX is eight words. It begins with its own size, and the second is the total.
+        status = (ctypes.c_uint64 * 8)(64)
+        if not ctypes.WinDLL("kernel32").GlobalMemoryStatusEx(status):
+            raise ctypes.WinError()
+        return int(status[1])
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             total = min(total, int(Path(path).read_text()))

@@ -4,6 +4,8 @@ import sys
 import time
 from typing import Any, Self
 
+from fermiac.runtime.cache import is_watched
+
 _PATIENCE = 1.5  # seconds before a run counts as long
 _FRAME = 0.1  # seconds between redrawings in a notebook
 
@@ -24,7 +26,7 @@ class Progress:
         """Count draws of each chain."""
         self._done += draws
         if self._wanted is None and time.monotonic() - self._began > _PATIENCE:
-            self._wanted = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+            self._wanted = is_watched()
         if self._wanted:
             self._bar = self._bar or _Bar()
             self._bar.update(description=self._description, total=self._total, completed=self._done)

@@ -14,6 +14,7 @@ from fermiac.inference.runs import counts, seeds, settings
 from fermiac.inference.runs.limits import check_population, check_size
 from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.outcome import Ending, Origin, Outcome
+from fermiac.inference.runs.precompiling import precompiling
 from fermiac.inference.runs.progress import Progress
 from fermiac.inference.runs.recording import draws_of, flag_if_incomplete, last_block, layout_of, with_arrays
 from fermiac.inference.runs.selection import Selection, stored_names
@@ -82,17 +83,18 @@ def _outcome_within(
         options = options | {"keep": stored_names(options, posterior)}
     check_size(posterior, options["chains"], options["draws"], options["warmup"] or 0, options.get("keep"))
     check_population(posterior, options["chains"], options["sampler"])
-    posterior = cheapest(posterior, options)
-    origin = origin_of(target, posterior, options, init, seeds.seed_of(rng, generator))
-    if checkpoint is None:
-        return sample_chains(posterior, origin, generator, None, new_run)
-    from fermiac.inference.saving.checkpoints import claimed_for
+    with precompiling(options["sampler"] or default_for(posterior), options["cores"]):
+        posterior = cheapest(posterior, options)
+        origin = origin_of(target, posterior, options, init, seeds.seed_of(rng, generator))
+        if checkpoint is None:
+            return sample_chains(posterior, origin, generator, None, new_run)
+        from fermiac.inference.saving.checkpoints import claimed_for
 
-    with claimed_for(checkpoint, posterior, origin.options, origin.seed, rng is not None) as log:
-        if rng is None and not log.new:
-            origin = replace(origin, seed=log.header["seed"])
-            generator = seeds.generator_at(origin.seed)
-        return sample_chains(posterior, origin, generator, log, new_run)
+        with claimed_for(checkpoint, posterior, origin.options, origin.seed, rng is not None) as log:
+            if rng is None and not log.new:
+                origin = replace(origin, seed=log.header["seed"])
+                generator = seeds.generator_at(origin.seed)
+            return sample_chains(posterior, origin, generator, log, new_run)
 
 
 def origin_of(target: Any, posterior: Posterior, options: Options, init: Any, seed: Any) -> Origin:
