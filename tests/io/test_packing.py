@@ -5,7 +5,9 @@ import zoneinfo
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+import xarray as xr
 
 from fermiac.io.packing import pack, unpack
 
@@ -28,3 +30,24 @@ def test_plain_data_survive_packing():
 def test_unpacking_builds_no_objects_and_reads_no_further_than_its_bytes(text):
     with pytest.raises((ValueError, KeyError)):
         unpack(len(text).to_bytes(8, "little") + text + bytes(8))
+
+
+FRAME = pd.DataFrame({"a": [1.5, np.nan], "b": [1, 2]}, ["x", "y"])
+ARRAY = xr.DataArray([[1.0, 2.0]], {"site": ["x"], "year": [2020, 2021]})
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        FRAME,
+        FRAME.a,
+        ARRAY,
+        ARRAY.mean(),
+        ARRAY.to_dataset("site"),
+        pl.Series("a", [1, None]),
+        pl.DataFrame({"a": [0.5]}),
+    ],
+)
+def test_a_table_comes_back_with_its_labels(table):
+    again = unpack(pack(table))
+    assert type(again) is type(table) and again.equals(table)

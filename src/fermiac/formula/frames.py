@@ -7,19 +7,19 @@ import numpy as np
 
 from fermiac.errors import ModelError, warn
 from fermiac.formula.spelling import listed, unknown
+from fermiac.models.tracing.foreign import to_pandas
 
 
 def as_frame(data: Any) -> Any:
-    """A pandas or Polars frame, or a dict of columns, as a frame whose rows go by position."""
+    """A table of any library, or a dict of columns, as a pandas frame whose rows go by position."""
     import pandas as pd
 
-    if hasattr(data, "collect_schema"):  # Polars, in which only an Enum has an order of its own
-        data = data.lazy().collect().to_pandas()
-        unordered = [name for name, x in data.items() if not getattr(x.dtype, "ordered", True)]
-        data = data.astype(dict.fromkeys(unordered, object))
-    elif not hasattr(data, "keys"):
-        raise ModelError(f"data must be a pandas or Polars frame, or a dict of columns, not {data!r:.60}")
-    elif not isinstance(data, pd.DataFrame):
+    data = to_pandas(data)
+    if not hasattr(data, "keys"):
+        raise ModelError(
+            f"data must be a pandas or Polars frame, a Dataset or a dict of columns, not {data!r:.60}"
+        )
+    if not isinstance(data, pd.DataFrame):
         columns = {name: _by_position(data[name]) for name in list(data.keys())}
         try:
             data = pd.DataFrame(columns if any(map(np.ndim, columns.values())) else [columns])
@@ -30,9 +30,8 @@ def as_frame(data: Any) -> Any:
 
 
 def _by_position(column: Any) -> Any:
-    if hasattr(column, "to_dummies"):  # Polars
-        column = as_frame(column.to_frame()).iloc[:, 0]
-    return column.array if hasattr(column, "reset_index") else column
+    column = to_pandas(column)
+    return column.array if hasattr(column, "reset_index") and column.ndim == 1 else column
 
 
 def column_of(frame: Any, name: str) -> Any:

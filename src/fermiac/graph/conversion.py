@@ -31,7 +31,7 @@ def as_node(value: Any) -> Node:
 
 def _kind(value: Any, array: Any) -> Kind:
     dtype = getattr(value, "dtype", None)
-    if dtype is None:
+    if not hasattr(dtype, "kind"):
         dtype = np.asarray(value).dtype
     code = getattr(dtype, "categories", np.empty(0)).dtype.kind if dtype.kind == "O" else dtype.kind
     return "int" if code in "iu" else "bool" if code == "b" and not np.isnan(array).any() else "real"
@@ -48,7 +48,8 @@ def is_boolean(value: Any) -> bool:
     """Whether NumPy would give this the type bool."""
     if isinstance(value, list | tuple):
         return bool(value) and all(map(is_boolean, value))
-    return type(value) is bool or getattr(getattr(value, "dtype", None), "kind", None) == "b"
+    dtype = getattr(value, "dtype", None)  # Polars' own has only a name
+    return type(value) is bool or getattr(dtype, "kind", None) == "b" or type(dtype).__name__ == "Boolean"
 
 
 def holds_node(value: Any) -> bool:

@@ -18,7 +18,7 @@ _JSON_SCALARS = frozenset([type(None), str, int, float, bool])
 
 
 def pack(value: Any) -> bytes:
-    """Numbers, text, dates, arrays and containers of them. Any other object becomes its text."""
+    """Numbers, text, dates, arrays, tables and containers of them. Any other object becomes its text."""
     return b"".join(pieces(value))
 
 
@@ -79,12 +79,14 @@ class _Writer:
 
 
 def _parts(value: Any) -> tuple[str, Any]:
-    if type(value) is dict or isinstance(value, Mapping):
-        return "dict", [x for item in value.items() for x in item]
     for module, name, tag, split in _WRITERS:
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return tag, split(value)
     return "text", [str(value)]
+
+
+def _items(mapping: Mapping[Any, Any]) -> list[Any]:
+    return [x for item in mapping.items() for x in item]
 
 
 def _zone(moment: Any) -> str | None:
@@ -107,6 +109,7 @@ def _timestamp(text: str, zone: str | None, unit: str) -> Any:
 
 #: A subclass comes before its base. A type whose module is not imported cannot occur.
 _WRITERS: list[tuple[str, str, str, Callable[[Any], Any]]] = [
+    ("builtins", "dict", "dict", _items),
     ("builtins", "tuple", "tuple", list),
     ("numpy", "generic", "scalar", lambda x: [np.array(x)]),
     ("numpy", "ndarray", "objects", lambda x: [x.shape, *x.ravel().tolist()]),
@@ -121,10 +124,17 @@ _WRITERS: list[tuple[str, str, str, Callable[[Any], Any]]] = [
     ("pandas", "Timedelta", "duration", lambda x: [x.to_timedelta64()]),
     ("pandas", "Period", "period", lambda x: [x.ordinal, x.freqstr]),
     ("pandas", "Interval", "interval", lambda x: [x.left, x.right, x.closed]),
+    ("pandas", "Series", "series", lambda x: [x.to_numpy(), x.index.tolist(), None, x.name]),
+    ("pandas", "DataFrame", "frame", lambda x: [x.to_dict("tight")]),
+    ("xarray", "DataArray", "data array", lambda x: [x.to_dict("array")]),
+    ("xarray", "Dataset", "dataset", lambda x: [x.to_dict("array")]),
+    ("polars", "Series", "polars series", lambda x: [x.name, x.to_list()]),
+    ("polars", "DataFrame", "polars frame", lambda x: [x.to_dict(as_series=False)]),
     ("datetime", "datetime", "datetime", lambda x: [x.isoformat(), _zone(x)]),
     ("datetime", "date", "date", lambda x: [x.isoformat()]),
     ("datetime", "time", "time", lambda x: [x.isoformat()]),
     ("datetime", "timedelta", "timedelta", lambda x: [x.days, x.seconds, x.microseconds]),
+    ("collections.abc", "Mapping", "dict", _items),
     ("decimal", "Decimal", "decimal", lambda x: [str(x)]),
     ("fractions", "Fraction", "fraction", lambda x: [x.numerator, x.denominator]),
     ("uuid", "UUID", "uuid", lambda x: [str(x)]),
@@ -145,6 +155,12 @@ _READERS: dict[str, Callable[..., Any]] = {
     "duration": lambda span: _imported("pandas").Timedelta(span),
     "period": lambda ordinal, freq: _imported("pandas").Period(ordinal=ordinal, freq=freq),
     "interval": lambda *ends: _imported("pandas").Interval(*ends),
+    "series": lambda *parts: _imported("pandas").Series(*parts),
+    "frame": lambda parts: _imported("pandas").DataFrame.from_dict(parts, "tight"),
+    "data array": lambda parts: _imported("xarray").DataArray.from_dict(parts),
+    "dataset": lambda parts: _imported("xarray").Dataset.from_dict(parts),
+    "polars series": lambda *parts: _imported("polars").Series(*parts),
+    "polars frame": lambda columns: _imported("polars").DataFrame(columns),
     "datetime": _datetime,
     "date": datetime.date.fromisoformat,
     "time": datetime.time.fromisoformat,

@@ -6,12 +6,14 @@ import numpy as np
 
 from fermiac import results
 from fermiac.errors import ModelError, warn
+from fermiac.graph import asarray
 from fermiac.inference.runs.outcome import Outcome
 from fermiac.models import Model
 from fermiac.models.predictive import posterior_predictive, prior_predictive
-from fermiac.models.predictive.columns import columns_in
 from fermiac.models.predictive.log_prior import log_priors
 from fermiac.models.predictive.pointwise_likelihood import batch_of, observed_sites, present
+from fermiac.models.rebinding.arguments import columns_in
+from fermiac.models.tracing.foreign import data_arrays
 from fermiac.models.tracing.trace import Role, Site
 from fermiac.results.datatree import group_of
 
@@ -61,13 +63,31 @@ def drop_gaps(groups: Groups, model: Model) -> None:
 def label_rows(groups: Groups, model: Model) -> None:
     """Put labels in place of the positions along each outcome's first axis, where its rows have any."""
     for name, site in observed_sites(model).items():
-        if (labels := _row_labels(model, site)) is None:
-            continue
+        arrays = [
+            x for x in data_arrays(model.call.arguments) if x.shape == site.shape and _holds(x, site.value)
+        ]
+        labels = None if arrays else _row_labels(model, site)
         for title, (variables, coords) in groups.items():
             dims = [dim for dim in variables[name][0] if dim not in _SAMPLE] if name in variables else []
             flat = title == "log_likelihood" and len(site.batch_shape) != 1 and np.isnan(site.value).any()
-            if dims and not flat and (title != "log_likelihood" or len(coords[dims[0]]) <= len(labels)):
+            if flat or not dims:
+                continue
+            if arrays:
+                _take_dims(groups[title], name, dict(zip(dims, arrays[0].dims, strict=False)), arrays[0])
+            elif labels is not None and (title != "log_likelihood" or len(coords[dims[0]]) <= len(labels)):
                 coords[dims[0]] = labels[coords[dims[0]]]
+
+
+def _take_dims(group: results.Group, name: str, names: dict[str, str], array: Any) -> None:
+    """Give a variable the labels of an xarray, and those of its dimensions that mean nothing else there."""
+    variables, coords = group
+    for old, new in names.items():
+        if len(coords[old]) > array.sizes[new]:
+            return
+        labels = coords[old] = array[new].to_numpy()[coords[old]]
+        if new not in variables and np.array_equal(coords.get(new, labels), labels):
+            coords[new] = coords.pop(old)
+            variables[name] = [new if dim == old else dim for dim in variables[name][0]], variables[name][1]
 
 
 def _row_labels(model: Model, site: Site) -> Any:
@@ -90,6 +110,6 @@ def _row_labels(model: Model, site: Site) -> Any:
 
 def _holds(column: Any, values: Any) -> bool:
     try:
-        return np.array_equal(column.to_numpy(float, na_value=np.nan), values, equal_nan=True)
-    except (TypeError, ValueError):  # it is not of numbers
+        return np.array_equal(asarray(column), values, equal_nan=True)
+    except ModelError:  # it is not of numbers
         return False

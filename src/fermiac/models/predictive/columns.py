@@ -8,8 +8,9 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.models.definition import Model
-from fermiac.models.rebinding.arguments import take
+from fermiac.models.rebinding.arguments import columns_in, take
 from fermiac.models.tracing.calls import Arguments
+from fermiac.models.tracing.foreign import is_xarray
 from fermiac.models.tracing.labels import encode
 
 
@@ -41,16 +42,16 @@ class Column:
 
     def picked(self, rows: Any) -> Any:
         """The values in these rows, in their own type."""
-        values = self.data[rows] if hasattr(self.data, "to_arrow") else take(self.data, rows)  # Polars
-        return values.array if hasattr(values, "axes") else values
+        values = take(self.data, rows)
+        return values.array if hasattr(values, "axes") else values.to_numpy() if is_xarray(values) else values
 
     def replaced(self, values: Any, arguments: Mapping[str, Any] | None = None) -> Arguments:
         """These arguments, or just the fitted one that holds this column, with other values in it."""
         holder = (arguments or {}).get(self.argument, self._holder)
         if not self._in_table:
             holder = _like(holder, values)
-        elif isinstance(holder, dict):
-            holder = holder | {self.name: _like(holder.get(self.name), values)}
+        elif isinstance(holder, Mapping):
+            holder = {**holder, self.name: _like(holder.get(self.name), values)}
         elif hasattr(holder, "with_columns"):  # Polars
             holder = holder.with_columns(type(self.data)(self.name, values))
         else:
@@ -64,13 +65,10 @@ class Column:
 
 
 def _like(old: Any, values: Any) -> Any:
-    """A pandas column keeps its index."""
+    """A column keeps its labels."""
+    if is_xarray(old) and old.shape == np.shape(values):
+        return old.copy(data=values)
     return type(old)(values, old.index, name=old.name) if hasattr(old, "axes") else values
-
-
-def columns_in(value: Any) -> list[Any]:
-    """The names in a table or a dict."""
-    return list(value if isinstance(value, dict) else getattr(value, "columns", ()))
 
 
 def holders_of(arguments: Arguments, name: Any) -> list[str]:

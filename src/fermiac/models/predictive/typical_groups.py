@@ -8,10 +8,10 @@ import numpy as np
 from fermiac.errors import ModelError
 from fermiac.models.batch import count_of
 from fermiac.models.definition import Model
-from fermiac.models.predictive.columns import Column, columns_in, holders_of
+from fermiac.models.predictive.columns import Column, holders_of
 from fermiac.models.predictive.expectation import Expectation
 from fermiac.models.predictive.posterior_predictive import carried
-from fermiac.models.rebinding.arguments import length
+from fermiac.models.rebinding.arguments import columns_in, length
 from fermiac.models.rebinding.probe import close
 from fermiac.models.tracing.trace import Role
 from fermiac.target import Values

@@ -13,7 +13,16 @@ from fermiac.errors import ModelError
 from fermiac.graph import asarray
 from fermiac.graph.sparse import is_sparse
 from fermiac.models.tracing.calls import Arguments
-from fermiac.models.tracing.positional import only_counts
+from fermiac.models.tracing.foreign import (
+    copied,
+    is_foreign,
+    is_polars,
+    is_xarray,
+    polars_like,
+    to_pandas,
+    xarray_like,
+)
+from fermiac.models.tracing.positional import only_counts, own_axes
 from fermiac.models.tracing.snapshots import is_record, same, snapshot
 
 
@@ -36,12 +45,20 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
 def with_fields(value: Any, fields: dict[Any, Any]) -> Any:
     """Such a value with other parts."""
     if isinstance(value, Mapping):
-        return fields
+        return _dataset_like(value, fields) if is_xarray(value) else fields
     if isinstance(value, tuple):
         return tuple.__new__(type(value), fields.values())
     own = copy.copy(value)
     vars(own).update(fields)
     return own
+
+
+def _dataset_like(old: Any, fields: dict[Any, Any]) -> Any:
+    arrays = [{key: _conformed(key, old.get(key), x)} for key, x in fields.items() if key in old]
+    try:
+        return sys.modules["xarray"].merge(arrays, compat="no_conflicts", join="exact")
+    except ValueError as error:
+        raise ModelError(f"the variables of a Dataset must agree in length and labels: {error}") from None
 
 
 def length(value: Any) -> int | None:
@@ -63,10 +80,12 @@ def join(name: str, old: Any, new: Any) -> Any:
         raise ModelError(f"{name} cannot be extended by {new!r:.60}: pass data, with NaN for what is missing")
     if old is None:
         return new
+    new = _readable_as(old, new)
     if isinstance(old, Mapping):
-        if not (hasattr(new, "keys") and set(new.keys()) <= set(old)):
+        if not (hasattr(new, "keys") and all(map(old.__contains__, new.keys()))):
             raise ModelError(f"{name} is a dict: pass its new data under the same keys, {list(old)}")
-        return {key: join(f"{name}[{key!r}]", x, new[key]) if key in new else x for key, x in old.items()}
+        joined = {key: join(f"{name}[{key!r}]", x, new[key]) if key in new else x for key, x in old.items()}
+        return with_fields(old, joined)
     if fields := fields_of(old):
         added = fields_of(new)
         if added is None or added.keys() != fields.keys():
@@ -83,14 +102,57 @@ def join(name: str, old: Any, new: Any) -> Any:
         return _join_frame(name, old, new) if old.ndim == 2 else _join_column(name, old, new)
     if is_sparse(old):
         return _join_sparse(name, old, new)
-    if _is_polars(old):
-        return sys.modules["polars"].concat(
-            [old, _conformed(old, new)], how="vertical_relaxed" if hasattr(old, "columns") else "vertical"
-        )
+    if is_polars(old):
+        return _join_polars(name, old, polars_like(name, old, new))
+    if is_xarray(old) and old.ndim:
+        return _join_xarray(name, old, xarray_like(name, old, new))
     if isinstance(old, list | tuple | str):
         items = [*(old if length(old) is not None else [old]), *(new if length(new) is not None else [new])]
         return tuple(items) if isinstance(old, tuple) else items
     return _join_arrays(name, old, new)
+
+
+def _readable_as(old: Any, new: Any) -> Any:
+    """A Polars or xarray object in a form that suits an old argument of another library."""
+    if not is_foreign(new) or is_polars(old) or (is_xarray(old) and is_xarray(new)):
+        return new
+    new = to_pandas(new)
+    if isinstance(old, Mapping) and hasattr(new, "columns"):
+        return {key: new[key].to_numpy() for key in new if key in old}
+    return new if hasattr(old, "isna") or old is None else np.asarray(new)
+
+
+def _join_polars(name: str, old: Any, new: Any) -> Any:
+    polars = sys.modules["polars"]
+    if not hasattr(old, "columns"):
+        return _join_polars(name, old.to_frame(), new.to_frame()).to_series()
+    _check_columns(name, old, new)
+    # An Enum gains the new labels after its own, as a Categorical of pandas does.
+    enums = {
+        x.name: polars.Enum(list(dict.fromkeys([*x.dtype.categories, *new[x.name].drop_nulls().cast(str)])))
+        for x in old
+        if isinstance(x.dtype, polars.Enum)
+    }
+    parts = [x.select(old.columns).cast(dict.fromkeys(enums, str)).cast(enums) for x in (old, new)]
+    return polars.concat(parts, how="vertical_relaxed")
+
+
+def _check_columns(name: str, old: Any, new: Any) -> None:
+    if absent := [column for column in old.columns if column not in new.columns]:
+        raise ModelError(f"the new {name} lacks the columns {absent}: add them, with NaN for what is missing")
+
+
+def _join_xarray(name: str, old: Any, new: Any) -> Any:
+    rows, xarray = old.dims[0], sys.modules["xarray"]
+    new = new.drop_vars([key for key in new.coords if key not in old.coords])
+    absent = {key: x for key, x in old.coords.items() if key not in new.coords and x.dims == (rows,)}
+    gaps = {key: (rows, _unlabelled(x.to_index(), len(new)).to_numpy()) for key, x in absent.items()}
+    try:
+        return xarray.concat(
+            [old, new.assign_coords(gaps)], rows, coords="minimal", compat="override", join="exact"
+        )
+    except ValueError as error:
+        raise ModelError(f"the new {name} cannot follow the fitted one along {rows}: {error}") from None
 
 
 def _join_sparse(name: str, old: Any, new: Any) -> Any:
@@ -170,8 +232,7 @@ def _join_frame(name: str, old: Any, new: Any) -> Any:
             )
         new = pd.DataFrame(np.atleast_2d(new), columns=old.columns)
     new = pd.DataFrame(new)
-    if absent := [column for column in old.columns if column not in new.columns]:
-        raise ModelError(f"the new {name} lacks the columns {absent}: add them, with NaN for what is missing")
+    _check_columns(name, old, new)
     columns = [_join_column(name, old[c], new[c]).reset_index(drop=True) for c in old.columns]
     return (
         pd.concat(columns, axis=1).set_axis(old.columns, axis=1).set_axis(_joined_index(old, given, len(new)))
@@ -200,6 +261,7 @@ def _unlabelled(index: Any, count: int) -> Any:
 
 def with_one_index(old: Arguments, new: Mapping[str, Any]) -> Arguments:
     """New rows for pandas columns. Those without an index get that of the others, so that they align."""
+    new = {name: _readable_as(old.get(name), x) for name, x in new.items()}
     found = dict(new)
     for name, x in new.items():
         if hasattr(old.get(name), "to_frame") and hasattr(old[name], "axes") and not hasattr(x, "axes"):
@@ -211,22 +273,20 @@ def with_one_index(old: Arguments, new: Mapping[str, Any]) -> Arguments:
 
 def replacements(old: Arguments, new: Mapping[str, Any]) -> Arguments:
     """New arguments in the types that the model function is known to work with."""
+    new = {name: copied(x) if is_foreign(x) else x for name, x in new.items()}
     given = with_one_index(old, {name: snapshot(x) for name, x in new.items() if length(x) is not None})
-    return {name: _conformed(old.get(name), given.get(name, x)) for name, x in new.items()}
+    return {name: _conformed(name, old.get(name), given.get(name, x)) for name, x in new.items()}
 
 
-def _is_polars(value: Any) -> bool:
-    return type(value).__module__.startswith("polars.")
-
-
-def _conformed(old: Any, new: Any) -> Any:
-    if _is_polars(old) and length(new) is not None:
-        new = new if _is_polars(new) else type(old)(new)
-        return (
-            in_order(new, old.columns)
-            if hasattr(old, "columns")
-            else new.cast(old.dtype if old.dtype.is_float() else new.dtype)
-        )
+def _conformed(name: str, old: Any, new: Any) -> Any:
+    if is_polars(old) and (length(new) is not None or isinstance(new, dict)):
+        return in_order(polars_like(name, old, new), columns_in(old))
+    if is_xarray(old) and isinstance(old, Mapping) and hasattr(new, "keys"):
+        return with_fields(old, in_order(dict(new), list(old)))
+    if is_xarray(old) and length(old) is not None and length(new) is not None:
+        array = xarray_like(name, old, new)
+        keeps_labels = array.shape == old.shape and not is_xarray(new) and old.dims[0] not in array.coords
+        return array.assign_coords(old.coords) if keeps_labels else array
     if hasattr(old, "columns") and hasattr(new, "keys"):
         frame = type(old)([dict(new)] if isinstance(new, dict) and length(new) is None else new)
         labelled = hasattr(new, "axes") or any(hasattr(x, "axes") for x in new.values())
@@ -248,11 +308,16 @@ def _index_like(old: Any, count: int) -> Any:
     return old.index if count == len(old) else _unlabelled(old.index, count)
 
 
+def columns_in(value: Any) -> list[Any]:
+    """The names in a table or a dict."""
+    return list(value if isinstance(value, Mapping) else getattr(value, "columns", ()))
+
+
 def in_order(table: Any, columns: list[Any]) -> Any:
     """A frame with just these columns, if it has them all, or a dict with these keys first."""
     if isinstance(table, dict):
         return {key: table[key] for key in columns if key in table} | table
-    return table[columns] if hasattr(table, "columns") and set(columns) <= set(table.columns) else table
+    return table[columns] if columns and set(columns) <= set(columns_in(table)) else table
 
 
 def take(value: Any, rows: Any) -> Any:
@@ -274,8 +339,10 @@ def take(value: Any, rows: Any) -> Any:
 
 def stretched(value: Any, rows: int) -> Any:
     """A scalar, or a single row, as this many rows."""
-    if isinstance(value, dict):
-        return {key: stretched(x, rows) for key, x in value.items() if length(x) is not None}
+    if isinstance(value, Mapping):
+        return with_fields(
+            value, {key: stretched(x, rows) for key, x in value.items() if length(x) is not None}
+        )
     if length(value) is None:
         return [value] * rows
     return take(value, np.zeros(rows, int)) if length(value) == 1 else value
@@ -289,8 +356,10 @@ def shared_part(old: Any, new: Any) -> Any:
             if list(old.columns) == list(new.columns)
             else old[[c for c in old.columns if c in new.columns]]
         )
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: old[key] if length(x) is not None else x for key, x in new.items() if key in old}
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        return with_fields(
+            old, {key: old[key] if length(x) is not None else x for key, x in new.items() if key in old}
+        )
     return old
 
 
@@ -298,15 +367,18 @@ def mixed(name: str, old: Any, new: Any, restore: Any, by_label: bool = True) ->
     """`new`, with the rows of `old` where `restore` is true. A table may be matched `by_label`."""
     positions, rows = np.arange(length(new) or 0), length(old) or 0
     sources = np.where(positions < rows, positions, -1)
+    before, after = (None if fields_of(x) else (own_axes(x) or [None])[0] for x in (old, new))
     if (
         by_label
-        and hasattr(old, "axes")
-        and hasattr(new, "axes")
-        and old.index.is_unique
-        and old.index.isin(new.index).all()
+        and before is not None
+        and after is not None
+        and before.is_unique
+        and before.isin(after).all()
     ):
-        sources = old.index.get_indexer(new.index)
+        sources = before.get_indexer(after)
     result = take(join(name, old, new), np.where(restore & (sources >= 0), sources, rows + positions))
+    if is_xarray(result) and is_xarray(new):
+        return result.assign_coords(new.coords)
     return result.set_axis(new.index) if hasattr(result, "axes") and hasattr(new, "axes") else result
 
 
@@ -318,9 +390,13 @@ def map_columns(value: Any, function: Callable[[Any], Any]) -> Any:
         own = value.tocsr(copy=True)
         own.data = function(own.data)
         return type(value)(own)
+    if is_polars(value):
+        return polars_like("", value, map_columns(to_pandas(value), function))
     if hasattr(value, "columns") and hasattr(value, "axes"):
         return value.apply(map_columns, args=(function,))
     if length(value) is None or getattr(getattr(value, "dtype", None), "kind", "O") not in "biuf":
         return value
     new = function(np.asarray(value))
+    if is_xarray(value):
+        return value.copy(data=new)
     return type(value)(new, value.index, name=value.name) if hasattr(value, "axes") else new

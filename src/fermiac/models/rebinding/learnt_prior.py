@@ -7,7 +7,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.models.rebinding import groups
-from fermiac.models.rebinding.arguments import in_order
+from fermiac.models.rebinding.arguments import columns_in, in_order
 from fermiac.models.rebinding.probe import Probe, grown
 from fermiac.models.rebinding.rows import check_own_rows
 from fermiac.models.tracing.calls import Call
@@ -33,11 +33,7 @@ def source_of(call: Call, covered: Collection[str]) -> PriorSource:
         flaw = None
     except ModelError as error:
         flaw = str(error)
-    tables = {
-        name: list(x)
-        for name, x in call.named_arguments.items()
-        if isinstance(x, dict) or hasattr(x, "columns")
-    }
+    tables = {name: columns for name, x in call.named_arguments.items() if (columns := columns_in(x))}
     return PriorSource(_name_of(call), call.trace.coords, call.trace.fixed, tables, flaw)
 
 
@@ -47,9 +43,7 @@ def under_prior(call: Call, source: PriorSource, covered: Collection[str]) -> Ca
     tables = {
         name: in_order(arguments[name], columns)
         for name, columns in source.columns.items()
-        if hasattr(arguments.get(name), "keys")
-        and list(arguments[name]) != columns
-        and set(arguments[name]) == set(columns)
+        if (given := columns_in(arguments.get(name))) != columns and set(given) == set(columns)
     }
     result = call.changed(tables, source.coords, source.fixed)
 

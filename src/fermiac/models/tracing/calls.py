@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from fermiac.errors import ModelError
 from fermiac.models.tracing import verification
-from fermiac.models.tracing.handlers import run_under
+from fermiac.models.tracing.handlers import current_handler, run_under
 from fermiac.models.tracing.snapshots import Copier, is_data, lend, snapshot
 from fermiac.models.tracing.trace import ModelTrace
 from fermiac.models.tracing.tracer import Tracer
@@ -101,6 +101,7 @@ class Call:
         """Run the function, on copies that leave the next run alone."""
         function, objects = code or self._code.copied(Copier())
         lent = {name: lend(x, writable) for name, x in (self.arguments | objects).items()}
+        current_handler("model").arguments = self.arguments
         bound = inspect.BoundArguments(self.function.signature, lent)
         function(*bound.args, **bound.kwargs)
 

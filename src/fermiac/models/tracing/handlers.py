@@ -3,9 +3,9 @@
 import itertools
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from types import FrameType
+from types import FrameType, MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from fermiac.errors import ModelError, TraceError
 from fermiac.graph import Array, Node
 from fermiac.graph.listener import LISTENER, Listener
 from fermiac.graph.node import TALLY
+from fermiac.models.tracing.foreign import give_way_to
+from fermiac.models.tracing.positional import Positional
 from fermiac.models.tracing.snapshots import is_users_file
 from fermiac.models.tracing.trace import ModelTrace, Role
 from fermiac.solvers import Problem
@@ -27,6 +29,8 @@ class Handler(Listener, ABC):
     """One reading of a model function, with a method for each statement."""
 
     trace: ModelTrace
+    #: The arguments of the function. The dimensions of an xarray among them need no `fm.groups`.
+    arguments: Mapping[str, Any] = MappingProxyType({})
 
     @abstractmethod
     def latent(self, name: str, d: Distribution, shape: Any, dims: Any) -> Array: ...
@@ -70,6 +74,7 @@ def run_under(new_handler: Callable[[], Any], program: Program) -> Any:
 
 
 def _run(handler: Handler, program: Program, writable: bool) -> Handler:
+    give_way_to(Node, Positional)
     token, tally = LISTENER.set(handler), TALLY.set(itertools.count())
     try:
         with np.errstate(all="ignore"):

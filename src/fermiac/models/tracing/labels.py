@@ -11,7 +11,9 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.graph import holds_node
+from fermiac.models.tracing.foreign import is_polars, to_pandas
 from fermiac.models.tracing.observations import place
+from fermiac.models.tracing.positional import own_axes
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d|$)")
 
@@ -24,6 +26,7 @@ def encode(name: str, labels: Any, levels: Any, known: Any) -> tuple[Any, Any]:
     """The codes of the labels, and the dimension's labels: the `known` ones, and then any that are new."""
     if holds_node(labels):
         raise LabelError(f"the labels of {name} depend on a latent: index with the latent itself")
+    labels, levels = (to_pandas(x) if is_polars(x) else x for x in (labels, levels))
     distinct, positions = _distinct(name, labels)
     known = [] if known is None else list(known)
     if levels is not None:
@@ -46,8 +49,8 @@ def encode(name: str, labels: Any, levels: Any, known: Any) -> tuple[Any, Any]:
 
 
 def row_labels(labels: Any) -> list[Any]:
-    """The pandas axes along which these labels lie. An index is its own."""
-    return [labels] if hasattr(labels, "get_loc") else list(getattr(labels, "axes", ()))
+    """The axes of pandas or xarray along which these labels lie. An index is its own."""
+    return [labels] if hasattr(labels, "get_loc") else [x for x in own_axes(labels) if x is not None]
 
 
 def matched(name: str, labels: Any, known: list[Any]) -> list[Any]:

@@ -24,7 +24,7 @@ from fermiac.graph.control_flow import leaves, like
 from fermiac.models.tracing import loops, observations
 from fermiac.models.tracing.handlers import Handler, users_line
 from fermiac.models.tracing.labels import encode, row_labels
-from fermiac.models.tracing.positional import axes_of, labelled, meet
+from fermiac.models.tracing.positional import axes_of, labelled, meet, own_axes
 from fermiac.models.tracing.snapshots import same, state_of
 from fermiac.models.tracing.trace import Role, Site
 from fermiac.models.tracing.tracer import Tracer
@@ -236,7 +236,7 @@ class PositionalRun(PlainRun):
         return last, like(outs, [labelled(x, (*rows, *[None] * (x.ndim - 1))) for x in leaves(outs)])
 
     def on_conversion(self, value: Any, array: Any) -> Any:
-        return labelled(array, axes_of(value)) if hasattr(value, "axes") else array
+        return labelled(array, axes_of(value)) if own_axes(value) else array
 
     def as_latent(self, value: Any, site: Site) -> Any:
         return labelled(value, self._axes(site))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.errors import ModelError
+from fermiac.models.tracing.foreign import is_foreign, is_xarray
 
 #: The labels along each axis of an array, or None.
 Axes = tuple[Any, ...]
@@ -41,8 +42,15 @@ def any_reordered(axes: Iterable[Any], dimensions: Iterable[Any]) -> bool:
     return any(reordered(a, b) for i, a in enumerate(distinct) for b in (*distinct[:i], *dimensions))
 
 
+def own_axes(value: Any) -> Axes:
+    """The labels of a value of a type that can have any, and nothing for another."""
+    if is_xarray(value):
+        return tuple(value.indexes.get(dim) for dim in value.dims)
+    return tuple(getattr(value, "axes", ()))
+
+
 def axes_of(value: Any) -> Axes:
-    return tuple(getattr(value, "axes", None) or [None] * np.ndim(value))
+    return own_axes(value) or (None,) * np.ndim(value)
 
 
 def meet(every: Sequence[Axes]) -> Axes:
@@ -127,7 +135,7 @@ def _bare(value: Any) -> Any:
         return type(value)(map(_bare, value))
     if isinstance(value, Positional):
         return np.asarray(value)[()]
-    return np.asarray(value) if hasattr(value, "isna") else value
+    return np.asarray(value) if hasattr(value, "isna") or is_foreign(value) else value
 
 
 def _product(left: Any, right: Any) -> Axes:

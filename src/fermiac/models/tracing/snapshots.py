@@ -18,6 +18,7 @@ import numpy as np
 
 from fermiac.graph import asarray
 from fermiac.graph.sparse import is_sparse
+from fermiac.models.tracing.foreign import copied, is_foreign
 
 _PACKAGE = Path(__file__).parents[2]
 _TEE: type = type(itertools.tee(())[0])
@@ -37,6 +38,8 @@ def snapshot(value: Any) -> Any:
         value = asarray(value) if value.dtype == object else value
     if isinstance(value, Iterator) and not hasattr(value, "read"):
         return itertools.tee(value, 1)[0]  # each run gets a copy, which starts at its start
+    if is_foreign(value):
+        return copied(value)
     if not _is_table(value):
         return _map_items(value, snapshot)
     own = value.copy()
@@ -51,6 +54,8 @@ def lend(value: Any, writable: bool) -> Any:
         return value.copy() if writable else value
     if isinstance(value, _TEE):
         return copy.copy(value)
+    if is_foreign(value):
+        return copied(value)
     if hasattr(value, "isna"):
         from fermiac.models.tracing.columns import rebinding
 
@@ -66,6 +71,8 @@ def same(a: Any, b: Any) -> bool:
         return list(a) == list(b) and all(same(a[key], b[key]) for key in a)
     if is_sparse(a) or is_sparse(b):
         return is_sparse(a) and is_sparse(b) and a.shape == b.shape and not (a != b).nnz
+    if is_foreign(a) or is_foreign(b):
+        return type(a) is type(b) and bool(a.equals(b))
     if hasattr(a, "equals") or hasattr(b, "equals"):
         return hasattr(a, "equals") and hasattr(b, "equals") and bool(a.equals(b))
     with suppress(TypeError, ValueError):
@@ -79,7 +86,7 @@ def is_data(value: Any) -> bool:
     if _is_container(value):
         items = value.values() if isinstance(value, Mapping) else value
         return _ATOMS.issuperset(map(type, items)) or all(map(is_data, items))
-    return type(value) in _ATOMS or _is_table(value)
+    return type(value) in _ATOMS or _is_table(value) or is_foreign(value)
 
 
 def _is_table(value: Any) -> bool:

@@ -14,8 +14,10 @@ from fermiac.graph.node import DATA
 from fermiac.graph.ops.elementwise import WHERE
 from fermiac.graph.ops.views import broadcasts
 from fermiac.models.tracing import loops, observations, outer_products
+from fermiac.models.tracing.foreign import data_arrays, is_xarray
 from fermiac.models.tracing.handlers import Handler
 from fermiac.models.tracing.labels import encode, row_labels
+from fermiac.models.tracing.positional import own_axes
 from fermiac.models.tracing.snapshots import same
 from fermiac.models.tracing.trace import ModelTrace, Role, Site
 from fermiac.solvers import Problem
@@ -34,6 +36,7 @@ class Tracer(Handler):
         self._declared: set[str] = set()  # the names in `fixed` that this run has reached
         self._outer_products: dict[Node, str] = {}
         self._listed: dict[str, bool] = {}
+        self._dim_orders: dict[Any, Any] = {}
         self._lent_codes: list[tuple[str, Any]] = []
         # What the plain run needs besides the trace.
         self.loops: list[loops.TracedLoop | None] = []
@@ -160,7 +163,14 @@ class Tracer(Handler):
         return result
 
     def on_conversion(self, value: Any, array: Any) -> Any:
-        self.pandas_axes += getattr(value, "axes", ())
+        self.pandas_axes += [x for x in own_axes(value) if x is not None]
+        if is_xarray(value):
+            dims = self._dim_orders.setdefault((frozenset(value.dims), value.shape), value.dims)
+            if dims != value.dims:
+                raise ModelError(
+                    f"two arrays have the dimensions {dims} and {value.dims}, but where an xarray meets a "
+                    "latent or a statement it goes by position: transpose one, or use .to_numpy()"
+                )
         return array
 
     def on_rebinding(self, array: Any) -> None:
@@ -198,12 +208,31 @@ class Tracer(Handler):
     def _dims(self, name: str, dims: Any) -> tuple[str, ...]:
         named = () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
         for dim in named:
+            if dim not in self._listed:
+                self._declare_from_xarray(dim)
             if dim not in self.trace.coords:
                 raise ModelError(
                     f"{name} has the unknown dimension {dim!r}: declare it first with fm.groups, "
                     "and give dims= its name in quotes"
                 )
         return named
+
+    def _declare_from_xarray(self, dim: str) -> None:
+        """Take a dimension from the arguments that have it. Their elements then go by position."""
+        arrays = [x for x in data_arrays(self.arguments) if dim in x.dims]
+        for array in [x for x in arrays if dim in x.coords] or arrays:
+            if dim in self.trace.sites:
+                raise ModelError(f"{dim!r} names both a variable and a dimension: rename one")
+            labels = array[dim].to_numpy()
+            unique = len(set(labels.tolist())) == len(labels)
+            codes, known = encode(dim, labels, labels if unique else None, self.trace.coords.get(dim))
+            if not np.array_equal(codes, np.arange(len(known))):
+                raise ModelError(
+                    f"the labels of {dim} repeat, or differ between arguments or from the fitted ones, so "
+                    f'it cannot go by position: first take codes = fm.groups("{dim}", array["{dim}"]), '
+                    "and index the latent by those"
+                )
+            self.trace.coords[dim], self._listed[dim] = known, False
 
 
 def _operands(users: list[Node]) -> list[Node]:
