@@ -30,7 +30,7 @@ def as_node(value: Any) -> Node:
 
 
 def _kind(value: Any, array: Any) -> Kind:
-    dtype = getattr(value, "dtype", None)
+    dtype: Any = getattr(value, "dtype", None)
     if not hasattr(dtype, "kind"):
         dtype = np.asarray(value).dtype
     code = getattr(dtype, "categories", np.empty(0)).dtype.kind if dtype.kind == "O" else dtype.kind

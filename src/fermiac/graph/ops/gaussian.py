@@ -29,8 +29,8 @@ def log_volume(lower: Array) -> Array:
 def squared_distance(lower: Array, x: Array) -> Array:
     """`x @ inv(lower @ lower.mT) @ x` for each vector x."""
     if isinstance(x, Node) and not isinstance(lower, Node) and lower.ndim == 2 and len(lower) <= _INVERTED:
-        z = x @ solve_triangular(lower, np.eye(len(lower))).T  # a product is seen to be affine in x
-        return np.sum(z * z, axis=-1)
+        z: Any = x @ solve_triangular(lower, np.eye(len(lower))).T  # a product is seen to be affine in x
+        return as_node(np.sum(z * z, axis=-1))
     z = solve_triangular(lower, x[..., None])[..., 0]
     return _shortcut(_DISTANCE, np.vecdot(z, z), lower, x)
 

@@ -93,7 +93,7 @@ def block_of(joint: Joint, however_small: bool = False) -> Block:
         x = deviations[site] = summed[site] if site in summed else variable(site.shape)
         shifts = type(site.d) in (Normal, MvNormal) and (isinstance(site.d.mu, Node) or np.any(site.d.mu))
         rewrite[site.node] = x + rewrite(sums(as_node(site.d.mu))) if shifts else sums.get(site.node, x)
-        inverses[site] = (
+        inverses[site] = as_node(
             site.node - site.d.mu if shifts else np.cumsum(site.node) if site in summed else site.node
         )
         if isinstance(site.d.transform, ZeroSum):

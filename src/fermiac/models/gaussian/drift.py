@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fermiac.distributions.numerics import spans
-from fermiac.graph import Array, Node, variable
+from fermiac.graph import Array, Node, as_node, variable
 from fermiac.target import Floats
 
 _PAIRS = 10  # of opposite draws of v. The noise that they leave is a tenth of the drift
@@ -42,8 +42,8 @@ class Drift:
         (shift, log_stretch), log_slope = self._at(u, plain), np.zeros(())
         if (rate := self._tails.get(u)) is not None:
             grown = np.exp(rate * u)
-            u, log_slope = (grown - 1 / grown) / (2 * rate), np.log((grown + 1 / grown) / 2)
-        return u * np.exp(log_stretch) + shift, np.sum(log_stretch + log_slope)
+            u, log_slope = as_node((grown - 1 / grown) / (2 * rate)), np.log((grown + 1 / grown) / 2)
+        return u * np.exp(log_stretch) + shift, as_node(np.sum(log_stretch + log_slope))
 
     def inverse(self, array: Node, v: Node, plain: Node) -> Array:
         """The array's value that gives this v."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fermiac.distributions import Normal
-from fermiac.graph import Node, as_node, depends, toposort, variable
+from fermiac.graph import Array, Node, as_node, depends, toposort, variable
 from fermiac.graph.ops.elementwise import MULTIPLY
 from fermiac.graph.ops.recurrence import LINEAR
 from fermiac.graph.rewriter import Rewriter
@@ -28,5 +28,5 @@ def running_sums(sites: Sequence[Site], roots: Sequence[Node]) -> tuple[dict[Sit
     return found, rewrite
 
 
-def _equals(x: Node | float, number: float) -> bool:
+def _equals(x: Array | float, number: float) -> bool:
     return (value := constant(as_node(x))) is not None and bool(np.all(value == number))
