@@ -268,9 +268,11 @@ def normal_scores(count):
 @SEEDS
 @pytest.mark.parametrize("options", [{}, {"chains": 1}, {"init": {"log_scale": -6.0}}], ids=str)
 def test_a_funnel_among_many_coordinates_is_not_dropped_for_its_maximum(options, seed):
-    """It has 36% of the mass. Chains cross to it so rarely that slow mixing is as true a cause as modes."""
-    with pytest.warns(fm.FitWarning, match="several modes|R-hat"):
-        fm.sample(groups(1.65 * normal_scores(30)), rng=seed, thin=1, **options)
+    y, grid = 1.65 * normal_scores(30), np.linspace(-30, 6, 5000)
+    likelihood = stats.norm.logpdf(y[:, None], 0, np.hypot(1, np.exp(grid))).sum(0)
+    exact = special.softmax(stats.t.logpdf(grid, 3, -6, 0.3) + likelihood)[grid > -3].sum()
+    fit = fm.sample(groups(y), rng=seed, **options)
+    assert (fit["log_scale"] > -3).mean() == pytest.approx(exact, abs=0.05)
 
 
 @SEEDS

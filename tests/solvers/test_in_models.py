@@ -185,11 +185,13 @@ def test_the_verdict_tells_of_a_pulse_that_the_steps_leap_over():
 
 def test_a_plain_log_density_with_a_solver_is_compiled():
     def log_density(x):
-        return -200 * (fm.ode(lambda t, y: np.array([-x[0] * y[0]]), [1], [1])[0, 0] - 0.5) ** 2
+        return -200 * (fm.ode(lambda t, y: np.array([-x[0] * y[0]]), [1], [1])[0, 0] - 0.5) ** 2 - x[0] ** 2
 
     fit = fm.sample(log_density, init=np.ones(1), rng=1)
     assert "NUTS" in str(fit)
-    assert np.exp(-fit["x"]).mean() == pytest.approx(0.495, abs=0.005)
+    grid = np.linspace(0, 3, 3001)
+    exact = np.average(grid, weights=np.exp(-200 * (np.exp(-grid) - 0.5) ** 2 - grid**2))
+    assert fit["x"].mean() == pytest.approx(exact, abs=0.01)
 
 
 def test_a_discrete_latent_is_summed_out_through_the_solver():

@@ -337,7 +337,7 @@ def _finite_points(run: Run, inits: Inits, count: int, gradient: bool) -> Floats
 
 def _are_finite(run: Run, points: Floats, gradient: bool) -> Any:
     values, gradients = run.evaluate(points[None], gradient)
-    return np.isfinite(values[0] + np.add.reduce(gradients[0], axis=1) + np.add.reduce(points, axis=1))
+    return np.isfinite(values[0]) & np.isfinite(gradients[0]).all(1) & np.isfinite(points).all(1)
 
 
 def _candidates(run: Run, inits: Inits, count: int, attempt: int) -> Floats:

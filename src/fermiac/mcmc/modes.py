@@ -34,6 +34,7 @@ from fermiac.target import Floats
 _MOST_JUMPED = 20  # coordinates, in more of which proposals from a fitted mixture are rarely accepted
 #: Moves into a mode, over those of independent draws: with which a sampler needs no help, and any at all.
 _FREELY, _AT_ALL = 0.25, 0.01
+_FEWEST_EFFECTIVE = 40  # independent draws, as many of whose moves a short run needs too
 _PROBED = 4  # coordinates of a larger posterior, in which a spike is sought at the centre of a slab
 _SHORT = 0.1  # a mode's share of the draws over that of the mass, below which no chance explains it
 _APART = 4.0  # standard deviations between two chains' means
@@ -206,7 +207,8 @@ def _misjudged_mode(run: Run, draws: Floats) -> str | None:
     modes = run.modes.modes
     if not modes:
         return None
-    entered = _entered(modes, draws, _AT_ALL, MATTERS) if _are_precise(modes) else _reached(modes, draws)
+    rate = float(np.clip(_FEWEST_EFFECTIVE / _affordable(draws)[..., 0].size, _AT_ALL, _FREELY / 2))
+    entered = _entered(modes, draws, rate, MATTERS) if _are_precise(modes) else _reached(modes, draws)
     if entered.all():
         return None
     shares, labels = shares_of(modes), membership(modes, _affordable(draws)).ravel()

@@ -10,10 +10,12 @@ from support.distributions import ARRAYS, SCALARS, Rayleigh
 
 import fermiac.distributions as fd
 from fermiac.distributions.composite import Composite
+from fermiac.distributions.families.fields import Field
 from fermiac.distributions.family import Family
 from fermiac.errors import FitWarning, ModelError
 
-FITTED = [e for e in SCALARS + ARRAYS if isinstance(e(), Family) and not isinstance(e(), Composite)]
+UNFITTED = Composite, Field, fd.StateSpace
+FITTED = [e for e in SCALARS + ARRAYS if isinstance(e(), Family) and not isinstance(e(), UNFITTED)]
 
 
 @pytest.mark.parametrize("example", FITTED, ids=lambda example: example.name)

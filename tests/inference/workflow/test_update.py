@@ -120,9 +120,10 @@ def test_joining_masks_dicts_and_pandas():
 
 @fm.model
 def coins(coin, heads):
+    """Its effects are not Gaussian, or warm-up would start at their mode and have little left to save."""
     coin = fm.groups("coin", coin)
     mu, tau = fm.latent("mu", fm.Normal(0, 1)), fm.latent("tau", fm.HalfNormal(1))
-    odds = fm.latent("odds", fm.Normal(mu, tau), dims="coin")
+    odds = fm.latent("odds", fm.StudentT(10, mu, tau), dims="coin")
     fm.observe("heads", fm.Binomial(100, logit=odds[coin]), heads)
 
 

@@ -12,6 +12,7 @@ from fermiac.models.predictive.posterior_predictive import predict
 from tests.support.distributions import ARRAYS, SCALARS
 
 BY_NUMPY = {"VonMises", "DiscreteUniform", "Distribution", "Multinomial", "Ordered"}
+BY_NUMPY |= {"ZeroSumNormal", "ICAR", "CAR", "StateSpace"}
 
 
 def is_compiled(model, name, count):

@@ -60,9 +60,11 @@ def test_a_formula_gives_the_same_in_other_units(term):
     means = []
     for unit in 1, 1000:
         fitted = fm.sample(fm.regression(f"y ~ {term}", {"x": unit * X, "z": Z, "y": Y}), rng=1)
-        means.append(fitted.expected(data={"x": unit * np.array([2.0, 7.0]), "z": [5, 5]})["y"].mean((0, 1)))
+        heights = fitted.expected(data={"x": unit * np.array([2.0, 7.0]), "z": [5, 5]}, rng=1)["y"]
+        means.append(heights.mean((0, 1)))
     assert_allclose(means[0], means[1], atol=0.02)
-    assert_allclose(means[0], np.sin([2, 7]) + np.array([1, 3.5]), atol=0.3)
+    sds = heights.std((0, 1))
+    assert np.all(np.abs(means[0] - np.sin([2, 7]) - [1, 3.5]) < 3 * sds) and np.all(sds < 0.3)
 
 
 def test_counts_in_a_formula_with_a_length_for_each_column():

@@ -1,6 +1,7 @@
 """Fits a family to a sample: in closed form if there is one, and otherwise by a search from a rough start."""
 
 import inspect
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -64,7 +65,7 @@ def _estimators(family: Any, *known: str) -> Estimators:
     estimates = EXACT.get(name) or STARTS.get(name)
     if estimates is None or not family.__module__.startswith("fermiac."):
         raise ModelError(f"{name} has no fit method: write a model and use fm.optimize")
-    arguments = inspect.signature(family).parameters
+    arguments = inspect.signature(partial(family.__init__, None)).parameters
     needed = [
         a for a, spec in arguments.items() if spec.default is spec.empty and a not in {*estimates, *known}
     ]

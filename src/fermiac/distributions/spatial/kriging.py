@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import linalg, spatial
+from scipy import linalg, sparse, spatial
+from scipy.sparse.linalg import spsolve_triangular
 
 from fermiac.graph import Array, solve_triangular
 from fermiac.graph.ops.sparse_gaussian import Floats, Ints
@@ -16,7 +17,7 @@ from fermiac.runtime.parallel import blocks_of
 #: The share of its variance that a process has as white noise, so that a smooth one can be factored.
 JITTER = 1e-9
 MOST_DENSE = 1500  # points that are drawn or scored jointly. Further ones follow their nearest neighbours
-_GROWTH = 1.25  # of the points from level to level. Few of one level then have each other as neighbours
+_GROWTH = 1.25  # of the points from level to level, each of which takes two searches for neighbours
 _BLOCK = 1 << 21  # covariances that are held at a time
 
 
@@ -70,7 +71,17 @@ class Levels:
         self.later: list[tuple[slice, Ints]] = []
         while start < len(points):
             rows = slice(start, start := math.ceil(start * _GROWTH))
-            self.later.append((rows, nearest(points[: rows.start], points[rows])))
+            self.later.append((rows, _nearest_earlier(points, rows)))
+
+
+def _nearest_earlier(points: Floats, rows: slice) -> Any:
+    """For each point of a level, its nearest ones among all before it, in that level too."""
+    own = points[rows]
+    before, beside = nearest(points[: rows.start], own), nearest(own, own)
+    near = np.c_[before, rows.start + beside]
+    gaps = np.sum((points[near] - own[:, None]) ** 2, -1)
+    gaps[near >= rows.start + np.arange(len(own))[:, None]] = np.inf
+    return np.take_along_axis(near, gaps.argsort(1)[:, : before.shape[1]], 1)
 
 
 def draws(kernel: Kernel, known: Floats, values: Floats, new: Floats, levels: Levels, noise: Floats) -> Any:
@@ -81,8 +92,11 @@ def draws(kernel: Kernel, known: Floats, values: Floats, new: Floats, levels: Le
     x[count : levels.dense], x[:count] = root[count:] @ x[: levels.dense], values.T
     for rows, near in levels.later:
         weights, sds = local_weights(kernel, points[near], points[rows])
-        x[rows] = sds[:, None] * x[rows] + sum(
-            w[:, None] * x[i] for w, i in zip(weights.T, near.T, strict=True)
+        starts = near.shape[1] * np.arange(len(near) + 1)
+        links = sparse.csr_array((weights.ravel(), near.ravel(), starts), (len(near), rows.start + len(near)))
+        given = sds[:, None] * x[rows] + links[:, : rows.start] @ x[: rows.start]
+        x[rows] = spsolve_triangular(
+            sparse.eye_array(len(near), format="csr") - links[:, rows.start :], given
         )
     return x[count:][np.argsort(levels.order)].T
 

@@ -164,8 +164,8 @@ class StandardisedPosterior(Posterior):
             rewrite[c.site.node] = rewrite(c.value)
         v = {}
         for site, free in self._free.items():
-            v[site], log_slope = self._drift.forward(free, plain)
-            log_det += log_slope
+            shift, log_stretch = self._drift.at(free, plain)
+            v[site], log_det = free * np.exp(log_stretch) + shift, log_det + np.sum(log_stretch)
         for site, at in zip(self._exact, spans(site.node.size for site in self._exact), strict=True):
             shape = self._transport.free[site].shape
             v[site] = self._noise[at].reshape(shape) if drawn else zeros(shape)
@@ -250,8 +250,12 @@ class StandardisedPosterior(Posterior):
         """The parameters' plain coordinates and each v, from the sites' own nodes."""
         plain = as_node(np.concatenate([c.inverse(c.site.node).reshape(-1) for c in self._plain]))
         deviations = self._block.inverses | {site: x.inverse(site.node) for site, x in self._walls.items()}
-        v = self._transport.mapped(deviations, inverse=True).v
-        return plain, [as_node(self._drift.inverse(x, v[site], plain)) for site, x in self._free.items()]
+        free = []
+        inner = self._transport.mapped(deviations, inverse=True).v
+        for site, x in self._free.items():
+            shift, log_stretch = self._drift.at(x, plain)
+            free.append((inner[site] - shift) / np.exp(log_stretch))
+        return plain, free
 
     @np.errstate(all="ignore")
     def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:

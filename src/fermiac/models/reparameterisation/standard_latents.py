@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fermiac.distributions.numerics import traced
 from fermiac.graph import Node, Shape, toposort, variables
 from fermiac.graph.op import Op
 from fermiac.graph.ops.elementwise import ADD, MULTIPLY
@@ -60,4 +61,4 @@ def standard_latents(joint: Joint) -> dict[Site, LocationAndScale]:
 def is_standard(d: Any) -> bool:
     if d.event_ndim or d.standard() is None or d.support[0] > -np.inf:
         return False
-    return bool(np.all(d.mu == 0) and np.all(d.sigma == 1))
+    return not traced(d.mu, d.sigma) and bool(np.all(d.mu == 0) and np.all(d.sigma == 1))
