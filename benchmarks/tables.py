@@ -41,7 +41,7 @@ def figure(records, name, key):
 
 
 def stopped(record):
-    return "timeout" in record and len(record.get("runs", [])) < record["seeds"]
+    return "timeout" in record and len(record.get("runs", [])) < record.get("seeds", 0)
 
 
 def finishers(records):

@@ -340,3 +340,19 @@ def test_a_likelihood_that_levels_off_needs_a_proper_prior(prior, proper):
     with warnings.catch_warnings(action="ignore", category=fm.FitWarning):
         fit = fm.sample(fm.model(lambda: observe("y", fm.StudentT(latent("nu", prior), 0, 1), y))(), rng=1)
     assert fit.ok if proper else "levels off however far nu" in fit.problems[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_horseshoe_on_two_equal_columns_never_passes_with_one_of_them(seed):
+    @fm.model
+    def sparse(X, y):
+        scale = latent("tau", fm.HalfStudentT(2, 0.005)) * latent("lam", fm.HalfCauchy(1), shape=X.shape[1])
+        b = latent("b", Normal(0, scale / np.sqrt(1 + scale**2 / 8)))
+        observe("y", Normal(X @ b, latent("s", fm.HalfNormal(2.5))), y)
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 150))
+    X[:, 1] = X[:, 0]
+    model = sparse(X, rng.normal(3 * X[:, 0] + 2 * X[:, 5], 0.5))
+    with pytest.warns(fm.FitWarning, match="several modes"):
+        fm.sample(model, 200, chains=2, thin=1, rng=seed)

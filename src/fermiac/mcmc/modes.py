@@ -42,6 +42,7 @@ _ARRIVING, _STAY = 2, 20  # the windows in which chains arrive, and the steps th
 _SCOUTING = 60  # steps from a funnel's maximum to its mass, and then as many that show its shape
 _WEIGHED = 32  # draws of a stay
 _PRECISE = 3.0  # an error in log mass
+_DOUBT = 7.0  # the most of that error which counts against a mode that no chain reached
 _MARGIN = 0.1  # of a range: a maximum at a wall lies just beyond all draws
 _TWIN = 1 / 3  # the ratio of two estimated masses that may be equal
 _LEVEL = 0.01  # a difference in log density at two maxima that a symmetry would not leave
@@ -284,7 +285,8 @@ def _reached(modes: Sequence[Mode], draws: Floats) -> Any:
     """For each mode, whether it lies in the range of some chain, or if it is large, of every one."""
     shares, ranges = shares_of(modes), (draws.min(1), draws.max(1))
     within = np.array([_beyond(mode.point, *ranges).max(1) < _MARGIN for mode in modes])
-    return np.where(shares > 10 * MATTERS, within.all(1), within.any(1)) | (shares < MATTERS)
+    at_most = shares * np.exp(np.minimum([mode.error for mode in modes], _DOUBT))
+    return np.where(shares > 10 * MATTERS, within.all(1), within.any(1)) | (at_most < MATTERS)
 
 
 def differing(run: Run, modes: Sequence[Mode]) -> str:
