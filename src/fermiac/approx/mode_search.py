@@ -30,6 +30,7 @@ class Search(NamedTuple):
     labels: Ints  # for each path its mode, or -1
     arrived: Any  # for each path, whether it ended near a maximum
     unresolved: bool  # whether valleys part the paths, and yet most reached no maximum
+    rugged: bool = True  # whether valleys part them at all
 
 
 def search_modes(
@@ -51,7 +52,7 @@ def search_modes(
         top = (
             ends.heights > ends.heights[best] - near
         )  # several agree at a maximum, and not in a funnel's neck
-        return Search(paths, [], np.full(len(starts), -1), top | (np.count_nonzero(top) < 2), False)
+        return Search(paths, [], np.full(len(starts), -1), top | (np.count_nonzero(top) < 2), False, False)
     polished = polish(objective, ends)
     while True:
         widths = np.delete(polished.variances, _within(held, objective), 1)

@@ -37,8 +37,6 @@ _ATTEMPTS = 100
 #: Paths at first and at most, by the most coordinates for which they hold. In many, a search finds little.
 _PATHS = {4: (32, 8192), 20: (24, 8192), 256: (16, 48), math.inf: (8, 8)}
 _DEAR_PATHS = {6: (8, 32), math.inf: (4, 16)}  # where the density calls Python, for each of the differences
-#: Paths, if most end in a funnel's neck. Only about one in five still leads to a second mode from there.
-_IN_FUNNELS = 32
 _NEAR_INIT = 4  # of those paths, which begin around a user's start
 #: The power of the likelihood that outweighs any prior with heavy tails, and the iterations that follow it.
 _EMPHASIS, _LEADING = 1e6, 30
@@ -128,19 +126,14 @@ def search(run: Run, starts: Floats, gradient: bool, scales: Any = 1.0, more: bo
     held = held if len(held) <= _MOST_HELD else edges[:_MOST_HELD]
     further, most = functools.partial(_further_starts, run), _paths(run)[1] * more
     with forgiving(run):
-        found = search_modes(
-            objective := objective_in(run, gradient), starts, further, most, run.rng, held, scales
-        )
-        ends = found.paths.ends
-        unresolved = ends.points[: _IN_FUNNELS * found.unresolved]
-        if run.target.compiled and run.modes.settings is None and 0 < len(unresolved) < _IN_FUNNELS:
-            extra = pathfinder(objective, further(_IN_FUNNELS - len(unresolved)), np.ones(size), run.rng)
-            unresolved = np.vstack([unresolved, extra.ends.points[np.isfinite(extra.ends.heights)]])
+        found = search_modes(objective_in(run, gradient), starts, further, most, run.rng, held, scales)
+    ends = found.paths.ends
     run.modes = run.modes._replace(
         modes=found.modes,
         settings=run.settings,
         highest=ends.points[ends.heights.argmax()],
-        unresolved=unresolved,
+        unresolved=ends.points[: run.rows * found.unresolved],
+        rugged=run.modes.rugged or found.rugged,
     )
     return found
 
@@ -274,7 +267,7 @@ def _widened(run: Run, starts: Floats) -> Floats:
 
 def _best_paths(found: Search, count: int) -> Any:
     """A path for each chain: the best to each mode that matters, then others that end far apart."""
-    (paths, modes, labels, arrived, _), size = found, found.paths.scales.shape[1]
+    (paths, modes, labels, arrived, *_), size = found, found.paths.scales.shape[1]
     masses = np.array([mode.log_mass for mode in modes])
     wanted = _worth_a_chain(found) if modes else np.ones(0, bool)
     # A path that stalled, as where a spread is near 0, may weigh much and yet lie far from any mode.

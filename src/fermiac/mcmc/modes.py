@@ -25,6 +25,7 @@ from fermiac.approx.objective import Objective
 from fermiac.mcmc import initialisation
 from fermiac.mcmc.adaptation.thinning import by_member, with_thinning
 from fermiac.mcmc.adaptation.windows import variables_at
+from fermiac.mcmc.exchanges import exchanged_regions
 from fermiac.mcmc.population import mode_jumping
 from fermiac.mcmc.propriety import levelling_off
 from fermiac.mcmc.run import Run, Sightings
@@ -64,6 +65,9 @@ def review(run: Run, transition: Transition, may_jump: bool, more_steps: bool) -
     draws = last.points if last and last.points.size else run.chains.points[:, None]
     modes, small = _final_modes(run, transition, objective, draws), draws.shape[2] <= _MOST_JUMPED
     run.modes = run.modes._replace(modes=(), advice=_USE_DEFAULT if small and not may_jump else _USE_SMC)
+    if run.modes.rugged and run.target.compiled and not small and draws.shape[1] >= _STAY:
+        rivalling = exchanged_regions(run, objective, thinned(draws[0], _WEIGHED))
+        run.modes = run.modes._replace(regions=[*run.modes.regions, *rivalling])
     if not modes:
         return transition
     if _only_swap_labels(run, objective, modes):
@@ -89,7 +93,7 @@ def note_abandoned_regions(run: Run, transition: Transition) -> None:
         objective = initialisation.objective_in(run, _uses_gradient(run, transition))
         home = _heaviest_chain(objective, last)
         regions = [weigh_draws(objective, stay) for stay in stays]
-        run.modes = run.modes._replace(regions=[x for x in regions if rivals(x, home)])
+        run.modes = run.modes._replace(regions=[*run.modes.regions, *(x for x in regions if rivals(x, home))])
 
 
 def audit(run: Run, draws: Floats, members: int) -> None:
@@ -227,8 +231,8 @@ def _missed_region(run: Run, draws: Floats) -> str | None:
     for region in run.modes.regions:
         if (beyond := _beyond(region.point, draws.min((0, 1)), draws.max((0, 1)))).max() > 0:
             return (
-                f"The posterior seems to have several modes in {variables_at(run, [beyond.argmax()])}: in "
-                "warm-up a chain stayed in a region of real mass that the kept draws never reach."
+                f"The posterior seems to have several modes in {variables_at(run, [beyond.argmax()])}: "
+                "warm-up saw a region of real mass that the kept draws never reach."
             )
     return None
 
@@ -285,7 +289,8 @@ def _reached(modes: Sequence[Mode], draws: Floats) -> Any:
     """For each mode, whether it lies in the range of some chain, or if it is large, of every one."""
     shares, ranges = shares_of(modes), (draws.min(1), draws.max(1))
     within = np.array([_beyond(mode.point, *ranges).max(1) < _MARGIN for mode in modes])
-    at_most = shares * np.exp(np.minimum([mode.error for mode in modes], _DOUBT))
+    errors = np.array([mode.error for mode in modes])
+    at_most = shares * np.exp(np.minimum(errors, min(errors[shares.argmax()], _DOUBT)))
     return np.where(shares > 10 * MATTERS, within.all(1), within.any(1)) | (at_most < MATTERS)
 
 

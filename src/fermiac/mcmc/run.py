@@ -32,12 +32,11 @@ class Sightings(NamedTuple):
     """What a run has seen of the posterior's modes."""
 
     modes: Sequence[Mode] = ()  # of its latest search, if that found several
-    regions: Sequence[
-        Mode
-    ] = ()  # of real mass, in which a chain stayed during warm-up and which all then left
+    regions: Sequence[Mode] = ()  # of real mass, which warm-up saw and no chain is in
     settings: Floats | None = None  # under which that search ran, if one has
     highest: Any = None  # the highest point that it reached
     unresolved: Any = ()  # the ends of its paths, if valleys part them and most are no maxima
+    rugged: bool = False  # whether valleys parted the paths of any search
     edges: Sequence[int] = ()  # the coordinates that it knew to cross a discontinuity
     weighed: int = 0  # windows of warm-up, after which chains were moved out of the modes found negligible
     advice: str = ""  # for a fit that misses some
