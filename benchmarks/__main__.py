@@ -64,7 +64,7 @@ def parse():
     if options.rscript and not (found := shutil.which(options.rscript)):
         parser.error(f"--rscript names no program: {options.rscript}")
     options.rscript = options.rscript and os.path.abspath(found)
-    if {"warm", "race", "large", "science", "first", "accuracy"} & set(options.suites):
+    if {"warm", "race", "large", "science", "first", "approximations", "accuracy"} & set(options.suites):
         if not (options.data and Path(options.data, "reference").is_dir()):
             parser.error("--data must name the folder that holds data/ and reference/")
         options.data = str(Path(options.data).resolve())

@@ -3,6 +3,7 @@
 from statistics import median
 
 from benchmarks import cases
+from benchmarks.approximations import approximations
 from benchmarks.contestants import CHAINS, CONTESTANTS, DRAWS
 from benchmarks.features import FEATURES
 from benchmarks.formulas import formulas
@@ -228,5 +229,5 @@ def checkpoints(options):
 
 
 SAMPLING = warm, race, fields, large, scale, science, first, hierarchy, rows
-OTHERS = features, workflow, many, cluster, blackbox, modes, calls, checkpoints, formulas
+OTHERS = features, workflow, many, cluster, blackbox, modes, calls, checkpoints, formulas, approximations
 SUITES = {suite.__name__: suite for suite in (*SAMPLING, *OTHERS)}

@@ -282,6 +282,21 @@ def modes_table(results):
     return table("Several modes: ok and right / flagged / ok and wrong", ["case", *names], rows)
 
 
+def approximation_table(results):
+    def cell(record):
+        if "answer" not in record:
+            return "stopped" if "timeout" in record else "failed" if record else "-"
+        flag = " flagged" * (record["ok"] is False)
+        return " / ".join(number(round(record[key], 2)) for key in ("answer", "mean", "sd")) + flag
+
+    names, rows = ("fermiac", "pymc", "numpyro"), []
+    for case, records in results.items():
+        ours, *peers = (figure(records, name, "answer") for name in names)
+        rows.append([case, ratio(least(peers) / ours), *(cell(records.get(name, {})) for name in names)])
+    title = "Approximations: s to answer / worst error of a mean, in sds / of an sd, as a share"
+    return table(title, ["case", "sooner by", *names], rows)
+
+
 def call_table(group, record):
     """The calls of a group, the worst against its peer first."""
     small, large = record["sizes"]
@@ -384,6 +399,7 @@ def report(path):
         ),
         *(call_table(group, x["fermiac"]) for group, x in suites["calls"].items() if "calls" in x["fermiac"]),
         modes_table(suites["modes"]),
+        approximation_table(suites["approximations"]),
         checkpoint_table(suites["checkpoints"]),
         cost_table("Formulas, time to answer, s", suites["formulas"], "answer", 1, ["bambi"], FORMULAS[::2]),
         *(
