@@ -1,4 +1,4 @@
-"""Quick approximations: the time from a fresh process to the draws, and their error against the references."""
+"""Quick approximations: the time from a fresh process to the draws, and their errors."""
 
 import json
 import sys

@@ -1,7 +1,7 @@
 """A disease map of 2,000 areas, and a Matérn process on 2,000 points.
 
-The peers get what their manuals advise: the map's pairwise differences, non-centred and with a soft constraint
-on their sum, and the Hilbert-space approximation of the process.
+The peers get what their manuals advise: the map's pairwise differences, non-centred and with a soft
+constraint on their sum, and the Hilbert-space approximation of the process.
 """
 
 import numpy as np

@@ -12,7 +12,7 @@ model {
 """
 
 process = """
-parameters { real<lower=0> amplitude; real<lower=0> length; real<lower=0> noise; vector[size(frequencies)] z; }
+parameters { real<lower=0> amplitude, length, noise; vector[size(frequencies)] z; }
 model {
   real rate = sqrt(3) / length;
   amplitude ~ normal(0, 2);
