@@ -3,6 +3,9 @@
 The curvature of a likelihood that is not Gaussian, and what one level passes on to the next, are fitted at
 one value of the parameters. What that misses is small for each element, but thousands of them would pin the
 parameters down. The slope of the score of v in the parameters shows the drift.
+
+An effect that the data bound on one side only, as in a group without successes, stretches as far as its
+spread does. So an element of a short array passes through a sinh too, the more so the more it stretches.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,11 +13,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fermiac.distributions.numerics import spans
-from fermiac.graph import Array, Node, variable
+from fermiac.graph import Array, Node, as_node, variable
 from fermiac.target import Floats
 
 _PAIRS = 10  # of opposite draws of v. The noise that they leave is a tenth of the drift
 _DIFFERENCE = 0.01  # of a parameter, in its standard deviations
+_FEW = 32  # effects, whose spread may be so vague that it needs the sinh
+_TAIL = 3  # the rate of the sinh, over the slope of the log stretch
+_STRAIGHT = 1e-4  # a rate that does nothing, and still keeps the digits
 
 
 class Drift:
@@ -25,11 +31,29 @@ class Drift:
         self._places = dict(zip(arrays, spans(x.size for x in arrays), strict=True))
         self._origin, self.size = variable((count,)), sum(x.size for x in arrays)
         self._slopes = {x: [variable((count, *x.shape)) for _ in range(2)] for x in arrays}
+        self._tails = {x: variable(x.shape) for x in arrays if x.size <= _FEW}
         nodes = [self._origin, *(x for pair in self._slopes.values() for x in pair)]
         #: Settings under which it is the identity.
         self.neutral: dict[Node, Floats] = {x: np.zeros(x.shape) for x in nodes}
+        #: The part of those under which it is affine.
+        self.straight = {x: np.full(x.shape, _STRAIGHT) for x in self._tails.values()}
+        self.neutral |= self.straight
 
-    def at(self, array: Node, plain: Node) -> tuple[Array, Array]:
+    def forward(self, u: Node, plain: Node) -> tuple[Node, Array]:
+        """v from one of the arrays and the parameters' plain coordinates, and the log Jacobian."""
+        (shift, log_stretch), log_slope = self._at(u, plain), np.zeros(())
+        if (rate := self._tails.get(u)) is not None:
+            grown = np.exp(rate * u)
+            u, log_slope = as_node((grown - 1 / grown) / (2 * rate)), np.log((grown + 1 / grown) / 2)
+        return u * np.exp(log_stretch) + shift, as_node(np.sum(log_stretch + log_slope))
+
+    def inverse(self, array: Node, v: Node, plain: Node) -> Array:
+        """The array's value that gives this v."""
+        shift, log_stretch = self._at(array, plain)
+        u, rate = (v - shift) / np.exp(log_stretch), self._tails.get(array)
+        return u if rate is None else np.arcsinh(rate * u) / rate
+
+    def _at(self, array: Node, plain: Node) -> tuple[Array, Array]:
         """The shift and the log of the stretch, given the parameters' plain coordinates."""
         away = np.tanh(plain - self._origin).reshape(-1, *[1] * array.ndim)
         shift, log_stretch = (np.sum(away * slopes, axis=0) for slopes in self._slopes[array])
@@ -63,4 +87,6 @@ class Drift:
             settings |= {
                 x: part.reshape(x.shape) for x, part in zip(pair, sums[..., self._places[array]], strict=True)
             }
+        for array, rate in self._tails.items():
+            settings[rate] = np.clip(_TAIL * np.abs(settings[self._slopes[array][1]]).max(0), _STRAIGHT, 1)
         return settings

@@ -30,6 +30,7 @@ def marginal_mode(
     if not set(names := posterior.parameters[0]) & set(rising):
         return None
     parameters = _parameters_at_mode(posterior, rng)
+    posterior.straighten()
     start, free = np.zeros((1, posterior.size)), np.arange(posterior.size) >= len(parameters)
     start[0, ~free] = parameters
     point = maximise(objective_of(posterior, True), start, free.astype(float), _ITERATIONS, _TOLERANCE).points

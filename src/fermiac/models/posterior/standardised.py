@@ -85,12 +85,14 @@ class StandardisedPosterior(Posterior):
         super().__init__(*args)
         found = fitted_settings(transport, self._drift, self._copula, self._values_at, self._density_under)
         self.settings = self._packed(found)
+        self._found = found
         if self._exact:
             self._check_exactness()
         if self._walls or len(self.improper()):
             draws = self.constrain(self.guess(_DRAWS, np.random.default_rng(0)), self.settings)
             widths = {x.width: THICKNESS * draws[site.name].std(0) for site, x in self._walls.items()}
-            self.settings = self._packed(found | widths)
+            found |= widths
+            self.settings = self._packed(found)
             self._check_propriety(draws)
         self._check_for_other_modes()
         for init in self.inits:  # the usual coordinates can tell which variable is out of bounds
@@ -164,8 +166,8 @@ class StandardisedPosterior(Posterior):
             rewrite[c.site.node] = rewrite(c.value)
         v = {}
         for site, free in self._free.items():
-            shift, log_stretch = self._drift.at(free, plain)
-            v[site], log_det = free * np.exp(log_stretch) + shift, log_det + np.sum(log_stretch)
+            v[site], log_slope = self._drift.forward(free, plain)
+            log_det += log_slope
         for site, at in zip(self._exact, spans(site.node.size for site in self._exact), strict=True):
             shape = self._transport.free[site].shape
             v[site] = self._noise[at].reshape(shape) if drawn else zeros(shape)
@@ -250,12 +252,8 @@ class StandardisedPosterior(Posterior):
         """The parameters' plain coordinates and each v, from the sites' own nodes."""
         plain = as_node(np.concatenate([c.inverse(c.site.node).reshape(-1) for c in self._plain]))
         deviations = self._block.inverses | {site: x.inverse(site.node) for site, x in self._walls.items()}
-        free = []
-        inner = self._transport.mapped(deviations, inverse=True).v
-        for site, x in self._free.items():
-            shift, log_stretch = self._drift.at(x, plain)
-            free.append((inner[site] - shift) / np.exp(log_stretch))
-        return plain, free
+        v = self._transport.mapped(deviations, inverse=True).v
+        return plain, [as_node(self._drift.inverse(x, v[site], plain)) for site, x in self._free.items()]
 
     @np.errstate(all="ignore")
     def unconstrain(self, values: Mapping[str, Any], points: Floats, settings: Floats) -> Floats:
@@ -268,6 +266,10 @@ class StandardisedPosterior(Posterior):
         if any(site.name in values for site in self._free):
             points[:, self._count :] = np.hstack([x.reshape(len(points), -1) for x in batch(free)])
         return points
+
+    def straighten(self) -> None:
+        """Drop the sinh from the block's coordinates, so that its conditional mode is theirs."""
+        self.settings = self._packed(self._found | self._drift.straight)
 
     @property
     def parameters(self) -> tuple[list[str], int]:

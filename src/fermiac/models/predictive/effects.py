@@ -58,8 +58,8 @@ class Effects:
         if lower == upper and _is_measurement(values):
             carried(self._model, self._draws, self._shifted(step))  # which explains `x - x.mean()`
             raise ModelError(
-                f"{self.site.name} has no slope in {x.name}: the model does not read it, or only in steps. "
-                "Compare fit.expected at two values of it"
+                f"{self.site.name} has no slope in {x.name}: the model does not read it, or only in steps, "
+                "or its slope is infinite at some row. Compare fit.expected at two values of it"
             )
         return None if lower == upper else (lower, upper)
 
