@@ -1,6 +1,7 @@
 """Quick approximations: the time from a fresh process to the draws, and their errors."""
 
 import json
+import signal
 import sys
 import time
 import warnings
@@ -9,7 +10,7 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.contestants import CHAINS, DRAWS, Fermiac, NumPyro, Nutpie
-from benchmarks.formulas import run
+from benchmarks.launch import run_python
 
 APPROXIMATED = ("wells", "diamonds", "garch", "schools", "radon")
 #: Each method's libraries. ADVI has a diagonal covariance in all, and PyMC's own 10,000 steps in the peers.
@@ -30,7 +31,7 @@ def approximations(options):
             for library in libraries if options.peers else libraries[:1]:
                 for _ in range(1 + (library != "numpyro")):
                     start = time.time()
-                    output, record = run(
+                    output, record = run_python(
                         "-m", "benchmarks.approximations", library, method, case, options.data
                     )
                 if "answer" in record:
@@ -92,8 +93,6 @@ def by_numpyro(method, case, data):
 
 
 if __name__ == "__main__":
-    import signal
-
     signal.alarm(90)
     warnings.simplefilter("ignore")
     library, method, case, folder = sys.argv[1:]

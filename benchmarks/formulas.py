@@ -1,7 +1,6 @@
 """Regression by formula: the time to a printed fit against Bambi, and sampling against the model by hand."""
 
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -9,7 +8,7 @@ import warnings
 from pathlib import Path
 from statistics import median
 
-from benchmarks.launch import CACHE, ROOT, ending, environment
+from benchmarks.launch import run_python
 
 #: Each data set's package in R, its formula and its options.
 REGRESSIONS = {
@@ -50,20 +49,12 @@ def formulas(options):
             data(package, case).to_csv(path := str(Path(folder, "data.csv")), index=False)
             fields = {"formula": formula, "in_bambi": IN_BAMBI.get(case, formula), "options": keywords}
             fields |= {"path": path, "family": keywords.get("family", "gaussian")}
-            output, record = run("-m", "benchmarks.formulas", case, path, str(options.seeds))
+            output, record = run_python("-m", "benchmarks.formulas", case, path, str(options.seeds))
             records = {"fermiac": record} if "error" in record else json.loads(output)
             for name in list(SCRIPTS)[: 1 + bool(options.peers)]:
-                answers = [run("-c", SCRIPTS[name].format(**fields))[1] for _ in range(2)]
+                answers = [run_python("-c", SCRIPTS[name].format(**fields))[1] for _ in range(2)]
                 records[name] = records.get(name, {}) | answers[-1]
         yield from ((case, name, record) for name, record in records.items())
-
-
-def run(*arguments):
-    """What a fresh process prints, and its age or its error."""
-    start, command = time.time(), [sys.executable, *arguments]
-    process = subprocess.run(command, cwd=ROOT, env=environment(CACHE), capture_output=True, text=True)
-    age = time.time() - start
-    return process.stdout, ending(process, age) or {"answer": age}
 
 
 def sampling(case, path, seeds):

@@ -64,6 +64,14 @@ def launch(name, names, folder, steps, package="models", cold=False):
     return records, ending(process, age)
 
 
+def run_python(*arguments):
+    """What a fresh process prints, and its age or its error."""
+    start, command = time.time(), [sys.executable, *arguments]
+    process = subprocess.run(command, cwd=ROOT, env=environment(CACHE), capture_output=True, text=True)
+    age = time.time() - start
+    return process.stdout, ending(process, age) or {"answer": age}
+
+
 def ending(process, age):
     if process.returncode == -signal.SIGALRM:
         return {"timeout": age}
