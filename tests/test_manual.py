@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,19 @@ import fermiac as fm
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+#: What a page's prose says about its output, as code to run after its blocks.
+CLAIMS = {
+    "flight-delays.md": """
+assert first.ok and second.ok and len(arrived) == 955
+replicates = second.predict(rng=1)["delay"]
+for minutes in 15, 60, 120:
+    assert 0.05 < ((replicates > minutes).mean(-1) > (delay > minutes).mean()).mean() < 0.95
+assert ranking.loc["linear", "elpd_diff"] < -5 * ranking.loc["linear", "se_diff"]
+assert second.sensitivity()["prior"].max() < 0.05
+assert 20 <= best["mixture", 7] < best["linear", 7] / 2 and best["mixture", 18] > 60
+""",
+}
 
 
 def blocks(page, language):
@@ -35,7 +49,8 @@ def test_example(script, tmp_path):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=lambda path: path.name)
 def test_page(page, tmp_path):
-    for block in blocks(page, "python"):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for block in [*blocks(page, "python"), CLAIMS.get(page.name, "")]:
         named = re.match(r"# (\w+\.py)\n", block)
         with (tmp_path / (named[1] if named else "page.py")).open("a") as script:
             script.write(block)
