@@ -1,7 +1,12 @@
 """Sphinx settings for `make docs`."""
 
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent))
+
 project = "Fermiac"
-extensions = ["myst_parser", "sphinx.ext.autodoc"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "run_tutorials"]
 exclude_patterns = ["_build"]
 html_theme = "furo"
 html_title = project

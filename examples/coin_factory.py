@@ -1,4 +1,4 @@
-"""Tutorial 3: what 500 coins from one factory say about the next one."""
+"""What 500 coins from one factory say about the next one."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ print(f"\nThe estimates look like Normal({learnt.mu:.3f}, {learnt.sigma:.3f}).")
 
 
 def coin_501(prior):
-    """The estimate for a new coin that shows 63 heads. A bias lies between 0 and 1, so the prior is cut."""
+    """The estimate for a new coin that shows 63 heads. A bias lies between 0 and 1, so truncate the prior."""
     return fm.sample(coin(63, 100, fm.Truncated(prior, 0, 1)), 10_000, rng=1)["p"].mean()
 
 
@@ -44,7 +44,7 @@ noise = estimate_each(rng.binomial(100, FACTORY_BIAS, 500)).means("p").std()
 print(f"500 identical coins give estimates with a spread of {noise:.3f}.")
 
 
-# Second try: tell the whole story in one model, which keeps the two spreads apart.
+# Second try: one hierarchical model, which separates the spread of the coins from the noise of the flips.
 @fm.model
 def factory(coin, heads, flips):
     coin = fm.groups("coin", coin)

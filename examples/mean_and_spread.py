@@ -1,4 +1,4 @@
-"""Tutorial 1: the mean and the spread of some measurements, from first principles to a model."""
+"""The mean and the spread of some measurements, from first principles to a model."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -18,7 +18,7 @@ prior_sigma.plot(right)
 plt.savefig("priors.png")
 
 
-# A model tells how the data came to be: first mu and sigma, then each y given those.
+# A model says how the data were generated: first mu and sigma, then each y given those.
 @fm.model
 def normal(y):
     mu = fm.latent("mu", prior_mu)

@@ -1,4 +1,4 @@
-"""Tutorial 2: the bias of a coin that showed 57 heads in 100 flips."""
+"""The bias of a coin that showed 57 heads in 100 flips."""
 
 import fermiac as fm
 
@@ -14,7 +14,7 @@ def coin(heads, flips):
 sampler = fm.Metropolis(independent=fm.Uniform(0, 1))
 
 # The burn-in lets a chain forget where it started. Most proposals are far from 0.57 and are rejected, so
-# neighbouring steps are often equal; a lag of 20 steps between kept draws makes them nearly independent.
+# neighbouring steps are often equal; thinning, which keeps every 20th, makes the draws nearly independent.
 fit = fm.sample(coin(57, 100), 2500, sampler=sampler, warmup=200, thin=20, rng=1)
 print(fit)
 print(f"\n{fit.stats['acceptance_rate'].mean():.0%} of the proposals are accepted.")
