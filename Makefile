@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs picture bench
+.PHONY: demo test test-windows test-arm lint docs picture bench
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -13,6 +13,10 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(BIN)/pytest --quiet --numprocesses auto
+
+# The suite under Wine and under QEMU. ARGS goes to pytest.
+test-windows test-arm: test-%:
+	scripts/emulate.sh $* -m pytest --quiet -rsfE $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -24,7 +24,7 @@ install() {
     micromamba create --quiet --yes --prefix "$home" --platform "$1" --channel conda-forge "python=$version"
     uv pip install --quiet --python-version $version --python-platform "$2" --only-binary :all: \
         --target "$home/$3" --requirements "$root/pyproject.toml" --extra parquet --extra dask \
-        mpmath polars pytest "${@:4}"
+        mpmath pytest pytest-xdist "${@:4}"
 }
 
 is_installed() {
@@ -37,7 +37,7 @@ windows() {
     export WINEPREFIX=$home/wine WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d'
     export WINEPATH="Z:$home;Z:$home/Library/bin" PYTHONPATH=Z:$root/src
     if ! is_installed; then
-        # Wine 8 can load neither pydantic-core, which a later Typer needs, nor Python's WMI module.
+        # Wine 8 cannot load Polars, Python's WMI module, or pydantic-core, which a later Typer needs.
         install win-64 x86_64-pc-windows-msvc Lib/site-packages 'typer==0.26.*'
         rm -rf "$home/lib" "$home/DLLs/_wmi.pyd"
         wineboot --init
@@ -50,7 +50,7 @@ windows() {
 arm() {
     need qemu-aarch64-static "apt-get install qemu-user-static libc6-arm64-cross libstdc++6-arm64-cross"
     if ! is_installed; then
-        install linux-aarch64 aarch64-manylinux_2_28 lib/python$version/site-packages
+        install linux-aarch64 aarch64-manylinux_2_28 lib/python$version/site-packages polars
         # This script is sys.executable, so that subprocesses are emulated too.
         cat > "$home/bin/python-emulated" <<END
 #!/bin/sh

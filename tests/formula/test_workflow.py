@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from support.formulas import table
+from support.optional import pl
 
 import fermiac as fm
 from fermiac.models import standardised_posterior

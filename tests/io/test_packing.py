@@ -5,9 +5,9 @@ import zoneinfo
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import xarray as xr
+from support.optional import pl
 
 from fermiac.io.packing import pack, unpack
 
@@ -44,10 +44,10 @@ ARRAY = xr.DataArray([[1.0, 2.0]], {"site": ["x"], "year": [2020, 2021]})
         ARRAY,
         ARRAY.mean(),
         ARRAY.to_dataset("site"),
-        pl.Series("a", [1, None]),
-        pl.DataFrame({"a": [0.5]}),
+        lambda: pl.Series("a", [1, None]),
+        lambda: pl.DataFrame({"a": [0.5]}),
     ],
 )
 def test_a_table_comes_back_with_its_labels(table):
-    again = unpack(pack(table))
+    again = unpack(pack(table := table() if callable(table) else table))
     assert type(again) is type(table) and again.equals(table)

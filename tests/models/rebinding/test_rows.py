@@ -6,8 +6,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
+from support.optional import pl
 
 import fermiac as fm
 

@@ -5,9 +5,9 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import xarray as xr
+from support.optional import pl
 
 import fermiac as fm
 
@@ -79,7 +79,9 @@ def test_the_workflow_gives_what_it_does_for_pandas(function, library, tmp_path)
         np.testing.assert_allclose(found, expected, 1e-9)
 
 
-@pytest.mark.parametrize("column", [pl.Series, xr.DataArray, lambda x: pl.Series(x, dtype=pl.Float32)])
+@pytest.mark.parametrize(
+    "column", [lambda x: pl.Series(x), xr.DataArray, lambda x: pl.Series(x, dtype=pl.Float32)]
+)
 @pytest.mark.parametrize(
     "function",
     [
