@@ -36,7 +36,7 @@ class _System(NamedTuple):
     starts: Any
     rows: Any
     targets: Any
-    entries: Any  # of the matrix, or of its factor
+    entries: Any
     vector: Any
 
 
@@ -70,12 +70,6 @@ def sparse_gaussian(pattern: Pattern, entries: Node, v: Node) -> tuple[Node, Nod
     """x, the log determinant of dx/dv, and the entries of `L D`, which have no derivative."""
     x, log_det, factor = _FORWARD(*(data(x, "index") for x in pattern), entries, v)
     return x, log_det[..., 0], factor
-
-
-def substituted(pattern: Pattern, factor: Node, v: Node) -> Any:
-    """x for a factor that is known, with one constant. It has a derivative in v only."""
-    indices = pattern._replace(targets=pattern.targets[-1:])
-    return _SUBSTITUTE(*(data(x, "index") for x in indices), factor, v).values
 
 
 def standardised(pattern: Pattern, factor: Node, x: Node) -> Any:
@@ -150,21 +144,12 @@ def _factorise_adjoint(pattern: Pattern, factor: Floats, slopes: Floats, constan
 
 @kernel(fastmath=True)
 def _forward(system: _System, out: _Solution, _: _Vector) -> None:
-    starts, rows, targets, entries, v = system
-    for a in range(len(entries)):
-        out.factor[a] = entries[a]
-    out.log_det[0] = -0.5 * _factorise(
-        Pattern(starts, rows, targets), out.factor, len(v) // (len(starts) - 1)
-    )
-    _substitute(_System(starts, rows, targets, out.factor, v), _Vector(out.x), _)
-
-
-@kernel(fastmath=True)
-def _substitute(system: _System, out: _Vector, _: _Vector) -> None:
-    """Back substitution."""
-    (starts, rows, _targets, factor, v), x = system, out.values
+    (starts, rows, targets, entries, v), (x, log_det, factor) = system, out
     size = len(starts) - 1
     constants = len(v) // size
+    for a in range(len(entries)):
+        factor[a] = entries[a]
+    log_det[0] = -0.5 * _factorise(Pattern(starts, rows, targets), factor, constants)
     for k in range(constants):
         own = x[k * size :]
         for j in range(size - 1, -1, -1):
@@ -173,20 +158,6 @@ def _substitute(system: _System, out: _Vector, _: _Vector) -> None:
             for a in range(starts[j] + 1, last):
                 total += factor[np.uint64(a)] * own[np.uint64(rows[np.uint64(a)])]
             own[j] = v[k * size + j] * math.sqrt(inverse) - total * inverse
-
-
-@kernel(fastmath=True)
-def _substitute_adjoint(system: _System, out: _Vector, _: _Vector) -> None:
-    """Forward substitution, from the cotangents of x to those of v."""
-    (starts, rows, _targets, factor, by_x), by_v = system, out.values
-    for j in range(len(by_v)):
-        by_v[j] = by_x[j]
-    for j in range(len(by_v)):
-        inverse = 1 / abs(factor[starts[j]])
-        slope = by_v[j] * inverse
-        for a in range(starts[j] + 1, starts[j + 1] - 1):
-            by_v[np.uint64(rows[np.uint64(a)])] -= slope * factor[np.uint64(a)]
-        by_v[j] *= math.sqrt(inverse)
 
 
 @kernel(fastmath=True)
@@ -220,19 +191,8 @@ def _pullback(system: _System, _: None, cotangents: _Solution, wanted: list[int]
     return [slopes[i - len(pattern)] for i in wanted]
 
 
-def _substitution_pullback(system: _System, _: None, cotangents: _Vector, wanted: list[int]) -> list[Node]:
-    assert len(wanted) == 1
-    return list(_SUBSTITUTE_ADJOINT(*system._replace(vector=cotangents.values)))
-
-
-def _one_vector(shapes: _System, _: None) -> tuple[_Vector, _Vector]:
-    return _Vector(shapes.vector), _NO_WORK
-
-
 _NO_WORK, _VECTORS = _Vector((1,)), _System(1, 1, 1, 1, 1)
 _FORWARD = Kernel(
     _forward, _VECTORS, lambda s, _: (_Solution(s.vector, (1,), s.entries), _NO_WORK), _pullback
 )
 _BACKWARD = Kernel(_backward, _Backward(*[1] * 8), lambda s, _: (_Slopes(s.factor, s.v), _NO_WORK))
-_SUBSTITUTE = Kernel(_substitute, _VECTORS, _one_vector, _substitution_pullback)
-_SUBSTITUTE_ADJOINT = Kernel(_substitute_adjoint, _VECTORS, _one_vector)

@@ -107,7 +107,7 @@ def extended(outcome: Outcome, model: Model, more: int) -> Outcome:
 
 def _posterior(options: Options, model: Model, *source: Any) -> Posterior:
     refuse_discrete(model.marginal.unknowns, "fm.approximate", "fm.sample")
-    posterior = standardised_posterior(model, *source, however_small=True)
+    posterior = standardised_posterior(model, *source, marginal=True)
     if not posterior.size:
         raise ModelError("there is nothing to approximate: declare a continuous unknown with fm.latent")
     if len(posterior.inits) not in (0, 1, CHAINS):

@@ -45,6 +45,13 @@ class Unsuitable(Exception):
     """The model has no Gaussian structure that pays, and keeps its usual coordinates."""
 
 
+class Inexact(Exception):
+    """The block needs a dearer treatment: the option that this names must be off.
+
+    "collapse" fails where rounding spoils the factor, and "freeze" where the parameters range too far.
+    """
+
+
 class Statement(NamedTuple):
     """A site's log density, as a sum of functions of single rows of some predictors."""
 

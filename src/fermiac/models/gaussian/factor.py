@@ -8,16 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fermiac.graph import Array, Node, as_node, evaluate, solve_triangular, variable
+from fermiac.graph import Array, Node, as_node, solve_triangular
 from fermiac.graph.node import data
-from fermiac.graph.ops.elementwise import zeros
 from fermiac.graph.ops.elimination import entries_at, minimum_degree
-from fermiac.graph.ops.sparse_gaussian import Pattern, sparse_gaussian, standardised, substituted
+from fermiac.graph.ops.sparse_gaussian import Pattern, sparse_gaussian, standardised
 from fermiac.graph.ops.structure import scatter
-from fermiac.target import Floats, Ints
+from fermiac.target import Ints
 
 _MOST_PRODUCTS = 20_000_000  # of any factorisation, whose pattern then takes 160 MB
-_RIDGE = 1e-7  # of the diagonal, since the matrix may be singular without its long rows
+RIDGE = 1e-7  # of the diagonal, since the matrix may be singular without its long rows
 
 
 class Factor:
@@ -30,8 +29,6 @@ class Factor:
         #: Which of the matrix's entries the factor reads.
         self.used = (places[rows] >= places[columns]) & (columns < size)
         self._targets = entries_at(pattern, places[rows[self.used]], places[columns[self.used]])
-        #: Settings for a factor that is computed once: its entries, and its log determinant.
-        self.frozen = [variable((self.size,)), variable()]
 
     @classmethod
     def of(cls, rows: Ints, columns: Ints, size: int, most: float, long_rows: int = 0) -> Self | None:
@@ -54,7 +51,7 @@ class Factor:
             return (standardised(pattern, factor, ordered) if inverse else x)[self._places], log_det
         rows, size = long_rows[:, self._order], ordered.size
         last = pattern.starts[1:] - np.arange(len(rows) + 1, 0, -1)[:, None]
-        ridged = entries * (1 + _RIDGE * np.bincount(pattern.starts[:-1], minlength=self.size))
+        ridged = entries * (1 + RIDGE * np.bincount(pattern.starts[:-1], minlength=self.size))
         bordered = ridged - scatter(rows, [data(last[1:], "index")], (self.size,))
         x, log_det, factor = sparse_gaussian(
             pattern, bordered, as_node(np.append(ordered, np.zeros(rows.size)))
@@ -65,18 +62,6 @@ class Factor:
             ordered if inverse else x[:size], rows, long_rows[:, -1], means, responses, inverse
         )
         return (standardised(pattern, factor, x) if inverse else x)[self._places], log_det + log_slope
-
-    def frozen_map(self, given: Array, inverse: bool) -> tuple[Node, Node]:
-        """As `mapped`, by the frozen factor."""
-        (factor, log_det), ordered = self.frozen, as_node(given[self._order])
-        return (standardised if inverse else substituted)(self._pattern, factor, ordered)[
-            self._places
-        ], log_det
-
-    def frozen_at(self, values: Floats) -> dict[Node, Floats]:
-        """The frozen settings for these entries."""
-        _, log_det, factor = sparse_gaussian(self._pattern, self._entries(values), zeros(self._order.shape))
-        return dict(zip(self.frozen, evaluate([factor, log_det], {}), strict=True))
 
 
 def _corrected(

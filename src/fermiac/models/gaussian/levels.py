@@ -13,14 +13,14 @@ from scipy import sparse
 from fermiac.distributions import MvNormal, Normal
 from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.node import data
-from fermiac.graph.ops.elimination import ranks_within
+from fermiac.graph.ops.elimination import minimum_degree, ranks_within
 from fermiac.graph.ops.gaussian import held
 from fermiac.graph.ops.linalg import SHORT
 from fermiac.graph.ops.structure import scatter
 from fermiac.graph.ops.views import unbroadcast
 from fermiac.graph.rewriter import Rewriter
 from fermiac.models.gaussian.design import Terms
-from fermiac.models.gaussian.factor import Factor
+from fermiac.models.gaussian.frozen import FrozenFactor
 from fermiac.models.joint.terms import add_up
 from fermiac.models.tracing.trace import Site
 from fermiac.target import Floats
@@ -36,10 +36,17 @@ _STRONG = (
 )
 
 
-class Link:
-    """The pairs of groups that share rows, between a level and a later one."""
+class Features(NamedTuple):
+    """The top's features, seen as a level with one for each group."""
 
-    def __init__(self, level: "Level", later: "Level", pairs: Any) -> None:
+    count: int  # type: ignore[assignment]
+    features: int = 1
+
+
+class Link:
+    """The pairs of groups that share rows, between a level and a later one or the top's `Features`."""
+
+    def __init__(self, level: "Level", later: Any, pairs: Any) -> None:
         counts = np.diff(pairs.indptr)
         groups, ranks = np.repeat(np.arange(level.count), counts), ranks_within(counts)
         width = int(np.count_nonzero(np.bincount(ranks) >= _FILLED * level.count))
@@ -98,7 +105,7 @@ class Level:
         self.free = variable((self.width, self.count))
         self.links: list[Link] = []
         #: Removes the correlations between its groups that the levels before it leave.
-        self.factor: Factor | None = None
+        self.factor: FrozenFactor | None = None
         #: From z to the level's features, and their number.
         self.loadings: Small = {}
         self.features = 0
@@ -154,16 +161,15 @@ class Level:
         strong = (shared.T @ shared > _STRONG) + sparse.eye_array(self.count, dtype=bool)
         if strong.nnz == self.count:
             return
-        rows, columns = sparse.kron(np.ones((self.width,) * 2), strong, "coo").coords
-        if (
-            factor := Factor.of(rows, columns, self.free.size, _PRODUCTS * entries)
-        ) and factor.size < entries:
-            self.factor, self.factored = factor, (rows[factor.used], columns[factor.used])
+        pattern = sparse.kron(np.ones((self.width,) * 2), strong, "coo")
+        found = minimum_degree(pattern.row, pattern.col, self.free.size, _PRODUCTS * entries)
+        if found and len(found[1].rows) < entries:
+            self.factor, self.factored = FrozenFactor(found[0][:-1], len(found[1].rows)), pattern
 
     def _factored(self, given: Sequence[Array], inverse: bool) -> tuple[list[Array], Array]:
         if not self.factor:
             return list(given), as_node(0)
-        other, log_det = self.factor.frozen_map(np.concatenate(given), inverse)
+        other, log_det = self.factor.mapped(np.concatenate(given), inverse)
         return list(other.reshape(self.free.shape)), log_det
 
     def standardised(

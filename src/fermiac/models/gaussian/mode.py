@@ -4,14 +4,14 @@ Two steps alternate. Newton's method fits the quadratic expansion of the block f
 parameters climb the density at a fixed v, which is their marginal density as far as the block is Gaussian.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fermiac.graph import Node, as_node, evaluate, variable, vmap
 from fermiac.models.gaussian.block import Unsuitable
-from fermiac.models.gaussian.copula import Copula
 from fermiac.models.gaussian.drift import Drift
 from fermiac.models.gaussian.transport import Transport
 from fermiac.target import Floats
@@ -29,6 +29,9 @@ _LONGEST = 2.0  # step in a coordinate, which for a scale is a factor of 7
 _DIFFERENCE = 1e-4  # of a coordinate, for the Hessian
 _GAIN = 0.01  # in log density, for each element, below which the expansion has converged
 _WORST = 2.0  # mean square by which v's score may miss a standard normal's, for the block to be of use
+#: The share of the parameters' precision given v that may be due to v, and the draws that estimate it.
+_PINNED, _SLOPES = 0.45, 60
+_TAIL, _WORST_FROZEN = 3.0, 0.25  # the same under a frozen factor, at so many standard deviations
 
 
 class _Centre(NamedTuple):
@@ -39,37 +42,87 @@ class _Centre(NamedTuple):
     spreads: Floats | None = None  # of the predictors
 
 
-def fitted_settings(
-    transport: Transport,
-    drift: Drift,
-    copula: Copula,
-    values_at: Callable[[Floats], dict[Node, Any]],
-    density_under: Callable[[Mapping[Node, Floats]], LogDensity],
-) -> dict[Node, Floats]:
-    """The settings of all three maps. `values_at` takes plain coordinates to the parameters' values."""
-    rng, at, moved = np.random.default_rng(0), np.zeros(copula.size), np.inf
-    expander, given, covariance = _Expander(transport, rng), values_at(at), np.eye(copula.size)
-    v, *_ = noise = rng.standard_normal((1 + _TRAJECTORIES, drift.size))
-    centre = _Centre(transport.design @ transport.features_at_zero(given), np.zeros(1))
-    for attempt in range(_MOST_ROUNDS):
-        density = density_under(settings := expander.settings(centre, given))
-        if near := moved < _NEAR:
-            _check_standard(density, at, v)
-            settings |= drift.fitted(density, at, covariance.diagonal() ** 0.5, rng)
-            density = density_under(settings)
-        skewed = near and not transport.rows.gaussian
-        pair = [equilibrated(density, at, side * noise) if skewed else side * v for side in (1, -1)]
-        before, (at, covariance) = at, _climbed(marginal := _averaged(density, pair), at)
-        moved = float((at - before) @ np.linalg.solve(covariance, at - before)) / len(at)
-        if near and (moved < _SETTLED or attempt == _MOST_ROUNDS - 1):
-            if transport.is_unidentified(expander.gram, given):
-                break  # warm-up reports that, from the ridge that it meets in the usual coordinates
-            return settings | copula.fitted(marginal, at, covariance)
-        moved, given = 0.0 if near else moved, values_at(at)
-        if not transport.rows.gaussian:
-            moved = np.inf if centre.spreads is None else moved
-            centre = expander.centre({**given, **settings}, spread=True)
-    raise Unsuitable
+class Round(NamedTuple):
+    """Where one alternation of the two steps has led."""
+
+    settings: dict[Node, Floats]
+    #: (plain coordinates) -> the log marginal density and its gradient, as one vector.
+    marginal: Callable[[Floats], Floats]
+    mode: Floats
+    covariance: Floats
+    settled: bool
+
+
+class ModeSearch:
+    """`values_at` takes the parameters' plain coordinates to their values."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        drift: Drift,
+        values_at: Callable[[Floats], dict[Node, Any]],
+        density_under: Callable[[Mapping[Node, Floats]], LogDensity],
+    ) -> None:
+        self._transport, self._drift, self._rng = transport, drift, np.random.default_rng(0)
+        self._values_at, self._density_under = values_at, density_under
+        self._expander = _Expander(transport, self._rng)
+        self._noise = self._rng.standard_normal((1 + _TRAJECTORIES, drift.size))
+
+    def settled(self, start: Floats) -> Round:
+        """The last round of a search. Raises `Unsuitable` if the block is of no use there."""
+        last = next((x for x in self.rounds(start) if x.settled), None)
+        # Warm-up reports what is unidentified, from the ridge that it meets in the usual coordinates.
+        if not last or self._transport.is_unidentified(self._expander.gram, self._values_at(last.mode)):
+            raise Unsuitable
+        return last
+
+    def check_frozen(self, last: Round, starts: Floats, apart: float, low: float) -> None:
+        """A frozen factor must serve the parameters' tails, and no search from `starts` may find a rival.
+
+        That is a mode so many standard deviations `apart`, and less than `low` below the last.
+        """
+        density, v = self._density_under(last.settings), self._noise[0]
+        draws = (self._rng.standard_normal(len(v)) for _ in range(_SLOPES))
+        slopes = [density(last.mode, x)[1][: len(last.mode)] for x in draws]
+        due_to_v = last.covariance @ np.atleast_2d(np.cov(slopes, rowvar=False))
+        if np.linalg.eigvals(due_to_v).real.max() > _PINNED:
+            raise Unsuitable
+        lines = _TAIL * last.covariance / np.sqrt(last.covariance.diagonal())[:, None]
+        for line in *lines, *-lines:
+            _check_standard(density, last.mode + line, v, _WORST_FROZEN)
+        precision, top = np.linalg.inv(last.covariance), last.marginal(last.mode)[0]
+        for start in starts:
+            height = -np.inf
+            with contextlib.suppress(Unsuitable, np.linalg.LinAlgError):
+                for found in self.rounds(start):
+                    is_far = (away := found.mode - last.mode) @ precision @ away > apart**2
+                    height = found.marginal(found.mode)[0] if is_far else -np.inf
+                    if found.settled or not is_far:
+                        break
+            if height > top - low:
+                raise Unsuitable
+
+    def rounds(self, at: Floats) -> Iterator[Round]:
+        transport, expander, noise = self._transport, self._expander, self._noise
+        given, covariance, moved = self._values_at(at), np.eye(len(at)), np.inf
+        centre = _Centre(transport.design @ transport.features_at_zero(given), np.zeros(1))
+        for attempt in range(_MOST_ROUNDS):
+            density = self._density_under(settings := expander.settings(centre, given))
+            if near := moved < _NEAR:
+                _check_standard(density, at, noise[0])
+            if near or transport.frozen:  # a frozen factor follows the parameters by the drift alone
+                settings |= self._drift.fitted(density, at, covariance.diagonal() ** 0.5, self._rng)
+                density = self._density_under(settings)
+            skewed = near and not transport.rows.gaussian
+            pair = [equilibrated(density, at, x) if skewed else x[0] for x in (noise, -noise)]
+            before, (at, covariance) = at, _climbed(marginal := _averaged(density, pair), at)
+            moved = float((at - before) @ np.linalg.solve(covariance, at - before)) / len(at)
+            settled = near and (moved < _SETTLED or attempt == _MOST_ROUNDS - 1)
+            yield Round(settings, marginal, at, covariance, settled)
+            moved, given = 0.0 if near else moved, self._values_at(at)
+            if not transport.rows.gaussian:
+                moved = np.inf if centre.spreads is None else moved
+                centre = expander.centre({**given, **settings}, spread=True)
 
 
 class _Expander:
@@ -175,8 +228,8 @@ def _climbed(function: Callable[[Floats], Floats], at: Floats) -> tuple[Floats, 
     raise Unsuitable
 
 
-def _check_standard(density: LogDensity, at: Floats, v: Floats) -> None:
+def _check_standard(density: LogDensity, at: Floats, v: Floats, worst: float = _WORST) -> None:
     for sample in v, -v:
         value, slopes = density(at, sample)
-        if not (np.isfinite(value) and np.sum((slopes[len(at) :] + sample) ** 2) <= _WORST * len(v)):
+        if not (np.isfinite(value) and np.sum((slopes[len(at) :] + sample) ** 2) <= worst * len(v)):
             raise Unsuitable

@@ -51,7 +51,7 @@ def eliminated(levels: Sequence[Level], among: Any, across: Floats, given: Mappi
         for link in level.links:
             settings |= link.settings(step.links[:, _spans(levels[i + 1 :])[link.later]])
     first, *later = steps
-    own, others = np.split(across, [first.loadings.shape[0]])
+    own, others = across[: first.loadings.shape[0]], across[first.loadings.shape[0] :]
     response = first.loadings @ first.covariance @ first.loadings.T @ own
     couplings, absorbed = [own], own.T @ response
     if later:
@@ -93,7 +93,7 @@ def _step(level: Level, later: Sequence[Level], among: Any, given: Mapping[Node,
     if level.factor:
         by_v = block_diagonal(blocks @ np.linalg.inv(np.linalg.cholesky(information)).mT)
         matrix = sparse.csr_array(by_v.T @ within @ by_v + sparse.eye_array(level.free.size))
-        settings |= level.factor.frozen_at(matrix[level.factored])
+        settings |= level.factor.fitted(sparse.csr_array(matrix * level.factored))
     gain, kept = block_diagonal(blocks @ covariance @ blocks.mT), links
     if later and not exact:
         pairs = {link.later: link.pairs for link in level.links}

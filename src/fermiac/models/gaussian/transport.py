@@ -2,7 +2,7 @@
 
 The block is split into levels and a *top*, which is whatever is left: coefficients, small groupings, splines
 and series. The top gets an exact sparse factor at each value of the parameters, and the levels follow given
-the top.
+the top. A large top whose factor fills in, such as a map, gets a frozen one.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -15,10 +15,11 @@ from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.node import data
 from fermiac.graph.ops.gaussian import held
 from fermiac.graph.ops.structure import scatter
-from fermiac.models.gaussian.block import Block, Unsuitable
+from fermiac.models.gaussian.block import Block, Inexact, Unsuitable
 from fermiac.models.gaussian.design import ONE, Coefficients, Designer, Terms
 from fermiac.models.gaussian.factor import Factor
-from fermiac.models.gaussian.levels import Level, Link, Standardised
+from fermiac.models.gaussian.frozen import FrozenFactor
+from fermiac.models.gaussian.levels import Features, Level, Link, Standardised
 from fermiac.models.gaussian.quadratic import Design, Expansion, Gram, Rows
 from fermiac.models.gaussian.schur import eliminated
 from fermiac.models.reparameterisation.standard_latents import is_standard
@@ -29,6 +30,9 @@ _LARGEST_TOP = 100  # beside levels, which make it dense
 #: The products that a factorisation may take: some in any case, and more for each sparse entry of the
 #: design. Dense entries earn little, since a dense mass matrix does nearly as well there.
 _PRODUCTS, _PRODUCTS_PER_ENTRY = 40_000, 40
+#: The products for each element beyond which a frozen factor is quicker, and the fewest elements for one:
+#: with fewer, the parameters range too far.
+_FREEZING, _FEWEST_FROZEN = 20, 500
 _MOST_FILL = 200  # products for each entry of the design, that the elimination of the levels may take once
 _LEVEL_SHARE = 8  # entries of the design for each of a level's factor, which then adds little to a gradient
 #: Eigenvalues of a correlation matrix: of a ridge 100 times as long as it is wide, and of one without end.
@@ -48,8 +52,11 @@ class Sides(NamedTuple):
 class Transport:
     """The change of variables, in terms of the parameters' own nodes and of settings that `fitted` gives."""
 
-    def __init__(self, block: Block, at_probes: Callable[[Node], Floats]) -> None:
+    def __init__(self, block: Block, at_probes: Callable[[Node], Floats], freeze: bool) -> None:
         self._block, coefficients = block, Coefficients(at_probes)
+        #: The top's factor, if that does not follow the parameters.
+        self.frozen: FrozenFactor | None = None
+        self._own: list[Node] = []  # the settings of the top
         sizes = [x.size for x in block.deviations.values()]
         self._starts, self._size = (
             dict(zip(block.deviations, np.cumsum([0, *sizes]), strict=False)),
@@ -64,10 +71,30 @@ class Transport:
             if Level.suits(site) and site not in block.summed
         ]
         levels.sort(key=lambda level: -level.count)
+        self._split(levels, designer, coefficients, _LARGEST_TOP)
+        freeze &= not self.levels and self._size >= _FEWEST_FROZEN
+        if freeze and not self._factor_top(_FREEZING * self._size):
+            # Effects that rival the field, as in a BYM map, must follow the parameters exactly.
+            rivals = [x for x in levels[:1] if 3 * x.free.size >= self._size]
+            self._split(rivals, designer, coefficients, np.inf)
+            self._freeze_top()
+        elif not freeze:
+            entries = self.design.sparse_entries
+            if not self._factor_top(_PRODUCTS + _PRODUCTS_PER_ENTRY * entries + self.design.entries / 4):
+                raise Unsuitable
+        self.free = {site: variable((site.node.size,)) for site in self.top} | {
+            x.site: x.free for x in self.levels
+        }
+
+    def _split(
+        self, levels: list[Level], designer: Designer, coefficients: Coefficients, most: float
+    ) -> None:
+        """Into levels and a top, with their design. Beside levels, the top may have `most` elements."""
+        block = self._block
         while True:  # a site that fails as a level joins the top, and its prior joins the rows
             sites = {level.site for level in levels}
             self.top = [site for site in block.deviations if site not in sites]
-            if levels and sum(site.node.size for site in self.top) > _LARGEST_TOP:
+            if levels and sum(site.node.size for site in self.top) > most:
                 levels = []
                 continue
             self.rows = Rows([x for x in block.statements if x.site not in sites])
@@ -82,12 +109,7 @@ class Transport:
         parts = [part for found in columns for part in found or ()]
         self._first = sum(part.shape[1] for part in parts)  # of the top's features
         self.design = Design(sparse.hstack([*parts, *self._top_columns(design)], "csc"))
-        pattern = self.design.pattern()
-        self._link_levels(pattern)
-        self._order_top(pattern)
-        self.free = {site: variable((site.node.size,)) for site in self.top} | {
-            x.site: x.free for x in levels
-        }
+        self._pattern = self.design.pattern()
 
     def _top_columns(self, design: Terms) -> list[Any]:
         """The design's columns for the top's features, of which it notes the element and the coefficient."""
@@ -102,8 +124,9 @@ class Transport:
         self._elements, self._numbers = np.concatenate(elements), np.concatenate(numbers)
         return parts
 
-    def _link_levels(self, pattern: Any) -> None:
+    def _link_levels(self) -> None:
         """Note which groups share rows, and which of the top's features the levels meet."""
+        pattern = self._pattern
         groups = [np.tile(np.arange(level.count), level.features) for level in self.levels]
         ends = np.cumsum([0, *map(len, groups)])
         for i, level in enumerate(self.levels):
@@ -122,22 +145,33 @@ class Transport:
             [variable((len(self._met), x.count)) for _ in range(x.features)] for x in self.levels
         ]
 
-    def _order_top(self, pattern: Any) -> None:
-        """Choose the order of the top's factor, and the entry to which each entry of H adds."""
+    def _freeze_top(self) -> None:
+        """Give the top a frozen factor, and a sparse link to the level, if there is one."""
+        across, count = self._pattern[: self._first, self._first :], len(self._elements)
+        p, q = (self._pattern[self._first :, self._first :] + across.T @ across).tocoo().coords
+        ends = self._elements[p], self._elements[q]
+        if not (frozen := FrozenFactor.of(*ends, self._elements[-1], len(self.design.long))):
+            raise Inexact("freeze")
+        self.frozen, self._own, self._met, self._couplings = frozen, frozen.settings, np.zeros(0, int), []
+        for level in self.levels:
+            groups, features = across.tocoo().coords
+            pairs = sparse.csr_array((across.data, (groups % level.count, features)), (level.count, count))
+            self._link = Link(level, Features(count), pairs.sign())
+            self._own = [*self._own, *(x for pair in self._link.weights.values() for x in pair)]
+
+    def _factor_top(self, most: float) -> bool:
+        """Give the top an exact factor, unless that takes more than `most` products."""
+        self._link_levels()
         met = sparse.csr_array(
             (np.ones(len(self._met)), (0 * self._met, self._met)), (1, len(self._elements))
         )
-        p, q = (pattern[self._first :, self._first :] + met.T @ met).tocoo().coords
+        p, q = (self._pattern[self._first :, self._first :] + met.T @ met).tocoo().coords
         rows, columns, size = self._elements[p], self._elements[q], self._elements[-1]
-        self._own: list[Node] = []
+        self._own = []
         if not size:
-            return
-        count, most = (
-            len(self.design.long),
-            _PRODUCTS + _PRODUCTS_PER_ENTRY * self.design.sparse_entries + self.design.entries / 4,
-        )
-        if not (factor := Factor.of(rows, columns, size, most, count)):
-            raise Unsuitable
+            return True
+        if not (factor := Factor.of(rows, columns, size, most, count := len(self.design.long))):
+            return False
         self._factor, self._pairs = factor, (p[factor.used], q[factor.used])
         both, which = np.unique(np.sort(self._numbers[np.stack(self._pairs)], 0), axis=1, return_inverse=True)
         products = self._coefficients[both[0]] * self._coefficients[both[1]]
@@ -148,6 +182,7 @@ class Transport:
         scaled, places = long_rows * self._coefficients[self._numbers], [data(self._elements, "index")]
         by_element = as_node(np.stack([scatter(x, places, (size + 1,)) for x in scaled])) if count else None
         self._system = weights * products[which.ravel()], by_element
+        return True
 
     def mapped(
         self, given: Mapping[Site, Node], inverse: bool = False, peaks: Collection[Site] = ()
@@ -156,7 +191,11 @@ class Transport:
         v, deviations, log_det, elements = dict[Site, Any](), dict[Site, Any](), as_node(0), np.ones(1)
         if self.top:
             flat = np.concatenate([given[site].reshape(-1) for site in self.top])
-            other, log_det = self._factor.mapped(*self._system, flat, inverse)
+            other, log_det = (
+                self.frozen.mapped(flat, inverse)
+                if self.frozen
+                else self._factor.mapped(*self._system, flat, inverse)
+            )
             other = held(other) if self.top[0] in peaks else other
             own, mapped = (other, flat) if inverse else (flat, other)
             for site, end in zip(self.top, np.cumsum([site.node.size for site in self.top]), strict=True):
@@ -165,9 +204,14 @@ class Transport:
             elements = np.append(mapped, 1.0)
         top = as_node(self._coefficients[self._numbers] * elements[self._elements])
         done: dict[Level, Standardised] = {}
-        for level, couplings in reversed(list(zip(self.levels, self._couplings, strict=True))):
+        for i, level in reversed(list(enumerate(self.levels))):
             linked = [link.applied(done[link.later].features) for link in level.links]
-            pulls = [sum((x[a] for x in linked), top[self._met] @ dense) for a, dense in enumerate(couplings)]
+            from_top = (
+                self._link.applied([top]).values()
+                if self.frozen
+                else [top[self._met] @ dense for dense in self._couplings[i]]
+            )
+            pulls = [sum((x[a] for x in linked), pull) for a, pull in enumerate(from_top)]
             effects = level.split(given[level.site]) if inverse else list(given[level.site])
             done[level] = found = level.standardised(pulls, effects, inverse, level.site in peaks)
             v[level.site], deviations[level.site] = as_node(np.stack(found.v)), level.deviation(found.z)
@@ -176,14 +220,15 @@ class Transport:
 
     def exact(self) -> list[Site]:
         """The sites whose v is standard normal whatever the rest is: the first level, or a top on its own."""
-        sites = [self.levels[0].site] if self.levels else [] if len(self.design.long) else self.top
+        top = [] if len(self.design.long) or self.frozen else self.top
+        sites = [self.levels[0].site] if self.levels else top
         return [] if self._block.non_gaussian.intersection(sites) else sites
 
     @property
     def settings(self) -> list[Node]:
         nodes = [*self._own, *(x for own in self._couplings for x in own)]
         for level in self.levels:
-            nodes += [*level.precision.values(), *(level.factor.frozen if level.factor else ())]
+            nodes += [*level.precision.values(), *(level.factor.settings if level.factor else ())]
             nodes += [x for link in level.links for pair in link.weights.values() for x in pair]
         return [x for x in nodes if x.size]
 
@@ -194,13 +239,16 @@ class Transport:
             np.zeros(self._first), coefficients[self._numbers] * (self._elements == self._elements[-1])
         ]
 
+    def _by_element(self, given: Mapping[Node, Any]) -> Any:
+        """The matrix that takes the top's elements and a last 1 to its features."""
+        coefficients = evaluate([self._coefficients], given)[0][self._numbers]
+        return sparse.csr_array((coefficients, (np.arange(len(coefficients)), self._elements)))
+
     def is_unidentified(self, gram: Gram, given: Mapping[Node, Any]) -> bool:
         """Whether the data fix only a combination of some coefficients, and vague priors do the rest."""
         sizes = [site.node.size for site in self.top]
         fixed = [not (x.inputs or is_standard(x.d)) and x.node.size <= _LARGEST_TOP for x in self.top]
-        coefficients = evaluate([self._coefficients], given)[0][self._numbers]
-        by_element = sparse.csr_array((coefficients, (np.arange(len(coefficients)), self._elements)))
-        basis = by_element[:, np.flatnonzero(np.repeat(fixed, sizes))]
+        basis = self._by_element(given)[:, np.flatnonzero(np.repeat(fixed, sizes))]
 
         def least(gram: Gram) -> float:
             long_rows = np.nan_to_num(gram.long_rows[:, self._first :]) @ basis
@@ -218,6 +266,14 @@ class Transport:
     def fitted(self, gram: Gram, given: Mapping[Node, Any]) -> dict[Node, Floats]:
         """The settings for the expansion whose H is `gram`. They serve best near the `given` parameters."""
         top, settings = gram.matrix[self._first :, self._first :], dict[Node, Floats]()
+        if self.frozen:
+            if self.levels:
+                among, across = (gram.matrix[: self._first, at] for at in np.s_[: self._first, self._first :])
+                settings, _, absorbed = eliminated(self.levels, among, across, given)
+                settings, top = settings | self._link.settings(across), top - absorbed
+            basis = self._by_element(given)
+            long_rows = gram.long_rows[:, self._first :] @ basis
+            return settings | self.frozen.fitted(sparse.csr_array(basis.T @ top @ basis), long_rows)
         if self.levels:
             upper = gram.matrix[: self._first]
             across = upper[:, self._first + self._met].toarray()

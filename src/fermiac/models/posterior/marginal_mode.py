@@ -23,7 +23,7 @@ def marginal_mode(
     plain: Posterior, rising: Collection[str], rng: np.random.Generator
 ) -> tuple[Values, list[str]] | None:
     """The values and the parameters' names, if the density is `rising` along those of a Gaussian block."""
-    found = standardised_posterior(plain.model, however_small=True)
+    found = standardised_posterior(plain.model, marginal=True)
     if not found.standardised:
         return None
     posterior = cast("StandardisedPosterior", found)

@@ -11,7 +11,7 @@ from fermiac.errors import ModelError
 from fermiac.graph import asarray
 from fermiac.graph.host_callback import Callback
 from fermiac.models.definition import Model, ModelFunction, as_model, checked_values
-from fermiac.models.gaussian.block import Unsuitable, block_of
+from fermiac.models.gaussian.block import Inexact, Unsuitable, block_of
 from fermiac.models.posterior.log_density_function import LogDensity, log_density, model_of
 from fermiac.models.posterior.target import Posterior
 from fermiac.models.tracing.trace import Role
@@ -64,14 +64,19 @@ def resolved(model: Model) -> Model:
     return model
 
 
-def standardised_posterior(model: Model, *args: Any, however_small: bool = False) -> Posterior:
-    """The posterior in the coordinates of its Gaussian structure, if it has any that pays. For NUTS."""
+def standardised_posterior(model: Model, *args: Any, marginal: bool = False) -> Posterior:
+    """The posterior in the coordinates of its Gaussian structure, if it has any that pays under NUTS.
+
+    With `marginal` they must show the marginal density of the parameters, which is worth it at any size.
+    """
     with contextlib.suppress(Unsuitable, np.linalg.LinAlgError), np.errstate(all="ignore"):
-        block = block_of(model.marginal, however_small)
+        block, options = block_of(model.marginal, marginal), {"freeze": not marginal}
         from fermiac.models.posterior import standardised  # scipy.sparse is slow to import
 
-        with one_thread():
-            with contextlib.suppress(standardised.Inexact):
-                return standardised.StandardisedPosterior(block, model, *args)
-            return standardised.StandardisedPosterior(block, model, *args, collapse=False)
+        while True:
+            try:
+                with one_thread():
+                    return standardised.StandardisedPosterior(block, model, *args, **options)
+            except Inexact as error:
+                options[error.args[0]] = False
     return Posterior(model, *args)

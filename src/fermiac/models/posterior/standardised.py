@@ -19,10 +19,10 @@ from fermiac.graph.ops.elementwise import zeros
 from fermiac.graph.rewriter import Rewriter
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.models.batch import Batch
-from fermiac.models.gaussian.block import Block, Unsuitable
+from fermiac.models.gaussian.block import Block, Inexact, Unsuitable
 from fermiac.models.gaussian.copula import Copula
 from fermiac.models.gaussian.drift import Drift
-from fermiac.models.gaussian.mode import LogDensity, fitted_settings
+from fermiac.models.gaussian.mode import LogDensity, ModeSearch
 from fermiac.models.gaussian.noise import standard_normals
 from fermiac.models.gaussian.transport import Sides, Transport
 from fermiac.models.gaussian.walls import THICKNESS, Walls, ZeroSums, walled
@@ -45,10 +45,6 @@ _CLIMBS, _ITERATIONS = 8, 30  # of the search for other modes
 _APART, _LOW = 6.0, 10.0
 
 
-class Inexact(Unsuitable):
-    """The block's Gaussian is not what it seemed, as where rounding spoils its factor."""
-
-
 class _Joined(Coordinates):
     """An unknown's share of coordinates that are mapped together."""
 
@@ -68,13 +64,13 @@ class StandardisedPosterior(Posterior):
 
     standardised = True
 
-    def __init__(self, block: Block, *args: Any, collapse: bool = True) -> None:
+    def __init__(self, block: Block, *args: Any, collapse: bool = True, freeze: bool = True) -> None:
         """Raises `Unsuitable` if the block turns out too costly or too far from Gaussian."""
         self._block = block
         self._plain = [Coordinates(site, transform=walled(site.d.transform)) for site in block.parameters]
         self._count = sum(c.free.size for c in self._plain)
         self._spans = spans(c.free.size for c in self._plain)
-        self._transport = transport = Transport(block, self._at_probes)
+        self._transport = transport = Transport(block, self._at_probes, freeze)
         self._exact = transport.exact() if collapse else []
         self._free = {
             site: variable(v.shape) for site, v in transport.free.items() if site not in self._exact
@@ -83,7 +79,18 @@ class StandardisedPosterior(Posterior):
         self._copula, self._drift = Copula(self._count), Drift([*self._free.values()], self._count)
         self._walls = {site: Walls(site) for site in transport.top if isinstance(site.d, Uniform)}
         super().__init__(*args)
-        found = fitted_settings(transport, self._drift, self._copula, self._values_at, self._density_under)
+        try:
+            self._fit()
+        except Unsuitable:
+            if transport.frozen:
+                raise Inexact("freeze") from None
+            raise
+
+    def _fit(self) -> None:
+        """Fit the settings, and check that they serve."""
+        search = ModeSearch(self._transport, self._drift, self._values_at, self._density_under)
+        last = search.settled(np.zeros(self._count))
+        found = last.settings | self._copula.fitted(last.marginal, last.mode, last.covariance)
         self.settings = self._packed(found)
         self._found = found
         if self._exact:
@@ -94,23 +101,31 @@ class StandardisedPosterior(Posterior):
             found |= widths
             self.settings = self._packed(found)
             self._check_propriety(draws)
-        self._check_for_other_modes()
+        if self._transport.frozen:
+            search.check_frozen(last, self._dispersed()[: self._count], _APART, _LOW)
+        else:
+            self._check_for_other_modes()
         for init in self.inits:  # the usual coordinates can tell which variable is out of bounds
             start = {name: np.asarray(x)[None] for name, x in init.items() if name in self.shapes}
             if not np.isfinite(self.unconstrain(start, np.zeros((1, self.size)), self.settings)).all():
                 raise Unsuitable
 
-    def _check_for_other_modes(self) -> None:
-        """The coordinates suit one mode. Climbs from the parameters' prior must not end high up elsewhere."""
-        rng, starts = np.random.default_rng(0), np.zeros((1 + _CLIMBS, self.size))
+    def _dispersed(self) -> Floats:
+        """Plain coordinates of the parameters: from their prior, and then from a box."""
+        rng = np.random.default_rng(0)
         plain = rng.uniform(-2, 2, (_CLIMBS, self._count))
         for c, at in zip(self._plain, self._spans, strict=True):
             if c.site.d.proper and not c.site.inputs:
                 with contextlib.suppress(ModelError):  # the box will do
                     drawn = c.inverse(c.site.d.draw((_CLIMBS // 2, *c.site.shape), rng))
                     plain[: _CLIMBS // 2, at] = drawn.reshape(len(drawn), -1)
+        return plain
+
+    def _check_for_other_modes(self) -> None:
+        """The coordinates suit one mode. Climbs from the parameters' prior must not end high up elsewhere."""
+        starts = np.zeros((1 + _CLIMBS, self.size))
         shared = self._batch(starts, self.settings).shared
-        starts[1:, : self._count] = np.nan_to_num(self._copula.inverse(plain, shared))
+        starts[1:, : self._count] = np.nan_to_num(self._copula.inverse(self._dispersed(), shared))
         ends = maximise(objective_of(self, True), starts, np.ones(self.size), _ITERATIONS, ROUGHLY)
         far = np.linalg.norm((ends.points - ends.points[0])[:, : self._count], axis=1) > _APART
         if np.any(far & (ends.heights > ends.heights[0] - _LOW)):
@@ -122,7 +137,7 @@ class StandardisedPosterior(Posterior):
         joint = log_joint(self.joint)
         (error,) = batch([as_node(self._rewrite(joint) - self._recorded(joint) - np.sum(self._noise**2) / 2)])
         if not np.all(np.abs(error) < _ROUNDING):
-            raise Inexact
+            raise Inexact("collapse")
 
     def _check_propriety(self, draws: Values) -> None:
         """A density that levels off along a variable with a flat prior is left to warm-up to report."""
