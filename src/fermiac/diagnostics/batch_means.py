@@ -38,9 +38,8 @@ class Moments(NamedTuple):
     centre: Floats
     inverse_scale: Floats  # (side, variable): below the centre, and above it
     totals: Floats  # (series, variable)
-    squares: (
-        Floats  # (level, series, variable): of single draws, then each batch's squared sum over its length
-    )
+    #: (level, series, variable): of single draws, then each batch's squared sum over its length.
+    squares: Floats
     counts: Floats  # of draws, and of the batches at each level
 
 
@@ -199,9 +198,8 @@ def _variances(moments: Moments) -> tuple[Floats, Floats]:
     squares[0, _LOW:] = moments.totals[_LOW:]  # 0 and 1 are their own squares
     squares -= moments.totals**2 / moments.counts[0]
     variances = squares / (moments.counts[:, None, None] - 1)
-    return squares, np.where(
-        variances[0] > 1e-9, variances / variances[0], 0 * variances
-    )  # or it is rounding
+    varies = variances[0] > 1e-9  # by more than rounding
+    return squares, np.where(varies, variances / variances[0], 0 * variances)
 
 
 @np.errstate(all="ignore")

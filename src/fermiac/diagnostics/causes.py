@@ -19,7 +19,7 @@ def _evenly(items: NDArray[Any], most: int) -> NDArray[Any]:
     return items[:: max(1, math.ceil(len(items) / most))]
 
 
-def gathering(columns: Columns, latents: tuple[str, ...], diverging: NDArray[np.bool]) -> Floats:
+def divergent_scores(columns: Columns, latents: tuple[str, ...], diverging: NDArray[np.bool]) -> Floats:
     """For each latent column, the mean normal score of the divergent draws among the others.
 
     It is 0 where that is small, or where chance would give one column as much in 2% of runs.
@@ -42,7 +42,7 @@ def gathering(columns: Columns, latents: tuple[str, ...], diverging: NDArray[np.
     return np.where(np.abs(shifts) > max(0.5, noise * quantile(1 - 0.01 / shifts.size)), shifts, 0)
 
 
-def alone(draws: Floats) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
+def settled_and_drifting(draws: Floats) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
     """Judging each chain on its own: the columns in which all have settled, and those in which most drift."""
     chains = [summarize(chain[None]) for chain in draws]
     ess, r_hat = np.array([c.ess_bulk for c in chains]), np.array([c.r_hat for c in chains])

@@ -28,7 +28,7 @@ class Fourier(NamedTuple):
     power: Floats
 
 
-class Spread(NamedTuple):
+class Variances(NamedTuple):
     """The mean variance within half chains, and the variance of their means."""
 
     within: float
@@ -67,7 +67,7 @@ def dot(x: Floats, y: Floats) -> float:
 
 
 @jit
-def centre(series: Floats) -> Spread:
+def centre(series: Floats) -> Variances:
     """Subtract from each half chain its own mean."""
     parts, length = series.shape
     squares = grand_mean = between = 0.0
@@ -80,13 +80,13 @@ def centre(series: Floats) -> Spread:
         change = mean - grand_mean
         grand_mean += change / (part + 1)
         between += change * (mean - grand_mean)
-    return Spread(squares / (parts * (length - 1)), between / (parts - 1))
+    return Variances(squares / (parts * (length - 1)), between / (parts - 1))
 
 
 @jit
-def r_hat(spread: Spread, length: int) -> float:
+def r_hat(variances: Variances, length: int) -> float:
     """The potential scale reduction."""
-    return math.sqrt(spread.between / spread.within + (length - 1) / length)
+    return math.sqrt(variances.between / variances.within + (length - 1) / length)
 
 
 @jit
@@ -142,34 +142,34 @@ def _autocovariance(series: Floats, lag: int, fourier: Fourier) -> float:
 
 
 @jit
-def _autocorrelation_time(series: Floats, spread: Spread, fourier: Fourier) -> tuple[float, int]:
+def _autocorrelation_time(series: Floats, variances: Variances, fourier: Fourier) -> tuple[float, int]:
     """Geyer's initial monotone sequence estimate, and the lag at which it stopped."""
     length = series.shape[1]
-    variance = spread.within * (length - 1) / length + spread.between
+    variance = variances.within * (length - 1) / length + variances.between
     time, bound, lag, even = -1.0, math.inf, 0, 1.0
     while True:
-        pair = even + 1 - (spread.within - _autocovariance(series, lag + 1, fourier)) / variance
+        pair = even + 1 - (variances.within - _autocovariance(series, lag + 1, fourier)) / variance
         if lag >= length - 4 or not pair > 0:
             break
         bound = min(bound, pair)
         time += 2 * bound
         lag += 2
-        even = 1 - (spread.within - _autocovariance(series, lag, fourier)) / variance
+        even = 1 - (variances.within - _autocovariance(series, lag, fourier)) / variance
     if even > 0 or pair >= 0:
         time += even
     return max(time, 1 / math.log10(series.size)), lag
 
 
 @jit
-def ess(series: Floats, spread: Spread, fourier: Fourier) -> float:
+def ess(series: Floats, variances: Variances, fourier: Fourier) -> float:
     """The effective sample size of a series that `centre` has centred. A constant one counts in full."""
-    if spread.within == 0 and spread.between == 0:
+    if variances.within == 0 and variances.between == 0:
         return float(series.size)
-    return series.size / _autocorrelation_time(series, spread, fourier)[0]
+    return series.size / _autocorrelation_time(series, variances, fourier)[0]
 
 
 @jit
-def chance(series: Floats, spread: Spread, fourier: Fourier) -> float:
+def chance(series: Floats, variances: Variances, fourier: Fourier) -> float:
     """The probability that half chains of one stationary process have means at least this far apart.
 
     Each mean then has variance `within * time / length`, and `between` over that is an F statistic.
@@ -178,9 +178,9 @@ def chance(series: Floats, spread: Spread, fourier: Fourier) -> float:
     centring makes it too small by the share `window / length`.
     """
     parts, length = series.shape
-    time, lag = _autocorrelation_time(series, Spread(spread.within, 0.0), fourier)
+    time, lag = _autocorrelation_time(series, Variances(variances.within, 0.0), fourier)
     window = min(2 * lag + 3, length / 2)  # the last pair of lags decided the cut-off, so it counts
-    ratio = spread.between * (length - window) / (spread.within * time)
+    ratio = variances.between * (length - window) / (variances.within * time)
     return f_tail(ratio, parts - 1.0, series.size / window)
 
 

@@ -5,7 +5,7 @@ key: the leading bits of its value, then its position.
 """
 
 import functools
-import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -24,21 +24,6 @@ def _position_mask(count: int) -> int:
     while mask < count - 1:
         mask = 2 * mask + 1
     return mask
-
-
-@kernel
-def transpose(draws: Floats, rows: Floats) -> None:
-    """Give each variable a row: the halves of each chain in turn, then the middle draws of odd chains."""
-    chains, length, variables = draws.shape
-    half = length // 2
-    for variable in range(variables):
-        for part in range(2 * chains):
-            source = draws[part // 2, (part % 2) * (length - half) :]
-            row = rows[variable, part * half :]
-            for i in range(half):
-                row[i] = source[i, variable]
-        for chain in range(chains * (length % 2)):
-            rows[variable, 2 * chains * half + chain] = draws[chain, half, variable]
 
 
 @kernel
@@ -115,23 +100,8 @@ def score(order: Ints, ascending: Floats, table: Floats, out: Floats) -> None:
             first = last + 1
 
 
-@kernel
-def _fill_scores(table: Floats) -> None:
-    """Newton's method on the normal cdf, outwards from the median, each score starting at the one before."""
-    middle = table.size // 2
-    z = table[middle] = 0.0
-    for i in range(middle - 1, -1, -1):
-        share = (i / 2 + 1 - 3 / 8) / (middle + 1 + 1 / 4)  # Blom's offsets
-        step = 1.0
-        while abs(step) > 1e-8:
-            step = (math.erfc(-z / math.sqrt(2)) / 2 - share) * math.sqrt(2 * math.pi) * math.exp(z * z / 2)
-            z -= step
-        table[i], table[table.size - 1 - i] = z, -z
-
-
 @functools.lru_cache(maxsize=4)
 def normal_scores(count: int) -> Floats:
-    """The normal scores of the ranks 1, 1.5, 2, ..., count."""
-    table = np.empty(max(2 * count - 1, 1))
-    _fill_scores(table)
-    return table
+    """The normal scores of the ranks 1, 1.5, 2, ..., count, with Blom's offsets."""
+    shares = (np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)
+    return np.fromiter(map(NormalDist().inv_cdf, shares.tolist()), float)

@@ -1,7 +1,6 @@
 """The statistics of each variable, a block of variables at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +11,14 @@ from fermiac.diagnostics.columns import Floats
 from fermiac.diagnostics.mixing import Fourier
 from fermiac.diagnostics.ranks import Ints
 from fermiac.runtime import jit, kernel
-from fermiac.runtime.parallel import available_cores, for_each
+from fermiac.runtime.parallel import available_cores, blocks_of, for_each
 
 #: The fewest draws per chain that give an R-hat and an effective sample size.
 FEWEST_DRAWS = 4
 #: An R-hat up to this is never a problem, so its chance is not worked out.
 GOOD_R_HAT = 1.01
 _BLOCK = 2**16  # draws in a block, so that it stays in the processor's cache
-_BLOCKS_PER_THREAD = 2
+_PER_THREAD = 2 * _BLOCK
 _ROUNDING = 2.0**-50  # a relative range this small is the rounding error of a constant
 
 
@@ -42,7 +41,7 @@ class Statistics(NamedTuple):
     r_hat_chance: Floats
 
 
-class _Work(NamedTuple):
+class _Scratch(NamedTuple):
     """Room for one variable."""
 
     ascending: Floats
@@ -57,34 +56,23 @@ class _Work(NamedTuple):
 def summarize(*arrays: NDArray[Any], cores: int | None = 1) -> Statistics:
     """The statistics of every element of arrays shaped (chain, draw, ...), in order. None uses every core."""
     tables = [array.reshape(*array.shape[:2], math.prod(array.shape[2:])) for array in arrays]
-    out = np.full((len(Statistics._fields), sum(table.shape[2] for table in tables)), np.nan)
-    blocks = list(_blocks(tables, out)) if any(table.size for table in tables) else []
-    threads = min(cores or available_cores(), len(blocks) // _BLOCKS_PER_THREAD)
+    results = [np.full((len(Statistics._fields), table.shape[2]), np.nan) for table in tables]
+    blocks = [
+        (table[..., block], out[:, block])
+        for table, out in zip(tables, results, strict=True)
+        if table.size
+        for block in blocks_of(table.shape[2], _BLOCK // math.prod(table.shape[:2]))
+    ]
+    threads = min(cores or available_cores(), sum(table.size for table in tables) // _PER_THREAD)
     for_each(lambda block: _summarize_block(*block), blocks, threads)
-    return Statistics(*out)
+    return Statistics(*np.hstack([np.empty((len(Statistics._fields), 0)), *results]))
 
 
-def _blocks(tables: Sequence[NDArray[Any]], out: Floats) -> Iterator[tuple[list[NDArray[Any]], Floats]]:
-    """Slices of the tables that make up a block, and the place of its statistics."""
-    width = max(1, _BLOCK // math.prod(tables[0].shape[:2]))
-    pieces, room = [], width
-    for table in tables:
-        while table.shape[2]:
-            pieces.append(table[:, :, :room])
-            table, room = table[:, :, room:], room - pieces[-1].shape[2]
-            if not room:
-                yield pieces, out[:, :width]
-                pieces, room, out = [], width, out[:, width:]
-    if pieces:
-        yield pieces, out
-
-
-def _summarize_block(pieces: list[NDArray[Any]], out: Floats) -> None:
-    chains, draws = pieces[0].shape[:2]
-    rows, start = np.empty((out.shape[1], chains * draws)), 0
-    for piece in pieces:
-        ranks.transpose(np.ascontiguousarray(piece, dtype=float), rows[start:])
-        start += piece.shape[2]
+def _summarize_block(table: NDArray[Any], out: Floats) -> None:
+    """Each variable gets a row: the halves of each chain in turn, then the middle draws of odd chains."""
+    (chains, draws), half = table.shape[:2], table.shape[1] // 2
+    halves = [part for chain in table for part in (chain[:half], chain[draws - half :])]
+    rows = np.concatenate([*halves, *table[:, half : draws - half]], dtype=float).T.copy()
     keys = np.empty(rows.shape, np.int64)
     ranks.make_keys(rows, keys)
     keys.sort()
@@ -95,17 +83,17 @@ def _summarize_block(pieces: list[NDArray[Any]], out: Floats) -> None:
     out[:] = results
 
 
-def _new_work(chains: int, draws: int) -> _Work:
+def _new_work(chains: int, draws: int) -> _Scratch:
     half = draws // 2
     count = 2 * chains * half
     ascending, flat, folded = np.empty((3, chains * draws))
     series, folded_order = flat[:count].reshape(2 * chains, half), np.empty(count, np.int64)
     scores, fourier = ranks.normal_scores(count), mixing.new_fourier(half)
-    return _Work(ascending, series, flat, folded[:count], folded_order, scores, fourier)
+    return _Scratch(ascending, series, flat, folded[:count], folded_order, scores, fourier)
 
 
 @kernel
-def _summarize_rows(rows: Floats, keys: Ints, start: int, work: _Work, out: Statistics) -> int:
+def _summarize_rows(rows: Floats, keys: Ints, start: int, work: _Scratch, out: Statistics) -> int:
     """Go on from row `start`, and return the first row whose keys were too coarse to sort it."""
     for v in range(start, len(rows)):
         row, order = rows[v], keys[v]
@@ -150,7 +138,7 @@ def _quantile(ascending: Floats, share: float) -> float:
 
 
 @jit
-def _moments(row: Floats, median: float, work: _Work) -> tuple[float, float]:
+def _moments(row: Floats, median: float, work: _Scratch) -> tuple[float, float]:
     """The mean and the sd. Leaves scaled draws in the series."""
     # Scaled to [-1, 1], no power of a draw overflows or vanishes.
     scale = max(work.ascending[-1] - median, median - work.ascending[0], 1e-300)
@@ -158,40 +146,38 @@ def _moments(row: Floats, median: float, work: _Work) -> tuple[float, float]:
     for i in range(row.size):
         x[i] = (row[i] - median) * inverse
     mean = mixing.total(x) / row.size
-    return median + scale * mean, scale * math.sqrt(_summed_squares(x, mean) / (row.size - 1))
-
-
-@jit(fastmath=True)
-def _summed_squares(x: Floats, mean: float) -> float:
-    total = 0.0
-    for i in range(x.size):
-        total += (x[i] - mean) * (x[i] - mean)
-    return total
+    for i in range(row.size):
+        x[i] -= mean
+    return median + scale * mean, scale * math.sqrt(mixing.dot(x, x) / (row.size - 1))
 
 
 @jit
-def _ess_below(row: Floats, quantile: float, work: _Work) -> float:
+def _ess_below(row: Floats, quantile: float, work: _Scratch) -> float:
     for i in range(row.size):
         work.flat[i] = 1.0 if row[i] <= quantile else 0.0
     return mixing.ess(work.series, mixing.centre(work.series), work.fourier)
 
 
 @jit
-def _rank_statistics(order: Ints, work: _Work) -> tuple[float, float, float]:
+def _rank_statistics(order: Ints, work: _Scratch) -> tuple[float, float, float]:
     """The bulk ESS, the larger of the bulk and the folded R-hat, and its chance."""
     count = work.series.size
     ranks.drop_middles(order, work.ascending, count)
     order, ascending = order[:count], work.ascending[:count]
-    spread, bulk, bulk_chance = _compare_ranks(order, ascending, work)
-    ess = mixing.ess(work.series, spread, work.fourier)
+    parts, bulk, bulk_chance = _compare_ranks(order, ascending, work)
+    ess = mixing.ess(work.series, parts, work.fourier)
     ranks.fold(order, ascending, work.folded_order, work.folded)
     _, folded, folded_chance = _compare_ranks(work.folded_order, work.folded, work)
     return ess, folded if folded > bulk else bulk, min(1.0, 2 * min(bulk_chance, folded_chance))
 
 
 @jit
-def _compare_ranks(order: Ints, ascending: Floats, work: _Work) -> tuple[mixing.Spread, float, float]:
+def _compare_ranks(order: Ints, ascending: Floats, work: _Scratch) -> tuple[mixing.Variances, float, float]:
     ranks.score(order, ascending, work.scores, work.flat)
-    spread = mixing.centre(work.series)
-    r_hat = mixing.r_hat(spread, work.series.shape[1])
-    return spread, r_hat, mixing.chance(work.series, spread, work.fourier) if r_hat > GOOD_R_HAT else 1.0
+    parts = mixing.centre(work.series)
+    r_hat = mixing.r_hat(parts, work.series.shape[1])
+    return (
+        parts,
+        r_hat,
+        mixing.chance(work.series, parts, work.fourier) if r_hat > GOOD_R_HAT else 1.0,
+    )

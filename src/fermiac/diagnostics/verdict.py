@@ -27,7 +27,7 @@ _EXAMINED = 40  # variables that are searched for a cause
 
 
 @dataclass
-class _Run:
+class _Checked:
     columns: Columns
     statistics: Statistics
     latents: tuple[str, ...]
@@ -71,7 +71,7 @@ def _join(names: Sequence[str], count: int | None = None) -> str:
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
-def _not_finite(run: _Run) -> Iterator[str]:
+def _not_finite(run: _Checked) -> Iterator[str]:
     (columns,) = np.isnan(run.statistics.q50).nonzero()
     if columns.size and run.columns.draws:
         yield (
@@ -80,7 +80,7 @@ def _not_finite(run: _Run) -> Iterator[str]:
         )
 
 
-def _too_short(run: _Run) -> Iterator[str]:
+def _too_short(run: _Checked) -> Iterator[str]:
     if run.columns.draws < FEWEST_DRAWS:
         yield (
             f"Too few draws ({run.columns.draws} per chain) to check {_join(list(run.columns.values))}. "
@@ -88,7 +88,7 @@ def _too_short(run: _Run) -> Iterator[str]:
         )
 
 
-def _stuck(run: _Run) -> Iterator[str]:
+def _stuck(run: _Checked) -> Iterator[str]:
     # A discrete latent may rightly keep one value. If its chains keep different ones, R-hat says so.
     values = run.columns.values
     continuous = [name for name in run.latents if values[name].dtype.kind == "f" and values[name].size]
@@ -111,7 +111,7 @@ def _still(chain: NDArray[Any]) -> bool:
     return bool(chain.flat[0] == chain[-1].flat[0] and (chain == chain[0]).all())
 
 
-def _runaway(run: _Run) -> Iterator[str]:
+def _runaway(run: _Checked) -> Iterator[str]:
     # With nothing to hold it, a chain runs on until the floats end, and may mix well against that wall.
     (columns,) = (np.maximum(run.statistics.q95, -run.statistics.q5) > ENDLESS).nonzero()
     if columns.size and (columns := np.intersect1d(columns, run.columns.of(run.latents))).size:
@@ -121,12 +121,15 @@ def _runaway(run: _Run) -> Iterator[str]:
         )
 
 
-def _divergences(run: _Run) -> Iterator[str]:
+def _divergences(run: _Checked) -> Iterator[str]:
     count = np.count_nonzero(run.stats.get("diverging", 0))
     if not count:
         return
     diverging = run.stats["diverging"].astype(bool)
-    shifts, latents = causes.gathering(run.columns, run.latents, diverging), run.columns.of(run.latents)
+    shifts, latents = (
+        causes.divergent_scores(run.columns, run.latents, diverging),
+        run.columns.of(run.latents),
+    )
     places = [
         f"{run.columns.name(latents[i])} is {'high' if shifts[i] > 0 else 'low'}"
         for i in _worst_first(shifts != 0, -np.abs(shifts))[:3]
@@ -140,7 +143,7 @@ def _divergences(run: _Run) -> Iterator[str]:
     )
 
 
-def _high_r_hat(run: _Run) -> Iterator[str]:
+def _high_r_hat(run: _Checked) -> Iterator[str]:
     if run.high_r_hat.size:
         advice = "" if run.explained else " Try a longer warm-up and more draws, and look at the trace plot."
         yield (
@@ -149,7 +152,7 @@ def _high_r_hat(run: _Run) -> Iterator[str]:
         )
 
 
-def _low_ess(run: _Run) -> Iterator[str]:
+def _low_ess(run: _Checked) -> Iterator[str]:
     if run.low_ess.size:
         advice = "" if run.explained else " Ask for more draws."
         yield (
@@ -159,7 +162,7 @@ def _low_ess(run: _Run) -> Iterator[str]:
         )
 
 
-def _causes_of_slow_mixing(run: _Run) -> Iterator[str]:
+def _causes_of_slow_mixing(run: _Checked) -> Iterator[str]:
     if run.explained or not (run.high_r_hat.size or run.low_ess.size):
         return
     slow = np.union1d(run.high_r_hat, run.low_ess)
@@ -174,15 +177,15 @@ def _causes_of_slow_mixing(run: _Run) -> Iterator[str]:
         yield from _shapes(run, suspects)
 
 
-def _suspects(run: _Run, slow: Indices) -> Indices:
+def _suspects(run: _Checked, slow: Indices) -> Indices:
     """The slowest latent columns, taken from each variable in turn so that a long one hides no other."""
     own = [slow[np.isin(slow, run.columns.of([name]))] for name in run.latents]
     turns = [columns[turn] for turn in range(_EXAMINED) for columns in own if turn < len(columns)]
     return np.array(turns[:_EXAMINED], np.intp)
 
 
-def _shapes(run: _Run, suspects: Indices) -> Iterator[str]:
-    settled, drifting = causes.alone(run.columns.take(suspects))
+def _shapes(run: _Checked, suspects: Indices) -> Iterator[str]:
+    settled, drifting = causes.settled_and_drifting(run.columns.take(suspects))
     if (apart := suspects[settled & (run.statistics.r_hat[suspects] > _APART)]).size:
         medians = [f"{median:.4g}" for median in np.median(run.columns.take(apart[:1])[:, :, 0], axis=1)]
         yield (
@@ -227,5 +230,5 @@ def find_problems(
 
     `alarms` are the problems that the sampler found. If one names the cause, no other is sought.
     """
-    run = _Run(columns, statistics, latents, stats, any(x in alarm for alarm in alarms for x in _CAUSES))
+    run = _Checked(columns, statistics, latents, stats, any(x in alarm for alarm in alarms for x in _CAUSES))
     return [printable(problem) for check in _CHECKS for problem in check(run)]
