@@ -1,5 +1,6 @@
 """Distributions of vectors."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -103,10 +104,6 @@ class MvNormal(Elliptical):
     The precision may be sparse: SciPy's matrices times and plus latents, as in `tau * (D - alpha * W)`.
     """
 
-    def __new__(cls, *args: Any, **options: Any) -> Any:
-        sparse = is_any_sparse(options.get("precision")) and len(args) + len(options) == 2
-        return SparseMvNormal(*args, **options) if sparse else super().__new__(cls)
-
     def __init__(
         self,
         mu: ArrayLike,
@@ -116,6 +113,11 @@ class MvNormal(Elliptical):
         precision: Any = None,
     ) -> None:
         self._bind_one_of({"cov": cov, "chol": chol, "precision": precision}, mu=mu)
+
+    @functools.wraps(__init__, assigned=())  # so that help() shows the arguments
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        sparse = is_any_sparse(options.get("precision")) and len(args) + len(options) == 2
+        return SparseMvNormal(*args, **options) if sparse else super().__new__(cls)
 
     def log_density(self, x: Array) -> Array:
         if "precision" in self.parameters:

@@ -1,19 +1,21 @@
 """Fits a family to a sample: in closed form if there is one, and otherwise by a search from a rough start."""
 
 import inspect
-from functools import partial
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fermiac.distributions.maximum_likelihood.bfgs import minimise
 from fermiac.distributions.maximum_likelihood.estimators import EXACT, STARTS, Estimators, half_normals
 from fermiac.distributions.numerics import diagonal, spans
 from fermiac.errors import ModelError, ParameterError, warn
 from fermiac.graph import Array, ArrayLike, Operand, asarray, gradient, variable
 from fermiac.graph.traverse import run, toposort
+
+_NOISE = 1e-9  # a change in the mean log density that may be rounding, as its terms cancel
+_NEAR = 1e-3  # standard errors of one value that still count as the peak, where such noise stops a search
 
 
 @np.errstate(all="ignore")
@@ -65,7 +67,7 @@ def _estimators(family: Any, *known: str) -> Estimators:
     estimates = EXACT.get(name) or STARTS.get(name)
     if estimates is None or not family.__module__.startswith("fermiac."):
         raise ModelError(f"{name} has no fit method: write a model and use fm.optimize")
-    arguments = inspect.signature(partial(family.__init__, None)).parameters
+    arguments = inspect.signature(family).parameters
     needed = [
         a for a, spec in arguments.items() if spec.default is spec.empty and a not in {*estimates, *known}
     ]
@@ -132,5 +134,18 @@ def _maximise(family: Any, x: Array, start: dict[str, Any], free: list[str]) -> 
     u = variable((sum(sizes),))
     slopes = gradient(-np.mean(member(standard, u).log_density(y)), [u])
     order = toposort(slopes)
-    point, converged = minimise(loss, lambda point: run(order, slopes, {u: point})[0], u.size)
+    point, converged = _minimise(loss, lambda point: run(order, slopes, {u: point})[0], u.size)
     return member(start, point), converged
+
+
+def _minimise(loss: Callable[[Any], float], slope: Callable[[Any], Any], size: int) -> tuple[Any, bool]:
+    """The best point, and whether it is a minimum. BFGS finds half the digits, and a root search all."""
+    from scipy.optimize import minimize, root
+
+    found = minimize(loss, np.zeros(size), jac=slope, method="BFGS")
+    if loss(np.zeros(size)) - found.fun < _NOISE and not found.success:  # the slope is noise
+        return np.zeros(size), True
+    exact = root(slope, found.x, tol=1e-14).x
+    point = exact if loss(exact) < found.fun + _NOISE else found.x
+    score = slope(point)
+    return point, min(score @ score, abs(score @ found.hess_inv @ score)) < _NEAR**2
