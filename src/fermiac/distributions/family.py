@@ -27,20 +27,17 @@ from fermiac.graph import Array, ArrayLike, Node, Operand, Shape, asarray
 from fermiac.graph.conversion import is_frozen
 from fermiac.graph.listener import LISTENER
 from fermiac.graph.ops.special import log1mexp
-from fermiac.graph.special_functions.scipy_backend import scipy_wanted, with_scipy
+from fermiac.graph.special_functions.scipy_backend import with_scipy
 
 Function = Callable[[Array], Array]
-
-
-_SERIES_FROM = 1e-3  # a smaller tail would keep fewer than 12 digits of a sum that is good to rounding
 
 
 class Family(Distribution):
     """A distribution with named parameters.
 
     A subclass lists their `domains`, calls `_bind`, and writes `log_density`, `_draw` and `_moments`.
-    One of single numbers adds `_logcdf` and `_logsf`, which see only values from the lower end of the support
-    up to but not including the upper, and `_ppf` if that has a closed form.
+    One of single numbers adds `_logsf`, `_logcdf` if the complement would lose digits, and `_ppf` if that has
+    a closed form. The first two see only values from the lower end of the support to just below the upper.
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
@@ -213,10 +210,10 @@ class Family(Distribution):
         return np.where(np.isnan(x).any(axis=last_axes(self.event_ndim)), np.nan, log_p)
 
     def _logcdf(self, x: Array) -> Array:
-        raise ModelError(f"{type(self).__name__} has no cdf: only proper distributions of single numbers do")
+        return log1mexp(self._logsf(x))
 
     def _logsf(self, x: Array) -> Array:
-        return Family._logcdf(self, x)
+        raise ModelError(f"{type(self).__name__} has no cdf: only proper distributions of single numbers do")
 
     @np.errstate(all="ignore")
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
@@ -255,24 +252,6 @@ class Family(Distribution):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"
-
-
-class SeriesCdf(Family):
-    """A family whose log tails are slow integrals. Plain values in the bulk take a series for the cdf."""
-
-    def _series(self, x: Array) -> Array:
-        """The cdf within the support, to an absolute error of a few roundings, or NaN."""
-        raise NotImplementedError
-
-    def _log_tail(self, x: Array, above: bool) -> Array:
-        if traced(x) or not (scipy_wanted() and self.is_plain()):
-            return super()._log_tail(x, above)
-        p = broadcast(self._series(x), self.shape)
-        sure = (p > _SERIES_FROM) & (p < 1 - _SERIES_FROM) & (x > self.support[0]) & (x < self.support[1])
-        log_p = np.log1p(-p) if above else np.log(p)
-        return attributes.recompute_where(log_p, ~sure, lambda d, x: Family._log_tail(d, x, above), self, x)[
-            ()
-        ]
 
 
 def _complement(above: bool, d: Family, x: Array) -> Array:

@@ -185,13 +185,11 @@ def pick(table: Array, index: Array) -> Array:
     if table.ndim == 1:
         return take(table, index)
     if traced(table, index):
+        table = as_node(table)
         # A masked sum fuses with the loop that fills the table. Looked-up rows need no such loop.
-        if last < _FEW_CLASSES and with_cheap_lookups(table := as_node(table)) is table:
+        if last < _FEW_CLASSES and with_cheap_lookups(table) is table:
             return as_node(np.where(expand(index) == np.arange(last + 1), table, 0.0)).sum(-1)
-        return as_node(table)[*np.indices(table.shape[:-1], sparse=True), index]
-    batch = np.broadcast_shapes(table.shape[:-1], index.shape)
-    places = np.broadcast_to(index, batch)[..., None]
-    return np.take_along_axis(broadcast(table, (*batch, 1)), places, -1)[..., 0]
+    return table[*np.indices(table.shape[:-1], sparse=True), index]
 
 
 def generator_of(rng: Any) -> np.random.Generator:

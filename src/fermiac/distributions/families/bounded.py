@@ -1,18 +1,21 @@
 """Continuous distributions on an interval."""
 
+import functools
 import math
 
 import numpy as np
 
+from fermiac.distributions.attributes import recompute_where
 from fermiac.distributions.domains import NON_NEGATIVE, POSITIVE, REAL
 from fermiac.distributions.families import tails
-from fermiac.distributions.family import Family, SeriesCdf
+from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import (
     LOG_2,
     broadcast,
     for_huge_counts,
     log_gamma_draws,
     scipy_special,
+    traced,
     tracing,
     weighted,
 )
@@ -21,6 +24,7 @@ from fermiac.graph import Array, ArrayLike, Shape
 from fermiac.graph.ops import special
 from fermiac.graph.ops.elementwise import expit
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI, horner
+from fermiac.graph.special_functions.scipy_backend import scipy_wanted
 
 
 class Uniform(Family):
@@ -93,7 +97,7 @@ class Beta(Family):
         return self.alpha / total, np.sqrt(self.alpha / total * (self.beta / total) / (total + 1))
 
 
-class VonMises(SeriesCdf):
+class VonMises(Family):
     """An angle in [-pi, pi] with mode `mu` and concentration `kappa`.
 
     `mean` and `sd` are circular: the mean direction, and `sqrt(-2 log R)` for the mean resultant length `R`.
@@ -116,10 +120,17 @@ class VonMises(SeriesCdf):
         below = tails.von_mises_arc(-np.pi - self.mu, np.pi + x, self.kappa)
         return below, tails.von_mises_arc(self.mu - np.pi, np.pi - x, self.kappa)
 
-    def _series(self, x: Array) -> Array:
-        """The Fourier series of the density, integrated term by term."""
-        if self.kappa.ndim or self.kappa > 1000:  # beyond which its 300 terms cost as much as the integral
-            return np.full(np.shape(x), np.nan)
+    def _log_tail(self, x: Array, above: bool) -> Array:
+        """Plain values in the bulk take a series, which is 100 times quicker than the integral."""
+        integral = functools.partial(Family._log_tail, above=above)
+        if traced(x) or not (scipy_wanted() and self.is_plain()) or self.kappa.ndim or self.kappa > 1000:
+            return integral(self, x)
+        p = broadcast(self._fourier_cdf(x), self.shape)
+        sure = (np.minimum(p, 1 - p) > 1e-3) & (np.abs(x) < np.pi)  # a smaller tail keeps under 12 digits
+        return recompute_where(np.log1p(-p) if above else np.log(p), ~sure, integral, self, x)[()]
+
+    def _fourier_cdf(self, x: Array) -> Array:
+        """The Fourier series of the density, integrated term by term. It has 300 terms at kappa = 1000."""
         k = np.arange(1, 15 + int(9 * np.sqrt(self.kappa)))
         terms = [0, *(scipy_special().ive(k, self.kappa) / (k * scipy_special().i0e(self.kappa))).tolist()]
         end, start = (horner(np.exp(1j * np.subtract(at, self.mu)), terms).imag for at in (x, -np.pi))

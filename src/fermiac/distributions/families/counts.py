@@ -115,9 +115,6 @@ class Geometric(Count):
     def log_density(self, x: Array) -> Array:
         return np.log(self.p) + weighted(x - 1, np.log1p(-self.p))
 
-    def _logcdf(self, x: Array) -> Array:
-        return special.log1mexp(self._logsf(x))
-
     def _logsf(self, x: Array) -> Array:
         return x * np.log1p(-self.p)
 

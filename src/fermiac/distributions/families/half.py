@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fermiac.distributions.families import tails
-from fermiac.distributions.families.positive import Lifetime
+from fermiac.distributions.families.positive import Positive
 from fermiac.distributions.families.real import Cauchy, Flat, LocationScale, Normal, StudentT
 from fermiac.distributions.numerics import LOG_2, LOG_PI, scipy_special
 from fermiac.graph import Array, ArrayLike, Operand, Shape
@@ -14,7 +14,7 @@ from fermiac.graph.ops import special
 _NORMAL, _CAUCHY = Normal(), Cauchy()
 
 
-class Half(Lifetime):
+class Half(Positive):
     """The absolute value of a distribution that is symmetric about 0."""
 
     sigma: Array
@@ -71,9 +71,6 @@ class HalfCauchy(Half):
     def _ppf(self, q: Array) -> Array:
         slope = np.tan(np.pi / 2 * np.minimum(q, 1 - q))
         return self.sigma * np.where(q < 0.5, slope, 1 / slope)
-
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return self.sigma * np.tan(np.pi / 2 * rng.random(shape))
 
     def _moments(self) -> tuple[Operand, Operand]:
         return np.inf, np.inf

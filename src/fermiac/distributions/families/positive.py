@@ -22,14 +22,7 @@ class Positive(Family):
     support: Support = (0.0, np.inf)
 
 
-class Lifetime(Positive):
-    """A positive distribution that is defined by its survival function, `_logsf`."""
-
-    def _logcdf(self, x: Array) -> Array:
-        return special.log1mexp(self._logsf(x))
-
-
-class Exponential(Lifetime):
+class Exponential(Positive):
     """Waiting times with mean `1 / rate`."""
 
     rate: Array
@@ -172,7 +165,7 @@ class LogNormal(Positive):
         return mean, mean * np.sqrt(np.expm1(self.sigma**2))
 
 
-class Weibull(Lifetime):
+class Weibull(Positive):
     """Lifetimes that survive to `x` with probability `exp(-(x / scale)**alpha)`."""
 
     alpha: Array
@@ -204,7 +197,7 @@ class Weibull(Lifetime):
         return mean, mean * np.sqrt(np.expm1(second - 2 * first))
 
 
-class Pareto(Lifetime):
+class Pareto(Positive):
     """A power law from `scale` upwards, which exceeds `x` with probability `(scale / x)**alpha`."""
 
     alpha: Array

@@ -7,7 +7,7 @@ import numpy as np
 
 from fermiac.distributions.domains import POSITIVE, REAL
 from fermiac.distributions.families import tails
-from fermiac.distributions.family import Family, SeriesCdf
+from fermiac.distributions.family import Family
 from fermiac.distributions.numerics import LOG_2, LOG_PI, log1p_square, scipy_special
 from fermiac.errors import ModelError
 from fermiac.graph import Array, ArrayLike, Node, Operand, Shape
@@ -173,10 +173,6 @@ class Logistic(LocationScale):
     def _quantile(self, q: Array) -> Array:
         return logit(q)
 
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        u = rng.random(shape)
-        return self.mu + self.sigma * np.log(u / (1 - u))
-
     def _moments(self) -> tuple[Operand, Operand]:
         return self.mu, self.sigma * math.pi / math.sqrt(3)
 
@@ -200,7 +196,7 @@ class Gumbel(LocationScale):
         return self.mu + self.sigma * np.euler_gamma, self.sigma * math.pi / math.sqrt(6)
 
 
-class SkewNormal(LocationScale, SeriesCdf):
+class SkewNormal(LocationScale):
     """Azzalini's skew normal with location `mu`, scale `sigma` and slant `alpha`."""
 
     alpha: Array
@@ -214,10 +210,6 @@ class SkewNormal(LocationScale, SeriesCdf):
 
     def log_constant(self) -> Operand:
         return LOG_SQRT_2PI - LOG_2
-
-    def _series(self, x: Array) -> Array:
-        z = self._z(x)
-        return scipy_special().ndtr(z) - 2 * scipy_special().owens_t(z, self.alpha)
 
     _ppf = Family._ppf
 
