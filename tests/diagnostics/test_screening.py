@@ -14,7 +14,7 @@ from fermiac.diagnostics.batch_means import (
     scaled_by_sd,
 )
 from fermiac.diagnostics.screening import screened
-from fermiac.results import Draws, as_text, diagnose
+from fermiac.results import Draws, diagnose, tables
 from fermiac.results.diagnosis import Diagnosis
 
 WIDTH = 300
@@ -123,5 +123,5 @@ def test_tables_have_the_statistics_from_ranks():
     rng = np.random.default_rng(4)
     draws = Draws({"a": rng.normal(size=(4, 1000)), "x": correlated(rng, 1.0)}, latents=("a", "x"))
     diagnosis, full = diagnose(draws), summarize(*draws.values.values())
-    assert as_text(draws, diagnosis) == as_text(draws, Diagnosis(full, []))
+    assert tables.page(draws, diagnosis).text() == tables.page(draws, Diagnosis(full, [])).text()
     assert not np.array_equal(diagnosis.checked, full) and np.array_equal(diagnosis.statistics, full)

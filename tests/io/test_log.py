@@ -57,8 +57,6 @@ def test_rewinding_drops_all_but_the_header(path):
         held.rewind()
         assert held.read() is None
         held.append("written")
-        held.flush()
-        held.append("waiting")
         held.rewind()
         held.append("kept")
     assert extend(path) == ["kept"]

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from fermiac.results import Draws, as_html, as_text, diagnose, summary
+from fermiac.results import Draws, diagnose, summary, tables
 
 
 def normal(*shape):
@@ -15,7 +15,7 @@ def normal(*shape):
 
 def text_of(values, **fields):
     draws = Draws(values, **fields)
-    return as_text(draws, diagnose(draws))
+    return tables.page(draws, diagnose(draws)).text()
 
 
 def test_rows_and_columns():
@@ -61,8 +61,8 @@ def test_names_stay_text():
     )
     diagnosis = diagnose(draws)
     assert diagnosis.problems
-    assert "\x1b" not in as_text(draws, diagnosis) + "".join(diagnosis.problems)
-    page = ElementTree.fromstring(as_html(draws, diagnosis))
+    assert "\x1b" not in tables.page(draws, diagnosis).text() + "".join(diagnosis.problems)
+    page = ElementTree.fromstring(tables.page(draws, diagnosis).html())
     assert page.find(".//script") is None
     assert page.find(".//tbody//th").text == r"a[<script>&\x1b[2J\n]"
     assert len(page.findall(".//li")) == len(diagnosis.problems)
@@ -78,9 +78,9 @@ def test_a_warm_printed_fit_imports_nothing_heavy_and_leaves_the_warmup_alone():
     script = """if True:
         import sys
         import numpy as np
-        from fermiac.results import Draws, as_text, diagnose
+        from fermiac.results import Draws, diagnose, tables
         draws = Draws({"x": np.arange(400.0).reshape(4, 100)}, warmup=None, latents=("x",))
-        as_text(draws, diagnose(draws))
+        tables.page(draws, diagnose(draws)).text()
         print(*{"numba", "pandas", "scipy", "matplotlib"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 

@@ -61,8 +61,7 @@ def assert_same(fit, other):
 def write_at_once(patch=setattr):
     """Write each record as it comes, so that even a brief run can be killed halfway."""
     append = Log.append
-    patch(Log, "append", lambda log, record: (append(log, record), log.flush()))
-    patch(Log, "_keep_writing", lambda log: None)
+    patch(Log, "append", lambda log, record: (append(log, record), log._writer.submit(int).result()))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fermiac.cli.sheets import Column, is_blank
+from fermiac.cli.sheets import RawColumn, is_blank
 from fermiac.errors import ModelError
 
 _WORDS: dict[str, float] = {
@@ -52,7 +52,7 @@ def _has_superscript(text: str) -> bool:
     return any(unicodedata.category(c) == "No" for c in text)
 
 
-def decimal_marks(columns: Iterable[Column]) -> set[str]:
+def decimal_marks(columns: Iterable[RawColumn]) -> set[str]:
     """The marks that some cell proves to be decimal marks: "1,5" and "0.125" do, and "1,234" does not."""
     shown = set[str]()
     for column in columns:
@@ -62,7 +62,7 @@ def decimal_marks(columns: Iterable[Column]) -> set[str]:
     return shown
 
 
-def as_values(column: Column, chosen: str | None, in_file: set[str]) -> NDArray[Any]:
+def as_values(column: RawColumn, chosen: str | None, in_file: set[str]) -> NDArray[Any]:
     """Numbers if any cell is one, and otherwise dates or text."""
     mark = chosen or _decimal_mark(column, in_file)
     values = [_number(cell, mark) for cell in column.cells]
@@ -81,14 +81,14 @@ def as_values(column: Column, chosen: str | None, in_file: set[str]) -> NDArray[
     return as_labels(column)
 
 
-def _date(column: Column, i: int, text: str) -> np.datetime64:
+def _date(column: RawColumn, i: int, text: str) -> np.datetime64:
     try:
         return np.datetime64(text)
     except ValueError:
         raise ModelError(f"{column.holds(i)}, which is not a date: write year-month-day") from None
 
 
-def _decimal_mark(column: Column, in_file: set[str]) -> str:
+def _decimal_mark(column: RawColumn, in_file: set[str]) -> str:
     """The column's own mark, else that of the other columns, else the one that goes with the separator."""
     for marks in (decimal_marks([column]), in_file):
         if len(marks) == 1:
@@ -103,7 +103,7 @@ def _decimal_mark(column: Column, in_file: set[str]) -> str:
     return usual
 
 
-def as_labels(column: Column, verbatim: bool = False) -> NDArray[Any]:
+def as_labels(column: RawColumn, verbatim: bool = False) -> NDArray[Any]:
     """Each cell as it is written. Labels become numbers only if all of them read the same that way.
 
     A word for a missing value, such as NA, may also be a name: it is refused unless `verbatim`.
@@ -131,7 +131,7 @@ def _label(cell: Any) -> str:
     return unicodedata.normalize("NFC", str(cell)).strip()
 
 
-def notes_on(column: Column, array: NDArray[Any], labelled: bool) -> list[str]:
+def notes_on(column: RawColumn, array: NDArray[Any], labelled: bool) -> list[str]:
     """A note on any cell that could be read in two ways, and was read in the likelier."""
     if array.dtype.kind == "U":
         if not labelled and all(map(_QUANTITY.fullmatch, array.flat)):

@@ -1,9 +1,8 @@
 """The commands of `fermiac`."""
 
 import os
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -29,11 +28,6 @@ Saved = Annotated[
     Path, typer.Argument(metavar="FIT.nc", help="A file that `fermiac fit -o` or fit.save wrote.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only the summary, as {row: {column: value}}.")]
-
-
-class Mark(StrEnum):
-    POINT = "."
-    COMMA = ","
 
 
 def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
@@ -96,7 +90,7 @@ def fit(
     labels: Annotated[list[str] | None, _option("COLUMN", "Read a column as labels.", "--labels")] = None,
     sheet: Annotated[str | None, _option("NAME", "The sheet, if several have the columns.")] = None,
     decimal: Annotated[
-        Mark | None, typer.Option(help="The decimal mark, if the file leaves it open.")
+        Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file leaves it open.")
     ] = None,
     encoding: Annotated[str, _option("NAME", "The encoding of a text file.")] = "utf-8-sig",
     scheduler: Annotated[
@@ -113,7 +107,7 @@ def fit(
                 "--method is for --approximate, and --warmup, --thin, --sampler and --scheduler are not"
             )
         options = ({"method": method} if approximate else options) | {"init": start_of(init)}
-        reading = ReadOptions(column or (), labels or (), by, sheet, decimal and decimal.value, encoding)
+        reading = ReadOptions(column or (), labels or (), by, sheet, decimal, encoding)
         about = {"trials": trials, "weights": weights, "se": se, "upper": upper}
         if any([family, link, also, prior, *about.values()] if path else [model]):
             raise fermiac.ModelError(

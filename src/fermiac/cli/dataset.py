@@ -1,10 +1,12 @@
 """A model's arguments, picked from a data file by name."""
 
 import bisect
+import contextlib
+import functools
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.cli import cells, sheets
-from fermiac.cli.sheets import Column
+from fermiac.cli.sheets import RawColumn
 from fermiac.cli.source import grouped_arguments
 from fermiac.errors import ModelError
 from fermiac.models.definition import Model, ModelFunction
@@ -41,7 +43,7 @@ class Dataset:
 
     path: Path
     arguments: dict[str, NDArray[Any]]
-    columns: list[tuple[Column, NDArray[Any]]]
+    columns: list[tuple[RawColumn, NDArray[Any]]]
     groups: dict[Any, NDArray[np.intp]]
     notes: list[str]
 
@@ -110,10 +112,68 @@ def _first_fatal_gap(function: ModelMaker, arguments: Mapping[str, Any], count: 
 def read_dataset(path: Path, function: ModelFunction, options: ReadOptions) -> Dataset:
     """Read the arguments of a model. Each takes the column of its name, or those of `options.columns`."""
     sources = _sources(function, options.columns)
+    names = [name for argument, given in sources.items() for name in given or [argument]]
+    with opened(path, names, options) as table:
+        picked, notes = _pick(table, sources)
+        return converted(path, table, picked, grouped_arguments(function), options, notes)
+
+
+@contextlib.contextmanager
+def opened(path: Path, names: Sequence[str], options: ReadOptions) -> Iterator[sheets.Table]:
+    """The table whose header has these names. Any error within gains the name of the file."""
+    by = [] if options.by is None else [options.by]
     try:
-        return _read(path, function, sources, options)
+        yield sheets.read(sheets.DataFile(path, [*names, *by], options.encoding, options.sheet))
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
+
+
+def converted(
+    path: Path,
+    table: sheets.Table,
+    picked: Mapping[str, list[RawColumn]],
+    grouped: Collection[str],
+    options: ReadOptions,
+    notes: list[str],
+    blank_text: bool = False,
+) -> Dataset:
+    """The columns of each argument as an array. Those of the `grouped` ones are labels.
+
+    With `blank_text`, text may have empty cells too, which become NaN.
+    """
+    verbatim = {_require(table, name, "--labels").name for name in options.labels}
+    labelled = verbatim | {column.name for name in grouped for column in picked.get(name, ())}
+    used = {column.name: column for columns in picked.values() for column in columns}
+    marks = cells.decimal_marks(column for name, column in used.items() if name not in labelled)
+
+    def read(column: RawColumn, as_labels: bool) -> NDArray[Any]:
+        if as_labels:
+            array = cells.as_labels(column, column.name in verbatim)
+        else:
+            array = cells.as_values(column, options.decimal, marks)
+        notes.extend(cells.notes_on(column, array, as_labels))
+        return array
+
+    convert = functools.partial(_around_blanks, read) if blank_text else read
+    arrays = {name: convert(column, name in labelled) for name, column in used.items()}
+    arguments = {name: _joined(name, {x.name: arrays[x.name] for x in own}) for name, own in picked.items()}
+    by = None if options.by is None else _require(table, options.by, "--by")
+    groups = _groups(by, read(by, True), arguments) if by else {}
+    text = {name for name, x in arrays.items() if x.dtype.kind not in "if"} if blank_text else labelled
+    values = [(used[name], x) for name, x in arrays.items() if name not in text]  # that were meant as numbers
+    return Dataset(path, arguments, values, groups, [f"{path}: {note}" for note in dict.fromkeys(notes)])
+
+
+def _around_blanks(read: Callable[..., NDArray[Any]], column: RawColumn, as_labels: bool) -> NDArray[Any]:
+    filled = [i for i, cell in enumerate(column.cells) if not sheets.is_blank(cell)]
+    if len(filled) == len(column.cells):
+        return read(column, as_labels)
+    rows = column.rows and [column.rows[i] for i in filled]
+    part = replace(column, cells=[column.cells[i] for i in filled], shape=(len(filled),), rows=rows)
+    values = read(part, as_labels)
+    whole = np.full(column.shape, np.nan, float if values.dtype.kind in "if" else object)
+    whole[filled] = values
+    return whole
 
 
 def _sources(function: ModelFunction, pairs: Sequence[str]) -> dict[str, list[str]]:
@@ -132,38 +192,7 @@ def _sources(function: ModelFunction, pairs: Sequence[str]) -> dict[str, list[st
     return {p.name: [p.name] if p.default is p.empty else [] for p in named} | mapped
 
 
-def _read(
-    path: Path, function: ModelFunction, sources: dict[str, list[str]], options: ReadOptions
-) -> Dataset:
-    by = [] if options.by is None else [options.by]
-    names = [name for argument, given in sources.items() for name in given or [argument]]
-    table = sheets.read(sheets.Request(path, [*names, *by], options.encoding, options.sheet))
-    picked, notes = _pick(table, sources)
-    grouped = grouped_arguments(function)
-    verbatim = {require(table, name, "--labels").name for name in options.labels}
-    labelled = verbatim | {column.name for argument in grouped & picked.keys() for column in picked[argument]}
-    used = {column.name: column for columns in picked.values() for column in columns}
-    marks = cells.decimal_marks(column for name, column in used.items() if name not in labelled)
-    arrays = {
-        name: cells.as_labels(column, name in verbatim)
-        if name in labelled
-        else cells.as_values(column, options.decimal, marks)
-        for name, column in used.items()
-    }
-    notes += [
-        x for name, array in arrays.items() for x in cells.notes_on(used[name], array, name in labelled)
-    ]
-    arguments = {
-        argument: _joined(argument, {column.name: arrays[column.name] for column in columns})
-        for argument, columns in picked.items()
-    }
-    groups, remarks = groups_by(table, options.by, verbatim, arguments)
-    notes += remarks
-    values = [(used[name], array) for name, array in arrays.items() if name not in labelled]
-    return Dataset(path, arguments, values, groups, [f"{path}: {note}" for note in dict.fromkeys(notes)])
-
-
-def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str, list[Column]], list[str]]:
+def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str, list[RawColumn]], list[str]]:
     picked, notes = {}, [] if sources else ["it is not used, since the model has no arguments"]
     for argument, names in sources.items():
         # In Stan's data N and n are two things: a name that is exactly another argument's is not this one's.
@@ -171,7 +200,7 @@ def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str,
         if names:
             advice = f"the argument {argument} (rename it, or pass --column {argument}=COLUMN)"
             picked[argument] = [
-                require(table, name, advice, free if name == argument else None) for name in names
+                _require(table, name, advice, free if name == argument else None) for name in names
             ]
         elif column := sheets.find(free, argument):
             picked[argument] = [column]
@@ -180,7 +209,7 @@ def _pick(table: sheets.Table, sources: dict[str, list[str]]) -> tuple[dict[str,
     return picked, notes
 
 
-def require(table: sheets.Table, name: str, purpose: str, among: sheets.Table | None = None) -> Column:
+def _require(table: sheets.Table, name: str, purpose: str, among: sheets.Table | None = None) -> RawColumn:
     """The column of this name, which is needed for a `purpose`."""
     if column := sheets.find(table if among is None else among, name):
         return column
@@ -198,22 +227,12 @@ def _joined(argument: str, arrays: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
     return np.stack([first, *others], axis=-1) if others else first
 
 
-def groups_by(
-    table: sheets.Table, by: str | None, verbatim: set[str], arguments: Mapping[str, NDArray[Any]]
-) -> tuple[dict[Any, Any], list[str]]:
-    """The positions of the rows of each `--by` group, and any notes on its labels."""
-    if by is None:
-        return {}, []
-    column = require(table, by, "--by")
-    labels = cells.as_labels(column, column.name in verbatim)
-    return _split(column.name, labels, arguments), cells.notes_on(column, labels, True)
-
-
-def _split(name: str, labels: NDArray[Any], arguments: Mapping[str, NDArray[Any]]) -> dict[Any, Any]:
+def _groups(column: RawColumn, labels: NDArray[Any], arguments: Mapping[str, NDArray[Any]]) -> dict[Any, Any]:
+    """The positions of the rows of each `--by` group."""
     for argument, array in arguments.items():
         if labels.ndim != 1 or array.shape[:1] != labels.shape:
             raise ModelError(
-                f"{argument} does not have one entry for each of {name}, so --by cannot split it"
+                f"{argument} does not have one entry for each of {column.name}, so --by cannot split it"
             )
     distinct, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])

@@ -26,7 +26,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Column:
+class RawColumn:
     """Cells in a flat list, with the row of each in a table, or else the shape of their array."""
 
     name: str
@@ -47,10 +47,10 @@ class Column:
 
 
 #: Each name with a function that gives its column, so that columns nobody uses cost and break nothing.
-Table = list[tuple[str, Callable[[], Column]]]
+Table = list[tuple[str, Callable[[], RawColumn]]]
 
 
-class Request(NamedTuple):
+class DataFile(NamedTuple):
     """A file, the names by which to recognise its header, and the user's choices."""
 
     path: Path
@@ -59,12 +59,12 @@ class Request(NamedTuple):
     sheet: str | None
 
 
-def read(request: Request) -> Table:
+def read(file: DataFile) -> Table:
     """The columns of a file, in the format that its suffix names."""
-    reader = _READERS.get(request.path.suffix.lower())
+    reader = _READERS.get(file.path.suffix.lower())
     if reader is None:
         raise ModelError(f"its suffix names no format that can be read: save it as {', '.join(_READERS)}")
-    return reader(request)
+    return reader(file)
 
 
 def key(name: Any) -> str:
@@ -72,7 +72,7 @@ def key(name: Any) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
-def find(table: Table, name: str) -> Column | None:
+def find(table: Table, name: str) -> RawColumn | None:
     """The column of this name, or failing that the one that differs only in how it is written."""
     for form in (str.strip, key):
         found = [(title, column) for title, column in table if title and form(title) == form(name)]
@@ -84,28 +84,28 @@ def find(table: Table, name: str) -> Column | None:
     return None
 
 
-def _text(request: Request) -> str:
+def _text(file: DataFile) -> str:
     try:
-        return request.path.read_text(request.encoding)
+        return file.path.read_text(file.encoding)
     except UnicodeError as error:
         line = error.object[: error.start].count(b"\n") + 1 if isinstance(error, UnicodeDecodeError) else 1
         raise ModelError(
-            f"row {line} is not {request.encoding.removesuffix('-sig')} text: save it as UTF-8, or name "
+            f"row {line} is not {file.encoding.removesuffix('-sig')} text: save it as UTF-8, or name "
             "its encoding, as in --encoding cp1252 or --encoding utf-16"
         ) from None
     except LookupError:
-        raise ModelError(f"there is no encoding {request.encoding!r}: try cp1252 or utf-16") from None
+        raise ModelError(f"there is no encoding {file.encoding!r}: try cp1252 or utf-16") from None
 
 
-def _delimited(request: Request) -> Table:
-    text = _text(request)
+def _delimited(file: DataFile) -> Table:
+    text = _text(file)
 
     def split(separator: str, strict: bool) -> Any:
         return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
 
     def score(separator: str) -> tuple[int, int]:
         try:
-            return _header(split(separator, False), request.names)[0]
+            return _header(split(separator, False), file.names)[0]
         except csv.Error:
             return 0, 0
 
@@ -115,7 +115,7 @@ def _delimited(request: Request) -> Table:
         rows.extend(split(separator, True))
     except csv.Error as error:
         raise ModelError(f"row {len(rows) + 1} cannot be read ({error}): check its quotation marks") from None
-    return _table(rows, request.names, separator)
+    return _table(rows, file.names, separator)
 
 
 def _sheets(path: Path) -> dict[str, list[Row]]:
@@ -137,23 +137,23 @@ def _sheets(path: Path) -> dict[str, list[Row]]:
     return {sheet.title: [list(map(value, row)) for row in sheet.rows] for sheet in book(True).worksheets}
 
 
-def _workbook(request: Request) -> Table:
-    sheets = _sheets(request.path)
-    if request.sheet is not None:
-        if request.sheet not in sheets:
-            raise ModelError(f"it has no sheet {request.sheet!r}: choose from {', '.join(sheets)}")
-        return _table(sheets[request.sheet], request.names)
-    scores = {title: _header(rows, request.names)[0] for title, rows in sheets.items()}
+def _workbook(file: DataFile) -> Table:
+    sheets = _sheets(file.path)
+    if file.sheet is not None:
+        if file.sheet not in sheets:
+            raise ModelError(f"it has no sheet {file.sheet!r}: choose from {', '.join(sheets)}")
+        return _table(sheets[file.sheet], file.names)
+    scores = {title: _header(rows, file.names)[0] for title, rows in sheets.items()}
     best = max(scores, key=scores.__getitem__)
     rivals = [title for title, (matches, _) in scores.items() if matches == scores[best][0] > 0]
     if len(rivals) > 1:
         raise ModelError(
             f"the sheets {', '.join(rivals)} each have the model's columns: name one with --sheet"
         )
-    return _table(sheets[best], request.names)
+    return _table(sheets[best], file.names)
 
 
-def _parquet(request: Request) -> Table:
+def _parquet(file: DataFile) -> Table:
     try:
         import pyarrow as pa
         from pyarrow import parquet
@@ -161,27 +161,27 @@ def _parquet(request: Request) -> Table:
         raise ModelError("reading Parquet needs pyarrow: pip install pyarrow") from None
 
     try:
-        table = parquet.ParquetFile(request.path).read()
+        table = parquet.ParquetFile(file.path).read()
     except (pa.ArrowException, OSError) as error:
         raise ModelError(f"it is not a Parquet file ({error}): save it again") from None
 
-    def column(i: int) -> Column:
+    def column(i: int) -> RawColumn:
         name, cells = table.column_names[i], table[i].to_pylist()
         if cells and isinstance(cells[0], list):
             return _array(name, cells)
-        return Column(name, cells, (len(cells),), range(1, len(cells) + 1))
+        return RawColumn(name, cells, (len(cells),), range(1, len(cells) + 1))
 
     return _lazily(table.column_names, column)
 
 
-def _stan_json(request: Request) -> Table:
+def _stan_json(file: DataFile) -> Table:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if twice := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
             raise ModelError(f"the name {twice[0]!r} is given twice: keep one")
         return dict(pairs)
 
     try:
-        content = json.loads(_text(request), object_pairs_hook=unique)
+        content = json.loads(_text(file), object_pairs_hook=unique)
     except json.JSONDecodeError as error:
         raise ModelError(
             f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}"
@@ -192,7 +192,7 @@ def _stan_json(request: Request) -> Table:
     return _lazily(content, lambda i: _array(*items[i]))
 
 
-_READERS: dict[str, Callable[[Request], Table]] = {
+_READERS: dict[str, Callable[[DataFile], Table]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), _delimited),
     **dict.fromkeys((".xlsx", ".xlsm"), _workbook),
     ".parquet": _parquet,
@@ -200,16 +200,16 @@ _READERS: dict[str, Callable[[Request], Table]] = {
 }
 
 
-def _lazily(names: Iterable[str], column: Callable[[int], Column]) -> Table:
+def _lazily(names: Iterable[str], column: Callable[[int], RawColumn]) -> Table:
     return [(name, functools.partial(column, i)) for i, name in enumerate(names)]
 
 
-def _array(name: str, value: Any) -> Column:
+def _array(name: str, value: Any) -> RawColumn:
     array = np.array(value, object)
     cells = array.ravel().tolist()
     if any(isinstance(cell, list | dict) for cell in cells):
         raise ModelError(f"{name!r} is not a number or a rectangular array: give its rows one length")
-    return Column(name, cells, array.shape)
+    return RawColumn(name, cells, array.shape)
 
 
 def is_blank(cell: Any) -> bool:
@@ -243,7 +243,7 @@ def _table(rows: Sequence[Row], names: Sequence[str], separator: str = "") -> Ta
     numbers = list(body)
     return _lazily(
         header[:width],
-        lambda i: Column(header[i], [row[i] for row in body.values()], (len(body),), numbers, separator),
+        lambda i: RawColumn(header[i], [row[i] for row in body.values()], (len(body),), numbers, separator),
     )
 
 

@@ -68,11 +68,8 @@ def trading_off(columns: Columns, suspects: Indices) -> Indices:
                 tied |= _inflation(steps / np.abs(steps).max(axis=0)) > _TIED
     found = suspects[tied]
     # The elements of a simplex or of a correlation matrix are tied by their definition.
-    if len(variables := {columns.variable(i) for i in found}) == 1 and _constrained(
-        columns.values[variables.pop()]
-    ):
-        return found[:0]
-    return found
+    variables = {columns.variable(i) for i in found}
+    return found[:0] if len(variables) == 1 and _constrained(columns.values[variables.pop()]) else found
 
 
 def _inflation(steps: Floats) -> Floats:

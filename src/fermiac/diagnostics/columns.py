@@ -59,10 +59,14 @@ class Columns:
         parts = [str(i if labels is None else labels[i]) for i, labels in zip(index, axes, strict=False)]
         return f"{variable}[{', '.join(parts)}]" if parts else variable
 
+    def element(self, column: int) -> NDArray[Any]:
+        """The draws of one column, in their own type."""
+        variable, index = self._locate(column)
+        return self.values[variable][..., *index]
+
     def take(self, columns: Iterable[int]) -> Floats:
         """The draws of a few columns, shaped (chain, draw, column)."""
-        parts = [self.values[variable][..., *index] for variable, index in map(self._locate, columns)]
-        return np.stack(parts, axis=-1, dtype=float)
+        return np.stack([*map(self.element, columns)], axis=-1, dtype=float)
 
     def _locate(self, column: int) -> tuple[str, tuple[Any, ...]]:
         position = bisect.bisect_right(self._starts, column) - 1

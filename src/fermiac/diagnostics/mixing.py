@@ -99,10 +99,8 @@ def _transform(fourier: Fourier) -> None:
         for block in range(size // (2 * span)):
             for i in range(span):
                 a, b = np.uint64(2 * span * block + i), np.uint64(2 * span * block + i + span)
-                real, imaginary = (
-                    fourier.real[a] - fourier.real[b],
-                    fourier.imaginary[a] - fourier.imaginary[b],
-                )
+                real = fourier.real[a] - fourier.real[b]
+                imaginary = fourier.imaginary[a] - fourier.imaginary[b]
                 fourier.real[a] += fourier.real[b]
                 fourier.imaginary[a] += fourier.imaginary[b]
                 fourier.real[b] = real * cosines[i] + imaginary * sines[i]

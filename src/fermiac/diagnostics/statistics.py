@@ -164,8 +164,8 @@ def _rank_statistics(order: Ints, work: _Scratch) -> tuple[float, float, float]:
     count = work.series.size
     ranks.drop_middles(order, work.ascending, count)
     order, ascending = order[:count], work.ascending[:count]
-    parts, bulk, bulk_chance = _compare_ranks(order, ascending, work)
-    ess = mixing.ess(work.series, parts, work.fourier)
+    variances, bulk, bulk_chance = _compare_ranks(order, ascending, work)
+    ess = mixing.ess(work.series, variances, work.fourier)
     ranks.fold(order, ascending, work.folded_order, work.folded)
     _, folded, folded_chance = _compare_ranks(work.folded_order, work.folded, work)
     return ess, folded if folded > bulk else bulk, min(1.0, 2 * min(bulk_chance, folded_chance))
@@ -174,10 +174,7 @@ def _rank_statistics(order: Ints, work: _Scratch) -> tuple[float, float, float]:
 @jit
 def _compare_ranks(order: Ints, ascending: Floats, work: _Scratch) -> tuple[mixing.Variances, float, float]:
     ranks.score(order, ascending, work.scores, work.flat)
-    parts = mixing.centre(work.series)
-    r_hat = mixing.r_hat(parts, work.series.shape[1])
-    return (
-        parts,
-        r_hat,
-        mixing.chance(work.series, parts, work.fourier) if r_hat > GOOD_R_HAT else 1.0,
-    )
+    variances = mixing.centre(work.series)
+    r_hat = mixing.r_hat(variances, work.series.shape[1])
+    chance = mixing.chance(work.series, variances, work.fourier) if r_hat > GOOD_R_HAT else 1.0
+    return variances, r_hat, chance

@@ -126,10 +126,8 @@ def _divergences(run: _Checked) -> Iterator[str]:
     if not count:
         return
     diverging = run.stats["diverging"].astype(bool)
-    shifts, latents = (
-        causes.divergent_scores(run.columns, run.latents, diverging),
-        run.columns.of(run.latents),
-    )
+    shifts = causes.divergent_scores(run.columns, run.latents, diverging)
+    latents = run.columns.of(run.latents)
     places = [
         f"{run.columns.name(latents[i])} is {'high' if shifts[i] > 0 else 'low'}"
         for i in _worst_first(shifts != 0, -np.abs(shifts))[:3]

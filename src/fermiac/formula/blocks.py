@@ -13,14 +13,14 @@ from fermiac.formula.moments import triangle_of
 from fermiac.graph import Array, ArrayLike, Shape, asarray
 
 
-class Block(NamedTuple):
+class PriorBlock(NamedTuple):
     """Some positions of a vector, and the distribution of the elements there."""
 
     positions: list[int]
     d: Distribution
 
 
-def joined(blocks: Sequence[Block], shear: Any = None) -> Distribution:
+def joined(blocks: Sequence[PriorBlock], shear: Any = None) -> Distribution:
     """The distribution of `x`, where the blocks of `x + shear @ x` are independent.
 
     `shear` adds some blocks to others that are unbounded, so it changes neither the support nor the volume.
@@ -31,7 +31,7 @@ def joined(blocks: Sequence[Block], shear: Any = None) -> Distribution:
     if len(blocks) == 1:
         return blocks[0].d
     if not all(type(block.d) in (Normal, MvNormal) for block in blocks):
-        return Blocks(blocks, shear)
+        return BlockPrior(blocks, shear)
     mean, root = np.zeros(size), np.zeros((size, size))
     for positions, part in blocks:
         d: Any = part
@@ -47,12 +47,12 @@ def normal_of(mean: Any, root: Any) -> Distribution:
     return MvNormal(mean, chol=triangle_of(root.T).T)
 
 
-class Blocks(Distribution):
+class BlockPrior(Distribution):
     """See `joined`. No part may depend on a latent."""
 
     event_ndim = 1
 
-    def __init__(self, blocks: Sequence[Block], shear: Any) -> None:
+    def __init__(self, blocks: Sequence[PriorBlock], shear: Any) -> None:
         self._blocks, self._shear = tuple(blocks), shear
         ends = np.zeros((2, len(shear)))
         for positions, d in blocks:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fermiac.distributions import Distribution, HalfCauchy, InverseGamma, Normal
 from fermiac.errors import ModelError
-from fermiac.formula.blocks import Block, joined, normal_of
+from fermiac.formula.blocks import PriorBlock, joined, normal_of
 from fermiac.formula.latents import REAL, WIDTH, Latents, slopes_of
 from fermiac.formula.moments import constant_column, unit_coefficients, whitening
 from fermiac.formula.outcomes import Scale
@@ -22,7 +22,7 @@ _RELEVANT = 0.2  # the share of coefficients that the horseshoe expects to be fa
 _SLAB_DEGREES = 4  # of freedom of the Student t that those follow, as in brms
 
 
-class Coefficients:
+class CommonEffects:
     """The vector `name`, for columns with these labels and moments. `leading` dimensions repeat it.
 
     With `centred`, something else stands for the intercept, as the cuts of an ordinal outcome do.
@@ -59,7 +59,7 @@ class Coefficients:
             shear[default] = np.outer(unit, self._moments[0])
             shear[:, default] = 0
             self._list_default(default, d, shear[default].any(1))
-            blocks = [Block(default, d), *blocks]
+            blocks = [PriorBlock(default, d), *blocks]
         latents.list_rows(name, labels, blocks[bool(default) :])
         dims = [*self._leading, latents.dimension(f"{name}_term".removeprefix("b_"), labels)]
         if not shrunk:
@@ -87,14 +87,14 @@ class Coefficients:
             text = f"Normal({mean + 0:.4g}, {sd:.4g}){''.join(remarks)}"
             self._latents.listing.append((f"{self._name}[{self._labels[i]}]", text))
 
-    def _with_horseshoe(self, shrunk: list[int], blocks: list[Block], shear: Any, rows: int) -> Array:
+    def _with_horseshoe(self, shrunk: list[int], blocks: list[PriorBlock], shear: Any, rows: int) -> Array:
         latents, name = self._latents, self._name
         others = sorted(i for block in blocks for i in block.positions)
         slopes = self._horseshoe(shrunk, rows)
         if not others:
             return slopes
         dim = latents.dimension(f"{name}_unshrunk_term", [self._labels[i] for i in others])
-        moved = [Block([others.index(i) for i in block.positions], block.d) for block in blocks]
+        moved = [PriorBlock([others.index(i) for i in block.positions], block.d) for block in blocks]
         d = joined(moved, shear[np.ix_(others, others)])
         rest = latents.declare(f"{name}_unshrunk", d, [*self._leading, dim], text="")
         rest = rest - slopes @ shear[np.ix_(others, shrunk)].T

@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.diagnostics import printable
 from fermiac.errors import ModelError, guided
-from fermiac.formula.design import Rows
+from fermiac.formula.design import DataRows
 from fermiac.formula.frames import as_frame, column_of, complete_rows
 from fermiac.formula.parsing import columns_of
 from fermiac.formula.specification import Specification, specify
@@ -50,7 +50,7 @@ def regression(
     kept, notes = complete_rows(frame, specification.complete_columns)
     frame = frame.iloc[kept].reset_index(drop=True)
     try:
-        return Regression(specification, list(frame.columns), notes).learnt_from(frame)(frame)
+        return FormulaModel(specification, list(frame.columns), notes).learnt_from(frame)(frame)
     except ModelError as error:  # the user counts the rows that were left out too
         error.args = (re.sub(r"(?<= at index )\d+", lambda row: _counted(row[0], kept), str(error)),)
         raise
@@ -73,7 +73,7 @@ def _with_column(frame: Any, role: str, values: Any) -> tuple[Any, str]:
     return frame.assign(**{role: column}), role
 
 
-class Regression(ModelFunction):
+class FormulaModel(ModelFunction):
     """The model function of a formula, with what it has learnt from the data that it was made for."""
 
     def __init__(self, specification: Specification, columns: list[str], notes: tuple[str, ...]) -> None:
@@ -85,14 +85,16 @@ class Regression(ModelFunction):
 
     def regression(self, data: Any) -> None:
         """The function itself."""
-        Statements(self.specification, Rows(as_frame(data), dict(self.memory)))
+        Statements(self.specification, DataRows(as_frame(data), dict(self.memory)))
 
     def _run(self, frame: Any, memory: dict[str, Any], tracer: Tracer) -> Statements:
         runs = []
-        run_under(lambda: tracer, lambda _: runs.append(Statements(self.specification, Rows(frame, memory))))
+        run_under(
+            lambda: tracer, lambda _: runs.append(Statements(self.specification, DataRows(frame, memory)))
+        )
         return runs[0]
 
-    def learnt_from(self, frame: Any) -> "Regression":
+    def learnt_from(self, frame: Any) -> "FormulaModel":
         """This function, once it has taken levels, knots and the scales of priors from the fitted rows."""
         latents = self._run(frame, self.memory, Tracer({}, {})).latents
         latents.check_all_used()
@@ -133,7 +135,7 @@ class Regression(ModelFunction):
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"memory": self.memory, "event_dims": self.event_dims}
-        return Regression, (self.specification, self.columns, self.notes), state
+        return FormulaModel, (self.specification, self.columns, self.notes), state
 
 
 def _link_of(specification: Specification, name: str) -> str:

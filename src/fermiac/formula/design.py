@@ -20,17 +20,17 @@ _CONTRASTS = "Treatment", "Sum", "Helmert", "Diff", "Poly"
 _MOST_CODES = 10  # distinct numbers in a column of text, beyond which they are more likely measurements
 
 
-class Matrix(NamedTuple):
+class Design(NamedTuple):
     """A design matrix, with a name for each column."""
 
     names: list[str]
     values: Any
 
-    def columns(self, positions: Sequence[int]) -> "Matrix":
-        return Matrix([self.names[i] for i in positions], self.values[:, list(positions)])
+    def columns(self, positions: Sequence[int]) -> "Design":
+        return Design([self.names[i] for i in positions], self.values[:, list(positions)])
 
 
-class Rows:
+class DataRows:
     """The data of one run of a model function. `memory` holds, or gains, statistics of the fitted data."""
 
     def __init__(self, frame: Any, memory: dict[str, Any]) -> None:
@@ -44,7 +44,7 @@ class Rows:
             self._recalled[name] = fixed(name, self._memory[name])
         return self._recalled[name]
 
-    def subset(self, chosen: Any) -> "Rows":
+    def subset(self, chosen: Any) -> "DataRows":
         """Some of the rows, with the same memory."""
         part = copy.copy(self)
         part.frame = self.frame if chosen.all() else self.frame[chosen]
@@ -106,14 +106,14 @@ class Rows:
         """Each row's position among the fitted levels."""
         return codes_among(x.label, self.labels(x), levels)
 
-    def matrix(self, terms: Sequence[Term]) -> Matrix:
+    def matrix(self, terms: Sequence[Term]) -> Design:
         """The columns of these terms, without those that earlier terms span."""
         import pandas as pd
         from formulaic import SimpleFormula
         from formulaic.parser import types
 
         if all(not term for term in terms):
-            return Matrix([INTERCEPT] * bool(terms), np.ones((len(self.frame), bool(terms) * 1)))
+            return Design([INTERCEPT] * bool(terms), np.ones((len(self.frame), bool(terms) * 1)))
         factors = {x.label: self._factor(x) for term in terms for x in term}
         if INTERCEPT in factors:
             raise ModelError(
@@ -125,7 +125,7 @@ class Rows:
         )
         rows = pd.DataFrame(index=range(len(self.frame)))
         found = formula.get_model_matrix(rows, context=factors, output="numpy", na_action="ignore")
-        return Matrix(list(found.model_spec.column_names), np.array(found, float))
+        return Design(list(found.model_spec.column_names), np.array(found, float))
 
     def _factor(self, x: Expression) -> Any:
         import pandas as pd

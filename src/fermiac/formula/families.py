@@ -31,7 +31,7 @@ def _positive(log_median: float, log_sd: float) -> Parameter:
     return Parameter("log", np.exp(log_median), d.LogNormal(log_median, log_sd))
 
 
-class Family(NamedTuple):
+class Glm(NamedTuple):
     """`distribution` takes the link, the linear predictor, and the parameters by name.
 
     `outcome` is the kind of data, and the first of `links` is the default. The parameter `sigma` has None,
@@ -94,30 +94,30 @@ _P_ZERO = Parameter("logit", 0.5, d.Beta(1, 1))
 
 # Two sds of each log-normal prior span what data show: for `gamma`, an sd from 10% to 200% of the mean.
 FAMILIES = {
-    "normal": Family("real", _REAL, {"sigma": None}, _normal),
-    "student_t": Family("real", _REAL, {"sigma": None, "nu": _NU}, _student_t),
-    "lognormal": Family(
+    "normal": Glm("real", _REAL, {"sigma": None}, _normal),
+    "student_t": Glm("real", _REAL, {"sigma": None, "nu": _NU}, _student_t),
+    "lognormal": Glm(
         "logarithmic", ("identity",), {"sigma": None}, lambda _, eta, sigma: d.LogNormal(eta, sigma), True
     ),
-    "gamma": Family("positive", _POSITIVE, {"alpha": _positive(1.5, 1.5)}, _gamma, True),
-    "weibull": Family("positive", _POSITIVE, {"alpha": _positive(0.5, 1)}, _weibull, True),
-    "beta": Family("share", _PROBABILITY, {"phi": _positive(2.5, 1.5)}, _beta, True),
-    "bernoulli": Family("binary", _PROBABILITY, {}, lambda link, eta: d.Bernoulli(logit=log_odds(link, eta))),
-    "binomial": Family(
+    "gamma": Glm("positive", _POSITIVE, {"alpha": _positive(1.5, 1.5)}, _gamma, True),
+    "weibull": Glm("positive", _POSITIVE, {"alpha": _positive(0.5, 1)}, _weibull, True),
+    "beta": Glm("share", _PROBABILITY, {"phi": _positive(2.5, 1.5)}, _beta, True),
+    "bernoulli": Glm("binary", _PROBABILITY, {}, lambda link, eta: d.Bernoulli(logit=log_odds(link, eta))),
+    "binomial": Glm(
         "successes",
         _PROBABILITY,
         {},
         lambda link, eta, trials: d.Binomial(trials, logit=log_odds(link, eta)),
         True,
     ),
-    "poisson": Family("count", _POSITIVE[:2], {}, _poisson, True),
-    "negative_binomial": Family("count", _POSITIVE[:2], {"phi": _positive(1, 1.5)}, _negative_binomial, True),
-    "categorical": Family("categories", ("logit",), {}, _categorical),
-    "ordinal": Family("ranks", _PROBABILITY, {}, _ordinal),
+    "poisson": Glm("count", _POSITIVE[:2], {}, _poisson, True),
+    "negative_binomial": Glm("count", _POSITIVE[:2], {"phi": _positive(1, 1.5)}, _negative_binomial, True),
+    "categorical": Glm("categories", ("logit",), {}, _categorical),
+    "ordinal": Glm("ranks", _PROBABILITY, {}, _ordinal),
 }
 
 
-def _with_zeros(family: Family, wrapper: Callable[..., d.Distribution]) -> Family:
+def _with_zeros(family: Glm, wrapper: Callable[..., d.Distribution]) -> Glm:
     def distribution(link: str, eta: Array, p_zero: Array, **others: Array) -> d.Distribution:
         return wrapper(family.distribution(link, eta, **others), p_zero)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.distributions import Distribution, Exponential, LKJCorr, MvNormal, Normal
 from fermiac.errors import ModelError
-from fermiac.formula.design import Matrix, Rows
+from fermiac.formula.design import DataRows, Design
 from fermiac.formula.latents import Latents
 from fermiac.formula.moments import constant_column, moments_of, whitening
 from fermiac.formula.parsing import INTERCEPT, Term, Varying
@@ -16,7 +16,7 @@ from fermiac.graph import Array
 from fermiac.models import track
 
 
-def group_labels(rows: Rows, grouping: Term) -> Any:
+def group_labels(rows: DataRows, grouping: Term) -> Any:
     """Each row's group. That of `a:b` is the two labels with a colon between, and any other one escaped."""
     columns = [rows.labels(x) for x in grouping]
     if len(columns) == 1:
@@ -35,11 +35,11 @@ def _as_text(labels: Any) -> Any:
 class GroupEffects:
     """The terms that vary by one grouping. `name` ends the names of their variables."""
 
-    def __init__(self, rows: Rows, latents: Latents, name: str, parts: Sequence[Varying]) -> None:
+    def __init__(self, rows: DataRows, latents: Latents, name: str, parts: Sequence[Varying]) -> None:
         self._latents, self._name = latents, name
         matrices = [rows.matrix(part.terms) for part in parts]
         labels = [label for matrix in matrices for label in matrix.names]
-        self._matrix = Matrix(labels, np.hstack([matrix.values for matrix in matrices]))
+        self._matrix = Design(labels, np.hstack([matrix.values for matrix in matrices]))
         if twice := [label for label in labels if labels.count(label) > 1]:
             raise ModelError(
                 f"{twice[0]} varies by {name} in two terms: keep one, and write (0 + x | g) for a slope "

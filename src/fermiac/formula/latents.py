@@ -8,7 +8,7 @@ import numpy as np
 from fermiac.distributions import Distribution, Truncated
 from fermiac.distributions.attributes import bounds, select
 from fermiac.errors import ModelError
-from fermiac.formula.blocks import Block, joined
+from fermiac.formula.blocks import PriorBlock, joined
 from fermiac.formula.parsing import INTERCEPT
 from fermiac.formula.spelling import unknown
 from fermiac.graph import Array
@@ -56,7 +56,7 @@ class Latents:
         every = list(range(len(labels)))
         blocks = self.blocks(name, labels, POSITIVE, every)
         if left := [i for i in every if not any(i in block.positions for block in blocks)]:
-            blocks.append(Block(left, select(default, (len(labels),), left)))
+            blocks.append(PriorBlock(left, select(default, (len(labels),), left)))
         self.list_rows(name, labels, blocks)
         return self.declare(name, joined(blocks), [dim], text="")
 
@@ -82,19 +82,19 @@ class Latents:
 
     def blocks(
         self, name: str, labels: Sequence[str], limits: tuple[float, float], whole: Sequence[int]
-    ) -> list[Block]:
+    ) -> list[PriorBlock]:
         """The user's priors for the rows of a vector. That of the variable serves those in `whole`."""
         rows = {i: self.prior(f"{name}[{label}]", limits) for i, label in enumerate(labels)}
-        found = [Block([i], d) for i, d in rows.items() if d is not None]
+        found = [PriorBlock([i], d) for i, d in rows.items() if d is not None]
         left = [k for k, i in enumerate(whole) if rows[i] is None]
         if not whole or (d := self.prior(name, limits, len(whole))) is None or not left:
             return found
         if len(left) < len(whole) and d.event_ndim:
             raise ModelError(f"{name} has a joint prior, so none of its rows can have another")
         part = select(d, (len(whole),), left) if len(left) < len(whole) and d.shape else d
-        return [Block([whole[k] for k in left], part), *found]
+        return [PriorBlock([whole[k] for k in left], part), *found]
 
-    def list_rows(self, name: str, labels: Sequence[str], blocks: Sequence[Block]) -> None:
+    def list_rows(self, name: str, labels: Sequence[str], blocks: Sequence[PriorBlock]) -> None:
         """List the prior of each row."""
         for positions, d in blocks:
             for k, i in enumerate(positions):

@@ -12,7 +12,7 @@ from fermiac.graph.ops.elementwise import expit
 from fermiac.graph.ops.special import log1mexp
 
 
-class Link(NamedTuple):
+class GlmLink(NamedTuple):
     """A link and its inverse. For a probability, `log_odds` goes round it, as it may round to 0 or 1."""
 
     forward: Callable[[float], Any]
@@ -20,14 +20,14 @@ class Link(NamedTuple):
     log_odds: Callable[[Array], Array] | None = None
 
 
-def _of_probability(forward: Callable[[float], Any], log_odds: Callable[[Array], Array]) -> Link:
-    return Link(forward, lambda eta: expit(log_odds(eta)), log_odds)
+def _of_probability(forward: Callable[[float], Any], log_odds: Callable[[Array], Array]) -> GlmLink:
+    return GlmLink(forward, lambda eta: expit(log_odds(eta)), log_odds)
 
 
 LINKS = {
-    "identity": Link(lambda mu: mu, lambda eta: eta),
-    "log": Link(np.log, np.exp),
-    "inverse": Link(lambda mu: 1 / mu, lambda eta: 1 / eta),
+    "identity": GlmLink(lambda mu: mu, lambda eta: eta),
+    "log": GlmLink(np.log, np.exp),
+    "inverse": GlmLink(lambda mu: 1 / mu, lambda eta: 1 / eta),
     "logit": _of_probability(lambda p: np.log(p / (1 - p)), lambda eta: eta),
     "probit": _of_probability(
         NormalDist().inv_cdf, lambda eta: Normal(0, 1).logcdf(eta) - Normal(0, 1).logsf(eta)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fermiac.errors import ModelError
-from fermiac.formula.design import Rows, codes_among
+from fermiac.formula.design import DataRows, codes_among
 from fermiac.formula.expressions import is_numeric
 from fermiac.formula.links import LINKS
 from fermiac.formula.parsing import Expression
@@ -16,7 +16,7 @@ from fermiac.models.tracing.observations import place
 _LABELLED = "binary", "categories", "ranks"
 
 
-class Outcome(NamedTuple):
+class Response(NamedTuple):
     """A number for each row, or NaN. Where they are codes, `levels` holds what they stand for."""
 
     values: Any
@@ -30,14 +30,14 @@ class Scale(NamedTuple):
     spread: float
 
 
-def read_outcome(rows: Rows, x: Expression, kind: str) -> Outcome:
+def read_outcome(rows: DataRows, x: Expression, kind: str) -> Response:
     """The outcome, of a family's `kind`. It is missing where any of its columns has a gap or is absent."""
     known = rows.frame.reindex(columns=x.columns).notna().all(axis=1).to_numpy()
     part, values, levels = rows.subset(known), np.full(len(known), np.nan), None
     if kind in _LABELLED:
         levels = rows.remember(f"outcomes of {x.label}", lambda: _levels(part, x, kind))
     if not known.any():
-        return Outcome(values, levels)
+        return Response(values, levels)
     found = part.values(x) if levels is None else codes_among(x.label, part.labels(x), levels)
     if not is_numeric(found) or np.ndim(found) != 1:
         raise ModelError(
@@ -47,10 +47,10 @@ def read_outcome(rows: Rows, x: Expression, kind: str) -> Outcome:
     values[known] = found
     if (wrong := known & np.isnan(values)).any():
         raise ModelError(f"the outcome {x.label} is not a number{place(wrong)}: choose another transform")
-    return Outcome(values, levels)
+    return Response(values, levels)
 
 
-def _levels(rows: Rows, x: Expression, kind: str) -> list[Any] | None:
+def _levels(rows: DataRows, x: Expression, kind: str) -> list[Any] | None:
     values = rows.values(x)
     if kind == "binary" and (not len(values) or (is_numeric(values) and np.isin(values, (0, 1)).all())):
         return None

@@ -8,8 +8,8 @@ import numpy as np
 from fermiac.distributions import HalfStudentT, LogNormal, Normal
 from fermiac.errors import ModelError
 from fermiac.formula import splines
-from fermiac.formula.coefficients import Coefficients
-from fermiac.formula.design import Matrix, Rows
+from fermiac.formula.coefficients import CommonEffects
+from fermiac.formula.design import DataRows, Design
 from fermiac.formula.group_effects import GroupEffects, group_labels
 from fermiac.formula.latents import WIDTH, Latents, slopes_of
 from fermiac.formula.moments import moments_of
@@ -31,7 +31,7 @@ class Predictor:
     """The predictor of the mean or, with `parameter`, of another. `dims` names each grouping's dimension."""
 
     def __init__(
-        self, terms: Terms, parameter: str | None, rows: Rows, latents: Latents, dims: Mapping[Term, str]
+        self, terms: Terms, parameter: str | None, rows: DataRows, latents: Latents, dims: Mapping[Term, str]
     ) -> None:
         self._terms, self._parameter, self._dims = terms, parameter, dims
         self._rows, self._latents = rows, latents
@@ -56,7 +56,7 @@ class Predictor:
         rest = np.stack([self._total(None, scale, category) for category in categories], axis=1)
         return rest if common is None else common + rest
 
-    def _matrix(self, *first: Term) -> Matrix:
+    def _matrix(self, *first: Term) -> Design:
         """The common columns. Where `by` is a flag, the product with it is the slope of only one curve."""
         flagged = [x for x, by, period, _ in self._terms.curves if by and not period and self._sides(by)]
         return self._rows.matrix([*first, *self._terms.common, *((x,) for x in flagged)])
@@ -72,13 +72,13 @@ class Predictor:
         return found
 
     def _common(
-        self, matrix: Matrix, scale: Scale, leading: Sequence[str] = (), centred: bool = False
+        self, matrix: Design, scale: Scale, leading: Sequence[str] = (), centred: bool = False
     ) -> tuple[Array | None, Operand]:
         if not matrix.names:
             return None, 0.0
         rows, name = self._rows, name_of("b", self._parameter)
         moments = rows.remember(f"moments of {name}", lambda: moments_of(matrix.values))
-        coefficients = Coefficients(self._latents, name, matrix.names, moments, scale, leading, centred)
+        coefficients = CommonEffects(self._latents, name, matrix.names, moments, scale, leading, centred)
         b = coefficients.declare(rows.remember("fitted rows", lambda: len(rows.frame)))
         return matrix.values @ b.T, b @ moments[0]
 

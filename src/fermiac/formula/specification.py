@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fermiac.errors import ModelError
-from fermiac.formula.families import FAMILIES, Family, checked_link
+from fermiac.formula.families import FAMILIES, Glm, checked_link
 from fermiac.formula.parsing import Expression, Parser, Term, Terms, columns_of, label_of
 from fermiac.formula.predictors import name_of
 from fermiac.formula.spelling import listed
@@ -24,7 +24,7 @@ class Specification:
     priors: dict[str, Any]
 
     @property
-    def family(self) -> Family:
+    def family(self) -> Glm:
         return FAMILIES[self.family_name]
 
     @property

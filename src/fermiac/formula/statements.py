@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from fermiac.distributions import Distribution, HalfNormal, Normal, Ordered
 from fermiac.errors import ModelError
-from fermiac.formula.design import Rows
+from fermiac.formula.design import DataRows
 from fermiac.formula.families import Parameter
 from fermiac.formula.latents import REAL, WIDTH, Latents
 from fermiac.formula.links import LINKS
-from fermiac.formula.outcomes import Outcome, Scale, check_ends, outcome_scale, read_outcome
+from fermiac.formula.outcomes import Response, Scale, check_ends, outcome_scale, read_outcome
 from fermiac.formula.predictors import Predictor
 from fermiac.formula.specification import Specification
 from fermiac.graph import Array, Operand
@@ -22,10 +22,10 @@ from fermiac.models.tracing.observations import place
 class Statements:
     """Making one declares the latents and observes the outcome, on these rows."""
 
-    def __init__(self, specification: Specification, rows: Rows) -> None:
+    def __init__(self, specification: Specification, rows: DataRows) -> None:
         self._spec, self._rows = specification, rows
         self.latents = Latents(specification.priors, [specification.name, *specification.dims.values()])
-        self.outcome: Outcome = read_outcome(rows, specification.outcome, specification.family.outcome)
+        self.outcome: Response = read_outcome(rows, specification.outcome, specification.family.outcome)
         self._observe(self._distribution())
 
     def _predictor(self, parameter: str | None) -> Predictor:

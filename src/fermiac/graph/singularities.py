@@ -34,11 +34,8 @@ def regularity_of(constant: Node, zeros_matter: bool = True) -> Regularity:
     """A matrix is taken to hold zeros, which spares a pass over it. NaN counts as infinite."""
     if not math.isfinite(constant.param.sum() if constant.shape else constant.param):
         return INFINITE
-    return (
-        GENERIC
-        if zeros_matter and constant.size == max(constant.shape, default=1) and np.all(constant.param)
-        else ZERO
-    )
+    is_vector = constant.size == max(constant.shape, default=1)
+    return GENERIC if zeros_matter and is_vector and np.all(constant.param) else ZERO
 
 
 def before_poles(order: Iterable[Node]) -> set[Node]:

@@ -34,11 +34,8 @@ def _mask(node: Node, masks: list[Any]) -> Any:
         return masks[0] | masks[1]
     if node.op is DIVIDE:
         return masks[0]
-    if (
-        node.op in _ON_MASKS
-        and node.op.evaluate
-        and all(is_constant(x) for x in node.args if x.kind == "index")
-    ):
+    fixed_indices = all(is_constant(x) for x in node.args if x.kind == "index")
+    if node.op in _ON_MASKS and node.op.evaluate and fixed_indices:
         args = (
             x.param if x.kind == "index" else 1.0 * mask for x, mask in zip(node.args, masks, strict=True)
         )

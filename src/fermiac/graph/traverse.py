@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fermiac.graph.node import DTYPES, VARIABLE, Node, is_constant, make
+from fermiac.graph.node import DTYPES, LITERAL, VARIABLE, Node, is_constant, make
 from fermiac.graph.ops.views import expand
 
 
@@ -41,6 +41,13 @@ def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
         if not found.isdisjoint(node.args):
             found.add(node)
     return found
+
+
+def loop_invariants(outputs: Sequence[Node], carries: Iterable[Node]) -> list[Node]:
+    """The last nodes on the way to the outputs that depend on no carry, but for literals."""
+    looped = dependents(order := toposort(outputs), carries)
+    edge = [*(arg for node in order if node in looped for arg in node.args), *outputs]
+    return [node for node in dict.fromkeys(edge) if node not in looped and node.op is not LITERAL]
 
 
 def depends(node: Any, on: Node | Iterable[Node]) -> bool:

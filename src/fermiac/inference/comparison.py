@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fermiac.errors import ModelError
 from fermiac.inference.fit import Fit, behind
 from fermiac.inference.workflow.cross_validation import cross_validate
-from fermiac.inference.workflow.estimates import warn_of_problems
+from fermiac.inference.workflow.estimates import warn_if_not_ok
 from fermiac.inference.workflow.observations import Observations, check_comparable
 from fermiac.models.predictive.held_out import left_out
 from fermiac.results.loo import Loo, ranking
@@ -39,5 +39,5 @@ def compare(fits: Mapping[Any, Fit | Loo] | Sequence[Fit | Loo], name: str | Non
     scores = {k: x if isinstance(x, Loo) else cross_validate(outcomes[k], parts[k]) for k, x in fits.items()}
     table = ranking(scores)
     table["weight"] = stacking_weights([scores[label].pointwise.ravel() for label in table.index])
-    warn_of_problems("The ranking", {repr(label): x for label, x in outcomes.items()})
+    warn_if_not_ok("The ranking", {repr(label): x for label, x in outcomes.items()})
     return table

@@ -265,10 +265,10 @@ class Fit:
         views.report(self._outcome, path)
 
     def __repr__(self) -> str:
-        return results.as_text(self._draws, self._outcome.diagnosis)
+        return tables.page(self._draws, self._outcome.diagnosis).text()
 
     def _repr_html_(self) -> str:
-        return results.as_html(self._draws, self._outcome.diagnosis)
+        return tables.page(self._draws, self._outcome.diagnosis).html()
 
 
 def _read_only_each(arrays: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
@@ -276,5 +276,5 @@ def _read_only_each(arrays: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[
 
 
 def behind(fit: Fit) -> Outcome:
-    """What a fit is a front for."""
+    """The record that a `Fit` wraps, for use inside Fermiac."""
     return fit._outcome

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from fermiac.distributions.numerics import generator_of
-from fermiac.errors import ModelError, guided
+from fermiac.errors import guided
 from fermiac.inference.fit import Fit, behind
+from fermiac.mcmc.options import whole
 from fermiac.models import Model, resolved
 from fermiac.models.definition import as_model
 from fermiac.models.predictive.posterior_predictive import predict_other
@@ -29,10 +28,9 @@ def simulate(
     `(chain, draw, ...)`. It takes the fit's latents by name, with its labels and `fm.fixed` values.
     """
     model = as_model(model, "fm.simulate")
-    if draws is not None and (not isinstance(draws, int | np.integer) or draws < 1):
-        raise ModelError(f"draws must be a whole number of at least 1, not {draws!r}")
+    draws = None if draws is None else whole("draws", draws, 1)
     if not isinstance(given, Fit):
-        return prior_predictive(model, 1000 if draws is None else int(draws), given, generator_of(rng))
+        return prior_predictive(model, draws or 1000, given, generator_of(rng))
     origin, record = behind(given).origin, behind(given).draws
     picked = record.thinned(draws)
     fixed = origin.model.trace.fixed if origin.model else (origin.saved_model or {}).get("fixed", {})

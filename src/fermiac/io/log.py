@@ -3,7 +3,6 @@
 After a first line that names the format, each record is its length, its CRC-32 and its packed data.
 """
 
-import collections
 import contextlib
 import io
 import os
@@ -12,7 +11,8 @@ import threading
 import time
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,7 @@ from fermiac.runtime.locks import try_lock
 MAGIC = b"fermiac checkpoint "
 _FIRST_LINE = MAGIC + b"2\n"
 _PREFIX = struct.Struct("<QI")
-_WRITE_SECONDS = 0.1  # between writes, so that the end of a run has little to wait for
 _SYNC_SECONDS = 5.0  # of work that a power cut may lose
-_BUFFER = 1 << 20  # bytes, so that the small records of a batch share a system call
 _OPEN: set[io.FileIO] = set()
 
 
@@ -45,14 +43,12 @@ class Log:
 
     def __init__(self, path: Path, file: io.FileIO, header: Any) -> None:
         """A new log gets the `header`, and an old one has its own."""
-        self.path, self._file = path, io.BufferedRandom(file, _BUFFER)
+        self.path, self._file = path, io.BufferedRandom(file)
         self.new = not self._size()
         self._reading = not self.new
         self.header = self._begin(header) if self.new else self._old_header()
-        self._header_end, self._writing = self._file.tell(), threading.Lock()
-        self._waiting: collections.deque[Any] = collections.deque()
-        self._writer: threading.Thread | None = None
-        self._closing = threading.Event()
+        self._header_end, self._synced = self._file.tell(), time.monotonic()
+        self._writer = ThreadPoolExecutor(1, "fermiac-checkpoint")
         self._failure: Exception | None = None
         self._reported = False
 
@@ -101,64 +97,42 @@ class Log:
 
     def append(self, record: Any) -> None:
         """Have a record written in the background. Its arrays must not change until the log is closed."""
-        if self._failure:
-            self._report()
-            return
-        self._waiting.append(record)
-        if self._writer is None:
-            self._writer = threading.Thread(target=self._keep_writing, name="fermiac-checkpoint", daemon=True)
-            self._writer.start()
+        self._report()
+        self._writer.submit(self._attempt, self._write, record)
 
-    def _keep_writing(self) -> None:
-        synced = time.monotonic()
-        while not self._closing.wait(_WRITE_SECONDS):
-            if self._waiting:
-                self.flush()
-                if time.monotonic() - synced > _SYNC_SECONDS:  # on a thread that nothing waits for
-                    threading.Thread(target=_sync, args=[self.path], daemon=True).start()
-                    synced = time.monotonic()
-
-    def flush(self) -> None:
-        """Write the records that wait."""
-        with self._changing():
-            if self._waiting and not self._failure:
-                if self._file.tell() < self._size():
-                    self._file.truncate()
-                for _ in range(len(self._waiting)):
-                    self._file.writelines(_encoded(self._waiting.popleft()))
-                self._file.flush()
+    def _write(self, record: Any) -> None:
+        if self._file.tell() < self._size():
+            self._file.truncate()
+        self._file.writelines(_encoded(record))
+        self._file.flush()
+        if time.monotonic() - self._synced > _SYNC_SECONDS:  # on a thread that nothing waits for
+            threading.Thread(target=_sync, args=[self.path], daemon=True).start()
+            self._synced = time.monotonic()
 
     def rewind(self) -> None:
-        """Drop every record after the header, whether it is written or still waits."""
-        with self._changing():
-            self._reading = False
-            self._waiting.clear()
-            self._file.seek(self._header_end)
-            self._file.truncate()
+        """Drop every record after the header."""
+        self._reading = False
+        self._writer.submit(self._attempt, self._file.seek, self._header_end)
+        self._writer.submit(self._attempt, self._file.truncate, self._header_end)
 
-    @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
-        """Let one thread at a time change the file, and keep any failure for `_report`."""
+    def _attempt(self, change: Callable[[Any], object], argument: Any) -> None:
+        """Change the file, unless an earlier change has failed. A failure is kept for `_report`."""
         try:
-            with self._writing:
-                yield
+            if not self._failure:
+                change(argument)
         except (OSError, ValueError) as error:  # Ctrl-C may close the file under the writer
             self._failure = error
 
     def close(self) -> None:
         """Write what is left."""
-        self._closing.set()
         with contextlib.suppress(KeyboardInterrupt):  # the run is over, and its draws must reach the caller
-            if self._writer and self._writer.is_alive():
-                self._writer.join()
-            self.flush()
+            self._writer.shutdown()
         self._report()
 
     def _report(self) -> None:
         """Warn, once, of a failed write. A full disk ends the log, but not the run."""
         if self._failure and not self._reported:
             self._reported = True
-            self._waiting.clear()
             message = f"The run goes on without its checkpoint {self.path}: {self._failure}"
             warnings.warn(message, stacklevel=3)
 

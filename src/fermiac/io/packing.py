@@ -8,6 +8,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -59,9 +60,9 @@ class _Writer:
         kind = type(value)
         if kind in _JSON_SCALARS:
             return value
-        if kind is np.ndarray and not (dtype := value.dtype).hasobject:
-            return {"array": (dtype.str, value.shape, self._store(value))}
-        tag, parts = (None, value) if kind is list else ("tuple", value) if kind is tuple else _parts(value)
+        if kind is np.ndarray and not value.dtype.hasobject:
+            return {"array": (value.dtype.str, value.shape, self._store(value))}
+        tag, parts = (None, value) if kind is list else _parts(value)
         parts = [x if type(x) in _JSON_SCALARS else self.tree(x) for x in parts]
         return {tag: parts} if tag else parts
 
@@ -93,17 +94,13 @@ def _zone(moment: Any) -> str | None:
     return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
 
 
-def _imported(module: str) -> Any:
-    return __import__(module)
-
-
 def _datetime(text: str, zone: str | None) -> datetime.datetime:
     moment = datetime.datetime.fromisoformat(text)
-    return moment.astimezone(_imported("zoneinfo").ZoneInfo(zone)) if zone else moment
+    return moment.astimezone(import_module("zoneinfo").ZoneInfo(zone)) if zone else moment
 
 
 def _timestamp(text: str, zone: str | None, unit: str) -> Any:
-    moment = _imported("pandas").Timestamp(text).as_unit(unit)
+    moment = import_module("pandas").Timestamp(text).as_unit(unit)
     return moment.tz_convert(zone) if zone else moment
 
 
@@ -149,23 +146,23 @@ _READERS: dict[str, Callable[..., Any]] = {
     "complex": complex,
     "int": int,
     "text": str,
-    "nat": lambda: _imported("pandas").NaT,
-    "na": lambda: _imported("pandas").NA,
+    "nat": lambda: import_module("pandas").NaT,
+    "na": lambda: import_module("pandas").NA,
     "timestamp": _timestamp,
-    "duration": lambda span: _imported("pandas").Timedelta(span),
-    "period": lambda ordinal, freq: _imported("pandas").Period(ordinal=ordinal, freq=freq),
-    "interval": lambda *ends: _imported("pandas").Interval(*ends),
-    "series": lambda *parts: _imported("pandas").Series(*parts),
-    "frame": lambda parts: _imported("pandas").DataFrame.from_dict(parts, "tight"),
-    "data array": lambda parts: _imported("xarray").DataArray.from_dict(parts),
-    "dataset": lambda parts: _imported("xarray").Dataset.from_dict(parts),
-    "polars series": lambda *parts: _imported("polars").Series(*parts),
-    "polars frame": lambda columns: _imported("polars").DataFrame(columns),
+    "duration": lambda span: import_module("pandas").Timedelta(span),
+    "period": lambda ordinal, freq: import_module("pandas").Period(ordinal=ordinal, freq=freq),
+    "interval": lambda *ends: import_module("pandas").Interval(*ends),
+    "series": lambda *parts: import_module("pandas").Series(*parts),
+    "frame": lambda parts: import_module("pandas").DataFrame.from_dict(parts, "tight"),
+    "data array": lambda parts: import_module("xarray").DataArray.from_dict(parts),
+    "dataset": lambda parts: import_module("xarray").Dataset.from_dict(parts),
+    "polars series": lambda *parts: import_module("polars").Series(*parts),
+    "polars frame": lambda columns: import_module("polars").DataFrame(columns),
     "datetime": _datetime,
     "date": datetime.date.fromisoformat,
     "time": datetime.time.fromisoformat,
     "timedelta": datetime.timedelta,
-    "decimal": lambda text: _imported("decimal").Decimal(text),
-    "fraction": lambda *terms: _imported("fractions").Fraction(*terms),
-    "uuid": lambda text: _imported("uuid").UUID(text),
+    "decimal": lambda text: import_module("decimal").Decimal(text),
+    "fraction": lambda *terms: import_module("fractions").Fraction(*terms),
+    "uuid": lambda text: import_module("uuid").UUID(text),
 }

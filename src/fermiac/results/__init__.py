@@ -8,7 +8,7 @@ from fermiac.results.draws import Draws, Replicates
 from fermiac.results.evidence import Evidence
 from fermiac.results.loo import Loo
 from fermiac.results.plots import plot
-from fermiac.results.tables import as_html, as_text, summary, summary_of
+from fermiac.results.tables import summary, summary_of
 
 __all__ = [
     "Calibration",
@@ -18,8 +18,6 @@ __all__ = [
     "Group",
     "Loo",
     "Replicates",
-    "as_html",
-    "as_text",
     "diagnose",
     "groups_of",
     "plot",

@@ -32,7 +32,12 @@ class Loo:
     observations: Any = field(default=None, repr=False)
 
 
-def se_of_sum(terms: Floats) -> float:
+def total_of(elpd: Floats, lpd: Floats, pareto_k: Floats, good_k: float) -> Loo:
+    """The estimate from each observation's log predictive density, when held out and when fitted."""
+    return Loo(float(elpd.sum()), _se_of_sum(elpd), float(lpd.sum() - elpd.sum()), elpd, pareto_k, good_k)
+
+
+def _se_of_sum(terms: Floats) -> float:
     """The standard error of a sum of independent terms."""
     return float(np.sqrt(terms.size * terms.var())) if terms.size > 1 else np.nan
 
@@ -42,18 +47,9 @@ def ranking(scores: Mapping[Any, Loo]) -> "pd.DataFrame":
     import pandas as pd
 
     order = sorted(scores, key=lambda label: -scores[label].elpd)
-    best = scores[order[0]]
-    rows = [
-        (
-            s.elpd,
-            s.se,
-            s.elpd - best.elpd,
-            se_of_sum(s.pointwise.ravel() - best.pointwise.ravel()),
-            s.p,
-            s.pareto_k.max(),
-        )
-        for s in map(scores.__getitem__, order)
-    ]
-    return pd.DataFrame(
-        rows, pd.Index(order, tupleize_cols=False), ["elpd", "se", "elpd_diff", "se_diff", "p", "max_k"]
-    )
+    best, rows = scores[order[0]], []
+    for x in map(scores.__getitem__, order):
+        se_diff = _se_of_sum(x.pointwise.ravel() - best.pointwise.ravel())
+        rows.append((x.elpd, x.se, x.elpd - best.elpd, se_diff, x.p, x.pareto_k.max()))
+    columns = ["elpd", "se", "elpd_diff", "se_diff", "p", "max_k"]
+    return pd.DataFrame(rows, pd.Index(order, tupleize_cols=False), columns)

@@ -50,21 +50,23 @@ def chosen_columns(draws: Draws, variables: Any) -> list[int]:
     listed, columns, rows = summary_columns(draws), columns_of(draws), list[int]()
     if variables is None:
         return listed
-    for name in (
-        variables if isinstance(variables, Iterable) and not isinstance(variables, str) else [variables]
-    ):
+    for name in as_list(variables):
         if not (isinstance(name, str) and (found := columns.find(name))):
             raise ModelError(unknown_name(draws, name))
         rows += np.intersect1d(found, listed).tolist() if name in draws.gaps else found
     return list(dict.fromkeys(rows))
 
 
+def as_list(variables: Any) -> list[Any]:
+    """The names in a `variables=` argument, which may be just one."""
+    return [variables] if isinstance(variables, str) or not isinstance(variables, Iterable) else [*variables]
+
+
 def element(draws: Draws, name: str) -> NDArray[Any] | None:
     """The draws of the element that the summary calls so, if there is one."""
     columns = columns_of(draws)
     for column in columns.find(name):
-        values = draws.values[variable := columns.variable(column)]
-        return values[..., *np.unravel_index(column - columns.of([variable])[0], values.shape[2:])]
+        return columns.element(column)
     return None
 
 
@@ -134,16 +136,6 @@ class Page(NamedTuple):
             f"<table><thead><tr>{_tags('th', *self.header)}</tr></thead><tbody>{rows}</tbody></table>"
             f"{_tags('p', *self.notes)}<p>{_tags('strong', self.headline)}</p>{problems}</div>"
         )
-
-
-def as_text(draws: Draws, diagnosis: Diagnosis) -> str:
-    """The table, the notes and the verdict, for a terminal."""
-    return page(draws, diagnosis).text()
-
-
-def as_html(draws: Draws, diagnosis: Diagnosis) -> str:
-    """The table, the notes and the verdict, for a notebook."""
-    return page(draws, diagnosis).html()
 
 
 def page(draws: Draws, diagnosis: Diagnosis, most: int = _MOST_ROWS) -> Page:

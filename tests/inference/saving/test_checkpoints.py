@@ -301,8 +301,11 @@ def test_ctrl_c_after_the_last_draw_keeps_all_draws(step, monkeypatch):
 
 
 def test_ctrl_c_during_the_last_write_keeps_all_draws(path, monkeypatch):
-    monkeypatch.setattr(log.Log, "flush", lambda *_: signal.raise_signal(signal.SIGINT))
-    monkeypatch.setattr(log.Log, "_keep_writing", lambda log: None)
+    class Interrupted(log.ThreadPoolExecutor):
+        def shutdown(self):
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(log, "ThreadPoolExecutor", Interrupted)
     assert_same(sampled("NUTS", checkpoint=path), sampled("NUTS"))
 
 

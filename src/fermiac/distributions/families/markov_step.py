@@ -19,13 +19,12 @@ from fermiac.graph import (
     as_node,
     depends,
     substitute,
-    toposort,
     variable,
     variables,
     vmap,
 )
 from fermiac.graph.control_flow import trace_step
-from fermiac.graph.traverse import constant, dependents
+from fermiac.graph.traverse import constant, loop_invariants
 
 Step = Callable[[Any, Any], tuple[Any, Distribution]]
 
@@ -83,15 +82,11 @@ def trace_transition(first: Distribution, step: Step, carry: Any) -> tuple[Trace
         raise ModelError(f"Markov: the step gives {template!r}, whose values differ in kind from {first!r}")
     carries, starts, next_carries = ([triple[i] for triple in carried] for i in range(3))
     outputs = starts + next_carries + attributes.traced_parameters(template)
-    order = toposort(outputs)
-    moving, unknown = dependents(order, [previous, *carries]), dependents(order, variables(outputs))
-    edge = [arg for node in order if node in moving for arg in node.args] + outputs
-    free = [node for node in dict.fromkeys(edge) if node in unknown and node not in moving]
+    free = [node for node in loop_invariants(outputs, [previous, *carries]) if variables([node])]
     captured = [variable(node.shape, node.kind) for node in free]
     closed, n = substitute(outputs, dict(zip(free, captured, strict=True))), len(carries)
-    return TracedStep(
-        previous, carries, captured, closed[:n], closed[n : 2 * n], template, closed[2 * n :]
-    ), free
+    starts, next_carries, parameters = closed[:n], closed[n : 2 * n], closed[2 * n :]
+    return TracedStep(previous, carries, captured, starts, next_carries, template, parameters), free
 
 
 def apply_batched(outputs: list[Node], inputs: dict[Node, Array], batch: Shape) -> list[Array]:

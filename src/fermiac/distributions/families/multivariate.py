@@ -114,7 +114,6 @@ class MvNormal(Elliptical):
     ) -> None:
         self._bind_one_of({"cov": cov, "chol": chol, "precision": precision}, mu=mu)
 
-    @functools.wraps(__init__, assigned=())  # so that help() shows the arguments
     def __new__(cls, *args: Any, **options: Any) -> Any:
         sparse = is_any_sparse(options.get("precision")) and len(args) + len(options) == 2
         return SparseMvNormal(*args, **options) if sparse else super().__new__(cls)
@@ -132,6 +131,9 @@ class MvNormal(Elliptical):
 
     def _moments(self) -> tuple[Array, Array]:
         return self.mu, self._scales()
+
+
+functools.update_wrapper(MvNormal.__new__, MvNormal.__init__, assigned=())  # for help() and `fit`
 
 
 class MvStudentT(Elliptical):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fermiac.graph.conversion import as_node
-from fermiac.graph.node import LITERAL, Node, make, variable
+from fermiac.graph.node import Node, make, variable
 from fermiac.graph.op import Op, Shape
 from fermiac.graph.ops.outputs import Body, outputs_of
 from fermiac.graph.ops.views import batched, broadcast_to
-from fermiac.graph.traverse import dependents, run, substitute, toposort, vmap
+from fermiac.graph.traverse import loop_invariants, run, substitute, toposort, vmap
 
 #: Enough for bisection to gain 60 digits.
 MOST_ROUNDS = 200
@@ -32,10 +32,7 @@ def until(step: Callable[..., Sequence[Any]], starts: Sequence[Any], shape: Shap
 def _loop(carries: list[Node], starts: list[Node], results: list[Node]) -> list[Node]:
     """Whatever does not depend on a carry leaves the body. Its last result says whether all is done."""
     results = [*results, results[0].all()]
-    order = toposort(results)
-    looped = dependents(order, carries)
-    edge = [arg for node in order if node in looped for arg in node.args] + results
-    outside = [node for node in dict.fromkeys(edge) if node not in looped and node.op is not LITERAL]
+    outside = loop_invariants(results, carries)
     inner = {node: variable(node.shape, node.kind) for node in carries + outside}
     body = Body([inner[x] for x in carries], [inner[x] for x in outside], substitute(results, inner))
     return outputs_of(make(UNTIL, starts + outside, body, ()))

@@ -37,7 +37,7 @@ class Kernel:
         arrays = [_traced(x) if traced else asarray(x) for x in inputs]
         extra = [x.ndim - rank for x, rank in zip(arrays, self.ranks, strict=True)]
         arrays = [x[(None,) * (max(extra) - n)] for x, n in zip(arrays, extra, strict=True)]
-        call = Call(self, option)
+        call = KernelCall(self, option)
         outputs = outputs_of(make(KERNEL, [*map(as_node, arrays)], call, ())) if traced else call.run(arrays)
         return call.layout(arrays).outputs._make(outputs)
 
@@ -56,7 +56,7 @@ class Layout(NamedTuple):
     work: Any
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """A kernel, and a constant that the shapes of its outputs depend on."""
 
     kernel: Kernel

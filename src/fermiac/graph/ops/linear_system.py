@@ -71,7 +71,7 @@ def semidefinite_root(covs: Array) -> Array:
     return roots
 
 
-class _System(NamedTuple):
+class _Dynamics(NamedTuple):
     """Axes of time are as in `kalman.Series`."""
 
     transition: Any
@@ -81,7 +81,7 @@ class _System(NamedTuple):
 
 
 @kernel
-def _path(given: _System, out: _One, work: _One) -> None:
+def _path(given: _Dynamics, out: _One, work: _One) -> None:
     states, (steps, rank), m = out.array, given.noise.shape, len(given.first)
     for i in range(m):
         states[0, i] = given.first[i]
@@ -98,7 +98,7 @@ def _path(given: _System, out: _One, work: _One) -> None:
 
 
 _PATH = Kernel(
-    _path, _System(3, 3, 1, 2), lambda given, _: (_One((given.noise[0], *given.first)), _One((0,)))
+    _path, _Dynamics(3, 3, 1, 2), lambda given, _: (_One((given.noise[0], *given.first)), _One((0,)))
 )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fermiac.graph.autodiff import Guards, gradient, pull_back, total
-from fermiac.graph.node import LITERAL, Node, is_constant, make, variable
+from fermiac.graph.node import Node, is_constant, make, variable
 from fermiac.graph.op import Cost, Op
 from fermiac.graph.ops.elementwise import ADD, SUBTRACT, finite, where, zeros
 from fermiac.graph.ops.linalg import SHORT
@@ -17,7 +17,7 @@ from fermiac.graph.ops.outputs import Body, outputs_of
 from fermiac.graph.ops.structure import PLACE, SLICE, join
 from fermiac.graph.ops.views import VIEW, batched, broadcast_to, move_axes
 from fermiac.graph.rewriter import Rewriter
-from fermiac.graph.traverse import dependents, evaluate, substitute, toposort, vmap
+from fermiac.graph.traverse import dependents, evaluate, loop_invariants, substitute, toposort, vmap
 
 #: By direction, the rows of a history before each step and after it, and its first and last.
 ENDS = {False: (slice(-1), slice(1, None), 0, -1), True: (slice(1, None), slice(-1), -1, 0)}
@@ -117,10 +117,7 @@ def _loop(
 ) -> Node:
     """Whatever does not depend on a carry leaves the body, and so the body holds no data."""
     carries, starts, results = map(list, zip(*steps, strict=True))
-    order = toposort(results)
-    looped, varying = dependents(order, carries), dependents(order, rows)
-    edge = [arg for node in order if node in looped for arg in node.args] + results
-    outside = [node for node in dict.fromkeys(edge) if node not in looped and node.op is not LITERAL]
+    outside, varying = loop_invariants(results, carries), dependents(toposort(results), rows)
     moving = [node for node in outside if node in varying]
     still = [node for node in outside if node not in varying]
     inner = {node: variable(node.shape, node.kind) for node in carries + moving + still}

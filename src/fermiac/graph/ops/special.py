@@ -12,7 +12,7 @@ from fermiac.graph.node import Array, Node, Operand
 from fermiac.graph.op import Cost, Op
 from fermiac.graph.ops.elementwise import Function, Ufunc, expit, function_of, primitive, softplus, where
 from fermiac.graph.special_functions import formulas, iterative
-from fermiac.graph.special_functions.scipy_backend import scipy_special, shortened
+from fermiac.graph.special_functions.scipy_backend import scipy_special, with_scipy_path
 from fermiac.runtime import Jitted
 
 
@@ -50,7 +50,7 @@ def _evaluate(formula: Function, *operands: Any) -> NDArray[Any]:
 
 
 def _formula(formula: Function, *rules: Function, **traits: Any) -> Ufunc:
-    function = shortened(formula.__name__, partial(_evaluate, formula))
+    function = with_scipy_path(formula.__name__, partial(_evaluate, formula))
     op = primitive(formula.__name__, function, *rules, cost=Cost.SLOW, **traits)
     FORMULAS[op] = formula
     return function_of(op)
@@ -69,7 +69,7 @@ def _routine(routine: Jitted[..., None], slopes: int) -> Ufunc:
     def define(position: int, *rules: Function) -> Ufunc:
         name = routine.function.__name__ + (f"_slope_{position}" if position else "")
         output, poles = RoutineOutput(routine, position, 1 + slopes), tuple(range(slopes))
-        op = primitive(name, shortened(name, partial(_run, output)), *rules, steep=True, poles=poles)
+        op = primitive(name, with_scipy_path(name, partial(_run, output)), *rules, steep=True, poles=poles)
         OUTPUTS[op] = output
         return function_of(op)
 

@@ -100,7 +100,7 @@ _UFUNCS: dict[str, Callable[..., tuple[Array, Array]]] = {
 }
 
 
-def shortened(name: str, general: Function) -> Function:
+def with_scipy_path(name: str, general: Function) -> Function:
     """The NumPy evaluation of a primitive, by SciPy if it has the function and is wanted."""
 
     def evaluate(*args: Array) -> Array:

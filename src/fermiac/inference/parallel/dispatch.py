@@ -9,7 +9,7 @@ from fermiac.errors import ModelError
 from fermiac.inference.parallel.executors import Workers
 from fermiac.inference.parallel.jobs import Fitter, Job, JobResult, ThreadState
 from fermiac.inference.parallel.offloading import Offloader
-from fermiac.inference.parallel.scheduler import LOCAL_CHUNK, REMOTE_CHUNK, Scheduler, WorkerPool
+from fermiac.inference.parallel.scheduler import LOCAL_CHUNK, REMOTE_CHUNK, JobQueue, WorkerPool
 from fermiac.inference.runs import seeds
 from fermiac.inference.runs.options import Options
 from fermiac.inference.runs.progress import Progress
@@ -61,7 +61,7 @@ def fit_all(
             bar.advance(1)
 
         chunking = (LOCAL_CHUNK, options["cores"]) if executor is None else (REMOTE_CHUNK, None)
-        scheduler = Scheduler(WorkerPool(workers, fitter, *chunking), deliver)
+        scheduler = JobQueue(WorkerPool(workers, fitter, *chunking), deliver)
         offloader = Offloader(scheduler, fitter, options["cores"])
         stack.callback(scheduler.cancel)
         try:

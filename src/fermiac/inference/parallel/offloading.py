@@ -10,7 +10,7 @@ import numpy as np
 
 from fermiac.inference.parallel.executors import Workers
 from fermiac.inference.parallel.jobs import Fitter, Job
-from fermiac.inference.parallel.scheduler import Scheduler, WorkerPool
+from fermiac.inference.parallel.scheduler import JobQueue, WorkerPool
 from fermiac.inference.parallel.serialisation import serialise
 from fermiac.runtime.parallel.policy import CoreUsage
 from fermiac.runtime.parallel.processes import Processes
@@ -19,7 +19,7 @@ from fermiac.runtime.parallel.processes import Processes
 class Offloader:
     """Starts processes when the policy asks for them, and adds them once they have repeated a fit exactly."""
 
-    def __init__(self, scheduler: Scheduler, fitter: Fitter, cores: int) -> None:
+    def __init__(self, scheduler: JobQueue, fitter: Fitter, cores: int) -> None:
         self._scheduler, self._fitter = scheduler, replace(fitter, shared=None)
         self._cores = self._threads = cores
         self._usage: CoreUsage | None = None

@@ -24,7 +24,7 @@ _CHAIN_SECONDS = 1.0  # of a round, which is long beside its trip
 _KEPT = threading.local()  # on a worker: the last run's name and its compiled posterior
 
 
-class _Moved(NamedTuple):
+class _ChainRound(NamedTuple):
     parts: list[Any]
     calls: int
     seconds: float
@@ -43,17 +43,14 @@ class _RemoteScheduler(Scheduler):
     def __init__(self, pool: Workers, posterior: Posterior, rows: int, count: int, cores: int) -> None:
         super().__init__(posterior, rows, count, cores)
         self.round_seconds = _CHAIN_SECONDS * min(count, pool.count())
-        self._pool, self._name, self._model = (
-            pool,
-            os.urandom(16),
-            serialise((posterior.model, posterior.standardised)),
-        )
+        self._pool, self._name = pool, os.urandom(16)
+        self._model = serialise((posterior.model, posterior.standardised))
 
     def run_round(self, transition: Transition, prepared: tuple[Any, Any], args: KernelArgs) -> None:
         (kernel, own), (density, chains, trace, span, _, count) = prepared, args
         where = f"{kernel.function.__module__}:{kernel.function.__name__}"
-        motion = where, own, transition.gradient, transition.carried, trace.gradients.shape[2] > 0
-        moves = self._gather(serialise((motion, density.settings, chains, span)), count)
+        move = where, own, transition.gradient, transition.carried, trace.gradients.shape[2] > 0
+        moves = self._gather(serialise((move, density.settings, chains, span)), count)
         for chain, moved in enumerate(moves):
             for place, part in zip(_parts(args, transition.carried, chain), moved.parts, strict=True):
                 place[...] = part
@@ -61,7 +58,7 @@ class _RemoteScheduler(Scheduler):
         calls, steps = sum(moved.calls for moved in moves), count * (span.end - span.begin) * span.thin
         self.timing = Timing(sum(moved.seconds for moved in moves) / max(calls, 1), calls / steps)
 
-    def _gather(self, work: bytes, count: int) -> list[_Moved]:
+    def _gather(self, work: bytes, count: int) -> list[_ChainRound]:
         """Each chain's round. The model and its data travel only to a worker that asks for them."""
         submit = functools.partial(self._pool.submit, _take_round, self._name, work)
         running, moves = {submit(chain, None): chain for chain in range(count)}, {}
@@ -88,7 +85,7 @@ def _parts(args: KernelArgs, carried: Any, chain: int) -> list[Any]:
 
 
 @np.errstate(all="ignore")
-def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _Moved | None:
+def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _ChainRound | None:
     """On a worker: one chain's round. None asks for the model."""
     if getattr(_KEPT, "name", None) != name:
         if model is None:
@@ -103,4 +100,4 @@ def _take_round(name: bytes, work: bytes, chain: int, model: bytes | None) -> _M
     with one_thread_for(run.target.size):
         calls = run.scheduler.share(lambda first, last: call, 1, 0)
     seconds = time.perf_counter() - began
-    return _Moved(_parts(args, carried, chain), calls, seconds, run.scheduler.nan_reports(settings))
+    return _ChainRound(_parts(args, carried, chain), calls, seconds, run.scheduler.nan_reports(settings))

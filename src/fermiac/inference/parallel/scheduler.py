@@ -38,7 +38,7 @@ class _Chunk(NamedTuple):
     outcomes: list[Any]  # so far, if the worker shares this memory
 
 
-class Scheduler:
+class JobQueue:
     """Runs jobs on the `main` pool, and calls `deliver(key, result or error)` here as they come back.
 
     An `extra` pool may be set at any time. Whatever fails there is tried again on the main one.

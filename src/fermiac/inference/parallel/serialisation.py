@@ -1,21 +1,19 @@
 """Pickles that carry the user's own code, which a worker may lack or may know in an older form."""
 
 import contextlib
-import functools
 import io
 import marshal
 import pickle
 import sys
-import sysconfig
 import threading
 import traceback
 import types
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from fermiac.errors import ModelError
+from fermiac.models.tracing.snapshots import is_users_file
 
 _REGISTRY = threading.RLock()  # cloudpickle has one list of modules for the whole process
 
@@ -41,14 +39,8 @@ def _is_own(name: str | None) -> bool:
     module = sys.modules.get(name or "")
     if module is None or module.__name__ != name or name.partition(".")[0] in ("fermiac", "__main__"):
         return False
-    return _is_uninstalled(getattr(module, "__file__", None) or "")
-
-
-@functools.cache
-def _is_uninstalled(file: str) -> bool:
-    path = Path(file)
-    installed = {"site-packages", "dist-packages"} & {*path.parts}
-    return path.suffix == ".py" and not (installed or path.is_relative_to(sysconfig.get_path("stdlib")))
+    file = getattr(module, "__file__", None) or ""
+    return file.endswith(".py") and is_users_file(file)
 
 
 def serialise(value: Any) -> bytes:

@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,32 +23,16 @@ from fermiac.target import Floats, Values
 _BLOCK = 500  # draws whose imputed and summed-out values share a random stream
 
 
-class Lazy(Mapping[str, NDArray[Any]]):
-    """Arrays that are worked out when they are first read. A pickle holds the arrays themselves."""
+class Lazy(UserDict[str, NDArray[Any]]):
+    """Arrays that are computed when they are first read. A pickle holds the arrays themselves."""
 
     def __init__(self, compute: Callable[[], Values]) -> None:
-        self._compute = compute
-        self._done: Values | None = None
+        self._compute = functools.cache(compute)
 
-    def _arrays(self) -> Values:
-        if self._done is None:
-            self._done = self._compute()
-        return self._done
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        return self._arrays()[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays())
-
-    def __len__(self) -> int:
-        return len(self._arrays())
-
-    def __repr__(self) -> str:
-        return repr(self._arrays())
+    data = property(lambda self: self._compute())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (self._arrays(),)
+        return dict, (self.data,)
 
 
 def draws_of(
@@ -84,11 +69,10 @@ def draws_of(
             np.concatenate([no_stats, *(window.stats for window, _ in burn_in())], axis=2)
         )
 
-    unstored = (
-        [f"Checked by running moments, and not stored: {', '.join(selection.unstored)}."]
-        if selection and selection.unstored
-        else []
-    )
+    unstored = selection.unstored if selection else {}
+    notes = [f"{warm.line}{thinning_phrase(thin)}.", *dict.fromkeys(run.notes), *posterior.notes]
+    if unstored:
+        notes.append(f"Checked by running moments, and not stored: {', '.join(unstored)}.")
     return Draws(
         Lazy(values),
         Lazy(stats),
@@ -97,10 +81,10 @@ def draws_of(
         tuple(posterior.latents),
         posterior.dims,
         posterior.coords,
-        (f"{warm.line}{thinning_phrase(thin)}.", *dict.fromkeys(run.notes), *posterior.notes, *unstored),
+        tuple(notes),
         tuple(dict.fromkeys(run.alarms)),
         {name: at for name, at in posterior.gaps.items() if not selection or name in selection.stored},
-        selection.unstored if selection else {},
+        unstored,
     )
 
 
@@ -161,7 +145,7 @@ def _kept(
 ) -> Values:
     """The values from draw `first` on. Each block has a stream of its own, which later draws leave alone."""
     if not posterior.joint.afterwards:
-        return _record(posterior, points, settings, _unused_generator(), cores)
+        return _record(posterior, points, settings, np.random.default_rng(0), cores)
     kept: Values = {}
     for i in range(0, points.shape[1], _BLOCK):
         rng = np.random.default_rng([0, first + i, seed])
@@ -170,11 +154,6 @@ def _kept(
             kept[name] = whole.astype(np.result_type(whole, block), copy=False)
             kept[name][:, i : i + _BLOCK] = block
     return kept
-
-
-@functools.cache
-def _unused_generator() -> np.random.Generator:
-    return np.random.default_rng(0)
 
 
 def _joined(parts: Sequence[Mapping[str, NDArray[Any]]]) -> Values:

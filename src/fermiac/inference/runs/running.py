@@ -47,9 +47,7 @@ def outcome_of(
     new_run: NewRun = Run,
 ) -> Outcome:
     """`sample` with `checked_options`, and without its warning."""
-    checkpoints = iter(
-        [checkpoint]
-    )  # it holds the first run, so that the same call comes to a later one again
+    checkpoints = iter([checkpoint])  # only the first run is logged: any with higher bounds is repeated
 
     def fit(bounds: Bounds, rng: Any) -> Outcome:
         return _outcome_within(bounds, target, options, init, rng, next(checkpoints, None), new_run)

@@ -76,9 +76,8 @@ def _only_slow(draws: Draws, statistics: Statistics, ess: Floats, room: float) -
         return False
     if least >= needed:
         return bool(np.any(statistics.r_hat > GOOD_R_HAT))
-    if (
-        least < 2 * chains or needed > _LUCK * room * least
-    ):  # chains that drift count as one or two draws each
+    drifting = least < 2 * chains  # such a chain counts as one or two draws
+    if drifting or needed > _LUCK * room * least:
         return False
     worst = checked_columns(draws).take(np.array([ess.argmin()]))
     if not np.ptp(worst):  # it was not stored

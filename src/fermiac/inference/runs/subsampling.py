@@ -44,14 +44,8 @@ def _pilot(posterior: ExpandedPosterior, rows: int, run: Run) -> int | None:
         plain = warm_up(run, NUTS(), posterior.inits, None)
     except ModelError:
         return None
-    trouble = (
-        run.hopeless
-        or run.alarms
-        or run.notes
-        or run.chains.ridges.size
-        or run.modes.modes
-        or run.modes.regions
-    )
+    multimodal = run.modes.modes or run.modes.regions
+    trouble = run.hopeless or run.alarms or run.notes or run.chains.ridges.size or multimodal
     if trouble or not (saved := run.saved(plain)):
         return None
     posterior.pilot = {**saved}

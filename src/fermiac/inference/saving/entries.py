@@ -31,30 +31,19 @@ def machine() -> int:
 
 
 def entry_of(outcome: Outcome, posterior: Posterior, quick: bool) -> list[Any]:
-    """The record of a fit. If it was `quick`, to write more than its draws would cost as much as to redo."""
+    """The record of a fit. A `quick` one omits its warm-up and statistics, which a rerun gives on demand."""
     draws, state, diagnosis = outcome.draws, outcome.origin.ending["state"], outcome.diagnosis
     check: Any
-    if state and not (
-        outcome.origin.options.get("keep")
-        or "bounds" in outcome.origin.ending
-        or posterior.joint.afterwards
-        or isinstance(posterior, Expanded)
-    ):
-        # The sampler has left all that a check needs.
+    partial = outcome.origin.options.get("keep") or posterior.joint.afterwards
+    altered = "bounds" in outcome.origin.ending or isinstance(posterior, Expanded)
+    if state and not (partial or altered):  # the sampler's last points then give the last draws
         last = state["chains"]["points"], state["settings"], draws.stats["lp"][:, -1]
         check = [fingerprints.digest(posterior.model.trace), *last]
     else:
         check, quick = fingerprints.fingerprint(posterior.model, fingerprints.probes_of(draws)), False
     rest = machine() if quick else _rest(outcome)
-    return [
-        draws.values,
-        np.array(diagnosis.statistics),
-        diagnosis.problems,
-        draws.notes,
-        draws.alarms,
-        check,
-        rest,
-    ]
+    statistics = np.array(diagnosis.statistics)
+    return [draws.values, statistics, diagnosis.problems, draws.notes, draws.alarms, check, rest]
 
 
 def _rest(outcome: Outcome) -> dict[str, Any]:
@@ -101,11 +90,8 @@ def _difference(posterior: Posterior, sampler: Any, values: Any, check: list[Any
     """How a model differs from one with these data, and this density and these values at the last draws."""
     (digest, points, settings, heights), rng = check, np.random.default_rng(0)
     shapes = {name: node.shape for name, node in posterior.joint.outputs.items()}
-    sizes = posterior.size + posterior.discrete, len(posterior.settings)
-    if shapes != {name: x.shape[2:] for name, x in values.items()} or sizes != (
-        points.shape[1],
-        len(settings),
-    ):
+    fits = points.shape[1] == posterior.size + posterior.discrete and len(settings) == len(posterior.settings)
+    if not fits or shapes != {name: x.shape[2:] for name, x in values.items()}:
         return "another model, with other variables"
     if digest != fingerprints.digest(posterior.model.trace):
         return "other data"

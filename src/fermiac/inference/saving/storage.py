@@ -28,7 +28,7 @@ _GROUPS = {
 }
 
 
-def as_plain(outcome: Outcome) -> dict[str, Any]:
+def _record_of(outcome: Outcome) -> dict[str, Any]:
     """All of a fit but its model, as data that `io.packing` takes."""
     origin, draws = outcome.origin, dict(vars(outcome.draws))
     record = {
@@ -46,9 +46,12 @@ def as_plain(outcome: Outcome) -> dict[str, Any]:
     return record | {"model": {**known, "fixed": model.trace.fixed}}
 
 
-def from_plain(record: Mapping[str, Any], target: Any = None) -> Outcome:
-    """The inverse of `as_plain`. A model or function given as `target` must be the one that was sampled."""
-    draws, options = Draws(**record["draws"]), settings.rebuilt(record["options"])
+def restore(record: Mapping[str, Any], arrays: Mapping[str, Any], target: Any) -> Outcome:
+    """A fit from its record and ArviZ's groups. A `target` must be the model or function that was sampled."""
+    stored = {
+        field: record["draws"].get(field, {}) | arrays.get(group, {}) for field, group in _GROUPS.items()
+    }
+    draws, options = Draws(**record["draws"] | stored), settings.rebuilt(record["options"])
     origin = Origin(
         options=options,
         plain=record["plain"],
@@ -85,7 +88,7 @@ def _own_labels(saved: Any, model: Model, dim: str) -> Any:
 
 def save(outcome: Outcome, path: Any, log_likelihood: bool) -> None:
     """Write a fit."""
-    record, groups = as_plain(outcome), arviz_groups(outcome, log_likelihood, warmup=True)
+    record, groups = _record_of(outcome), arviz_groups(outcome, log_likelihood, warmup=True)
     texts = {"seed": str(outcome.origin.seed), "settings": ascii(record["options"])}
     arrays = {group: record["draws"].pop(field) for field, group in _GROUPS.items()}
     netcdf.write(path, groups, texts, {"fit": record}, arrays)
@@ -95,7 +98,7 @@ def save_many(outcomes: Mapping[Hashable, Outcome], batch: BatchResults, path: A
     """Write a batch. Variables that all fits share are stacked along data sets, after chain and draw."""
     everything = [*outcomes, *batch.failed, *batch.unfinished]
     saved = dict(zip(everything, saved_labels(everything), strict=True))
-    records = {saved[label]: as_plain(outcome) for label, outcome in outcomes.items()}
+    records = {saved[label]: _record_of(outcome) for label, outcome in outcomes.items()}
     parts = [record["draws"] for record in records.values()]
     stacks = {field: _take_stacks(parts, field) for field in ("values", "stats")}
     dims, coords = (parts[0]["dims"], parts[0]["coords"]) if parts else ({}, {})
@@ -135,24 +138,20 @@ def _take_stacks(parts: list[dict[str, Any]], field: str) -> dict[str, Any]:
     return stacks
 
 
-def restore(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> Outcome:
-    """The fit that `save` wrote."""
-    record["draws"] |= {field: arrays[group] for field, group in _GROUPS.items()}
-    return from_plain(record, model)
-
-
 def restore_many(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) -> tuple[Any, Any, Any]:
     """What `save_many` wrote: the outcomes and the errors by label, and the unfinished labels."""
-    models, fits = _by_label(model), {}
-    for index, (label, own) in enumerate(
-        zip(original_labels(record["fits"], models), record["fits"].values(), strict=True)
-    ):
+    if not (model is None or hasattr(model, "items") or isinstance(model, list | tuple)):
+        raise ModelError("this file holds a batch: pass as model= the list or dict given to fm.sample_many")
+    models, fits = dict(model.items() if hasattr(model, "items") else enumerate(model or ())), {}
+    labels = original_labels(record["fits"], models)
+    for index, (label, own) in enumerate(zip(labels, record["fits"].values(), strict=True)):
         if model is not None and label not in models:
             raise ModelError(f"model= has none for the data set {label!r}: pass one for each label")
-        for field in "values", "stats":
-            own["draws"][field] |= {name: x[:, :, index].copy() for name, x in arrays[_GROUPS[field]].items()}
+        part = {
+            key: {name: x[:, :, index].copy() for name, x in group.items()} for key, group in arrays.items()
+        }
         try:
-            fits[label] = from_plain(own, models.get(label))
+            fits[label] = restore(own, part, models.get(label))
         except ModelError as error:
             raise ModelError(f"data set {label!r}: {error}") from None
     failed = {
@@ -160,13 +159,3 @@ def restore_many(record: dict[str, Any], arrays: Mapping[str, Any], model: Any) 
         for label, (kind, text) in record["failed"].items()
     }
     return fits, failed, record["unfinished"]
-
-
-def _by_label(models: Any) -> dict[Hashable, Any]:
-    if models is None:
-        return {}
-    if not (hasattr(models, "items") or isinstance(models, list | tuple)):
-        raise ModelError(
-            "this file holds a batch: pass as model= the list or dict that fm.sample_many was given"
-        )
-    return dict(models.items() if hasattr(models, "items") else enumerate(models))

@@ -8,7 +8,7 @@ import numpy as np
 from fermiac.distributions.numerics import generator_of
 from fermiac.errors import ModelError, warn
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.workflow.estimates import warn_of_problems
+from fermiac.inference.workflow.estimates import warn_if_not_ok
 from fermiac.inference.workflow.observations import Observations
 from fermiac.inference.workflow.psis import psis_loo
 from fermiac.inference.workflow.refits import Refits, log_means
@@ -20,13 +20,13 @@ from fermiac.models.predictive.own_latents import integrated
 from fermiac.models.predictive.pointwise_likelihood import Pointwise
 from fermiac.models.tracing.labels import encode
 from fermiac.results import Loo
-from fermiac.results.loo import se_of_sum
+from fermiac.results.loo import total_of
 
 
 def loo(outcome: Outcome, name: str | None, refit: bool, rng: Any) -> Loo:
     """Leave-one-out cross-validation, with a warning if the fit is not ok."""
     result = cross_validate(outcome, left_out(outcome.origin.model_for("loo"), name), refit, rng)
-    warn_of_problems("The leave-one-out estimate", {"the fit": outcome})
+    warn_if_not_ok("The leave-one-out estimate", {"the fit": outcome})
     return result
 
 
@@ -40,7 +40,7 @@ def cross_validate(outcome: Outcome, likelihood: Pointwise, refit: bool = False,
     if len(rows := _unreliable(result)) and refit:
         elpd, pareto_k = result.pointwise.copy(), result.pareto_k.copy()
         elpd.flat[rows], pareto_k.flat[rows] = Refits(outcome, likelihood, rng).each(rows), 0
-        result = _totals(elpd, pareto_k, result.good_k, log_means(likelihood, draws))
+        result = total_of(elpd, log_means(likelihood, draws), pareto_k, result.good_k)
     elif len(rows):
         warn(
             f"The leave-one-out estimate is unreliable for {len(rows):,} of {likelihood.node.size:,} "
@@ -53,11 +53,8 @@ def cross_validate(outcome: Outcome, likelihood: Pointwise, refit: bool = False,
 
 def kfold(outcome: Outcome, count: int, by: Any, name: str | None, rng: Any) -> Loo:
     """Score each of `count` random folds, of rows or of whole groups, by a fit to the others."""
-    model, count, rng = (
-        outcome.origin.model_for("kfold"),
-        whole("the number of folds", count, 2),
-        generator_of(rng),
-    )
+    model = outcome.origin.model_for("kfold")
+    count, rng = whole("the number of folds", count, 2), generator_of(rng)
     likelihood = left_out(model, name)
     units = _units(model, likelihood, by)
     if not units.any():
@@ -66,7 +63,7 @@ def kfold(outcome: Outcome, count: int, by: Any, name: str | None, rng: Any) -> 
     scores = Refits(outcome, likelihood, rng).by_fold(folds)
     observations, draws = Observations.of(likelihood, None if by is None else units), outcome.draws.pooled()
     elpd, fitted = scores.reshape(observations.shape), log_means(integrated(likelihood, draws), draws)
-    return replace(_totals(elpd, np.zeros(elpd.shape), 0.7, fitted), observations=observations)
+    return replace(total_of(elpd, fitted, np.zeros(elpd.shape), 0.7), observations=observations)
 
 
 def _units(model: Model, likelihood: Pointwise, by: Any) -> Any:
@@ -84,7 +81,3 @@ def _units(model: Model, likelihood: Pointwise, by: Any) -> Any:
 
 def _unreliable(result: Loo) -> Any:
     return np.flatnonzero(~(result.pareto_k <= result.good_k))
-
-
-def _totals(elpd: Any, pareto_k: Any, good_k: float, fitted: Any) -> Loo:
-    return Loo(float(elpd.sum()), se_of_sum(elpd), float(fitted.sum() - elpd.sum()), elpd, pareto_k, good_k)

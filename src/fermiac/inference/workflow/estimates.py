@@ -13,11 +13,11 @@ from fermiac.distributions.numerics import generator_of
 from fermiac.distributions.transforms import ZeroSum
 from fermiac.errors import warn
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.models import Model, Posterior, Prior, standardised_posterior
+from fermiac.models import Posterior, Prior, standardised_posterior
 from fermiac.models.posterior.learning import check_spread, learn
 from fermiac.models.posterior.points import refuse_discrete, tuned_points
 from fermiac.models.priors.learnt import check_normalised
-from fermiac.results import Draws, Evidence
+from fermiac.results import Evidence
 from fermiac.results.evidence import bridge_sampling
 
 _LARGE_PRIOR_ERROR = 0.1  # in a probability: enough to change what a later fit concludes
@@ -27,7 +27,7 @@ _LARGE_EVIDENCE_ERROR = 0.2  # beyond which the error is itself an underestimate
 _MOST_DRAWS = 50_000  # more would slow the fit of a prior, whose error is then that of its form
 
 
-def warn_of_problems(estimate: str, outcomes: Mapping[str, Outcome]) -> None:
+def warn_if_not_ok(estimate: str, outcomes: Mapping[str, Outcome]) -> None:
     """Give one warning that lists the problems of the fits, by name, from which an estimate was made."""
     lines = [
         line
@@ -42,7 +42,7 @@ def warn_of_problems(estimate: str, outcomes: Mapping[str, Outcome]) -> None:
 def as_prior(outcome: Outcome) -> Prior:
     """A joint density fitted to the draws."""
     prior = learn(outcome.origin.model_for("as_prior"), outcome.draws.pooled(_MOST_DRAWS))
-    warn_of_problems("This prior", {"the fit": outcome})
+    warn_if_not_ok("This prior", {"the fit": outcome})
     if prior.error > _LARGE_PRIOR_ERROR:
         warn(
             f"This prior is a poor copy of the posterior: probabilities are off by up to {prior.error:.2f}. "
@@ -52,21 +52,15 @@ def as_prior(outcome: Outcome) -> Prior:
 
 
 def evidence(outcome: Outcome, rng: Any) -> Evidence:
-    """The marginal likelihood, with a warning if the fit is not ok."""
-    result = _evidence(outcome.origin.model_for("evidence"), outcome.draws, rng)
-    warn_of_problems("The evidence", {"the fit": outcome})
-    return result
-
-
-def _evidence(model: Model, draws: Draws, rng: Any) -> Evidence:
     """Bridge sampling between the second half of each chain and a normal that is fitted to the first."""
+    model, draws = outcome.origin.model_for("evidence"), outcome.draws
+    warn_if_not_ok("The evidence", {"the fit": outcome})
     if "log_evidence" in draws.stats:  # SMC has its own
         return Evidence(*(float(draws.stats[name].flat[0]) for name in ("log_evidence", "log_evidence_se")))
     check_normalised(model.trace)
     refuse_discrete(model.marginal.unknowns, "evidence", "fit.loo")
-    spare = any(
-        isinstance(site.d.transform, ZeroSum) for site in model.marginal.unknowns
-    )  # which no draw holds
+    # Standardised, a vector that sums to 0 has a spare coordinate, which no draw holds.
+    spare = any(isinstance(site.d.transform, ZeroSum) for site in model.marginal.unknowns)
     posterior = Posterior(model) if spare else standardised_posterior(model)
     rng, objective = generator_of(rng), objective_of(posterior, False)
     points = tuned_points(posterior, draws.pooled(), objective.density.settings, rng)

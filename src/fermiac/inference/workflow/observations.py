@@ -12,7 +12,7 @@ from fermiac.models.predictive.pointwise_likelihood import Pointwise
 from fermiac.models.tracing.trace import Site
 
 
-class Outcomes(NamedTuple):
+class ObservedVariable(NamedTuple):
     """An observed variable as plain arrays."""
 
     name: str
@@ -41,13 +41,15 @@ class Observations(NamedTuple):
     """What was left out in turn. The data within a factor are not declared, so only their number is known."""
 
     present: Any
-    outcomes: Outcomes | None
+    outcomes: ObservedVariable | None
     #: The group of each observation, if whole groups were held out.
     groups: Any
 
     @classmethod
     def of(cls, likelihood: Pointwise, groups: Any = None) -> Self:
-        return cls(likelihood.present, Outcomes.of(likelihood.site) if likelihood.site else None, groups)
+        return cls(
+            likelihood.present, ObservedVariable.of(likelihood.site) if likelihood.site else None, groups
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,7 +94,7 @@ def check_comparable(labels: str, first: Observations, second: Observations) -> 
         )
 
 
-def _same_outcomes(a: Outcomes, b: Outcomes) -> Any:
+def _same_outcomes(a: ObservedVariable, b: ObservedVariable) -> Any:
     """Whether each pair of observations is recorded alike, or is one event under either distribution."""
     same = (a.records == b.records).all(0) | (np.isnan(a.records[0]) & np.isnan(b.records[0]))
     censored = np.less(*a.intervals) | np.less(*b.intervals)

@@ -16,7 +16,7 @@ from fermiac.errors import ModelError
 from fermiac.graph import as_node, variable
 from fermiac.math import logsumexp, softmax
 from fermiac.results import Diagnosis, Loo
-from fermiac.results.loo import se_of_sum
+from fermiac.results.loo import total_of
 from fermiac.runtime.parallel import available_cores, blocks_of, for_each
 
 _FEWEST_DRAWS = 25  # which leave five for the Pareto fit
@@ -36,16 +36,8 @@ def psis_loo(log_likelihood: Iterable[Floats], shape: Sequence[int], diagnosis: 
     sizes = (diagnosis.checked.sd / diagnosis.checked.mcse_mean) ** 2
     sizes = sizes[np.isfinite(sizes)]
     efficiency = sizes.mean() / count if chains > 1 and sizes.size else 1.0
-    elpd, k, p = np.hstack([left_out(block, efficiency) for block in log_likelihood])
-    good_k = min(1 - 1 / float(np.log10(count)), 0.7)
-    return Loo(
-        float(elpd.sum()),
-        se_of_sum(elpd),
-        float(p.sum()),
-        elpd.reshape(shape or -1),
-        k.reshape(shape or -1),
-        good_k,
-    )
+    elpd, k, p = np.hstack([left_out(block, efficiency) for block in log_likelihood]).reshape(3, *shape)
+    return total_of(elpd, elpd + p, k, min(1 - 1 / float(np.log10(count)), 0.7))
 
 
 def left_out(log_likelihood: Floats, efficiency: float) -> Floats:
@@ -119,9 +111,8 @@ def _fit_pareto(excess: Any) -> tuple[Any, Any]:
     grid = 1 - np.sqrt(points / np.arange(0.5, points))
     rates = 1 + grid / (3 * excess[int(count / 4 + 0.5) - 1])
     pairs = np.append(excess, np.zeros(count % 2)).reshape(2, -1)  # each of which shares one log
-    shapes = (
-        np.log1p(rates[:, None] * (rates[:, None] * (pairs[0] * pairs[1]) - pairs.sum(0))).sum(-1) / count
-    )
+    column = rates[:, None]
+    shapes = np.log1p(column * (column * (pairs[0] * pairs[1]) - pairs.sum(0))).sum(-1) / count
     rate = np.sum(rates * softmax(count * (np.log(-rates / shapes) - shapes - 1)))
     shape = np.log1p(-rate * excess).mean()
     return (count * shape + _PRIOR_COUNT * _PRIOR_SHAPE) / (count + _PRIOR_COUNT), -unit * shape / rate

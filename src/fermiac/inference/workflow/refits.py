@@ -25,7 +25,7 @@ _OPTIONS = "draws", "chains", "warmup", "thin", "sampler", "cores", "progress"
 _OVERLAP = 0.15  # the error of a bridge, up to which its two fits overlap enough for that error to be known
 _SPLITS = 5  # of a bridge in two, which bounds a row's further fits at 31
 
-#: The weight of a row in a fit, and its log likelihood at each draw of that fit.
+#: A stepping stone: the weight of a row in a fit, and its log likelihood at each draw of that fit.
 Stone = tuple[float, Any]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.inference.runs.outcome import Outcome
-from fermiac.inference.workflow.estimates import warn_of_problems
+from fermiac.inference.workflow.estimates import warn_if_not_ok
 from fermiac.models.joint.terms import add_up
 from fermiac.models.predictive.log_prior import is_population, log_priors
 from fermiac.models.predictive.pointwise_likelihood import batch_of
@@ -48,7 +48,7 @@ def sensitivity(outcome: Outcome, variables: Any, priors: Any) -> "pd.DataFrame"
     table["diagnosis"] = np.select(
         [prior & likelihood, prior], ["prior-data conflict", "weak likelihood"], ""
     )
-    warn_of_problems("The sensitivity", {"the fit": outcome})
+    warn_if_not_ok("The sensitivity", {"the fit": outcome})
     return table
 
 
@@ -69,8 +69,6 @@ def _distance(values: Any, weights: list[Any]) -> float:
 
     if not np.isfinite(values).all():
         return np.nan
-    return (
-        float(array_stats.power_scale_sense(values, *weights, *_POWERS))
-        if weights and np.ptp(values)
-        else 0.0
-    )
+    if not (weights and np.ptp(values)):
+        return 0.0
+    return float(array_stats.power_scale_sense(values, *weights, *_POWERS))

@@ -67,9 +67,8 @@ class Metropolis(Sampler):
         run.chains.widths[:, : target.size] = scale
         if not self.tune:
             return without_adaptation(_walk(run, diagonal(scale), 0.0), _UNTUNED_WARMUP)
-        windows = growing(
-            run, 50 + 15 * target.size, 9
-        )  # a walk takes about 3 steps per coordinate to forget
+        # A walk takes about 3 steps per coordinate to forget.
+        windows = growing(run, 50 + 15 * target.size, 9)
         return Schedule(
             MetricFit(diagonal(scale), scale),
             initial=[Stage("scales", _find_scales, [100])],

@@ -143,12 +143,8 @@ def _step(
     chain: int,
 ) -> tuple[float, bool]:
     """Move each walker once. Returns their mean chance, and whether the one whose turn it is moved."""
-    points, lp, stream, size = (
-        population.points[chain],
-        population.lp[chain],
-        chains.streams[chain],
-        len(unused),
-    )
+    points, lp = population.points[chain], population.lp[chain]
+    stream, size = chains.streams[chain], len(unused)
     rates, moved = 0.0, False
     for walker in range(len(points)):
         point = points[walker]

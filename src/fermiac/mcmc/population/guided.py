@@ -38,7 +38,7 @@ class GuidedTuning(NamedTuple):
     redraws: bool = False  # whether each step also proposes a new value for each coordinate alone
 
 
-class _Proposal(NamedTuple):
+class _Trial(NamedTuple):
     """The log density at the trial point, and the Hastings term in two parts."""
 
     lp: float
@@ -150,7 +150,7 @@ def _evaluate_trial(mover: _Mover) -> float:
 
 
 @jit
-def _reversible(mover: _Mover, step: float) -> _Proposal:
+def _reversible(mover: _Mover, step: float) -> _Trial:
     """A proposal that is reversible under the mixture: independent for an infinite step, else local.
 
     The local one draws the point's component and scale, then takes a Crank-Nicolson step (arXiv 2407.07781).
@@ -170,11 +170,11 @@ def _reversible(mover: _Mover, step: float) -> _Proposal:
         white[i] = kept * white[i] + fresh * normal(stream)
         trial[i] = mixture.means[k, i] + dot(mixture.roots[k, i, : i + 1], white)
     term -= _log_mixture(mover, trial)
-    return _Proposal(_evaluate_trial(mover), term, 0.0)
+    return _Trial(_evaluate_trial(mover), term, 0.0)
 
 
 @jit
-def _along_axis(mover: _Mover) -> _Proposal:
+def _along_axis(mover: _Mover) -> _Trial:
     """A random walk on one axis of the point's component. It frees a chain from an unforeseen tail."""
     stream, trial, size = mover.stream, mover.trial, len(mover.white)
     _enter_mixture(mover)
@@ -184,7 +184,7 @@ def _along_axis(mover: _Mover) -> _Proposal:
     for i in range(size):
         trial[i] += length * mover.mixture.roots[k, i, axis]
     _log_mixture(mover, trial)
-    return _Proposal(_evaluate_trial(mover), 0.0, math.log(mover.terms[k] / share))
+    return _Trial(_evaluate_trial(mover), 0.0, math.log(mover.terms[k] / share))
 
 
 @jit
@@ -204,7 +204,7 @@ def _redraw_density(mixture: StudentMixture, i: int, value: float) -> float:
 
 
 @jit
-def _redraw(mover: _Mover, i: int) -> _Proposal:
+def _redraw(mover: _Mover, i: int) -> _Trial:
     """An independent proposal for one coordinate, which reaches any combination of the components' values.
 
     The log of its distance from a component is Cauchy, so that it also leads from a spike to an unknown slab.
@@ -212,13 +212,12 @@ def _redraw(mover: _Mover, i: int) -> _Proposal:
     mixture, stream, trial = mover.mixture, mover.stream, mover.trial
     k, log = _pick(stream, mixture.weights), math.tan(math.atan(_FARTHEST) * (2.0 * uniform(stream) - 1.0))
     back = _redraw_density(mixture, i, trial[i])
-    trial[i] = mixture.means[k, i] + (1.0 if uniform(stream) < 0.5 else -1.0) * _width(
-        mixture, k, i
-    ) * math.exp(log)
+    side = 1.0 if uniform(stream) < 0.5 else -1.0
+    trial[i] = mixture.means[k, i] + side * _width(mixture, k, i) * math.exp(log)
     forth = _redraw_density(mixture, i, trial[i])
     if back == 0.0 or forth == 0.0:
-        return _Proposal(-math.inf, 0.0, 0.0)
-    return _Proposal(evaluate(mover.density, mover.chain, trial, mover.gradient), math.log(back / forth), 0.0)
+        return _Trial(-math.inf, 0.0, 0.0)
+    return _Trial(evaluate(mover.density, mover.chain, trial, mover.gradient), math.log(back / forth), 0.0)
 
 
 @jit
@@ -228,7 +227,7 @@ def _kick(mover: _Mover, root: Floats, by: float) -> None:
 
 
 @jit
-def _hamiltonian(mover: _Mover, step: float) -> _Proposal:
+def _hamiltonian(mover: _Mover, step: float) -> _Trial:
     """A trajectory under the metric of the point's component, which the way back must draw too."""
     stream, momentum, trial = mover.stream, mover.white[: len(mover.gradient)], mover.trial
     _log_mixture(mover, trial)
@@ -246,11 +245,11 @@ def _hamiltonian(mover: _Mover, step: float) -> _Proposal:
             trial[i] += step * dot(root[i, : i + 1], momentum)
         lp = evaluate(mover.density, mover.chain, trial, mover.gradient)
         if lp == -math.inf:
-            return _Proposal(lp, 0.0, 0.0)
+            return _Trial(lp, 0.0, 0.0)
         _kick(mover, root, 0.5 * step)
     term -= 0.5 * dot(momentum, momentum)
     _log_mixture(mover, trial)
-    return _Proposal(lp, term, math.log(mover.terms[k] / share))
+    return _Trial(lp, term, math.log(mover.terms[k] / share))
 
 
 @jit
@@ -344,15 +343,7 @@ def advance(
     (count, size), width = mixture.means.shape, chains.points.shape[1]
     for chain in range(first, last):
         own, stream = work[chain], chains.streams[chain]
-        mover = _Mover(
-            mixture,
-            shears,
-            density,
-            chain,
-            stream,
-            own[0, :width],
-            own[1, :size],
-            own[2, : width - chains.fixed_sums.shape[1]],
-            own[3, :count],
-        )
+        trial, white, terms = own[0, :width], own[1, :size], own[3, :count]
+        gradient = own[2, : width - chains.fixed_sums.shape[1]]
+        mover = _Mover(mixture, shears, density, chain, stream, trial, white, gradient, terms)
         _advance(mover, moves, population, chains, trace, span)

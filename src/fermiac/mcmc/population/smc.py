@@ -91,11 +91,10 @@ class _Tempering:
         self.run.resettle(np.concatenate([[temperature], self.run.settings[1:]]), self.run.chains.points)
 
     def transition(self, adaptation_rate: float) -> Transition:
-        mixture = (
-            guarded(self.mixture, _GUARD)
-            if self.mixture
-            else mixture_of(np.ones(1), np.empty((1, 0)), np.empty((1, 0, 0)), 1)
-        )
+        if self.mixture:
+            mixture = guarded(self.mixture, _GUARD)
+        else:  # there are only discrete latents
+            mixture = mixture_of(np.ones(1), np.empty((1, 0)), np.empty((1, 0, 0)), 1)
         hamiltonian = self.run.target.has_gradient and self.mixture is not None
         moves = guided.GuidedTuning(self.independent, hamiltonian, adaptation_rate)
         return guided.transition(self.run, self.population, mixture, no_shears(self.run.target.size), moves)
@@ -135,13 +134,13 @@ class _Tempering:
         """
         run, population = self.run, self.population
         fit_ridges(run, population.points)
-        start, memory, steps, total = _marks(population), 1.0, max(self.steps // 2, 2), 0
+        start, memory, steps, total = _median_sides(population), 1.0, max(self.steps // 2, 2), 0
         gains, noise = [_log_gain(population, rise)], _NOISE / math.sqrt(population.lp.size)
         for _ in range(_MOST_PASSES):
             trace = run.advance(self.transition(adaptation_rate=0.5), population.lp.shape[1], steps)
             pool_step_sizes(run.chains.steps)
             self.independent, total = min(guided.share_for(trace.stats), 0.7), total + steps
-            before, memory = memory, float((start * _marks(population)).mean((0, 1)).max())
+            before, memory = memory, float((start * _median_sides(population)).mean((0, 1)).max())
             gains.append(_log_gain(population, rise))
             if abs(gains[-1] - gains[-2]) < noise and (memory < _MEMORY or memory > 0.97 * before):
                 break
@@ -201,9 +200,9 @@ def _resample(weights: Floats, rng: np.random.Generator) -> Any:
     return rng.permutation(np.searchsorted(edges, marks.clip(max=np.nextafter(edges[-1], 0)), "right"))
 
 
-def _marks(population: Population) -> Floats:
+def _median_sides(population: Population) -> Floats:
     """The side of the median on which each coordinate and the likelihood lie, standardised."""
     values = np.concatenate([population.points, population.likelihood[..., None]], 2)
     sides = np.sign(values - np.median(values, (0, 1)))
-    marks: Floats = np.nan_to_num((sides - sides.mean((0, 1))) / sides.std((0, 1)))
-    return marks
+    scores: Floats = np.nan_to_num((sides - sides.mean((0, 1))) / sides.std((0, 1)))
+    return scores

@@ -53,12 +53,9 @@ class TailoredMetropolis(Sampler):
         )
 
     def restore(self, run: Run, saved: Mapping[str, Any]) -> Transition:
-        guide = (
-            StudentMixture(**saved["mixture"]),
-            Shears(**saved["shears"]),
-            guided.GuidedTuning(**saved["moves"]),
-        )
-        return _transition(run, Population(**saved["population"]), *guide)
+        mixture, shears = StudentMixture(**saved["mixture"]), Shears(**saved["shears"])
+        moves = guided.GuidedTuning(**saved["moves"])
+        return _transition(run, Population(**saved["population"]), mixture, shears, moves)
 
 
 def _transition(
@@ -73,7 +70,7 @@ def _transition(
     )
 
 
-class _State(NamedTuple):
+class _Adapted(NamedTuple):
     """What warm-up has learnt so far."""
 
     population: Population
@@ -86,8 +83,8 @@ class _State(NamedTuple):
         return _transition(run, self.population, guarded(self.mixture, _GUARD), self.shears, moves)
 
 
-def _start(run: Run, mixture: StudentMixture) -> _State:
-    return _State(population_at(run, run.chains.points[:, None]), mixture, no_shears(run.target.size), 0.7)
+def _start(run: Run, mixture: StudentMixture) -> _Adapted:
+    return _Adapted(population_at(run, run.chains.points[:, None]), mixture, no_shears(run.target.size), 0.7)
 
 
 def _around_chains(run: Run, scales: Floats) -> StudentMixture:
@@ -95,21 +92,19 @@ def _around_chains(run: Run, scales: Floats) -> StudentMixture:
     return mixture_of(np.ones(run.count), means, np.array([np.diag(scales**2)] * run.count), 4)
 
 
-def _find_scales(run: Run, state: _State, steps: int) -> tuple[_State, Reason | None]:
+def _find_scales(run: Run, state: _Adapted, steps: int) -> tuple[_Adapted, Reason | None]:
     """Where there is no smooth maximum, begin with a component around each chain."""
     return _start(run, _around_chains(run, sweep_for_scales(run, steps))), TOO_FEW_DRAWS
 
 
-def _adapt_proposal(run: Run, state: _State, steps: int) -> tuple[_State, Reason | None]:
+def _adapt_proposal(run: Run, state: _Adapted, steps: int) -> tuple[_Adapted, Reason | None]:
     """Refit the mixture to the draws of all chains, until a window that is long enough teaches it little."""
     size, window = run.target.size, run.burn(state.transition(run, 1.5), steps)
     pool_step_sizes(run.chains.steps)
     if steps < SHORTEST_WINDOW:
         return state, TOO_FEW_DRAWS
-    points, state = (
-        window.points[:, steps // 10 :],
-        state._replace(independent=guided.share_for(window.stats)),
-    )
+    points = window.points[:, steps // 10 :]
+    state = state._replace(independent=guided.share_for(window.stats))
     time, reason = autocorrelation_time(points)
     fit_ridges(run, points)
     if not size:

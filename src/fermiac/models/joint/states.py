@@ -55,12 +55,8 @@ def states_of(site: Site, d: StateSpace, series: Array) -> Site:
     """The states of a site under their name, given this series."""
     event = site.shape[-d.event_ndim], d.transition.shape[-1]
     given = _Given(StateSpace.draw_states, d, series, d.event_ndim, event)
-    return Site(
-        d.states or f"the states of {site.name}{HIDDEN}",
-        Role.LATENT,
-        variable(site.batch_shape + event),
-        given,
-    )
+    name = d.states or f"the states of {site.name}{HIDDEN}"
+    return Site(name, Role.LATENT, variable(site.batch_shape + event), given)
 
 
 def with_states(trace: ModelTrace, informed: bool = False, fitted: ModelTrace | None = None) -> ModelTrace:
@@ -111,8 +107,6 @@ def _apart(site: Site, source: StateSpace, missing: Any) -> list[Site]:
     """The states, which follow from the data under `source`, and the outcomes."""
     if missing.all() and not source.states:
         return [site]
-    states, event = (
-        states_of(site, source, np.where(missing, 0, site.value)),
-        site.shape[-source.event_ndim :],
-    )
+    states = states_of(site, source, np.where(missing, 0, site.value))
+    event = site.shape[-source.event_ndim :]
     return [states, replace(site, d=_Outcomes(StateSpace.draw_outcomes, site.d, states.node, 2, event))]

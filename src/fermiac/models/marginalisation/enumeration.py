@@ -25,7 +25,7 @@ from fermiac.models.marginalisation.hoisting import Hoister
 MAX_COMBINATIONS = 256
 
 
-class Table(NamedTuple):
+class Enumeration(NamedTuple):
     scores: Node  # the latent's shape if its elements are independent, then the values
     values: Any  # consecutive numbers, or whole arrays along the first axis
     rest: list[Node]  # what was in the terms but does not depend on the latent
@@ -41,7 +41,7 @@ class Table(NamedTuple):
         return index + self.values[0] if self.values.ndim == 1 else take(self.values, index)
 
 
-def tabulate(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table | None:
+def tabulate(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Enumeration | None:
     """The table of these terms, unless it needs an array of more than `limit` elements."""
     if z.size == 1:
         return _single(z, values, terms, limit)
@@ -51,7 +51,7 @@ def tabulate(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table |
         return None
     cases = at_each(z, values, terms)
     scores = [collect(case, owner, z.shape) for case, owner in zip(cases, found, strict=True)]
-    return Table(_total(scores), values, _unowned([x[..., 0] for x in cases], found))
+    return Enumeration(_total(scores), values, _unowned([x[..., 0] for x in cases], found))
 
 
 def largest(terms: Sequence[Node], z: Node) -> int:
@@ -103,15 +103,15 @@ def _totals(z: Node, values: Any, terms: Sequence[Node]) -> list[Array]:
     return [case.sum(tuple(range(case.ndim - 1))) for case in at_each(z, values, terms)]
 
 
-def _jointly(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table | None:
+def _jointly(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Enumeration | None:
     count = len(values) ** min(z.size, MAX_COMBINATIONS)
     if count > MAX_COMBINATIONS or count * largest(terms, z) > limit:
         return None
     arrays = np.reshape(list(itertools.product(values, repeat=z.size)), (count, *z.shape))
-    return Table(_total(_totals(z, arrays, terms)), arrays, [])
+    return Enumeration(_total(_totals(z, arrays, terms)), arrays, [])
 
 
-def _single(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table | None:
+def _single(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Enumeration | None:
     switches = [_switch(z, values, term) for term in terms]
     plain = [term for term, switch in zip(terms, switches, strict=True) if switch is None]
     if len(values) * largest(plain, z) > limit:
@@ -124,7 +124,7 @@ def _single(z: Node, values: Any, terms: Sequence[Node], limit: int) -> Table | 
         # Two sums and no difference, since a row may be impossible on one side.
         scores += [np.cumsum(after[:-1]), np.cumsum(before[:0:-1])[::-1]]
         rest = _unowned([switch.before for switch in found], [switch.moment for switch in found])
-    return Table(_total(scores), values, rest)
+    return Enumeration(_total(scores), values, rest)
 
 
 class _Switch(NamedTuple):

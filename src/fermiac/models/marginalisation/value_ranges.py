@@ -78,11 +78,8 @@ def least_count(joint: Joint, site: Site) -> Any:
     """The largest observation that each element of an unknown count bounds, as n does a Binomial's."""
     least = np.full(site.node.size, -np.inf)
     for term in map(counted, joint.terms):
-        if (
-            term.d is None
-            or isinstance(term.value, Node)
-            or not depends(upper := term.d.support[1], site.node)
-        ):
+        upper = None if term.d is None else term.d.support[1]
+        if isinstance(term.value, Node) or upper is None or not depends(upper, site.node):
             continue
         if len(variables([upper])) == 1 and all(x.op.selects for x in toposort([upper]) if x.args):
             (owner,) = evaluate([upper], {site.node: np.arange(least.size).reshape(site.shape)})

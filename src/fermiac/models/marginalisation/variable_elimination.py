@@ -17,7 +17,7 @@ from fermiac.models.joint.joint import Joint, rewritten
 from fermiac.models.joint.placeholders import Known, Unweighted
 from fermiac.models.joint.terms import add_up, log_parts
 from fermiac.models.marginalisation.dependence import owners
-from fermiac.models.marginalisation.enumeration import Table, tabulate
+from fermiac.models.marginalisation.enumeration import Enumeration, tabulate
 from fermiac.models.marginalisation.value_ranges import choices_of, size_limit
 from fermiac.models.tracing.trace import Role, Site
 
@@ -48,18 +48,18 @@ def marginal_of(joint: Joint) -> Joint:
     return joint
 
 
-class _Sum(NamedTuple):
+class _Elimination(NamedTuple):
     total: Node
-    tables: dict[Site, Table]
+    tables: dict[Site, Enumeration]
     failed: list[Site]
 
 
-def _eliminate(choices: dict[Site, Any], sites: Sequence[Site], limit: int) -> _Sum:
+def _eliminate(choices: dict[Site, Any], sites: Sequence[Site], limit: int) -> _Elimination:
     """Variable elimination. Each term is kept with the latents that it holds or once held."""
     latents = {site.node for site in choices}
     parts = [part for site in sites for term in opened_terms(site) for part in _apart(term, latents)]
     terms = [(term, set(variables([term]))) for term in parts]
-    tables: dict[Site, Table] = {}
+    tables: dict[Site, Enumeration] = {}
     for site, values in choices.items():
         own = [pair for pair in terms if site.node in pair[1]]
         met = set().union(*(held for _, held in own))
@@ -67,11 +67,11 @@ def _eliminate(choices: dict[Site, Any], sites: Sequence[Site], limit: int) -> _
         if table is None:
             # Of many that meet, such as switches on predictors, summing out a few would only cost time.
             peers = [other for other in choices if other.node in met and other.shape == site.shape]
-            return _Sum(as_node(0), tables, peers if len(peers) > 2 else [site])
+            return _Elimination(as_node(0), tables, peers if len(peers) > 2 else [site])
         tables[site] = table
         terms = [pair for pair in terms if site.node not in pair[1]]
         terms += [(term, met) for term in (table.summed(), *table.rest)]
-    return _Sum(add_up(term for term, _ in terms), tables, [])
+    return _Elimination(add_up(term for term, _ in terms), tables, [])
 
 
 def _apart(term: Node, latents: set[Node]) -> list[Node]:
@@ -105,7 +105,9 @@ def involved(joint: Joint, summed: Iterable[Site]) -> list[Site]:
     return [site for site in sites if site.node in nodes or not nodes.isdisjoint(variables(site.inputs))]
 
 
-def _without(joint: Joint, choices: dict[Site, Any], sites: list[Site], result: _Sum, limit: int) -> Joint:
+def _without(
+    joint: Joint, choices: dict[Site, Any], sites: list[Site], result: _Elimination, limit: int
+) -> Joint:
     """The joint with factors in place of the sites that were summed, and the latents drawn afterwards."""
     names = _names(site for site in joint.unknowns if site in choices)
     priors = [site for site in sites if site.role in _PRIORS]

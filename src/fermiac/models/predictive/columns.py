@@ -8,7 +8,7 @@ import numpy as np
 
 from fermiac.errors import ModelError
 from fermiac.models.definition import Model
-from fermiac.models.rebinding.arguments import columns_in, take
+from fermiac.models.rebinding.arguments import columns_in, labelled_like, take
 from fermiac.models.tracing.calls import Arguments
 from fermiac.models.tracing.foreign import is_xarray
 from fermiac.models.tracing.labels import encode
@@ -49,9 +49,9 @@ class Column:
         """These arguments, or just the fitted one that holds this column, with other values in it."""
         holder = (arguments or {}).get(self.argument, self._holder)
         if not self._in_table:
-            holder = _like(holder, values)
+            holder = labelled_like(holder, values)
         elif isinstance(holder, Mapping):
-            holder = {**holder, self.name: _like(holder.get(self.name), values)}
+            holder = {**holder, self.name: labelled_like(holder.get(self.name), values)}
         elif hasattr(holder, "with_columns"):  # Polars
             holder = holder.with_columns(type(self.data)(self.name, values))
         else:
@@ -62,13 +62,6 @@ class Column:
     def repeated(self, row: int, count: int | None) -> Any:
         """The value of one fitted row, `count` times. A column that is one value stays so."""
         return self.data if not np.ndim(self.data) else self.picked(np.full(count or 1, row))
-
-
-def _like(old: Any, values: Any) -> Any:
-    """A column keeps its labels."""
-    if is_xarray(old) and old.shape == np.shape(values):
-        return old.copy(data=values)
-    return type(old)(values, old.index, name=old.name) if hasattr(old, "axes") else values
 
 
 def holders_of(arguments: Arguments, name: Any) -> list[str]:

@@ -52,9 +52,8 @@ def carried(
         probe.from_prior = from_prior
         trace, gaps = replaced(probe, replacements(call.named_arguments, data))
         refuse_restart(trace, call.trace)
-    return with_states(trace, True, call.trace), _given(trace, draws, gaps) | at_new_points(
-        model, trace, draws, rng
-    )
+    given = _given(trace, draws, gaps) | at_new_points(model, trace, draws, rng)
+    return with_states(trace, True, call.trace), given
 
 
 def predict_other(

@@ -155,10 +155,8 @@ def normal_between(high: Value, low: Value, lower: Value, upper: Value) -> Value
     def attempt(uniforms: Iterator[Value]) -> tuple[Value, Value]:
         u, square = next(uniforms), -2 * log(next(uniforms))
         plain, tail = _sqrt(square) * sine(u - 0.5), near - log1p(u * cut) * (1 / rate)
-        outside, unlikely = (
-            (plain < near) | (plain > far),
-            (tail - rate) * (tail - rate) - short * short > square,
-        )
+        outside = (plain < near) | (plain > far)
+        unlikely = (tail - rate) * (tail - rate) - short * short > square
         return select(near < -0.5, outside, unlikely), select(near < -0.5, plain, tail)
 
     seed = _word(high, low)

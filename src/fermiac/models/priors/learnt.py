@@ -70,11 +70,8 @@ class Prior:
                 f"the prior covers {name}, which is not a latent of this model: use the same latents"
             )
         named = min(len(site.dims), len(site.batch_shape))
-        if (
-            len(site.shape) != len(shape)
-            or site.shape[named:] != shape[named:]
-            or min(np.subtract(site.shape, shape), default=0) < 0
-        ):
+        alike = len(site.shape) == len(shape) and site.shape[named:] == shape[named:]
+        if not alike or np.less(site.shape, shape).any():
             raise ModelError(
                 f"{name} has shape {site.shape}, but {shape} in the prior: declare groups with fm.groups and "
                 "dims=. For a latent that runs along the rows, use fit.update"

@@ -48,11 +48,8 @@ def appended(call: Call, data: Mapping[str, Any], may_reorder: bool) -> Call:
     tables = tables_of(old, joined, fitted.coords, coords)
     if tables and all(_keeps_its_start(probe, call, site.name) for site in fitted.sites.values() if site.d):
         return result
-    if (
-        may_reorder
-        and not tables
-        and all(np.all(np.diff(positions(coords[d], fitted.coords[d])) > 0) for d in dims)
-    ):
+    keeps_order = (np.all(np.diff(positions(coords[d], fitted.coords[d])) > 0) for d in dims)
+    if may_reorder and not tables and all(keeps_order):
         return call.changed(joined, coords, fitted.fixed)
     raise ModelError(
         f"what {name} gets depends on the order of {', '.join(dims)}, and new groups come after the fitted "

@@ -19,6 +19,7 @@ from fermiac.models.tracing.foreign import (
     is_polars,
     is_xarray,
     polars_like,
+    rows_for,
     to_pandas,
     xarray_like,
 )
@@ -34,11 +35,8 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
         columns = hasattr(value, "_fields") or all(getattr(x, "ndim", 0) for x in value)
         fields = dict(enumerate(value)) if columns else {}
     else:
-        fields = (
-            vars(value)
-            if is_record(value) and not (isinstance(value, Distribution) or callable(value))
-            else {}
-        )
+        is_data = is_record(value) and not (isinstance(value, Distribution) or callable(value))
+        fields = vars(value) if is_data else {}
     return fields if any(length(x) is not None for x in fields.values()) else None
 
 
@@ -65,12 +63,8 @@ def length(value: Any) -> int | None:
     """The length of an argument's first axis, if it has one. The columns in a dict share theirs."""
     if (fields := fields_of(value)) is not None:
         return next((n for n in map(length, fields.values()) if n is not None), None)
-    if (
-        shape := getattr(value, "shape", None)
-        if hasattr(type(value), "__getitem__") or is_sparse(value)
-        else None
-    ):
-        return int(shape[0])
+    if (hasattr(type(value), "__getitem__") or is_sparse(value)) and getattr(value, "shape", None):
+        return int(value.shape[0])
     return len(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else None
 
 
@@ -184,11 +178,7 @@ def _join_arrays(name: str, old: Any, new: Any) -> Any:
 
 def _like(old: Any, new: Any) -> Any:
     """New values as an array, with pandas' gaps and dates in the form that the old array has for them."""
-    array = (
-        np.array(new, object)
-        if isinstance(new, list) and len(set(map(type, new))) > 1
-        else np.asanyarray(new)
-    )
+    array = np.asanyarray(new, object if isinstance(new, list) and len(set(map(type, new))) > 1 else None)
     if old.dtype.kind == "M" and array.dtype.kind != "M":
         return array.astype("datetime64")
     if old.dtype.kind in "biuf" and array.dtype == object and not any(isinstance(x, str) for x in array.flat):
@@ -226,11 +216,7 @@ def _join_frame(name: str, old: Any, new: Any) -> Any:
     if isinstance(new, pd.Series) or (isinstance(new, dict) and length(new) is None):
         given, new = None if given is new else given, pd.DataFrame([dict(new)])
     elif not hasattr(new, "keys"):
-        if np.shape(new)[-1:] != old.shape[1:] or np.ndim(new) > 2:
-            raise ModelError(
-                f"{name} has {old.shape[1]} columns, but the new data have shape {np.shape(new)}"
-            )
-        new = pd.DataFrame(np.atleast_2d(new), columns=old.columns)
+        new = pd.DataFrame(rows_for(name, old, new), columns=old.columns)
     new = pd.DataFrame(new)
     _check_columns(name, old, new)
     columns = [_join_column(name, old[c], new[c]).reset_index(drop=True) for c in old.columns]
@@ -351,11 +337,8 @@ def stretched(value: Any, rows: int) -> Any:
 def shared_part(old: Any, new: Any) -> Any:
     """A frame or a dict without the columns that the new one leaves out."""
     if hasattr(old, "columns") and hasattr(new, "columns"):
-        return (
-            old
-            if list(old.columns) == list(new.columns)
-            else old[[c for c in old.columns if c in new.columns]]
-        )
+        shared = [c for c in old.columns if c in new.columns]
+        return old if list(old.columns) == list(new.columns) else old[shared]
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         return with_fields(
             old, {key: old[key] if length(x) is not None else x for key, x in new.items() if key in old}
@@ -368,13 +351,7 @@ def mixed(name: str, old: Any, new: Any, restore: Any, by_label: bool = True) ->
     positions, rows = np.arange(length(new) or 0), length(old) or 0
     sources = np.where(positions < rows, positions, -1)
     before, after = (None if fields_of(x) else (own_axes(x) or [None])[0] for x in (old, new))
-    if (
-        by_label
-        and before is not None
-        and after is not None
-        and before.is_unique
-        and before.isin(after).all()
-    ):
+    if by_label and not (before is None or after is None) and before.is_unique and before.isin(after).all():
         sources = before.get_indexer(after)
     result = take(join(name, old, new), np.where(restore & (sources >= 0), sources, rows + positions))
     if is_xarray(result) and is_xarray(new):
@@ -396,7 +373,11 @@ def map_columns(value: Any, function: Callable[[Any], Any]) -> Any:
         return value.apply(map_columns, args=(function,))
     if length(value) is None or getattr(getattr(value, "dtype", None), "kind", "O") not in "biuf":
         return value
-    new = function(np.asarray(value))
-    if is_xarray(value):
-        return value.copy(data=new)
-    return type(value)(new, value.index, name=value.name) if hasattr(value, "axes") else new
+    return labelled_like(value, function(np.asarray(value)))
+
+
+def labelled_like(old: Any, values: Any) -> Any:
+    """Other values for a column, with its labels if it has any."""
+    if is_xarray(old) and old.shape == np.shape(values):
+        return old.copy(data=values)
+    return type(old)(values, old.index, name=old.name) if hasattr(old, "axes") else values

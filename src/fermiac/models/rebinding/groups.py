@@ -135,11 +135,8 @@ def order_matters(probe: Probe, changes: Arguments, trace: ModelTrace, coords: C
                 a, b = (x.reshape(len(x), -1).sum(1) for x in (a, b))
             elif site.role is Role.LATENT:
                 a, b = (_over_elements(x, site) for x in (a, b))
-                a = (
-                    reordered(a, site)
-                    if a.ndim > len(site.dims) and len(site.dims) <= len(site.batch_shape)
-                    else a
-                )
+                if a.ndim > len(site.dims) and len(site.dims) <= len(site.batch_shape):
+                    a = reordered(a, site)
             if not close(a, b).all():
                 return site.name
     return None

@@ -78,9 +78,7 @@ def _advice(probe: Probe, changes: Arguments, error: Exception) -> str:
     old = probe.call.named_arguments
     if isinstance(error, TraceError):
         return "\nCode after fm.observe sees the draws of data that are not given: pass those data too."
-    resized = {length(old.get(name)) for name, x in changes.items() if length(x) != length(old.get(name))} - {
-        None
-    }
+    resized = {n for name, x in changes.items() if (n := length(old.get(name))) not in (None, length(x))}
     for site in probe.fitted.with_role(Role.LATENT):
         if not site.dims and resized.intersection(site.shape[:1]):
             return f"\nThe latent {site.name} has an element for each row. {FORECAST}"

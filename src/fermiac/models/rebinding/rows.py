@@ -38,10 +38,8 @@ def check_latents(probe: Probe, trace: ModelTrace, names: str) -> None:
     for site in trace.with_role(Role.LATENT):
         if site.name not in probe.fitted.sites and not probe.on_own_rows:
             raise ModelError(f"with the new {names} there is a latent {site.name} without draws. {FORECAST}")
-        before, named = (
-            probe.draws[site.name].shape[1:] if site.name in probe.draws else site.shape,
-            len(site.dims),
-        )
+        before = probe.draws[site.name].shape[1:] if site.name in probe.draws else site.shape
+        named = len(site.dims)
         carries = isinstance(site.d, GaussianProcess)  # to other points, by its own conditional
         if not carries and (len(before) != len(site.shape) or site.shape[named:] != before[named:]):
             way = "Use fit.update, which is exact" if probe.scored else FORECAST
@@ -111,11 +109,8 @@ class _Parts:
         self.probe, self.changes, self.after, self.totals = probe, changes, after, totals
         self.old = {name: shared_part(x, changes.get(name, x)) for name, x in chosen.items()}
         self.new = {name: stretched(changes.get(name, x), added) for name, x in chosen.items()}
-        self.rows, self.added, self.names = (
-            _count(self.old),
-            added,
-            ", ".join(n for n in chosen if n in changes),
-        )
+        self.rows, self.added = _count(self.old), added
+        self.names = ", ".join(n for n in chosen if n in changes)
         for name, value in changes.items():  # a number that the old rows shared
             if np.isscalar(fitted.get(name)) and length(value) == added:
                 self.old[name], self.new[name] = stretched(fitted[name], self.rows), value
@@ -136,12 +131,8 @@ class _Parts:
 
     @functools.cached_property
     def before(self) -> ModelTrace | None:
-        probe = self.probe
-        return (
-            probe.fitted
-            if self._as_fitted and not (self._has_new_groups or self.totals or probe.redrawn)
-            else self.run(self.old)
-        )
+        differs = self._has_new_groups or self.totals or self.probe.redrawn
+        return self.probe.fitted if self._as_fitted and not differs else self.run(self.old)
 
     @functools.cached_property
     def joined(self) -> ModelTrace | None:

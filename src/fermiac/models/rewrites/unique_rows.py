@@ -65,11 +65,6 @@ def _has_repeats(columns: Sequence[NDArray[Any]], count: int) -> bool:
     return bool(np.count_nonzero(hashes[1:] == hashes[:-1]) >= 4)
 
 
-@functools.lru_cache(32)
-def _sample(count: int) -> NDArray[Any]:
-    return np.sort(np.random.default_rng(0).choice(count, min(count, 8 * math.isqrt(count)), replace=False))
-
-
 @functools.lru_cache(256)
 def _multipliers(position: int, width: int) -> NDArray[Any]:
     return np.random.PCG64(position).random_raw(width) | np.uint64(1)

@@ -19,16 +19,16 @@ from fermiac.models.tracing.tracer import Tracer
 Arguments = dict[str, Any]
 
 
-class _Code(NamedTuple):
+class _Function(NamedTuple):
     """A function, and those of its arguments that are not just data."""
 
     function: Callable[..., Any]
     objects: Arguments
 
-    def copied(self, copier: Copier) -> "_Code":
+    def copied(self, copier: Copier) -> "_Function":
         live = self.function  # which may be part of an installed package
         function = copier.function(live) if isinstance(live, FunctionType) else copier(live)
-        return _Code(function, {name: copier(x) for name, x in self.objects.items()})
+        return _Function(function, {name: copier(x) for name, x in self.objects.items()})
 
 
 class Call:
@@ -52,8 +52,8 @@ class Call:
         self._signature: verification.Signature | None = None
         self._opaque = False
 
-    def _live(self) -> _Code:
-        return _Code(
+    def _live(self) -> _Function:
+        return _Function(
             self.function.function, {name: x for name, x in self.arguments.items() if not is_data(x)}
         )
 
@@ -84,7 +84,7 @@ class Call:
     def has_trace(self) -> bool:
         return self._trace is not None and not self._error
 
-    def _trace_with(self, code: _Code | None) -> None:
+    def _trace_with(self, code: _Function | None) -> None:
         tracer = run_under(
             lambda: Tracer(self.coords, self.fixed), functools.partial(self.program, code=code)
         )
@@ -97,7 +97,7 @@ class Call:
         if self._opaque:  # which could not be asked later what it gives now
             self._signed()
 
-    def program(self, writable: bool, code: _Code | None = None) -> None:
+    def program(self, writable: bool, code: _Function | None = None) -> None:
         """Run the function, on copies that leave the next run alone."""
         function, objects = code or self._code.copied(Copier())
         lent = {name: lend(x, writable) for name, x in (self.arguments | objects).items()}
@@ -171,10 +171,8 @@ class Call:
     def traced_by(self, kind: type[Tracer]) -> Self:
         """The same call, with the trace that another kind of tracer makes of it."""
         call = self.changed({}, self.trace.coords, self.trace.fixed)
-        call._trace, call._checked = (
-            run_under(lambda: kind(call.coords, call.fixed), call.program).trace,
-            False,
-        )
+        call._trace = run_under(lambda: kind(call.coords, call.fixed), call.program).trace
+        call._checked = False
         return call
 
     def __copy__(self) -> Self:

@@ -9,17 +9,6 @@ from fermiac.models.tracing.trace import ModelTrace, Role, Site
 _OUTLINES = {Role.LATENT: '(["{}"])', Role.OBSERVED: '(["{}"]):::observed', Role.TRACKED: '["{}"]'}
 
 
-def arrows(trace: ModelTrace) -> list[tuple[Site, Site]]:
-    """Each site with those that it depends on directly. A tracked value hides what lies behind it."""
-    found = []
-    earlier: dict[Node, Site] = {}
-    for site in trace.sites.values():
-        found += [(earlier[node], site) for node in toposort(site.inputs, earlier) if node in earlier]
-        if site.role in _OUTLINES:
-            earlier.setdefault(site.node, site)
-    return found
-
-
 def plate(site: Site) -> str:
     """The axes over which a site repeats, by name where they have one."""
     shape = site.shape if site.d is None else site.batch_shape
@@ -28,33 +17,27 @@ def plate(site: Site) -> str:
 
 
 def outline(trace: ModelTrace) -> list[dict[str, Any]]:
-    """The diagram as plain data, for the report to draw and a file to keep. Parents go by position."""
-    position = {site: i for i, site in enumerate(trace.sites.values())}
-    parents = defaultdict(list)
-    for parent, child in arrows(trace):
-        parents[child].append(position[parent])
-    return [
-        {
-            "name": site.name,
-            "role": site.role.value,
-            "distribution": "" if site.d is None else type(site.d).__name__,
-            "plate": plate(site),
-            "parents": parents[site],
-        }
-        for site in position
-    ]
+    """The diagram as plain data. Parents go by position, and a tracked value hides what lies behind it."""
+    found, earlier = [], dict[Node, int]()
+    for position, site in enumerate(trace.sites.values()):
+        parents = [earlier[node] for node in toposort(site.inputs, earlier) if node in earlier]
+        kind = "" if site.d is None else type(site.d).__name__
+        about = {"name": site.name, "role": site.role.value, "distribution": kind, "plate": plate(site)}
+        found.append({**about, "parents": parents})
+        if site.role in _OUTLINES:
+            earlier.setdefault(site.node, position)
+    return found
 
 
 def mermaid(trace: ModelTrace) -> str:
-    key = {site: f"v{i}" for i, site in enumerate(trace.sites.values())}
     plates = defaultdict(list)
-    for site in key:
+    for i, site in enumerate(trace.sites.values()):
         label = _escape(site.name) + ("" if site.d is None else f" ~ {_escape(type(site.d).__name__)}")
-        plates[plate(site)].append(key[site] + _OUTLINES.get(site.role, '{{{{"{}"}}}}').format(label))
+        plates[plate(site)].append(f"v{i}" + _OUTLINES.get(site.role, '{{{{"{}"}}}}').format(label))
     lines = plates.pop("", [])
     for i, (title, members) in enumerate(plates.items()):
         lines += [f'subgraph plate{i}["{_escape(title)}"]', *(f"    {member}" for member in members), "end"]
-    lines += [f"{key[parent]} --> {key[child]}" for parent, child in arrows(trace)]
+    lines += [f"v{parent} --> v{i}" for i, site in enumerate(outline(trace)) for parent in site["parents"]]
     return "\n    ".join(["flowchart TD", *lines, "classDef observed fill:#d0d0d0"]) + "\n"
 
 

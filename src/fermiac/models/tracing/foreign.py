@@ -64,14 +64,19 @@ def polars_like(name: str, old: Any, new: Any) -> Any:
     if isinstance(old, polars.Series):
         return _polars_column(name, old.name, old.dtype, new)
     if not (is_polars(new) or hasattr(new, "keys")):
-        if np.shape(new)[-1:] != old.shape[1:] or np.ndim(new) > 2:
-            raise ModelError(f"{name} has {old.width} columns, but the new data have shape {np.shape(new)}")
-        new = dict(zip(old.columns, np.atleast_2d(new).T, strict=True))
+        new = dict(zip(old.columns, rows_for(name, old, new).T, strict=True))
     given = {x.name: x for x in new.lazy().collect()} if hasattr(new, "lazy") else dict(new.items())
     columns = [_polars_column(name, str(key), old.schema.get(key), x) for key, x in given.items()]
     if len(set(map(len, columns))) > 1:
         raise ModelError(f"the columns of the new {name} differ in length: give each a value for every row")
     return polars.DataFrame(columns)
+
+
+def rows_for(name: str, frame: Any, new: Any) -> Any:
+    """Unlabelled data as a matrix with a column for each of a frame's."""
+    if np.shape(new)[-1:] != frame.shape[1:] or np.ndim(new) > 2:
+        raise ModelError(f"{name} has {frame.shape[1]} columns, but the new data have shape {np.shape(new)}")
+    return np.atleast_2d(new)
 
 
 def _polars_column(name: str, title: str, dtype: Any, new: Any) -> Any:

@@ -108,11 +108,8 @@ def _map_items(value: Any, function: Callable[[Any], Any]) -> Any:
         return copy.copy(value)
     if isinstance(value, tuple):
         items = list(map(function, value))
-        return (
-            value
-            if all(a is b for a, b in zip(items, value, strict=True))
-            else tuple.__new__(type(value), items)
-        )
+        unchanged = all(a is b for a, b in zip(items, value, strict=True))
+        return value if unchanged else tuple.__new__(type(value), items)
     own = copy.copy(value)
     for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
         own[key] = function(item)
@@ -215,11 +212,8 @@ def is_record(value: Any) -> bool:
     kind = type(value)
     if isinstance(value, SimpleNamespace) or kind.__name__ == "Namespace":
         return True
-    if (
-        isinstance(value, type | enum.Enum)
-        or hasattr(kind, "__del__")
-        or not getattr(value, "__dict__", None)
-    ):
+    unique = isinstance(value, type | enum.Enum) or hasattr(kind, "__del__")
+    if unique or not getattr(value, "__dict__", None):
         return False
     made = kind.__module__ == "types" and hasattr(kind, "__dataclass_fields__")  # by make_dataclass
     return made or _is_users_module(kind.__module__)

@@ -142,11 +142,8 @@ def _calls_python(trace: ModelTrace) -> bool:
 def _explanation(pair: Pair, again: PlainRun | None, tracer: Tracer) -> str:
     """The statement, the likely cause and the user's line."""
     repeats = [x.plain for x in (again.pairs if again else ()) if (x.name, x.line) == (pair.name, pair.line)]
-    if (
-        repeats
-        and not isinstance(pair.plain, Node)
-        and all(_agree(x, pair.plain, _ROUNDING) is False for x in repeats)
-    ):
+    comparable = repeats and not isinstance(pair.plain, Node)
+    if comparable and all(_agree(x, pair.plain, _ROUNDING) is False for x in repeats):
         return (
             f"{pair.name} gets other numbers each time the model function runs, so one random draw would "
             "count as known. Put noise in a distribution, with fm.latent or fm.observe. For fixed random "
@@ -170,8 +167,7 @@ def _explanation(pair: Pair, again: PlainRun | None, tracer: Tracer) -> str:
     if tracer.pandas_axes and not tracer.rebound:
         causes.append(
             "A pandas object becomes an array when it meets a latent, and .mean(), .std() and [...] then "
-            "mean "
-            "what they do in NumPy: convert it first with .to_numpy()",
+            "mean what they do in NumPy: convert it first with .to_numpy()",
         )
     return (
         f"{pair.name} gets other values from traced latents than the same code gives it on plain numbers. "
@@ -223,9 +219,8 @@ def _checksums(array: Any) -> tuple[float, float]:
     """A weighted sum, and the size by which its rounding is judged."""
     flat = np.ravel(np.asarray(array, float))
     flat = flat if np.isfinite(flat.sum()) else np.nan_to_num(flat, nan=0.25, posinf=0.5, neginf=0.75)
-    return float(np.sum(flat * np.resize(np.cos(np.arange(min(flat.size, 997))), flat.size))), float(
-        abs(flat).sum()
-    )
+    weights = np.resize(np.cos(np.arange(min(flat.size, 997))), flat.size)
+    return float(np.sum(flat * weights)), float(abs(flat).sum())
 
 
 def first_change(known: Signature, trace: ModelTrace, point: Point) -> str | None:

@@ -1,11 +1,12 @@
 """Plots of a run. Matplotlib is imported when the first one is drawn."""
 
 import importlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fermiac.errors import ModelError
 from fermiac.results.draws import Draws
+from fermiac.results.tables import as_list
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,10 +38,8 @@ def plot(
     if warmup and kind != "trace":
         raise ModelError(f"a {kind} plot cannot show the warm-up: use kind='trace', or leave out warmup=True")
     simulated = simulated or {}
-    several = isinstance(variables, Iterable) and not isinstance(variables, str)
-    names = None if variables is None else list(map(str, variables if several else [variables]))
-    chosen = (
-        select_checks(simulated, names) if kind == "predictive" else select(draws, names, warmup, simulated)
-    )
+    names = None if variables is None else list(map(str, as_list(variables)))
+    predictive = kind == "predictive"
+    chosen = select_checks(simulated, names) if predictive else select(draws, names, warmup, simulated)
     figure: Figure = importlib.import_module(f"{__name__}.{kind}").draw(chosen)
     return figure

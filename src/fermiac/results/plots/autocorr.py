@@ -7,12 +7,12 @@ from scipy import fft
 
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
-from fermiac.results.plots.selection import Selection
+from fermiac.results.plots.selection import Elements
 
 _FEWEST_LAGS = 20  # enough to see that a chain has no memory
 
 
-def draw(selection: Selection) -> Figure:
+def draw(selection: Elements) -> Figure:
     """A panel for each element, up to twice the lag at which the mean autocorrelation dies out."""
     return canvas.panels(selection, _panel, "lag", "autocorrelation")
 

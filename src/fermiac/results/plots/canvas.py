@@ -13,7 +13,7 @@ from matplotlib.patches import StepPatch
 from matplotlib.transforms import offset_copy
 
 from fermiac.diagnostics.columns import Floats
-from fermiac.results.plots.selection import Selection
+from fermiac.results.plots.selection import Elements
 
 MOST_PANELS = 16  # a grid of 4 by 4 is still legible
 _MOST_BINS = 60  # more would be noise at 4,000 draws
@@ -129,7 +129,7 @@ def grid(
     return figure, figure.axes
 
 
-def panels(selection: Selection, draw: Callable[[Axes, Floats], None], xlabel: str, ylabel: str) -> Figure:
+def panels(selection: Elements, draw: Callable[[Axes, Floats], None], xlabel: str, ylabel: str) -> Figure:
     """A grid with a panel for each element, in which each chain has a colour."""
     shown = selection.first(MOST_PANELS)
     figure, axes = grid([selection.name(column) for column in shown], xlabel, ylabel, left=5)

@@ -5,10 +5,10 @@ from matplotlib.figure import Figure
 
 from fermiac.errors import ModelError
 from fermiac.results.plots import canvas
-from fermiac.results.plots.selection import Selection
+from fermiac.results.plots.selection import Elements
 
 
-def draw(selection: Selection) -> Figure:
+def draw(selection: Elements) -> Figure:
     """Histograms of the energy and of its changes. A BFMI under about 0.3 means slowly explored tails."""
     energy = selection.draws.stats.get("energy")
     if energy is None or energy.shape[1] < 2:

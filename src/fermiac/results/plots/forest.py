@@ -12,13 +12,13 @@ from matplotlib.textpath import text_to_path
 
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
-from fermiac.results.plots.selection import Selection
+from fermiac.results.plots.selection import Elements
 
 _MOST_ROWS = 2000  # about two to a pixel
 _MOST_LABELS = 60  # that fit down a page
 
 
-def draw(selection: Selection) -> Figure:
+def draw(selection: Elements) -> Figure:
     """A row for each element. Of very many, only some are labelled, starting with each variable's first."""
     shown = selection.first(_MOST_ROWS)
     crowding = math.ceil(len(shown) / _MOST_LABELS)

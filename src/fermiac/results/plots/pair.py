@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fermiac.results.plots import canvas
-from fermiac.results.plots.selection import Selection, shortened
+from fermiac.results.plots.selection import Elements, shortened
 
 _MOST_ELEMENTS = 6  # a grid of 6 by 6 is still legible
 _MOST_POINTS = 4000  # all draws of a default fit
 
 
-def draw(selection: Selection) -> Figure:
+def draw(selection: Elements) -> Figure:
     """Histograms on the diagonal and scatter plots below it."""
     shown = selection.first(_MOST_ELEMENTS)
     values, count = [selection.values(column) for column in shown], len(shown)

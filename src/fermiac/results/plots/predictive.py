@@ -47,14 +47,8 @@ def _histograms(ax: Axes, data: Floats, replicates: Floats) -> None:
     )
     canvas.bars(ax, high, edges, low, alpha=0.35, label=_BAND)
     ax.stairs(middle, edges, baseline=None, color="C0", label="their median")
-    ax.plot(
-        (edges[1:] + edges[:-1]) / 2,
-        canvas.density(data, edges),
-        "o",
-        color="black",
-        ms=3.5,
-        label="observed",
-    )
+    centres = (edges[1:] + edges[:-1]) / 2
+    ax.plot(centres, canvas.density(data, edges), "o", color="black", ms=3.5, label="observed")
     if outside := int(((data < edges[0]) | (data > edges[-1])).sum()):
         ax.set_xlabel(
             f"{outside:,} observed beyond the axis, out to {data[np.abs(data - edges.mean()).argmax()]:.3g}"
@@ -70,14 +64,7 @@ def _censored(ax: Axes, lower: Floats, upper: Floats, replicates: Floats) -> Non
     def share(values: Floats) -> Floats:
         return np.searchsorted(np.sort(values), grid, "right") / values.size
 
-    ax.fill_between(
-        grid, *np.quantile(list(map(share, replicates)), [0.05, 0.95], axis=0), alpha=0.35, lw=0, label=_BAND
-    )
-    ax.plot(
-        grid,
-        np.transpose([share(lower), share(upper)]),
-        color="black",
-        lw=1,
-        label="limits from censored data",
-    )
+    low, high = np.quantile(list(map(share, replicates)), [0.05, 0.95], axis=0)
+    ax.fill_between(grid, low, high, alpha=0.35, lw=0, label=_BAND)
+    ax.plot(grid, np.c_[share(lower), share(upper)], color="black", lw=1, label="limits from censored data")
     ax.set(ylabel="share at or below", ylim=(0, 1))

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
-from fermiac.results.plots.selection import Selection
+from fermiac.results.plots.selection import Elements
 
 _WIDEST = 12  # times the posterior's range, so that it stays visible beside a vague prior
 
 
-def draw(selection: Selection) -> Figure:
+def draw(selection: Elements) -> Figure:
     """A panel for each element: its posterior and any simulated prior, each scaled to its own peak."""
     shown = selection.first(canvas.MOST_PANELS)
     figure, axes = canvas.grid([selection.name(column) for column in shown], "", "", (18, 10), left=1.6)

@@ -6,12 +6,12 @@ from matplotlib.figure import Figure
 
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
-from fermiac.results.plots.selection import Selection
+from fermiac.results.plots.selection import Elements
 
 _BINS = 20  # 50 draws each in a default chain
 
 
-def draw(selection: Selection) -> Figure:
+def draw(selection: Elements) -> Figure:
     """One histogram of ranks for each chain, stacked, with a line at the height of a flat one."""
     return canvas.panels(selection, _panel, "rank among all draws", "chain")
 

@@ -16,7 +16,7 @@ _LARGEST = 1e300  # Matplotlib's axes overflow near the end of the floats
 
 
 @dataclass(frozen=True)
-class Selection:
+class Elements:
     """The elements that were asked for, as columns grouped by the name that asked for them."""
 
     draws: Draws
@@ -41,7 +41,7 @@ class Selection:
 
     def values(self, column: int) -> Floats:
         """A column's draws, shaped (chain, draw), with NaN for those that cannot be drawn."""
-        return _drawable(self.columns, column)
+        return drawable(self.columns.element(column))
 
     def burn_in(self, column: int) -> Floats:
         """A column's warm-up draws, or none if they were not asked for or not kept."""
@@ -53,7 +53,7 @@ class Selection:
         if variable not in others:
             return np.empty((self.columns.chains, 0))
         element = column - self.columns.of([variable])[0]
-        return _drawable(Columns({variable: others[variable]}), element)
+        return drawable(Columns({variable: others[variable]}).element(element))
 
 
 def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
@@ -64,14 +64,10 @@ def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
 
 def drawable(values: Floats) -> Floats:
     """The values, with NaN for those that cannot be drawn."""
-    return np.where(np.abs(values) < _LARGEST, values, np.nan)
+    return np.where(np.abs(values, dtype=float) < _LARGEST, values, np.nan)
 
 
-def _drawable(columns: Columns, column: int) -> Floats:
-    return drawable(columns.take([column])[:, :, 0])
-
-
-def select(draws: Draws, variables: list[str] | None, warmup: bool, simulated: Arrays) -> Selection:
+def select(draws: Draws, variables: list[str] | None, warmup: bool, simulated: Arrays) -> Elements:
     """The elements named, or else all that vary, latents first."""
     columns = columns_of(draws)
     if not columns.draws:
@@ -84,7 +80,7 @@ def select(draws: Draws, variables: list[str] | None, warmup: bool, simulated: A
         groups = [_find(columns, name) for name in variables]
     if not any(groups):
         raise ModelError(f"there is nothing to plot: name some of {printable(', '.join(draws.values))}")
-    return Selection(draws, columns, groups, warmup, simulated)
+    return Elements(draws, columns, groups, warmup, simulated)
 
 
 def select_checks(checks: Mapping[str, Replicates], variables: list[str] | None) -> dict[str, Replicates]:

@@ -5,13 +5,13 @@ from matplotlib.figure import Figure
 
 from fermiac.diagnostics.columns import Floats
 from fermiac.results.plots import canvas
-from fermiac.results.plots.selection import Selection
+from fermiac.results.plots.selection import Elements
 
 _MOST_ROWS = 12  # that fit down a page
 _STRETCHES = 500  # about one per pixel
 
 
-def draw(selection: Selection) -> Figure:
+def draw(selection: Elements) -> Figure:
     """A row for each element. The warm-up is shaded, at negative draws, and left out of the histogram."""
     shown = selection.first(_MOST_ROWS)
     figure, add = canvas.new_figure(len(shown), 2, (30, 6.5), 1.6, width_ratios=(1, 2))

@@ -43,11 +43,9 @@ def write_fit(
     """
 
     def simulated(title: str, caption: str, kind: str, variables: list[str] | None = None) -> Section:
-        return (
-            Section(title, f"Left out: {absent}")
-            if absent
-            else section(title, caption, lambda: plot(kind, variables))
-        )
+        if absent:
+            return Section(title, f"Left out: {absent}")
+        return section(title, caption, lambda: plot(kind, variables))
 
     path = writable_path(path)
     slowest = _slowest(draws, diagnosis)
