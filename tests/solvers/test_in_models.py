@@ -177,7 +177,7 @@ def test_the_verdict_tells_of_a_pulse_that_the_steps_leap_over():
     @fm.model
     def model():
         size = fm.latent("size", fm.Normal(0, 1))
-        total = fm.ode(lambda t, y: 1 + size * np.exp(-4 * (t - 60) ** 2), 0, [100.0])
+        total = fm.ode(lambda t, y: 1 + size * np.exp(-4 * (y - 60) ** 2), 0, [100.0])
         fm.observe("y", fm.Normal(total, 0.1), [101.0])
 
     assert "the log density moves" in problems_of(model())

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import integrate, interpolate, linalg
+from scipy import integrate, interpolate, linalg, special
 from support.graphs import check
 
 import fermiac as fm
@@ -197,9 +197,28 @@ def test_steps_end_where_f_switches(name):
     assert compiled_gradient(total, 50.0) == pytest.approx((area(50.001) - area(49.999)) / 0.002, 1e-6, 1e-9)
 
 
-def test_a_smooth_pulse_is_found_by_a_time_inside_it():
-    found = fm.ode(lambda t, y: np.exp(-((t - 50) ** 2)), 0, [50.0, 100])
-    assert_allclose(found, [0.5 * np.sqrt(np.pi), np.sqrt(np.pi)], 1e-5)
+INPUTS = {
+    "daylight": (lambda t: np.sin(np.pi * t / 5) > 0.99, 100 * np.arccos(0.99) / np.pi),
+    "bell": (lambda t: np.exp(-(((t - 50) / 0.01) ** 2)), 0.01 * np.sqrt(np.pi)),
+    "low bell": (lambda t: np.exp(-3 - (t - 50) ** 2), np.exp(-3) * np.sqrt(np.pi)),
+    "power of 2": (lambda t: 2 ** -((t - 50) ** 2), np.sqrt(np.pi / np.log(2))),
+    "ramps": (lambda t: np.tanh(50 * (t - 50)) - np.tanh(50 * (t - 51)), 2),
+    "logistic": (lambda t: special.expit(50 * (t - 50)) * special.expit(50 * (51 - t)), 1),
+    "erf": (lambda t: special.erf(50 * (t - 50)) - special.erf(50 * (t - 51)), 2),
+    "daily peaks": (lambda t: np.exp(200 * (np.cos(np.pi * t / 5) - 1)), 100 * special.i0e(200)),
+    "degree days": (
+        lambda t: np.maximum(np.sin(2 * np.pi * t) - 0.8, 0),
+        100 * (0.6 - 0.8 * np.arccos(0.8)) / np.pi,
+    ),
+    "a branch in Python": (lambda t: 1.0 if t % 24 < 0.5 else 0.0, 2.5),
+    "a table in Python": (lambda t: np.eye(101)[57][int(t)], 1),
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_no_step_leaps_over_an_input(name):
+    rate, area = INPUTS[name]
+    assert fm.ode(lambda t, y: rate(t), 0, [100.0], rtol=1e-8)[0] == pytest.approx(area, 1e-4)
 
 
 @pytest.mark.parametrize("time", [0.3, 3.0, 3000.0])

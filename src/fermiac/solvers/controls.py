@@ -22,8 +22,10 @@ _CONTROLS = Op("controls", lambda node, x: x, folds=never, cost=Cost.FREE)
 LOWERINGS[_CONTROLS] = Inline(first_argument)
 
 
-def controls(most_steps: int, horizon: float, rtol: float, atol: Any) -> Node:
-    values = as_node(np.array([most_steps, 0, horizon, rtol, *atol], float))
+def controls(most_steps: int, horizon: float, rtol: float, atol: Any, blind: bool) -> Node:
+    """A `blind` solve cannot see where f switches, and so keeps its steps short."""
+    fewest = min(2 * _FEWEST, most_steps // 4) if blind else 0
+    values = as_node(np.array([most_steps, fewest, horizon, rtol, *atol], float))
     return make(_CONTROLS, [values], None, values.shape)
 
 

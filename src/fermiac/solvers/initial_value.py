@@ -189,7 +189,7 @@ class InitialValueProblem(Problem):
             jumps if jumps.size else as_node(np.zeros((1, 1 + size))),
             *_listed(self._times, self._systems, self._count),
             *_listed(self._when, self._dosed, self._count),
-            controls(most, _NEVER if last is None else last.max(), rtol, atol),
+            controls(most, _NEVER if last is None else last.max(), rtol, atol, calls_python),
         )
 
     def _numbers(self, values: Node, endings: Node, functions: list[host_callback.Callback]) -> Array:

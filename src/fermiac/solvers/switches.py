@@ -1,6 +1,7 @@
 """The times at which the right side of a differential equation switches, as `np.where(t < 5, a, b)` does.
 
-A step that ends there cannot leap over a pulse, and its end carries the gradient of a latent time.
+A step that ends there cannot leap over a pulse, and its end carries the gradient of a latent time. A smooth
+function of the time counts too: a wave at each quarter turn, and a bell or a ramp where it rises.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.graph import Node, as_node, gradient, substitute, toposort, variable
-from fermiac.graph.op import Op
+from fermiac.graph.op import Cost, Op
 from fermiac.graph.ops import elementwise as ops
 from fermiac.graph.traverse import dependents
 from fermiac.solvers.equation import Equation
@@ -25,6 +26,7 @@ _AT_WHOLE: dict[Op, Callable[..., Any]] = {
     ops.FLOOR: np.positive,
     ops.RINT: lambda x: x + 0.5,
     ops.FLOOR_DIVIDE: np.divide,
+    **dict.fromkeys((ops.SIN, ops.COS), lambda x: x / (math.pi / 2)),
 }
 
 
@@ -35,7 +37,7 @@ def next_switch(equation: Equation, t: Node) -> Node | None:
     switches = [
         node
         for node in order
-        if (node.op in _AT_ZERO or node.op in _AT_WHOLE) and node in timed
+        if (node.op in _AT_ZERO or node.op in _AT_WHOLE or node.op.cost is Cost.SLOW) and node in timed
         if any(arg.kind == "real" and arg in timed for arg in node.args)
     ]
     if not switches:
@@ -44,9 +46,14 @@ def next_switch(equation: Equation, t: Node) -> Node | None:
     return substitute([first], {equation.t: t})[0]
 
 
+def _rise(*args: Node) -> Any:
+    """The exponential, the logistic function, tanh and erf have all left their flat tail by -1."""
+    return args[-1] + 1
+
+
 def _crossing(node: Node, t: Node) -> Any:
     """By a step of Newton's method, which is exact for a line and is otherwise repeated by the next step."""
-    level = (_AT_ZERO | _AT_WHOLE)[node.op](*node.args)
+    level = (_AT_ZERO | _AT_WHOLE).get(node.op, _rise)(*node.args)
     slope = _slope(level, t)
     gap = np.floor(level) + (slope > 0) - level if node.op in _AT_WHOLE else -level
     time = t + gap / slope
