@@ -32,7 +32,7 @@ def disease(adjacency, expected, poverty, cases):
 
 
 fit = fm.sample(disease(adjacency, expected, poverty, cases), rng=1)
-print(fit.summary(["level", "slope", "sigma", "cases"]))
+print(fit.summary(["level", "slope", "sigma", "cases"]).round(3))
 
 raised = (fit["risk"] > 1.5).mean((0, 1))
 print("Areas whose risk is probably raised by half:", np.flatnonzero(raised > 0.9))

@@ -25,7 +25,7 @@ def field(sites, y):
 
 
 fit = fm.sample(field(sites, y), rng=1)
-print(fit.summary(["mean", "amplitude", "length", "noise"]))
+print(fit.summary(["mean", "amplitude", "length", "noise"]).round(3))
 
 # At new points, the process is drawn jointly given its fitted values.
 grid = np.stack(np.meshgrid(np.arange(11.0), np.arange(11.0)), -1).reshape(-1, 2)

@@ -40,7 +40,7 @@ truth = {"absorption": 0.9, "typical": np.log([3, 35]), "spread": np.array([0.3,
 samples["measured"] = fm.simulate(population(samples, doses), 1, given=truth, rng=1)["measured"][0]
 
 fit = fm.sample(population(samples, doses), rng=1)
-print(fit.summary(list(truth)))
+print(fit.summary(list(truth)).round(3))
 
 # The level just before a dose, after two days of 150 mg every 8 hours: in patient A, and in a new patient.
 two = pd.DataFrame({"patient": ["A", "new"]})

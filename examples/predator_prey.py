@@ -25,7 +25,7 @@ truth = {"rates": np.array([0.55, 0.028, 0.8, 0.024]), "start": np.array([34.0, 
 counts = fm.simulate(predator_prey(years), 1, given=truth, rng=1)["counts"][0]
 
 fit = fm.sample(predator_prey(years, counts), rng=1)
-print(fit.summary(list(truth)))
+print(fit.summary(list(truth)).round(3))
 fit.plot("pair", variables=["rates"]).savefig("predator_prey.png")
 
 later = np.arange(21.0, 31)

@@ -28,7 +28,7 @@ def structural(y):
 # The Kalman filter sums the states out, so the sampler moves four numbers. The states, the gap and the future
 # are drawn afterwards, jointly and given all the data.
 fit = fm.sample(structural(y), draws=500, rng=1)
-print(fit.summary(["shocks", "noise"]))
+print(fit.summary(["shocks", "noise"]).round(3))
 low, middle, high = np.quantile(fit["y"], [0.05, 0.5, 0.95], axis=(0, 1))
 for t in 120, 125, 131, 143:
     print(

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from fermiac.results import Draws, diagnose, summary, tables
+from fermiac.results import Draws, Evidence, Loo, diagnose, summary, tables
 
 
 def normal(*shape):
@@ -93,3 +93,9 @@ def test_a_short_variable_is_shown_whole_beside_long_ones():
 def test_the_first_variable_is_shown_whole_beside_many_of_middling_length():
     text = text_of({"b": normal(25), "sd": normal(7), **{name: normal(18) for name in "uvw"}})
     assert all(f"b[{i}]" in text for i in range(25)) and "sd[3]" in text and "u[9]" not in text
+
+
+def test_printed_scores_are_rounded_and_count_their_unreliable_terms():
+    loo = Loo(-383.826, 10.1497, 1.905, np.zeros(3), np.array([0.1, 0.9, 0.5]), 0.7)
+    assert str(loo).startswith("elpd -383.8 (se 10.1), with 1.9 ") and "0.7 for 1 of 3 obs" in str(loo)
+    assert str(Evidence(-390.28559, 0.001012)) == "log evidence -390.286 (se 0.001)"

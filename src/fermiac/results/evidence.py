@@ -17,6 +17,9 @@ class Evidence:
     #: The Monte Carlo standard error of that log.
     se: float
 
+    def __str__(self) -> str:
+        return f"log evidence {self.log:.3f} (se {self.se:.2g})"
+
 
 @np.errstate(all="ignore")
 def bridge_sampling(at_draws: Floats, at_proposals: Floats) -> Evidence:

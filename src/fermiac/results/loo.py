@@ -31,6 +31,13 @@ class Loo:
     #: What was scored, by which `compare` knows that two results are of the same data.
     observations: Any = field(default=None, repr=False)
 
+    def __str__(self) -> str:
+        unreliable = np.count_nonzero(self.pareto_k > self.good_k)
+        return (
+            f"elpd {self.elpd:.1f} (se {self.se:.1f}), with {self.p:.1f} effective parameters. "
+            f"Pareto k is above {self.good_k:.2g} for {unreliable:,} of {self.pareto_k.size:,} observations."
+        )
+
 
 def total_of(elpd: Floats, lpd: Floats, pareto_k: Floats, good_k: float) -> Loo:
     """The estimate from each observation's log predictive density, when held out and when fitted."""

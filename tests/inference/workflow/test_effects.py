@@ -289,3 +289,10 @@ def test_the_report_of_a_formula_shows_each_effect(tmp_path):
     quick(fm.regression("y ~ x + f + (1 | k)", table(60), family="bernoulli")).report(tmp_path / "fit.html")
     page = (tmp_path / "fit.html").read_text()
     assert [f"Effect of {name}" in page for name in "xfk"] == [True, True, False] and "Left out" not in page
+
+
+def test_a_number_of_trials_has_no_slope():
+    data = {"n": np.arange(5, 25), "k": np.arange(20) // 2}
+    fit = fm.sample(fm.regression("k ~ 1", data, family="binomial", trials="n"), draws=50, rng=1)
+    with pytest.raises(fm.ModelError, match=r"k has no slope in n, .* compare fit\.expected"):
+        fit.effect("n")

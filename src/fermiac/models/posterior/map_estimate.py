@@ -59,8 +59,8 @@ def optimize(model: Any, *, init: Any = None, rng: Any = 0) -> dict[str, Any]:
         outcome = "mean little. Use fm.sample, or a prior that rules out the extreme."
     if names:
         warn(
-            f"The density has no single peak: it stays level or keeps rising as "
-            f"{', '.join(names[:8])} changes, so these values {outcome}"
+            f"The density has no single peak: it stays level or keeps rising along "
+            f"{', '.join(names[:8])}, so these values {outcome}"
         )
     return {name: value[0] for name, value in values.items() if name in unknown}
 

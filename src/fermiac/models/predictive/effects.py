@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fermiac.distributions.families.real import LocationScale
-from fermiac.errors import ModelError
+from fermiac.errors import ModelError, ParameterError
 from fermiac.graph import as_node
 from fermiac.graph.node import data
 from fermiac.graph.ops.structure import scatter
@@ -102,7 +102,13 @@ class Effects:
             if not (changes.any() or name in self._model.function.predictors):
                 raise ModelError(f"the mean of {self.site.name} does not depend on {name}: name a predictor")
             return changes
-        low, high = (self._averages(self._shifted(shift), smooth=True) for shift in self.shifts)
+        try:
+            low, high = (self._averages(self._shifted(shift), smooth=True) for shift in self.shifts)
+        except ParameterError as error:
+            raise ModelError(
+                f"{self.site.name} has no slope in {self.x.name}, which cannot move by a small amount "
+                f"({error}): compare fit.expected at two values of it"
+            ) from None
         return ((high - low) / (self.shifts[1] - self.shifts[0]))[:, None]
 
     def curve(self, points: Any) -> Any:

@@ -23,10 +23,11 @@ from fermiac.models.tracing.trace import ModelTrace, Role
 
 _MOST_ROWS = 200  # for a model that is probed with its own rows: that tests the function, and needs no more
 
-FORECAST = (
-    "It belongs to the fitted rows, so it cannot move to others. Append the new rows with their outcomes "
-    'missing, and read those off the new fit: fit.update(x=new_x, y=np.full(len(new_x), np.nan))["y"]'
+_APPEND = (
+    "append the new rows with their outcomes missing, and read those off the new fit: "
+    'fit.update(x=new_x, y=np.full(len(new_x), np.nan))["y"]'
 )
+FORECAST = f"It belongs to the fitted rows, so it cannot move to others. Instead, {_APPEND}"
 FIXED = (
     'Keep each statistic of the fitted data with fm.fixed, as in x - fm.fixed("centre", x.mean()), '
     "and code labels with fm.groups"
@@ -42,10 +43,10 @@ def check_latents(probe: Probe, trace: ModelTrace, names: str) -> None:
         named = len(site.dims)
         carries = isinstance(site.d, GaussianProcess)  # to other points, by its own conditional
         if not carries and (len(before) != len(site.shape) or site.shape[named:] != before[named:]):
-            way = "Use fit.update, which is exact" if probe.scored else FORECAST
+            way = "If not, use fit.update, which is exact" if probe.scored else f"If not, {_APPEND}"
             raise ModelError(
                 f"the shape of the latent {site.name}, {before}, follows from {names}. If it has an element "
-                f"for each group, declare it with fm.groups and dims=. Otherwise: {way}"
+                f"for each group, declare it with fm.groups and dims=. {way}"
             )
 
 
