@@ -23,7 +23,7 @@ install() {
     rm -rf "$home"
     micromamba create --quiet --yes --prefix "$home" --platform "$1" --channel conda-forge "python=$version"
     uv pip install --quiet --python-version $version --python-platform "$2" --only-binary :all: \
-        --target "$home/$3" --requirements "$root/pyproject.toml" --extra parquet --extra dask \
+        --target "$home/$3" --requirements "$root/pyproject.toml" --extra parquet \
         mpmath pytest pytest-xdist "${@:4}"
 }
 
@@ -33,11 +33,13 @@ is_installed() {
 
 windows() {
     need wine "apt-get install wine wine64"
+    unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE  # settings for Linux, which crash the OpenBLAS for Windows
     # The C runtime is Microsoft's own, which comes with Python. A crash must not wait for a debugger.
     export WINEPREFIX=$home/wine WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d'
     export WINEPATH="Z:$home;Z:$home/Library/bin" PYTHONPATH=Z:$root/src
     if ! is_installed; then
         # Wine 8 cannot load Polars, Python's WMI module, or pydantic-core, which a later Typer needs.
+        # Dask's clock hangs there.
         install win-64 x86_64-pc-windows-msvc Lib/site-packages 'typer==0.26.*'
         rm -rf "$home/lib" "$home/DLLs/_wmi.pyd"
         wineboot --init
@@ -50,7 +52,7 @@ windows() {
 arm() {
     need qemu-aarch64-static "apt-get install qemu-user-static libc6-arm64-cross libstdc++6-arm64-cross"
     if ! is_installed; then
-        install linux-aarch64 aarch64-manylinux_2_28 lib/python$version/site-packages polars
+        install linux-aarch64 aarch64-manylinux_2_28 lib/python$version/site-packages polars distributed
         # This script is sys.executable, so that subprocesses are emulated too.
         cat > "$home/bin/python-emulated" <<END
 #!/bin/sh

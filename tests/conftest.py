@@ -10,11 +10,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(scope="module")
 def cluster():
     """Two worker processes on loopback, on ports that the system picks."""
-    from distributed import LocalCluster
-
+    distributed = pytest.importorskip("distributed")  # whose clock hangs under Wine
     web = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # its health checks would take port 8787
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": web}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as started:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as started:
         yield started
 
 

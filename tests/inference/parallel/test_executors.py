@@ -10,7 +10,6 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolEx
 
 import numpy as np
 import pytest
-from distributed import Client
 
 import fermiac as fm
 from fermiac.compiler.program import machine_code
@@ -54,7 +53,7 @@ def assert_all_same(fits, others):
 
 @pytest.fixture(scope="module")
 def client(cluster):
-    with Client(cluster) as client:
+    with pytest.importorskip("distributed").Client(cluster) as client:
         yield client
 
 
@@ -226,7 +225,7 @@ def test_an_error_that_numpy_wrapped_comes_back_from_a_cluster(cluster):
     def filled():
         np.zeros(3)[0] = fm.latent("a", fm.Normal(0, 1))
 
-    with Client(cluster) as client, pytest.warns(fm.FitWarning):
+    with pytest.importorskip("distributed").Client(cluster) as client, pytest.warns(fm.FitWarning):
         fits = fm.sample_many([filled()], executor=client)
     error = fits.failed[0]
     assert isinstance(error, fm.ModelError) and "np.stack" in str(error)
