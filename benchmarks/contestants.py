@@ -7,7 +7,9 @@ gradient()    `repeat(count)`, which takes that many gradients without returning
 """
 
 import ctypes
+import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from importlib import import_module
 from typing import NamedTuple
@@ -151,7 +153,16 @@ class NumPyro(Contestant):
     def compiled(self):
         import jax
 
-        return jax.pmap(self.chain).lower(self.keys(0)).compile()
+        if "diffrax" not in sys.modules:
+            return jax.pmap(self.chain).lower(self.keys(0)).compile()
+        chain = jax.jit(self.chain).lower(self.keys(0)[0]).compile()  # Diffrax fails under pmap
+
+        def in_threads(keys):
+            with ThreadPoolExecutor(CHAINS) as pool:
+                chains = pool.map(lambda key: jax.device_get(chain(key)), keys)
+            return jax.tree.map(lambda *x: np.stack(x), *chains)
+
+        return in_threads
 
     def sample(self, seed):
         import jax
