@@ -58,7 +58,8 @@ class DataRows:
         values = self.values(x)
         array = np.column_stack(list(values.values())) if isinstance(values, dict) else np.asarray(values)
         if array.size and not is_numeric(array):
-            raise ModelError(f"{x.label} must hold numbers, but it holds {array.flat[0]!r:.40}: convert it")
+            first = str(array.flat[0])[:40]
+            raise ModelError(f"{x.label} must hold numbers, but it holds {first!r}: convert it")
         if finite and (wrong := ~np.isfinite(array)).any():
             raise ModelError(
                 f"{x.label} is {array[wrong][0]:g}{place(wrong)}: drop those rows, or change the term"

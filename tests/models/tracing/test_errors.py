@@ -36,6 +36,13 @@ MISTAKES = [
     (lambda: mu() ^ 2, r"a\*\*2"),
     (lambda: f"{mu():.2f}", "fm.track"),
     (lambda: fm.Markov(fm.Normal(), lambda previous: previous), r"step\(carry, previous\)"),
+    (
+        lambda: fm.observe(
+            "y", fm.HiddenMarkov([1, 0], np.eye(2), fm.Poisson(np.exp(mu()) * np.arange(2))), [[0, 0], [0, 2]]
+        ),
+        r"y is -inf .it holds \[0 2\] at index 1",
+    ),
+    (lambda: fm.observe("y", fm.LogNormal(mu(), 1), [np.nan, 1, 0]), "y is -inf .it holds 0 at index 2"),
     (lambda: fm.observe("y", fm.LogNormal(mu(), 1), [1, 0]), "y is -inf .it holds 0 at index 1"),
     (lambda: fm.observe("y", fm.Normal(mu(4), 1), np.zeros(5)), r"y has shape \(5,\).*\(4,\)"),
     (lambda: fm.observe("y", fm.Normal(mu(4), 1), X[:, None]), r"y has shape \(4, 1\).*ravel"),

@@ -57,9 +57,12 @@ def _cause(site: Site, given: Mapping[Node, Any]) -> str:
         d = site.d.map_parameters(lambda p, _: evaluate([as_node(p)], given)[0])
     except ModelError as error:
         return f" ({error})"
-    if not isinstance(site.value, np.ndarray) or site.upper is not None or d.event_ndim:
+    if not isinstance(site.value, np.ndarray) or site.upper is not None:
         return ""
-    if not (wrong := ~np.isfinite(np.broadcast_to(d.logpdf(site.value), site.shape))).any():
+    if not (wrong := ~np.isfinite(np.broadcast_to(d.logpdf(site.value), site.batch_shape))).any():
         return ""
-    where = place(wrong) if site.rows is True else ""
-    return f" (it holds {site.value[wrong][0]:g}{where}, where {type(d).__name__} has no finite log density)"
+    value = np.array2string(site.value[wrong][0], threshold=12, formatter={"all": "{:g}".format})
+    if site.rows is not True:
+        wrong, part = np.zeros(site.rows.shape, bool), wrong
+        wrong[site.rows] = part.ravel()
+    return f" (it holds {value}{place(wrong)}, where {type(d).__name__} has no finite log density)"
