@@ -32,6 +32,7 @@ _WORDS = _WORD.as_pointer()
 _SCALARS = {"d": types.float64, "q": types.int64, "Q": types.uint64, "?": types.boolean}
 #: Numba's wrappers of libm, which a process without Numba lacks.
 _LIBM = {"numba_lgamma": "lgamma", "numba_gamma": "tgamma", "numba_ldexp": "ldexp"}
+_SKIPPED_PASSES = "InlineClosureLikes", "NopythonRewrites", "InlineOverloads", "AnnotateTypes"
 _RUNTIME_PREFIXES = ("NRT_", "nrt_", "numba", "Py", "_Py", "_ZN")
 
 
@@ -43,6 +44,16 @@ class _PlainLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
 
     def finalize(self) -> None:
         self._finalized = True
+
+
+class _Pipeline(compiler.CompilerBase):  # type: ignore[misc]
+    """Without the passes for closures and array expressions, which kernels lack, and for annotations."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [x for x in manager.passes if x[0].__name__ not in _SKIPPED_PASSES]
+        manager.finalize()
+        return [manager]
 
 
 def _modules_of(library: Any) -> list[Any]:
@@ -82,7 +93,7 @@ def _lower(jitted: Any, argument_types: tuple[Any, ...]) -> Any:
     function = FunctionType(
         own.__code__, _builtins() | own.__globals__, None, own.__defaults__, own.__closure__
     )
-    return compiler.compile_extra(_TYPING, _TARGET, function, argument_types, None, flags, {}, library)
+    return compiler.compile_extra(_TYPING, _TARGET, function, argument_types, None, flags, {}, library, _Pipeline)
 
 
 @functools.cache
