@@ -342,13 +342,22 @@ def describe(machine):
     )
 
 
-def report(path):
-    """All tables, from the latest record of each suite, case and contestant."""
+def latest_records(path):
+    """The last one of each suite, case and contestant."""
     every = map(json.loads, path.read_text().splitlines())
-    latest = {(r["suite"], r["case"], r["contestant"]): r for r in every if r["suite"] != "warm"}
+    return {(r["suite"], r["case"], r["contestant"]): r for r in every if r["suite"] != "warm"}
+
+
+def by_suite(latest):
     suites = defaultdict(lambda: defaultdict(dict))
     for (suite, case, contestant), record in latest.items():
         suites[suite][case][contestant] = record
+    return suites
+
+
+def report(path):
+    """All tables."""
+    suites = by_suite(latest := latest_records(path))
     races = {case: suites["race"][case] for case in CASES if case in suites["race"]}
     races |= suites["fields"] | suites["science"] | suites["hierarchy"]
     raced = {case: records for case, records in suites["rows"].items() if len(records) > 1}

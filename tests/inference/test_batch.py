@@ -198,7 +198,7 @@ def test_ctrl_c_returns_what_finished(cores):
     def endless():
         def wait(x):
             if next(calls) == 30:  # more than the checks of both models make, so one is being sampled
-                threading.Timer(0.01, os.kill, [os.getpid(), signal.SIGINT]).start()
+                threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
             time.sleep(0.01)
             return x
 

@@ -168,7 +168,7 @@ def deadly(marker):
     def die():
         if multiprocessing.parent_process() and not marker.exists():
             marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os._exit(9)
 
     return line(np.arange(20) / 10, np.arange(20) / 10, die)
 

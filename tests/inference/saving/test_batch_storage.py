@@ -1,7 +1,6 @@
 import dataclasses
 import datetime
 import pickle
-import signal
 import subprocess
 import sys
 import textwrap
@@ -65,14 +64,14 @@ def test_a_killed_batch_resumes_to_the_same_draws(tmp_path, fitted):
             if model.arguments["heads"] == 59:
                 while os.path.getsize(sys.argv[1]) < 100_000:
                     time.sleep(0.01)
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(9)
             return fit(model, *rest)
 
         running.outcome_of = killed_at_the_last
         fm.sample_many([coin(heads) for heads in range(30, 60)], rng=7, cores=1, checkpoint=sys.argv[1])
     """
     path = tmp_path / "log"
-    assert subprocess.run([sys.executable, "-c", textwrap.dedent(code), path]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", textwrap.dedent(code), path]).returncode == 9
     fits = fm.sample_many(COINS, checkpoint=path)
     assert 0 < len(fitted) <= 27
     assert_same(fits, unbroken := fm.sample_many(COINS, rng=7))
