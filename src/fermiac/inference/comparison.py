@@ -36,7 +36,10 @@ def compare(fits: Mapping[Any, Fit | Loo] | Sequence[Fit | Loo], name: str | Non
     data = {k: x.observations if isinstance(x, Loo) else Observations.of(parts[k]) for k, x in fits.items()}
     for a, b in itertools.combinations(data, 2):
         check_comparable(f"{a!r} and {b!r}", data[a], data[b])
-    scores = {k: x if isinstance(x, Loo) else cross_validate(outcomes[k], parts[k]) for k, x in fits.items()}
+    scores = {
+        k: x if isinstance(x, Loo) else cross_validate(outcomes[k], parts[k], of=f" of {k!r}")
+        for k, x in fits.items()
+    }
     table = ranking(scores)
     table["weight"] = stacking_weights([scores[label].pointwise.ravel() for label in table.index])
     warn_if_not_ok("The ranking", {repr(label): x for label, x in outcomes.items()})

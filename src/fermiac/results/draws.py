@@ -18,6 +18,7 @@ class Replicates(NamedTuple):
     value: NDArray[Any]
     upper: NDArray[Any] | None
     draws: NDArray[Any]
+    weights: NDArray[Any] | None = None
 
 
 class Curves(NamedTuple):
@@ -33,8 +34,8 @@ class Curves(NamedTuple):
     #: What the outcome's values 0, 1, ... stand for, if they are codes.
     codes: NDArray[Any] | None
     draws: NDArray[Any]
-    #: The predictor, the outcome and the level of each fitted row, if each has one of each.
-    data: tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None
+    #: The predictor, the outcome's lower and upper ends, and the level of each row, if it has one of each.
+    data: tuple[NDArray[Any], ...] | None
 
 
 @dataclass(frozen=True)

@@ -33,10 +33,11 @@ class Loo:
 
     def __str__(self) -> str:
         unreliable = np.count_nonzero(self.pareto_k > self.good_k)
-        return (
-            f"elpd {self.elpd:.1f} (se {self.se:.1f}), with {self.p:.1f} effective parameters. "
-            f"Pareto k is above {self.good_k:.2g} for {unreliable:,} of {self.pareto_k.size:,} observations."
+        doubt = (
+            f" Pareto k is above {self.good_k:.2g} for {unreliable:,} of {self.pareto_k.size:,} observations."
         )
+        score = f"elpd {self.elpd:.1f} (se {self.se:.1f}), with {self.p:.1f} effective parameters."
+        return score + doubt * bool(unreliable)
 
 
 def total_of(elpd: Floats, lpd: Floats, pareto_k: Floats, good_k: float) -> Loo:

@@ -93,7 +93,9 @@ def _lower(jitted: Any, argument_types: tuple[Any, ...]) -> Any:
     function = FunctionType(
         own.__code__, _builtins() | own.__globals__, None, own.__defaults__, own.__closure__
     )
-    return compiler.compile_extra(_TYPING, _TARGET, function, argument_types, None, flags, {}, library, _Pipeline)
+    return compiler.compile_extra(
+        _TYPING, _TARGET, function, argument_types, None, flags, {}, library, _Pipeline
+    )
 
 
 @functools.cache

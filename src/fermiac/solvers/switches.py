@@ -53,7 +53,8 @@ def _rise(*args: Node) -> Any:
 
 def _crossing(node: Node, t: Node) -> Any:
     """By a step of Newton's method, which is exact for a line and is otherwise repeated by the next step."""
-    level = (_AT_ZERO | _AT_WHOLE).get(node.op, _rise)(*node.args)
+    measure: Callable[..., Any] = (_AT_ZERO | _AT_WHOLE).get(node.op, _rise)
+    level = measure(*node.args)
     slope = _slope(level, t)
     gap = np.floor(level) + (slope > 0) - level if node.op in _AT_WHOLE else -level
     time = t + gap / slope

@@ -51,7 +51,7 @@ def assert_same(fits, others):
 
 def test_a_killed_batch_resumes_to_the_same_draws(tmp_path, fitted):
     code = """
-        import os, signal, sys, time
+        import os, sys, time
         import fermiac as fm
 
         from fermiac.inference.runs import running

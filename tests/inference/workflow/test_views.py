@@ -63,3 +63,17 @@ def test_predictive_plot():
     np.testing.assert_allclose(ax.lines[0].get_ydata(), np.histogram(line_data()[1], edges, density=True)[0])
     with pytest.raises(fm.ModelError, match="choose from y"):
         line_fit().plot("predictive", variables="a")
+
+
+def test_the_predictive_plot_counts_rows_by_their_weights():
+    data = {"y": [0, 1, 2] * 2, "n": [30, 5, 10, 30, 15, 10]}
+    fit = fm.sample(fm.regression("y ~ 1", data, family="poisson", weights="n"), rng=1)
+    (observed,) = (x for x in fit.plot("predictive").axes[0].lines if x.get_label() == "observed")
+    np.testing.assert_allclose(observed.get_ydata()[:3], [0.6, 0.2, 0.2])
+
+
+def test_the_effect_plot_marks_censored_outcomes_at_their_bounds():
+    data = {"x": np.arange(6.0), "y": [1, 2, 2, 4, 5, 5], "end": [1, 2, 2, 4, np.inf, 7]}
+    fit = fm.sample(fm.regression("y ~ x", data, upper="end"), rng=1)
+    marks = {x.get_marker(): sorted(x.get_ydata()) for x in fit.plot("effect", "x").axes[0].lines}
+    assert (marks["o"], marks["^"], marks["v"]) == ([1, 2, 2, 4], [5, 5], [7])

@@ -30,8 +30,10 @@ def loo(outcome: Outcome, name: str | None, refit: bool, rng: Any) -> Loo:
     return result
 
 
-def cross_validate(outcome: Outcome, likelihood: Pointwise, refit: bool = False, rng: Any = 0) -> Loo:
-    """The same, with a warning for the observations at which it is unreliable."""
+def cross_validate(
+    outcome: Outcome, likelihood: Pointwise, refit: bool = False, rng: Any = 0, of: str = ""
+) -> Loo:
+    """The same, with a warning for the observations at which it is unreliable. `of` names the model there."""
     draws, observations = outcome.draws.pooled(), Observations.of(likelihood)
     shape = (*outcome.draws.shape, *observations.shape)
     result = psis_loo(likelihood.blocks(draws), shape, outcome.diagnosis)
@@ -42,11 +44,15 @@ def cross_validate(outcome: Outcome, likelihood: Pointwise, refit: bool = False,
         elpd.flat[rows], pareto_k.flat[rows] = Refits(outcome, likelihood, rng).each(rows), 0
         result = total_of(elpd, log_means(likelihood, draws), pareto_k, result.good_k)
     elif len(rows):
+        weights = likelihood.site.weights if likelihood.site else None
+        counted = (
+            " A row is left out with all its weight: if weights are counts of cases, repeat the rows instead."
+        )
         warn(
-            f"The leave-one-out estimate is unreliable for {len(rows):,} of {likelihood.node.size:,} "
+            f"The leave-one-out estimate{of} is unreliable for {len(rows):,} of {likelihood.node.size:,} "
             f"values of {likelihood.name}, whose pareto_k is above {result.good_k:.2g}. Each moves the "
             "posterior much: use fit.loo(refit=True), which takes a fit for each, or fit.kfold(), or a "
-            "likelihood with heavier tails."
+            "likelihood with heavier tails." + counted * bool(weights is not None and np.max(weights) > 1)
         )
     return replace(result, observations=observations)
 

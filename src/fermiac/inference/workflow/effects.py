@@ -45,10 +45,11 @@ def curves(outcome: Outcome, x: Any, by: Any, name: str | None) -> Curves:
     else:
         (points, labels), places = effects.labels, effects.x.levels()[0]
     values = effects.curve(points)
-    seen = site.value if site.upper is None else np.where(site.value == site.upper, site.value, np.nan)
+    seen = site.value
     ranked = isinstance(site.d, OrderedLogistic | Ranked)
     if isinstance(site.d, Categorical) and not ranked:  # whose classes each have a curve
         seen = np.where(np.isnan(seen)[..., None], np.nan, seen[..., None] == np.arange(values.shape[-1]))
+    upper = site.upper if site.upper is not None and site.upper.shape == seen.shape else seen
     entries, paired = _entries(outcome, values.shape[3:]), (*places.shape, *values.shape[3:]) == seen.shape
     return Curves(
         names=(str(x), site.name, str(by)),
@@ -58,7 +59,7 @@ def curves(outcome: Outcome, x: Any, by: Any, name: str | None) -> Curves:
         entries=entries[0] if len(entries) == 1 else None,
         codes=_entries(outcome, (int(site.d.support[1]) + 1,))[0] if ranked else None,
         draws=values.reshape(*values.shape[:3], -1),
-        data=(places, seen, effects.codes) if paired else None,
+        data=(places, seen, upper, effects.codes) if paired else None,
     )
 
 

@@ -154,6 +154,7 @@ def plot(outcome: Outcome, kind: str, variables: str | Sequence[str] | None, war
             values = posterior_predictive.predict(model, draws.pooled(min(max(budget, 20), 2000)), {}, rng)
             sites = pointwise_likelihood.observed_sites(model)
             simulated = {
-                name: Replicates(site.value, site.upper, values[name]) for name, site in sites.items()
+                name: Replicates(site.value, site.upper, values[name], site.weights)
+                for name, site in sites.items()
             }
     return results.plot(draws, kind, variables=variables, warmup=warmup, simulated=simulated)

@@ -310,7 +310,8 @@ class _Parts:
         if not (self.before and self.joined):
             return ModelError(
                 f"the new {self.names} cannot be checked against the fitted one: the model neither runs on "
-                f"the two joined nor treats their rows one by one. Give it rows along its first axis. {FIXED}"
+                f"the two joined nor treats their rows one by one. Give it rows along its first axis, and "
+                f"keep the length of its other axes: for another grid, use a row for each cell. {FIXED}"
             )
         name = self.dependent[0]
         if self._carries_over:

@@ -173,9 +173,10 @@ def bin_edges(values: Floats) -> Floats:
     )
 
 
-def density(values: Floats, edges: Floats) -> Floats:
+def density(values: Floats, edges: Floats, weights: Floats | None = None) -> Floats:
     """The height of each bin, as a share of all the values."""
-    return np.asarray(np.histogram(values, edges)[0] / values.size / np.diff(edges), dtype=float)
+    total = values.size if weights is None else weights.sum()
+    return np.asarray(np.histogram(values, edges, weights=weights)[0] / total / np.diff(edges), dtype=float)
 
 
 def histogram(ax: Axes, values: Floats, by_chain: bool) -> None:

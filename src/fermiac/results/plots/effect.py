@@ -1,5 +1,7 @@
 """The expected outcome along a predictor, with its band and the data."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -61,11 +63,15 @@ def _band(ax: Axes, curves: Curves, level: int, entry: int, offset: float, name:
 def _data(ax: Axes, curves: Curves, level: int, entry: int, offset: float, jitter: float) -> None:
     if curves.data is None:
         return
-    x, y, codes = curves.data
+    x, *ends, codes = curves.data
     rng = np.random.default_rng(0)
     rows = rng.permutation(len(x))[:_MOST_MARKS]
     faint = 0.5 if len(rows) < _MOST_MARKS / 4 else 0.2
     rows = rows[codes[rows] == level]
     places = x[rows] + (0 if curves.labels is None else offset + rng.uniform(-jitter, jitter, len(rows)))
-    heights = y.reshape(len(y), -1)[rows, entry]
-    ax.plot(places, heights, "o", color=f"C{level}", ms=3, mew=0, alpha=faint, zorder=0)
+    low, high = (end.reshape(len(x), -1)[rows, entry] for end in ends)
+    marks = {"o": (low, low == high), "^": (low, low < high), "v": (high, low < high)}
+    for mark, (heights, chosen) in marks.items():
+        if (shown := chosen & np.isfinite(heights)).any():
+            style: Any = {"ms": 3, "mew": 0} if mark == "o" else {"ms": 4, "fillstyle": "none"}
+            ax.plot(places[shown], heights[shown], mark, color=f"C{level}", alpha=faint, zorder=0, **style)
