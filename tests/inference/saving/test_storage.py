@@ -245,6 +245,7 @@ def test_a_dimension_may_have_the_name_that_another_axis_would_get(path):
         assert list(tree.posterior["x_dim_0"]) == ["a", "b"] and tree.posterior["x"].shape == (4, 1000, 3)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and permissions")
 def test_saving_follows_a_link_and_keeps_the_permissions(path):
     path.touch(0o600)
     (link := path.with_name("link")).symlink_to(path)

@@ -74,7 +74,7 @@ def test_a_mixture_over_whole_numbers_keeps_the_target(independent, hamiltonian)
     assert stats.binomtest(int(after.sum()), COUNT, 0.3).pvalue > 1e-4
     smoothed = stats.poisson.cdf(count, 400) - rng.random(COUNT) * stats.poisson.pmf(count, 400)
     assert stats.kstest(smoothed, "uniform").pvalue > 1e-4
-    assert stats.kstest(x - after, "norm").pvalue > 1e-4 > stats.kstest(x - after, "norm", (0.05, 1)).pvalue
+    assert stats.kstest(x - after, "norm").pvalue > 1e-4 > stats.kstest(x - after - 0.05, "norm").pvalue
 
 
 def test_a_mixture_has_scipys_density():
