@@ -99,9 +99,8 @@ def test_loo_matches_arviz_and_exact_refits():
     efficiency = np.mean(np.hstack([array_stats.ess(fit[name], 0, 1, method="mean") for name in fit])) / 4000
     elpd, k, p = array_stats.loo(stats.norm.logpdf(Y, fit["mu"], SD), 0, 1, efficiency)
     np.testing.assert_allclose([found.pointwise, found.pareto_k], [elpd, k], rtol=1e-6)
-    np.testing.assert_allclose(
-        [found.elpd, found.se, found.p], [elpd.sum(), array_stats.loo_summary(elpd, p)[1], p.sum()]
-    )
+    se = np.sqrt(elpd.size) * elpd.std()  # ArviZ's divisor is n or n - 1, by version
+    np.testing.assert_allclose([found.elpd, found.se, found.p], [elpd.sum(), se, p.sum()])
     exact = [line_evidence(X, Y) - line_evidence(np.delete(X, i), np.delete(Y, i)) for i in range(30)]
     np.testing.assert_allclose(found.pointwise, exact, atol=0.03)
 

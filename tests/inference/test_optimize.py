@@ -80,7 +80,7 @@ def horned():
     ],
 )
 def test_it_says_when_there_is_no_peak(model, name):
-    with pytest.warns(fm.FitWarning, match=f"no single peak.*{name}.* changes"):
+    with pytest.warns(fm.FitWarning, match=f"no single peak.* along {name}"):
         fm.optimize(model)
 
 
