@@ -50,7 +50,8 @@ def test_a_kernel_is_keyed_by_the_modules_that_it_imports_from_other_packages(tm
         command = [sys.executable, "-B", "-c", f"{code}; print(cache.source_digest(p.__file__))"]
         return subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)})
 
-    package = Path(shutil.copytree(Path(fermiac.__file__).parent, tmp_path / "fermiac"))
+    package = tmp_path / "fermiac"
+    shutil.copytree(Path(fermiac.__file__).parent, package, copy_function=shutil.copyfile)  # for Wine
     unused, also_unused, used = map(key_after_editing, ["__main__.py", "mcmc/run.py", "density.py"])
     assert unused == also_unused != used
 

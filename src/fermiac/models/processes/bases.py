@@ -17,7 +17,7 @@ from fermiac.target import Floats, Ints
 
 _SAMPLED = 32  # points at which the variance that knots miss is worked out
 _BEYOND = 8  # times as many functions as a basis has, which hold nearly all the variance that it misses
-_SPARE, _FEWEST_KNOTS = 1.25, 16  # knots for each sine, and in all, which also fix a line and a constant
+_FEWEST_KNOTS = 16  # which also fix a line and a constant
 _MOST_COLUMNS = 3  # of x. With more, a grid of frequencies is too large
 
 
@@ -155,9 +155,12 @@ class Hilbert(Basis):
         return np.ptp(self.points, 0) + 2 * np.asarray(self.resolution.margins)
 
     def _degrees_of_freedom(self) -> int:
-        """Of the sines, only the share of the box that the points take up counts."""
+        """Of the sines, only the share of the box that the points take up counts.
+
+        More knots would take the detail that the basis lacks to be 0, and extrapolate with too little spread.
+        """
         share = np.prod((extent := np.ptp(self.points, 0)) / self._sides(), where=extent > 0)
-        sines = _SPARE * share * bool(stationary_part(self.typical))
+        sines = share * bool(stationary_part(self.typical))
         return max(
             math.ceil(self.resolution.size * (sines + len(_terms(self.typical, Periodic)))), _FEWEST_KNOTS
         )
