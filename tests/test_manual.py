@@ -30,7 +30,7 @@ assert 20 <= best["mixture", 7] < best["linear", 7] / 2 and best["mixture", 18] 
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 def run(command, folder):
@@ -43,32 +43,36 @@ def run(command, folder):
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(script, tmp_path):
-    assert script.name in (ROOT / "docs/tutorials.md").read_text()
+    assert script.name in (ROOT / "docs/tutorials.md").read_text("utf-8")
     assert "Warning" not in run([sys.executable, script], tmp_path).stderr
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=lambda path: path.name)
 def test_page(page, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", copy_function=shutil.copyfile)  # for Wine
     for block in [*blocks(page, "python"), CLAIMS.get(page.name, "")]:
         named = re.match(r"# (\w+\.py)\n", block)
-        with (tmp_path / (named[1] if named else "page.py")).open("a") as script:
+        with (tmp_path / (named[1] if named else "page.py")).open("a", encoding="utf-8") as script:
             script.write(block)
-    commands = ["python page.py"] if (tmp_path / "page.py").exists() else []
-    run(["sh", "-ec", "\n".join(commands + blocks(page, "sh"))], tmp_path)
+    if (tmp_path / "page.py").exists():
+        run([sys.executable, "page.py"], tmp_path)
+    if commands := blocks(page, "sh"):
+        if os.name != "posix":
+            pytest.skip("its commands need a POSIX shell")
+        run(["sh", "-ec", "\n".join(commands)], tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_paths_in_a_page_exist(page):
     known = list(ROOT.glob("[!.]*/**/*.py"))
     known += {path.parent for path in known}
-    named = re.findall(r"`([\w/]+\.py|(?!docs/_build)\w[\w/]*/)`", page.read_text())
+    named = re.findall(r"`([\w/]+\.py|(?!docs/_build)\w[\w/]*/)`", page.read_text("utf-8"))
     missing = {name for name in named if not any(path.match(name) for path in known)}
     assert not missing
 
 
 def test_every_public_name_is_documented():
-    listed = re.findall(r":: fermiac\.(\w+)", (ROOT / "docs/reference.md").read_text())
+    listed = re.findall(r":: fermiac\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
     assert set(fm.__all__) <= set(listed)
     public = {name: getattr(package, name) for package in (fm, fm.math) for name in package.__all__}
     for name, thing in public.items():
