@@ -69,7 +69,10 @@ def test_fits_checkpoints_and_files_on_several_threads(tmp_path):
 def test_a_read_only_install_works_and_nothing_is_written_there(tmp_path):
     install = tmp_path / "site"
     shutil.copytree(
-        Path(fm.__file__).parent, install / "fermiac", ignore=shutil.ignore_patterns("__pycache__")
+        Path(fm.__file__).parent,
+        install / "fermiac",
+        ignore=shutil.ignore_patterns("__pycache__"),
+        copy_function=shutil.copyfile,
     )
     files = sorted(install.rglob("*"))
     code = (

@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import math
+import os
 import threading
 import weakref
 from typing import NamedTuple
@@ -153,7 +154,8 @@ def test_the_gil_is_released():
             call(address)
 
     flags = np.zeros(2, np.int64)
-    pause = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+    function = ctypes.WinDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+    pause = ctypes.cast(function, ctypes.c_void_p).value
     thread = threading.Thread(target=wait.bind(pause, flags), daemon=True)
     thread.start()
     while not flags[0]:

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 _PATIENCE = 30.0  # seconds, after which a process that holds a lock is taken to be suspended
 _POLL = 0.02  # seconds between tries of a lock
 _LISTENERS: list[Callable[[], None]] = []
+_CALLING = threading.Lock()  # so that no block ends while another thread calls its listener
 
 
 def source_digest(file: str) -> bytes | None:
@@ -86,8 +88,8 @@ def cached(name: str, key: bytes, build: Callable[[], bytes]) -> bytes:
     if (content := _stored(path, key)) is not None:
         return content
     _announce()
-    while _LISTENERS:
-        with contextlib.suppress(IndexError):  # another thread was sooner
+    with _CALLING:
+        while _LISTENERS:
             _LISTENERS.pop()()
     with _claimed(path.with_suffix(".lock")):
         if (content := _stored(path, key)) is None:
@@ -104,7 +106,7 @@ def on_first_miss(listener: Callable[[], None]) -> Iterator[None]:
     try:
         yield
     finally:
-        with contextlib.suppress(ValueError):
+        with _CALLING, contextlib.suppress(ValueError):
             _LISTENERS.remove(listener)
 
 
