@@ -74,6 +74,18 @@ def test_a_draw_takes_few_gradients_and_warm_up_fewer_in_all():
     assert fit.warmup_stats["n_steps"].sum() < fit.stats["n_steps"].sum() < 8 * 4000
 
 
+def test_an_intercept_that_widens_with_the_spread_of_many_groups_stays_gaussian():
+    rng = np.random.default_rng(0)
+    group = rng.integers(300, size=6000)
+    y = rng.normal(rng.normal(1, 0.6, 300)[group])
+
+    @fm.model
+    def intercepts():
+        observe("normal", fm.latent("a", fm.Normal(0, 10)) + effects("group", 300)[group], y)
+
+    assert fm.sample(intercepts(), rng=1).stats["n_steps"].mean() < 2
+
+
 @pytest.mark.filterwarnings("ignore:This fit should not be trusted")
 def test_a_fit_extends_resumes_and_reloads_to_the_same_draws(tmp_path):
     whole = fm.sample(nested("poisson"), draws=60, rng=1, cores=1)

@@ -8,7 +8,7 @@ An effect that the data bound on one side only, as in a group without successes,
 spread does. So an element of a short array passes through a sinh too, the more so the more it stretches.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -26,12 +26,12 @@ _STRAIGHT = 1e-4  # a rate that does nothing, and still keeps the digits
 class Drift:
     """Moves and stretches the arrays of v, by amounts that level off far from the origin."""
 
-    def __init__(self, arrays: Sequence[Node], count: int) -> None:
-        """`arrays` are all of v in order. There are `count` parameters."""
+    def __init__(self, arrays: Sequence[Node], count: int, skewed: Collection[Node]) -> None:
+        """`arrays` are all of v in order, and only the `skewed` get a sinh. There are `count` parameters."""
         self._places = dict(zip(arrays, spans(x.size for x in arrays), strict=True))
         self._origin, self.size = variable((count,)), sum(x.size for x in arrays)
         self._slopes = {x: [variable((count, *x.shape)) for _ in range(2)] for x in arrays}
-        self._tails = {x: variable(x.shape) for x in arrays if x.size <= _FEW}
+        self._tails = {x: variable(x.shape) for x in arrays if x in skewed and x.size <= _FEW}
         nodes = [self._origin, *(x for pair in self._slopes.values() for x in pair)]
         #: Settings under which it is the identity.
         self.neutral: dict[Node, Floats] = {x: np.zeros(x.shape) for x in nodes}
