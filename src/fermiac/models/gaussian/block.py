@@ -114,11 +114,6 @@ def block_of(joint: Joint, however_small: bool = False) -> Block:
     return Block(deviations, inverses, summed.keys(), parameters, statements, rewrite, beyond)
 
 
-def is_varying_effect(site: Site) -> bool:
-    """Whether its spread may be a parameter, in the centred form or the non-centred."""
-    return bool(site.inputs) or is_standard(site.d)
-
-
 def _is_too_small(joint: Joint, candidates: Sequence[Site]) -> bool:
     """Whether the block has next to nothing, or is small and made of effects around means of their own."""
     size, rows = (sum(site.node.size for site in sites) for sites in (candidates, joint.terms))

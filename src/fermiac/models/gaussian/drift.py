@@ -5,10 +5,10 @@ one value of the parameters. What that misses is small for each element, but tho
 parameters down. The slope of the score of v in the parameters shows the drift.
 
 An effect that the data bound on one side only, as in a group without successes, stretches as far as its
-spread does. So an element of a short array passes through a sinh too, the more so the more it stretches.
+spread does. So an element of a short array passes through a sinh too, if it both stretches and is skewed.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,19 +19,19 @@ from fermiac.target import Floats
 _PAIRS = 10  # of opposite draws of v. The noise that they leave is a tenth of the drift
 _DIFFERENCE = 0.01  # of a parameter, in its standard deviations
 _FEW = 32  # effects, whose spread may be so vague that it needs the sinh
-_TAIL = 3  # the rate of the sinh, over the slope of the log stretch
+_TAIL = 3  # the rate of the sinh, over the lesser of the slope of the log stretch and the skewness
 _STRAIGHT = 1e-4  # a rate that does nothing, and still keeps the digits
 
 
 class Drift:
     """Moves and stretches the arrays of v, by amounts that level off far from the origin."""
 
-    def __init__(self, arrays: Sequence[Node], count: int, skewed: Collection[Node]) -> None:
-        """`arrays` are all of v in order, and only the `skewed` get a sinh. There are `count` parameters."""
+    def __init__(self, arrays: Sequence[Node], count: int) -> None:
+        """`arrays` are all of v in order. There are `count` parameters."""
         self._places = dict(zip(arrays, spans(x.size for x in arrays), strict=True))
         self._origin, self.size = variable((count,)), sum(x.size for x in arrays)
         self._slopes = {x: [variable((count, *x.shape)) for _ in range(2)] for x in arrays}
-        self._tails = {x: variable(x.shape) for x in arrays if x in skewed and x.size <= _FEW}
+        self._tails = {x: variable(x.shape) for x in arrays if x.size <= _FEW}
         nodes = [self._origin, *(x for pair in self._slopes.values() for x in pair)]
         #: Settings under which it is the identity.
         self.neutral: dict[Node, Floats] = {x: np.zeros(x.shape) for x in nodes}
@@ -88,5 +88,14 @@ class Drift:
                 x: part.reshape(x.shape) for x, part in zip(pair, sums[..., self._places[array]], strict=True)
             }
         for array, rate in self._tails.items():
-            settings[rate] = np.clip(_TAIL * np.abs(settings[self._slopes[array][1]]).max(0), _STRAIGHT, 1)
+            stretch = np.abs(settings[self._slopes[array][1]]).max(0)
+            skewness = self._skewness(array, lambda v: density(origin, v)[1][len(origin) :])
+            settings[rate] = np.clip(_TAIL * np.fmin(stretch, skewness), _STRAIGHT, 1)
         return settings
+
+    def _skewness(self, array: Node, score: Callable[[Floats], Floats]) -> Floats:
+        """The size of the log density's third derivative along each element, by differences of the score."""
+        axes, centre = np.eye(array.size, self.size, self._places[array].start), score(np.zeros(self.size))
+        return np.abs([axis @ (score(axis) + score(-axis) - 2 * centre) for axis in axes]).reshape(
+            array.shape
+        )

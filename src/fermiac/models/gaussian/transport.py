@@ -15,13 +15,14 @@ from fermiac.graph import Array, Node, as_node, evaluate, variable
 from fermiac.graph.node import data
 from fermiac.graph.ops.gaussian import held
 from fermiac.graph.ops.structure import scatter
-from fermiac.models.gaussian.block import Block, Inexact, Unsuitable, is_varying_effect
+from fermiac.models.gaussian.block import Block, Inexact, Unsuitable
 from fermiac.models.gaussian.design import ONE, Coefficients, Designer, Terms
 from fermiac.models.gaussian.factor import Factor
 from fermiac.models.gaussian.frozen import FrozenFactor
 from fermiac.models.gaussian.levels import Features, Level, Link, Standardised
 from fermiac.models.gaussian.quadratic import Design, Expansion, Gram, Rows
 from fermiac.models.gaussian.schur import eliminated
+from fermiac.models.reparameterisation.standard_latents import is_standard
 from fermiac.models.tracing.trace import Site
 from fermiac.target import Floats
 
@@ -246,7 +247,7 @@ class Transport:
     def is_unidentified(self, gram: Gram, given: Mapping[Node, Any]) -> bool:
         """Whether the data fix only a combination of some coefficients, and vague priors do the rest."""
         sizes = [site.node.size for site in self.top]
-        fixed = [not is_varying_effect(x) and x.node.size <= _LARGEST_TOP for x in self.top]
+        fixed = [not (x.inputs or is_standard(x.d)) and x.node.size <= _LARGEST_TOP for x in self.top]
         basis = self._by_element(given)[:, np.flatnonzero(np.repeat(fixed, sizes))]
 
         def least(gram: Gram) -> float:

@@ -19,7 +19,7 @@ from fermiac.graph.ops.elementwise import zeros
 from fermiac.graph.rewriter import Rewriter
 from fermiac.graph.special_functions.formulas import LOG_SQRT_2PI
 from fermiac.models.batch import Batch
-from fermiac.models.gaussian.block import Block, Inexact, Unsuitable, is_varying_effect
+from fermiac.models.gaussian.block import Block, Inexact, Unsuitable
 from fermiac.models.gaussian.copula import Copula
 from fermiac.models.gaussian.drift import Drift
 from fermiac.models.gaussian.mode import LogDensity, ModeSearch
@@ -76,10 +76,7 @@ class StandardisedPosterior(Posterior):
             site: variable(v.shape) for site, v in transport.free.items() if site not in self._exact
         }
         self._standard = [variable((c.free.size,)) for c in self._plain]
-        skewed = {
-            x for site, x in self._free.items() if site in block.non_gaussian and is_varying_effect(site)
-        }
-        self._copula, self._drift = Copula(self._count), Drift([*self._free.values()], self._count, skewed)
+        self._copula, self._drift = Copula(self._count), Drift([*self._free.values()], self._count)
         self._walls = {site: Walls(site) for site in transport.top if isinstance(site.d, Uniform)}
         super().__init__(*args)
         try:
