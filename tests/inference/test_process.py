@@ -44,7 +44,7 @@ def growth_over_models(first, last):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_2000_different_models_do_not_grow_memory():
     code = "import test_process; print(*test_process.growth_over_models(1000, 2000))"
-    places = os.pathsep.join(map(str, Path(__file__).parents[:2]))
+    places = os.pathsep.join(map(str, [*Path(__file__).parents[:2], Path(fm.__file__).parents[1]]))
     done = subprocess.run(
         [sys.executable, "-c", code], env={**os.environ, "PYTHONPATH": places}, capture_output=True
     )

@@ -100,6 +100,8 @@ def test_each_worker_compiles_once_and_work_travels_in_chunks(client):
     here, before = machine_code.cache_info().misses, client.run(compilations)
     tasks, submit = [], client.submit
     with pytest.MonkeyPatch.context() as patch:
+        # A chunk is sized in seconds, and must hold several jobs on a machine of any speed.
+        patch.setattr("fermiac.inference.parallel.dispatch.REMOTE_CHUNK", 3600)
         patch.setattr(client, "submit", lambda *args, **options: tasks.append(1) or submit(*args, **options))
         fits = fm.sample_many([fresh(np.arange(20 + i % 7) / 9) for i in range(200)], rng=1, executor=client)
     assert len(fits) == 200 and len(tasks) < 100 and machine_code.cache_info().misses == here
